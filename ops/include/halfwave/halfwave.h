@@ -1,0 +1,5 @@
+// The whole C++ API.
+#pragma once
+
+#include <halfwave/functional.h>
+#include <halfwave/nn.h>

@@ -1,0 +1,17 @@
+find_package(Catch2 3 REQUIRED)
+include(Catch)
+
+# Catch2 exits with 4 when every case that ran was skipped, as GPU cases are with no GPU.
+function(halfwave_add_tests name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LIBRARIES")
+  add_executable(${name} ${arg_SOURCES})
+  target_link_libraries(${name} PRIVATE ${arg_LIBRARIES} Catch2::Catch2WithMain)
+  target_compile_options(${name} PRIVATE -O1)
+  catch_discover_tests(${name} PROPERTIES SKIP_RETURN_CODE 4)
+endfunction()
+
+add_subdirectory(kernels)
+add_subdirectory(ops)
+if(HALFWAVE_PROGRAMS)
+  add_subdirectory(training)
+endif()
