@@ -1,0 +1,25 @@
+"""Mixed-precision FFT convolution for PyTorch."""
+
+from halfwave import nn
+from halfwave.auditing import Report, audit
+from halfwave.conversion import convert, revert
+from halfwave.functional import conv1d, conv2d, conv3d, round_to, set_workspace_limit
+from halfwave.inspection import ErrorNorms, Explanation, error_bound, error_estimate, explain
+
+__all__ = [
+    "ErrorNorms",
+    "Explanation",
+    "Report",
+    "audit",
+    "conv1d",
+    "conv2d",
+    "conv3d",
+    "convert",
+    "error_bound",
+    "error_estimate",
+    "explain",
+    "nn",
+    "revert",
+    "round_to",
+    "set_workspace_limit",
+]

@@ -1,0 +1,79 @@
+"""Puts Python arguments in the form of the operators' schema.
+
+Only types are checked here, since the dispatcher reports a wrong one as a RuntimeError and torch's
+functions as a TypeError. Values are checked in C++.
+"""
+
+import operator
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+from torch import Tensor
+from torch.overrides import is_tensor_like
+
+Extents: TypeAlias = int | Sequence[int]
+Padding: TypeAlias = Extents | str
+
+
+def _wrong_type(name: str, expected: str, value: object) -> TypeError:
+    return TypeError(f"argument '{name}' must be {expected}, not {type(value).__name__}")
+
+
+def tensor(name: str, value: Tensor) -> Tensor:
+    if isinstance(value, Tensor) or is_tensor_like(value):
+        return value
+    raise _wrong_type(name, "Tensor", value)
+
+
+def string(name: str, value: str) -> str:
+    if isinstance(value, str):
+        return value
+    raise _wrong_type(name, "str", value)
+
+
+def integer(name: str, value: Any, expected: str = "int") -> int:
+    if type(value) is int:
+        return value
+    if isinstance(value, bool) or not hasattr(value, "__index__"):
+        raise _wrong_type(name, expected, value)
+    return operator.index(value)
+
+
+def extents(name: str, value: Extents) -> Sequence[int]:
+    if type(value) is int:
+        return (value,)
+    if not isinstance(value, (tuple, list)):
+        return (integer(name, value, "int or tuple of ints"),)
+    for entry in value:
+        if type(entry) is not int:
+            return [integer(name, each, "made of ints") for each in value]
+    return value
+
+
+def convolution(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    stride: Extents,
+    padding: Padding,
+    dilation: Extents,
+    groups: int,
+    padding_mode: str,
+    precision: str,
+    algorithm: str,
+) -> tuple[Any, ...]:
+    """The leading arguments of every operator that describes a convolution."""
+    amounts, rule = ((0,), padding) if isinstance(padding, str) else (padding, None)
+    return (
+        tensor("input", input),
+        tensor("weight", weight),
+        None if bias is None else tensor("bias", bias),
+        extents("stride", stride),
+        extents("padding", amounts),
+        rule,
+        extents("dilation", dilation),
+        integer("groups", groups),
+        string("padding_mode", padding_mode),
+        string("precision", precision),
+        string("algorithm", algorithm),
+    )

@@ -1,0 +1,30 @@
+"""Loads the shared library, which registers the operators in `torch.ops.halfwave`."""
+
+import os
+from pathlib import Path
+
+import torch
+
+_REBUILD = (
+    "Build it against this torch: in Halfwave's source folder, run\n"
+    "    pip install --no-build-isolation --force-reinstall --no-deps ."
+)
+
+
+def load(library: Path) -> None:
+    """Opens `library` if it was built for the running torch, whose C++ ABI changes each release."""
+    stamp = library.with_name("torch_version.txt")
+    for file in (library, stamp):
+        if not file.is_file():
+            raise ImportError(f"Halfwave's library is incomplete: {file} is missing. {_REBUILD}")
+    built_for = stamp.read_text().strip()
+    if built_for != str(torch.__version__):
+        raise ImportError(
+            f"{library} was built for torch {built_for}, "
+            f"but this is torch {torch.__version__}. {_REBUILD}"
+        )
+    torch.ops.load_library(str(library))
+
+
+load(Path(os.environ.get("HALFWAVE_LIBRARY") or Path(__file__).with_name("libhalfwave.so")))
+ops = torch.ops.halfwave

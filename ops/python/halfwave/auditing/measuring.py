@@ -1,0 +1,140 @@
+"""Measures the error, time and cancellation of recorded convolutions."""
+
+import math
+import statistics
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import astuple, replace
+
+import torch
+from torch import Tensor
+
+from halfwave.auditing.calls import DTYPES, Call
+from halfwave.auditing.records import Errors, Trial
+from halfwave.auditing.runs import Sample
+from halfwave.inspection import error_estimate, explain
+
+NATIVE = ("fp16", "bf16")
+
+_ROUND_SECONDS = 0.005
+_MOST_ROUNDS = 7
+_PATIENCE_SECONDS = 0.2
+
+
+def _ratio(size: Tensor, reference: Tensor) -> float:
+    ratio = 0.0 if size == 0 else float(size / reference)
+    return math.inf if math.isnan(ratio) else ratio
+
+
+def relative_error(result: Tensor, exact: Tensor) -> float:
+    if result.shape != exact.shape:  # A detector, say, that now finds another number of objects.
+        return math.inf
+    return _ratio((result.double() - exact).norm(), exact.norm())
+
+
+def _results(sample: Sample, precision: str, algorithm: str) -> tuple[Tensor, ...]:
+    operands = (sample.call.input, sample.call.weight)
+    input, weight = (each.detach().requires_grad_() for each in operands)
+    output = replace(sample.call, input=input, weight=weight).run(precision, algorithm)
+    return output.detach(), *torch.autograd.grad(output, (input, weight), sample.grad_output)
+
+
+def _cast(sample: Sample, dtype: torch.dtype) -> Sample:
+    return Sample(sample.call.to(dtype), sample.grad_output.to(dtype))
+
+
+def _milliseconds(work: Callable[[], object], device: torch.device) -> float:
+    """The median time of `work`, which is warm. Short calls are queued in runs, as in a model."""
+
+    def seconds(repeats: int) -> float:
+        if device.type == "cuda":
+            torch.cuda.synchronize(device)
+        start = time.perf_counter()
+        for _ in range(repeats):
+            work()
+        if device.type == "cuda":
+            torch.cuda.synchronize(device)
+        return (time.perf_counter() - start) / repeats
+
+    deadline = time.perf_counter() + _PATIENCE_SECONDS
+    rounds = [seconds(1)]
+    repeats = math.ceil(_ROUND_SECONDS / rounds[0])
+    while len(rounds) < _MOST_ROUNDS and time.perf_counter() < deadline:
+        rounds.append(seconds(repeats))
+    return 1e3 * statistics.median(rounds)
+
+
+def _cancellation(call: Call, output: Tensor) -> float:
+    """How much smaller the output is than white noise of the input's power would give."""
+    axes = tuple(range(2 - call.weight.dim(), 0))
+    filters, width = call.weight.shape[:2]
+    groups = call.geometry.get("groups", 1)
+    power = call.input.square().mean(axes).reshape(-1, groups, 1, width).mean(0)
+    # Taps that reach into zero padding carry no power, so count the ones that land on the input.
+    gain = call.weight.square().reshape(groups, filters // groups, width, -1)
+    taps = (gain * power.unsqueeze(-1)).sum((0, 1, 2)).reshape(1, 1, *call.weight.shape[2:])
+    ones = call.input.new_ones(1, 1, *call.input.shape[-len(axes) :])
+    spread = replace(call, input=ones, weight=taps, geometry=call.geometry | {"groups": 1})
+    expected = spread.run("auto", "auto").mean() / filters
+    return _ratio(expected.sqrt(), output.square().mean().sqrt())
+
+
+def _settings(sample: Sample, precisions: Sequence[str]) -> Iterator[tuple[str, str]]:
+    yield "auto", "direct"
+    if sample.call.input.is_cuda and sample.call.input.dtype == torch.float32:
+        yield "fp32", "direct"  # The first may use TF32.
+    yield from ((each, "native") for each in NATIVE)
+    yield from ((each, "fft") for each in precisions)
+
+
+def _trial(
+    sample: Sample, exact: Sequence[Tensor], precision: str, algorithm: str, training: bool
+) -> Trial:
+    settings = precision, algorithm
+    if algorithm == "native":
+        sample, settings = _cast(sample, DTYPES[precision]), ("auto", "direct")
+    call = sample.call
+    errors = Errors(*map(relative_error, _results(sample, *settings), exact))
+    work = (lambda: _results(sample, *settings)) if training else (lambda: call.run(*settings))
+    ms = _milliseconds(work, call.input.device)
+    if algorithm != "fft":
+        return Trial(precision, algorithm, "direct", errors, None, ms)
+
+    options = dict(call.geometry, precision=precision, algorithm=algorithm)
+    norms = error_estimate(call.input, call.weight, **options, grad_output=sample.grad_output)
+    sizes = (each.norm() for each in norms if each is not None)
+    estimate = Errors(*map(_ratio, sizes, (each.norm() for each in exact)))
+    engine = explain(call.input, call.weight, **options).engine
+    return Trial(precision, algorithm, engine, errors, estimate, ms)
+
+
+def _worst(first: Errors, second: Errors) -> Errors:
+    return Errors(*map(max, astuple(first), astuple(second)))
+
+
+def _merge(first: Trial, second: Trial) -> Trial:
+    return replace(
+        first,
+        engine=first.engine if second.engine in first.engine else f"{first.engine}+{second.engine}",
+        errors=_worst(first.errors, second.errors),
+        estimate=first.estimate and second.estimate and _worst(first.estimate, second.estimate),
+        ms=first.ms + second.ms,
+    )
+
+
+def measure(
+    samples: Sequence[Sample], precisions: Sequence[str], training: bool
+) -> tuple[dict[str, Trial], float]:
+    """The trials of one layer by label, and its cancellation ratio, over all of its calls."""
+    trials: dict[str, Trial] = {}
+    cancellation = 0.0
+    for sample in samples:
+        with torch.autocast(sample.call.input.device.type, enabled=False):
+            wide = _cast(sample, torch.float64)
+            exact = _results(wide, "auto", "auto")
+            cancellation = max(cancellation, _cancellation(wide.call, exact[0]))
+            for precision, algorithm in dict.fromkeys(_settings(sample, precisions)):
+                trial = _trial(sample, exact, precision, algorithm, training)
+                earlier = trials.get(trial.label)
+                trials[trial.label] = _merge(earlier, trial) if earlier else trial
+    return trials, cancellation

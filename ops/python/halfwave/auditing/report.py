@@ -1,0 +1,76 @@
+"""What `audit` returns."""
+
+import json
+import math
+from dataclasses import asdict, dataclass
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import torch
+from torch.utils._pytree import tree_map_only
+
+from halfwave.auditing import table
+from halfwave.auditing.records import Layer
+from halfwave.auditing.selection import Criteria
+from halfwave.conversion import Model, convert, is_convertible
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True, repr=False)
+class Report:
+    layers: dict[str, Layer]  # By name, in the order of their first calls.
+    output_change: dict[str, float]  # Relative L2, with every convolution computed in that way.
+    skipped: dict[str, str]  # Why each was not measured.
+    criteria: Criteria
+    device: str
+
+    def __repr__(self) -> str:
+        parts = (
+            table.layers(list(self.layers.values()), self.criteria, self.device),
+            table.output_changes(self.output_change),
+            *(f"Skipped '{name}': {reason}." for name, reason in self.skipped.items()),
+        )
+        return "\n".join(parts)
+
+    def apply(self, model: Model) -> Model:
+        """Converts the audited layers of `model` to their recommended settings, in place.
+
+        Raises ValueError, and changes nothing, if `model` lacks one of them. Returns `model`.
+        """
+        modules = dict(model.named_modules())
+        layers = [layer for layer in self.layers.values() if layer.convertible]
+        for layer in layers:
+            module = modules.get(layer.name)
+            if not (
+                module and is_convertible(module) and module.weight.shape == layer.weight_shape
+            ):
+                raise ValueError(
+                    f"this is not the audited model: it has no convolution '{layer.name}' "
+                    f"with a weight of shape {layer.weight_shape}"
+                )
+        for layer in layers:
+            convert(modules[layer.name], precision=layer.precision, algorithm=layer.algorithm)
+        return model
+
+    def to_json(self, path: str | PathLike[str] | None = None) -> str:
+        """The report as JSON, also written to `path` if one is given. Infinities become null."""
+        content = {"version": FORMAT_VERSION, "torch": torch.__version__, **asdict(self)}
+        content = tree_map_only(float, lambda x: x if math.isfinite(x) else None, content)
+        text = json.dumps(content, indent=1) + "\n"
+        if path is not None:
+            Path(path).write_text(text)
+        return text
+
+    def plot(self, path: str | PathLike[str] | None = None) -> "Figure":
+        """Draws the report with matplotlib, and saves it to `path` if one is given."""
+        from halfwave.auditing.plot import draw  # matplotlib is optional.
+
+        figure = draw(list(self.layers.values()), self.output_change, self.criteria, self.device)
+        if path is not None:
+            figure.savefig(path)
+        return figure

@@ -1,0 +1,53 @@
+"""Chooses a layer's settings from its trials."""
+
+from collections.abc import Mapping
+from dataclasses import astuple, dataclass
+
+from halfwave.auditing.records import Trial
+
+# An FFT must beat direct convolution by more than the noise in the times.
+_MARGIN = 1.1
+_AS_EXMY = {"fp64": "e11m52", "fp32": "e8m23", "fp16": "e5m10", "bf16": "e8m7"}
+
+
+@dataclass(frozen=True)
+class Criteria:
+    tolerance: float
+    prefer: str
+    training: bool
+
+    def error(self, trial: Trial) -> float:
+        return max(astuple(trial.errors)) if self.training else trial.errors.output
+
+    def accepts(self, trial: Trial) -> bool:
+        return self.error(trial) <= self.tolerance
+
+
+def _fastest(trials: list[Trial]) -> Trial:
+    return min(trials, key=lambda trial: trial.ms * (_MARGIN if trial.algorithm == "fft" else 1))
+
+
+def _width(trial: Trial) -> tuple[int, int]:
+    exponent, mantissa = map(int, _AS_EXMY.get(trial.precision, trial.precision)[1:].split("m"))
+    return exponent + mantissa, mantissa
+
+
+def _narrowest(trials: list[Trial]) -> Trial:
+    transforms = [trial for trial in trials if trial.algorithm == "fft"]
+    return min(transforms, key=_width, default=trials[0])
+
+
+CHOOSERS = {"fastest": _fastest, "narrowest": _narrowest}
+
+
+def recommend(trials: Mapping[str, Trial], criteria: Criteria) -> tuple[str, str, bool]:
+    """A precision, an algorithm, and whether they are within the tolerance."""
+    # A layer cannot be set to "native", and a simulation's time says nothing of a kernel's.
+    usable = [
+        trial
+        for trial in trials.values()
+        if trial.algorithm != "native" and not (trial.simulated and criteria.prefer == "fastest")
+    ]
+    accepted = list(filter(criteria.accepts, usable))
+    choice = CHOOSERS[criteria.prefer](accepted) if accepted else min(usable, key=criteria.error)
+    return choice.precision, choice.algorithm, bool(accepted)

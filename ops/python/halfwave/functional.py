@@ -1,0 +1,106 @@
+"""The convolution functions."""
+
+from collections.abc import Callable
+
+from torch import Tensor
+
+from halfwave import _arguments
+from halfwave._arguments import Extents, Padding
+from halfwave._library import ops
+
+# Naming the overload once saves resolving it at each call.
+_conv1d: Callable[..., Tensor] = ops.conv1d.default
+_conv2d: Callable[..., Tensor] = ops.conv2d.default
+_conv3d: Callable[..., Tensor] = ops.conv3d.default
+
+
+def conv1d(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Extents = 1,
+    padding: Padding = 0,
+    dilation: Extents = 1,
+    groups: int = 1,
+    *,
+    padding_mode: str = "zeros",
+    precision: str = "auto",
+    algorithm: str = "auto",
+) -> Tensor:
+    """`torch.nn.functional.conv1d`, with the further arguments of `conv2d`."""
+    arguments = _arguments.convolution(
+        input, weight, bias, stride, padding, dilation, groups, padding_mode, precision, algorithm
+    )
+    return _conv1d(*arguments)
+
+
+def conv2d(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Extents = 1,
+    padding: Padding = 0,
+    dilation: Extents = 1,
+    groups: int = 1,
+    *,
+    padding_mode: str = "zeros",
+    precision: str = "auto",
+    algorithm: str = "auto",
+) -> Tensor:
+    """Cross-correlation, with the arguments, results and errors of `torch.nn.functional.conv2d`.
+
+    Args:
+        padding: also takes "causal", which puts all of it before the first sample.
+        padding_mode: "zeros", "reflect", "replicate" or "circular".
+        precision: the format of the transform's operands: "auto", "fp64", "fp32", "fp16", "bf16"
+            or "eXmY". A format that no kernel has is simulated. The output keeps the input's dtype.
+        algorithm: "auto" for the fastest engine, "fft" for the fastest FFT engine, or one of
+            "fused", "vendor", "simulated" and "direct".
+    """
+    arguments = _arguments.convolution(
+        input, weight, bias, stride, padding, dilation, groups, padding_mode, precision, algorithm
+    )
+    return _conv2d(*arguments)
+
+
+def conv3d(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Extents = 1,
+    padding: Padding = 0,
+    dilation: Extents = 1,
+    groups: int = 1,
+    *,
+    padding_mode: str = "zeros",
+    precision: str = "auto",
+    algorithm: str = "auto",
+) -> Tensor:
+    """`torch.nn.functional.conv3d`, with the further arguments of `conv2d`."""
+    arguments = _arguments.convolution(
+        input, weight, bias, stride, padding, dilation, groups, padding_mode, precision, algorithm
+    )
+    return _conv3d(*arguments)
+
+
+def round_to(tensor: Tensor, format: str) -> Tensor:
+    """Rounds to the nearest value of `format` ("fp16", "bf16", "e4m3", ...), ties to even.
+
+    The dtype is kept, and gradients pass through unchanged.
+    """
+    rounded: Tensor = ops.round_to.default(
+        _arguments.tensor("tensor", tensor), _arguments.string("format", format)
+    )
+    return rounded
+
+
+def set_workspace_limit(bytes: int) -> int:
+    """Caps the memory that spectra take at one time (1 GiB at first). Returns the previous cap."""
+    return int(ops.set_workspace_limit.default(_arguments.integer("bytes", bytes)))
+
+
+def check_settings(precision: str, algorithm: str) -> None:
+    """Raises ValueError unless both are names that a convolution takes."""
+    ops.check_settings.default(
+        _arguments.string("precision", precision), _arguments.string("algorithm", algorithm)
+    )

@@ -1,0 +1,95 @@
+"""Convolution modules, with the initialisation, attributes and state_dict of torch's."""
+
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor
+from torch.nn.modules.conv import _ConvNd
+
+from halfwave import functional
+from halfwave._arguments import Extents, Padding
+
+__all__ = ["Conv1d", "Conv2d", "Conv3d"]
+
+
+class _Conv(_ConvNd):
+    """What the three modules share. It comes before torch's class among their bases."""
+
+    _convolve: ClassVar[Callable[..., Tensor]]
+    precision: str
+    algorithm: str
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: Extents,
+        stride: Extents = 1,
+        padding: Padding = 0,
+        dilation: Extents = 1,
+        groups: int = 1,
+        bias: bool = True,
+        padding_mode: str = "zeros",
+        device: torch.device | str | None = None,
+        dtype: torch.dtype | None = None,
+        *,
+        precision: str = "auto",
+        algorithm: str = "auto",
+    ) -> None:
+        functional.check_settings(precision, algorithm)
+        causal = isinstance(padding, str) and padding == "causal"
+        stock: Any = super()  # torch.nn.Conv1d, 2d or 3d, whose arguments are not _ConvNd's.
+        stock.__init__(
+            in_channels,
+            out_channels,
+            kernel_size,
+            stride,
+            0 if causal else padding,
+            dilation,
+            groups,
+            bias,
+            padding_mode,
+            device,
+            dtype,
+        )
+        if causal:
+            self.padding = "causal"
+        self.precision = precision
+        self.algorithm = algorithm
+
+    def _conv_forward(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        return self._convolve(
+            input,
+            weight,
+            bias,
+            self.stride,
+            self.padding,
+            self.dilation,
+            self.groups,
+            padding_mode=self.padding_mode,
+            precision=self.precision,
+            algorithm=self.algorithm,
+        )
+
+    def extra_repr(self) -> str:
+        stock: Any = super()
+        return f"{stock.extra_repr()}, precision={self.precision}, algorithm={self.algorithm}"
+
+
+class Conv1d(_Conv, torch.nn.Conv1d):
+    """`torch.nn.Conv1d`, with "causal" padding, a precision and an algorithm."""
+
+    _convolve = staticmethod(functional.conv1d)
+
+
+class Conv2d(_Conv, torch.nn.Conv2d):
+    """`torch.nn.Conv2d`, with "causal" padding, a precision and an algorithm."""
+
+    _convolve = staticmethod(functional.conv2d)
+
+
+class Conv3d(_Conv, torch.nn.Conv3d):
+    """`torch.nn.Conv3d`, with "causal" padding, a precision and an algorithm."""
+
+    _convolve = staticmethod(functional.conv3d)
