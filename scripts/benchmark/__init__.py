@@ -1,0 +1,1 @@
+"""Times Halfwave's convolutions beside PyTorch's own ways. `scripts/bench` runs it."""

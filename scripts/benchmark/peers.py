@@ -1,0 +1,91 @@
+"""The other ways to compute a case: PyTorch's own, and FlashFFTConv where it is installed."""
+
+import itertools
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from importlib.util import find_spec
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from benchmark.cases import Case
+
+NAMES = ("direct", "fft32", "fft16", "flashfftconv")
+DIRECT_CHANNELS_LAST = "direct/channels-last"
+
+
+@dataclass(frozen=True)
+class Way:
+    name: str
+    convolve: Callable[[Tensor, Tensor], Tensor]
+    channels_last: bool = False
+
+
+def installed() -> list[str]:
+    return [name for name in NAMES if name != "flashfftconv" or find_spec(name)]
+
+
+def fast_size(least: int) -> int:
+    """The first size from `least` with no prime factor above 7."""
+    return next(n for n in itertools.count(least) if pow(2 * 3 * 5 * 7, n.bit_length(), n) == 0)
+
+
+def power_of_two(least: int) -> int:
+    return 1 << (least - 1).bit_length()
+
+
+def _sum_channels(signal: Tensor, filters: Tensor) -> Tensor:
+    contract = partial(torch.einsum, "bi...,oi...->bo...")
+    if signal.dtype != torch.complex32:
+        return contract(signal, filters)
+    # torch has no matrix product of complex halves.
+    a, b = torch.view_as_real(signal).unbind(-1)
+    c, d = torch.view_as_real(filters).unbind(-1)
+    parts = contract(a, c) - contract(b, d), contract(a, d) + contract(b, c)
+    return torch.view_as_complex(torch.stack(parts, -1))
+
+
+def fft_convolve(case: Case, dtype: torch.dtype, input: Tensor, weight: Tensor) -> Tensor:
+    """Convolution by `torch.fft` in `dtype`, padded just enough to keep wrap-around out."""
+    axes = tuple(range(2, input.dim()))
+    causal = case.padding == "causal"
+    round_up = power_of_two if dtype == torch.float16 else fast_size
+    sizes, kept = [], [slice(None), slice(None)]
+    for size, taps in zip(case.size, case.kernel, strict=True):
+        sizes.append(round_up(size + (taps - 1 if causal else taps // 2)))
+        start = 0 if causal else taps // 2
+        kept.append(slice(start, start + size))
+    signal = torch.fft.rfftn(input.to(dtype), sizes, axes)
+    filters = torch.fft.rfftn(weight.flip(axes).to(dtype), sizes, axes)
+    product = signal * filters.squeeze(1) if case.depthwise else _sum_channels(signal, filters)
+    whole: Tensor = torch.fft.irfftn(product, sizes, axes)
+    return whole[tuple(kept)].to(input.dtype).contiguous()
+
+
+def _flash_fft_conv(case: Case, dtype: torch.dtype) -> Callable[[Tensor, Tensor], Tensor]:
+    from flashfftconv import FlashFFTConv
+
+    convolve = FlashFFTConv(2 * case.size[0], dtype=dtype).cuda()
+    return lambda input, weight: convolve(input, weight.squeeze(1).flip(-1).float())
+
+
+def ways(case: Case, names: list[str], device: str, dtype: torch.dtype) -> Iterator[Way]:
+    """Those of the named peers that can compute `case` in a reasonable time."""
+    axes = len(case.size)
+    causal = case.padding == "causal"
+    if "direct" in names and not causal:  # With a filter as long as the input it is quadratic.
+        function = (F.conv1d, F.conv2d, F.conv3d)[axes - 1]
+        direct = partial(function, padding="same", groups=case.groups)
+        yield Way("direct", direct)
+        if axes > 1:
+            yield Way(DIRECT_CHANNELS_LAST, direct, channels_last=True)
+    if "fft32" in names:
+        yield Way("fft32", partial(fft_convolve, case, torch.float32))
+    # 16-bit transforms are no rival for wider tensors, and cuFFT's can fault on volumes.
+    if device == "cuda" and dtype.itemsize == 2:
+        if "fft16" in names and axes < 3:
+            yield Way("fft16", partial(fft_convolve, case, torch.float16))
+        if "flashfftconv" in names and causal:
+            yield Way("flashfftconv", _flash_fft_conv(case, dtype))
