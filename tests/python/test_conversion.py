@@ -1,0 +1,112 @@
+import copy
+
+import pytest
+import torch
+from torch import nn
+
+import halfwave
+from support import relative_error
+
+
+class Doubled(nn.Conv2d):
+    def forward(self, input):
+        return 2 * super().forward(input)
+
+
+def network():
+    return nn.Sequential(
+        nn.Conv3d(1, 2, 3, padding=1, padding_mode="replicate"),
+        nn.Flatten(1, 2),
+        nn.Sequential(nn.Conv2d(8, 4, 5, padding="same", groups=2), nn.Tanh(), Doubled(4, 4, 1)),
+        nn.Flatten(2),
+        nn.Conv1d(4, 3, 7, stride=2, bias=False),
+    ).double()
+
+
+def batch(device="cpu"):
+    return torch.randn(2, 1, 4, 6, 6, dtype=torch.float64, device=device)
+
+
+def classes(model):
+    return [type(module) for module in model.modules() if hasattr(module, "kernel_size")]
+
+
+def test_convert_takes_torchs_layers_and_leaves_subclasses():
+    model = network()
+    assert halfwave.convert(model) is model
+    assert classes(model) == [halfwave.nn.Conv3d, halfwave.nn.Conv2d, Doubled, halfwave.nn.Conv1d]
+
+
+def test_a_bare_layer_converts():
+    layer = halfwave.convert(nn.Conv1d(1, 1, 3), precision="bf16", algorithm="fft")
+    assert (type(layer), layer.precision, layer.algorithm) == (halfwave.nn.Conv1d, "bf16", "fft")
+
+
+def test_converting_again_changes_the_settings():
+    model = halfwave.convert(halfwave.convert(network(), precision="bf16"), algorithm="vendor")
+    assert (model[0].precision, model[0].algorithm) == ("auto", "vendor")
+
+
+def test_an_optimiser_made_before_trains_the_converted_model(device):
+    theirs = network().to(device)
+    ours = copy.deepcopy(theirs)
+    optimisers = [torch.optim.SGD(model.parameters(), lr=0.5) for model in (ours, theirs)]
+    halfwave.convert(ours, algorithm="vendor")
+    input = batch(device)
+    for model, optimiser in zip((ours, theirs), optimisers, strict=True):
+        model(input).square().mean().backward()
+        optimiser.step()
+    for trained, expected in zip(ours.parameters(), theirs.parameters(), strict=True):
+        assert relative_error(trained, expected) < 1e-13
+
+
+def test_hooks_and_parameters_survive():
+    model, seen = network(), []
+    handle = model[0].register_forward_hook(lambda layer, *_: seen.append(type(layer)))
+    parameters = list(model.parameters())
+    halfwave.convert(model)(batch())
+    halfwave.revert(model)(batch())
+    handle.remove()
+    model(batch())
+    assert seen == [halfwave.nn.Conv3d, nn.Conv3d]
+    assert list(map(id, model.parameters())) == list(map(id, parameters))
+
+
+def test_checkpoints_move_both_ways():
+    first, converted, last = network(), halfwave.convert(network(), algorithm="vendor"), network()
+    converted.load_state_dict(first.state_dict())
+    last.load_state_dict(converted.state_dict())
+    input = batch()
+    assert relative_error(converted(input), first(input)) < 1e-13
+    assert torch.equal(last(input), first(input))
+
+
+def test_revert_leaves_no_trace():
+    model = network()
+    original = copy.deepcopy(model)
+    assert halfwave.revert(halfwave.convert(model, precision="e4m3")) is model
+    assert classes(model) == classes(original)
+    assert vars(model[0]).keys() == vars(original[0]).keys()
+    input = batch()
+    assert torch.equal(model(input), original(input))
+
+
+def test_revert_takes_layers_that_were_made_as_halfwaves():
+    layer = halfwave.nn.Conv2d(2, 2, 4, padding="same", padding_mode="circular", algorithm="vendor")
+    input = torch.randn(1, 2, 8, 8)
+    output = layer(input)
+    assert relative_error(output, halfwave.revert(layer).double()(input.double())) < 2e-6
+
+
+def test_revert_refuses_causal_layers_and_changes_nothing():
+    model = nn.Sequential(*(halfwave.nn.Conv1d(1, 1, 3, padding=each) for each in (0, "causal")))
+    with pytest.raises(ValueError, match=r"'1'.*causal"):
+        halfwave.revert(model)
+    assert classes(model) == [halfwave.nn.Conv1d] * 2
+
+
+def test_wrong_settings_change_nothing():
+    model = network()
+    with pytest.raises(ValueError, match="fp7"):
+        halfwave.convert(model, precision="fp7")
+    assert classes(model) == classes(network())

@@ -1,0 +1,94 @@
+"""Shape inference, and the tools that rest on it."""
+
+import pytest
+import torch
+
+import halfwave
+from support import convolve, leaves, relative_error, stock
+
+CALLS = {
+    "line": ((2, 4, 19), (6, 2, 4), {"stride": 3, "padding": 2, "groups": 2}),
+    "line-unbatched": ((3, 12), (2, 3, 4), {"padding": "causal"}),
+    "plane": ((2, 2, 8, 7), (2, 1, 3, 5), {"padding": "same", "dilation": 2, "groups": 2}),
+    "plane-empty": ((0, 2, 8, 7), (2, 2, 3, 3), {}),
+    "volume": ((1, 2, 5, 6, 4), (3, 2, 3, 2, 3), {"padding": 1, "padding_mode": "reflect"}),
+}
+
+
+@pytest.mark.parametrize("call", CALLS)
+def test_meta_tensors_get_shapes(call):
+    input_shape, weight_shape, options = CALLS[call]
+    tensors = leaves(input_shape, weight_shape, weight_shape[:1], device="meta")
+    output = convolve(*tensors, **options, algorithm="fft")
+    expected = stock(*tensors, **options)
+    assert (output.shape, output.dtype, output.is_meta) == (expected.shape, expected.dtype, True)
+    gradients = torch.autograd.grad(output.sum(), tensors)
+    assert [gradient.shape for gradient in gradients] == [tensor.shape for tensor in tensors]
+
+
+def test_meta_tensors_are_checked():
+    with pytest.raises(RuntimeError, match="channels"):
+        convolve(*leaves((2, 3, 8), (4, 2, 3), device="meta"))
+
+
+@pytest.mark.parametrize(
+    ("axes", "stride", "padding", "rule", "mode", "channels_last"),
+    [
+        (1, 1, 0, "causal", "zeros", False),
+        (2, 2, 1, None, "zeros", True),
+        (3, 1, 0, "same", "circular", False),
+    ],
+)
+def test_opcheck_passes_the_convolutions(device, axes, stride, padding, rule, mode, channels_last):
+    shapes = (2, 4, *(7, 6, 5)[:axes]), (6, 2, *(3,) * axes), (6,)
+    input, weight, bias = leaves(*shapes, device=device, dtype=torch.float32)
+    if channels_last:
+        input = input.detach().to(memory_format=torch.channels_last).requires_grad_()
+    operator = getattr(torch.ops.halfwave, f"conv{axes}d").default
+    geometry = [stride], [padding], rule, [1], 2, mode
+    results = torch.library.opcheck(operator, (input, weight, bias, *geometry, "auto", "vendor"))
+    assert set(results.values()) == {"SUCCESS"}
+
+
+def test_opcheck_passes_round_to(device):
+    (values,) = leaves((3, 5), device=device, dtype=torch.float32)
+    results = torch.library.opcheck(torch.ops.halfwave.round_to.default, (values, "e4m3"))
+    assert set(results.values()) == {"SUCCESS"}
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning:torch")
+def test_compiling_keeps_eagers_values_and_strides(device):
+    def results(module):
+        output = module(input)
+        return output, *torch.autograd.grad(output, (input, layer.weight), grad_output)
+
+    layer = halfwave.nn.Conv2d(16, 16, 13, padding=6, groups=16, bias=False, algorithm="fft")
+    layer.to(device)
+    input, grad_output = (
+        torch.randn(2, 16, 32, 32, device=device).to(memory_format=torch.channels_last)
+        for _ in range(2)
+    )
+    input.requires_grad_()
+    # Inductor's cache does not notice a rebuilt operator.
+    with torch.compiler.config.patch(force_disable_caches=True):
+        compiled = results(torch.compile(layer, fullgraph=True))
+    for result, eager in zip(compiled, results(layer), strict=True):
+        assert torch.equal(result, eager)
+        assert result.stride() == eager.stride()
+    assert compiled[0].is_contiguous(memory_format=torch.channels_last)
+
+
+def test_one_graph_serves_every_length():
+    layer = halfwave.nn.Conv1d(2, 3, 5, padding="causal", algorithm="vendor").double()
+    compiled = torch.compile(layer, fullgraph=True, dynamic=True, backend="aot_eager")
+    compiled(torch.randn(4, 2, 20, dtype=torch.float64))
+    input = torch.randn(6, 2, 33, dtype=torch.float64)
+    with torch.compiler.set_stance("fail_on_recompile"):
+        output = compiled(input)
+    assert relative_error(output, stock(input, layer.weight, layer.bias, padding="causal")) < 1e-13
+
+
+def test_fx_traces_through_a_layer():
+    layer = halfwave.nn.Conv1d(2, 3, 5, algorithm="vendor")
+    input = torch.randn(1, 2, 9)
+    assert torch.equal(torch.fx.symbolic_trace(layer)(input), layer(input))
