@@ -1,0 +1,161 @@
+// The `halfwave` program: its command line.
+#include <c10/util/Exception.h>
+
+#include <CLI/CLI.hpp>
+#include <iostream>
+#include <optional>
+
+#include "training/study/study.h"
+#include "training/train.h"
+
+namespace halfwave::training {
+namespace {
+
+constexpr int64_t kMaxEpochs = 10'000;
+constexpr int64_t kMaxBatchSize = 8192;
+constexpr int64_t kMaxImages = 1'000'000'000;
+constexpr uint32_t kMaxSeeds = 1000;
+
+void add_shared_options(CLI::App& command, std::filesystem::path& data, std::string& device,
+                        std::string& model) {
+  command.add_option("--data", data, "A folder of IDX files or of CIFAR-10 binary batches")
+      ->envname("HALFWAVE_DATA")
+      ->required();
+  command.add_option("--device", device, "auto, cpu, cuda or cuda:N")->capture_default_str();
+  command.add_option("--model", model, "The network")
+      ->check(CLI::IsMember(models::model_names()))
+      ->capture_default_str();
+}
+
+/// The arguments that `train` and `compare` share.
+class TrainArguments {
+ public:
+  void add_to(CLI::App& command) {
+    add_shared_options(command, options_.data, options_.device, model_);
+    command.add_option("--seed", options_.seed, "Fixes the weights and the order of the data")
+        ->capture_default_str();
+    command.add_option("--epochs", epochs_, "Default: the model's")
+        ->check(CLI::Range(int64_t{1}, kMaxEpochs));
+    command.add_option("--batch-size", batch_size_, "Default: the model's")
+        ->check(CLI::Range(int64_t{2}, kMaxBatchSize));
+    command.add_option("--learning-rate", learning_rate_, "The peak. Default: the model's")
+        ->check(CLI::PositiveNumber);
+    command.add_flag("--progress,!--no-progress", options_.progress, "Show progress (the default)");
+  }
+
+  [[nodiscard]] TrainOptions options() const {
+    TrainOptions options = options_;
+    Recipe& recipe = options.recipe = default_recipe(model_);
+    recipe.epochs = epochs_.value_or(recipe.epochs);
+    recipe.batch_size = batch_size_.value_or(recipe.batch_size);
+    recipe.learning_rate = learning_rate_.value_or(recipe.learning_rate);
+    return options;
+  }
+
+ private:
+  TrainOptions options_;
+  std::string model_ = "depthwise-small";
+  std::optional<int64_t> epochs_;
+  std::optional<int64_t> batch_size_;
+  std::optional<double> learning_rate_;
+};
+
+void choose_quick_study(StudyOptions& options) {
+  options.protocol.images = 2000;
+  options.protocol.epochs = 10;
+  options.protocol.batch_size = 100;
+  options.protocol.test_images = 2000;
+  options.selection.settings = {"small"};
+  options.selection.arms = {"fp32-direct", "fp32-fft", "fp16-fft", "bf16-fft", "e4m3-fft"};
+  options.selection.seeds = 5;
+}
+
+void add_study_options(CLI::App& command, StudyOptions& options) {
+  const auto add = [&](const char* name, auto& value, const char* help,
+                       const CLI::Validator& rule) {
+    return command.add_option(name, value, help)->check(rule)->capture_default_str();
+  };
+  const auto range = [](int64_t lowest, int64_t highest) { return CLI::Range(lowest, highest); };
+  Protocol& protocol = options.protocol;
+  Selection& selection = options.selection;
+
+  // CLI11 applies options in the order in which they are added, so the rest override this one.
+  command.add_flag_callback(
+      "--quick", [&] { choose_quick_study(options); },
+      "One smaller setting, five arms, five seeds");
+  add_shared_options(command, options.data, options.device, protocol.model);
+  command.add_option("--out", options.out, "The folder of results, new or to resume")->required();
+  add("--seeds", selection.seeds, "Runs of each arm in each setting", range(1, kMaxSeeds));
+  add("--settings", selection.settings, "With commas", CLI::IsMember(selection.settings))
+      ->delimiter(',');
+  add("--arms", selection.arms, "With commas", CLI::IsMember(selection.arms))
+      ->delimiter(',')
+      ->default_str("all");
+  command.add_option_function<std::string>(
+      "--shard", [&](const std::string& text) { selection.shard = parse_shard(text); },
+      "I/N: make every Nth run from the Ith, counting from 0");
+  add("--images", protocol.images, "Training images in the small settings", range(2, kMaxImages));
+  add("--test-images", protocol.test_images, "Test images, at most", range(1, kMaxImages));
+  add("--epochs", protocol.epochs, "Of the small settings", range(1, kMaxEpochs));
+  add("--full-epochs", protocol.full_epochs, "Of the full setting", range(1, kMaxEpochs));
+  add("--batch-size", protocol.batch_size, "Images in a step", range(2, kMaxBatchSize));
+  command.add_option("--jobs", options.jobs, "Runs at once. Default: one for each core, up to 8")
+      ->check(range(1, kMaxJobs));
+  command.add_flag("--graphs,!--no-graphs", options.graphs,
+                   "Replay steps as CUDA graphs (default)");
+  add("--cost-seconds", options.cost_seconds, "Time each arm for this long; 0 for no costs",
+      CLI::Range(0.0, 600.0));
+  add("--checkpoint-seconds", options.checkpoint_seconds, "The least time between checkpoints",
+      CLI::NonNegativeNumber);
+  command.add_option("--time-limit", options.time_limit, "Start no run after this many seconds")
+      ->check(CLI::NonNegativeNumber);
+}
+
+int run(int argc, char** argv) {
+  CLI::App app("Trains small CNNs through mixed-precision FFT convolution.", "halfwave");
+  app.set_version_flag("--version", HALFWAVE_PROGRAM_VERSION);
+  app.require_subcommand(1);
+
+  TrainArguments arguments;
+  models::ConvSettings settings{"fp16", "fft"};
+  CLI::App& train_command = *app.add_subcommand("train", "Train one network");
+  arguments.add_to(train_command);
+  const CLI::Option* precision =
+      train_command.add_option("--precision", settings.precision,
+                               "auto, fp64, fp32, fp16, bf16 or eXmY. Default: fp16, or fp32 with "
+                               "--algorithm direct");
+  train_command.add_option("--algorithm", settings.algorithm, "auto, fft, direct or an engine")
+      ->capture_default_str();
+  train_command.callback([&] {
+    if (precision->empty() && settings.algorithm == "direct") settings.precision = "fp32";
+    train(arguments.options(), settings, std::cout);
+  });
+
+  CLI::App& compare_command =
+      *app.add_subcommand("compare", "Train with direct fp32 and with FFT fp32, fp16 and bf16");
+  arguments.add_to(compare_command);
+  compare_command.callback([&] { compare(arguments.options(), std::cout); });
+
+  StudyOptions study_options;
+  CLI::App& study_command =
+      *app.add_subcommand("study", "Measure what each precision does, in paired runs");
+  add_study_options(study_command, study_options);
+  study_command.callback([&] { study(study_options, std::cout, std::cerr); });
+
+  CLI11_PARSE(app, argc, argv);
+  return 0;
+}
+
+}  // namespace
+}  // namespace halfwave::training
+
+int main(int argc, char** argv) {
+  try {
+    return halfwave::training::run(argc, argv);
+  } catch (const c10::Error& error) {
+    std::cerr << "halfwave: " << error.what_without_backtrace() << '\n';
+  } catch (const std::exception& error) {
+    std::cerr << "halfwave: " << error.what() << '\n';
+  }
+  return 1;
+}

@@ -1,0 +1,43 @@
+#include "training/noise.h"
+
+#include <ATen/TensorOperators.h>
+#include <ATen/ops/rand.h>
+#include <ATen/ops/randn.h>
+#include <halfwave/functional.h>
+
+namespace halfwave::training {
+namespace {
+
+at::Tensor add_noise(const at::Tensor& planes, const at::Tensor& level,
+                     const at::Generator& generator) {
+  const at::Tensor rms = planes.detach().square().mean({2, 3}, /*keepdim=*/true).sqrt();
+  return planes.addcmul(at::randn(planes.sizes(), generator, planes.options()), rms * level);
+}
+
+at::Tensor with_noisy_gradient(const at::Tensor& planes, const at::Tensor& level,
+                               const at::Generator& generator) {
+  // The hook goes on a view, so that it sees this layer's gradient alone and dies with the step.
+  at::Tensor view = planes.view_as(planes);
+  if (at::GradMode::is_enabled() && view.requires_grad()) {
+    view.register_hook(
+        [=](const at::Tensor& gradient) { return add_noise(gradient, level, generator); });
+  }
+  return view;
+}
+
+}  // namespace
+
+at::Tensor noisy_conv2d(const at::Tensor& input, const at::Tensor& weight,
+                        const ConvFuncOptions& options, const at::Tensor& levels,
+                        const at::Generator& generator) {
+  const at::Tensor watched_input = with_noisy_gradient(input, levels[1], generator);
+  const at::Tensor watched_weight = with_noisy_gradient(weight, levels[2], generator);
+  return add_noise(conv2d(watched_input, watched_weight, options), levels[0], generator);
+}
+
+at::Tensor drop_out(const at::Tensor& features, double rate, const at::Generator& generator) {
+  return features * (at::rand(features.sizes(), generator, features.options()) >= rate) /
+         (1 - rate);
+}
+
+}  // namespace halfwave::training

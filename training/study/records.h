@@ -1,0 +1,64 @@
+// What the study stores. The field names are those of the JSON; see docs/study.md.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "training/measures.h"
+#include "training/study/statistics.h"
+
+namespace halfwave::training {
+
+constexpr int kFormatVersion = 1;
+
+struct CurvePoint {
+  int64_t epoch = 0;  ///< Epochs done.
+  double train_loss = 0;
+  double train_accuracy = 0;
+  double test_nll = 0;
+  double test_accuracy = 0;
+};
+
+/// By name. A value that could not be had, such as the NLL of a run that diverged, is NaN.
+using Measures = std::map<std::string, double>;
+
+struct RunRecord {
+  std::string setting;
+  std::string arm;
+  uint32_t seed = 0;
+  std::vector<CurvePoint> curve;
+  std::map<std::string, Measures> evaluations;  ///< "as_trained" and "fp32"
+  std::vector<LayerError> layers;
+};
+
+struct CostRecord {
+  std::string arm;
+  std::string engine;
+  bool simulated = false;
+  bool graphs = false;
+  double step_seconds = 0;
+  int64_t peak_bytes = 0;
+  double step_joules = 0;  ///< NaN where there is no meter.
+};
+
+struct Checkpoint {
+  std::vector<CurvePoint> curve;  ///< One point for each epoch done.
+  std::vector<float> state;
+};
+
+struct Comparison {
+  std::string setting;
+  std::string evaluation;
+  std::string measure;
+  std::string arm;
+  std::string baseline;
+  double margin = 0;
+  double arm_mean = 0;
+  double baseline_mean = 0;
+  PairedTest test;
+  std::string verdict;
+};
+
+}  // namespace halfwave::training

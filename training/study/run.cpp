@@ -1,0 +1,60 @@
+#include "training/study/run.h"
+
+#include "training/console.h"
+#include "training/trainer.h"
+
+namespace halfwave::training {
+namespace {
+
+constexpr int64_t kCurveImages = 1000;
+constexpr int64_t kTrainImagesScored = 10'000;
+
+Measures measure(Subject& subject, const Examples& train, const Material& material,
+                 Arithmetic arithmetic) {
+  const Scores seen = subject.evaluate(train.slice(0, kTrainImagesScored), arithmetic);
+  const Scores test = subject.evaluate(material.test, arithmetic);
+  return {{"test_accuracy", test.accuracy},
+          {"test_nll", test.nll},
+          {"train_accuracy", seen.accuracy},
+          {"train_test_gap", seen.accuracy - test.accuracy},
+          {"calibration_error", test.calibration_error},
+          {"noisy_accuracy", subject.evaluate(material.noisy_test, arithmetic).accuracy},
+          {"blurred_accuracy", subject.evaluate(material.blurred_test, arithmetic).accuracy}};
+}
+
+}  // namespace
+
+RunRecord make_run(const Run& run, const Material& material, const Store& store, Lane& lane,
+                   double checkpoint_seconds) {
+  const Examples& train = material.train.at(run.setting.name);
+  const int64_t epochs = run.setting.recipe.epochs;
+  Trainer trainer(train, material.task, run.setting.recipe, run.arm.treatment, run.seed, lane);
+  Subject& subject = trainer.subject();
+
+  std::vector<CurvePoint> curve;
+  if (const std::optional<Checkpoint> checkpoint = store.load_checkpoint(run)) {
+    trainer.restore(checkpoint->state);
+    curve = checkpoint->curve;
+  }
+  Stopwatch since_checkpoint;
+  for (int64_t epoch = std::ssize(curve); epoch < epochs; ++epoch) {
+    const EpochResult result = trainer.train_epoch(epoch);
+    const Scores test = subject.evaluate(material.test.slice(0, kCurveImages), Arithmetic::kFp32);
+    curve.push_back({epoch + 1, result.loss, result.accuracy, test.nll, test.accuracy});
+    // A checkpoint holds neither the generator nor the noise's sizes, which only the start of an
+    // epoch sets. So the last epoch and the measures are made in one piece.
+    if (epoch + 1 < epochs && since_checkpoint.seconds() >= checkpoint_seconds) {
+      store.save_checkpoint(run, {curve, trainer.state()});
+      since_checkpoint = {};
+    }
+  }
+  return {.setting = run.setting.name,
+          .arm = run.arm.name,
+          .seed = run.seed,
+          .curve = curve,
+          .evaluations = {{"as_trained", measure(subject, train, material, Arithmetic::kAsTrained)},
+                          {"fp32", measure(subject, train, material, Arithmetic::kFp32)}},
+          .layers = trainer.convolution_errors()};
+}
+
+}  // namespace halfwave::training

@@ -1,0 +1,95 @@
+#include "training/study/statistics.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <numbers>
+#include <numeric>
+
+namespace halfwave::training {
+namespace {
+
+/// P(|T| < sqrt(degrees) tan(angle)). With whole degrees of freedom the density is a power of
+/// cos(angle), and integrating it by parts leaves a finite sum.
+double central_mass(double angle, int64_t degrees) {
+  const bool odd = degrees % 2 == 1;
+  const double cosine = std::cos(angle);
+  double sum = 0;
+  double term = odd ? cosine : 1;
+  for (int64_t power = odd ? 1 : 0; power <= degrees - 2; power += 2) {
+    sum += term;
+    term *= cosine * cosine * static_cast<double>(power + 1) / static_cast<double>(power + 2);
+  }
+  sum *= std::sin(angle);
+  return std::clamp(odd ? (angle + sum) * 2 / std::numbers::pi : sum, -1.0, 1.0);
+}
+
+}  // namespace
+
+double student_tail(double t, int64_t degrees) {
+  return (1 - central_mass(std::atan(t / std::sqrt(degrees)), degrees)) / 2;
+}
+
+double student_critical(double tail, int64_t degrees) {
+  double low = 0;
+  double high = std::numbers::pi / 2;
+  for (int halving = 0; halving < std::numeric_limits<double>::digits; ++halving) {
+    const double middle = (low + high) / 2;
+    (central_mass(middle, degrees) < 1 - 2 * tail ? low : high) = middle;
+  }
+  return std::sqrt(degrees) * std::tan(low);
+}
+
+std::vector<double> holm(const std::vector<double>& p_values) {
+  std::vector<size_t> order(p_values.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::sort(order, {}, [&](size_t index) { return p_values[index]; });
+  std::vector<double> adjusted(p_values.size());
+  auto remaining = static_cast<double>(p_values.size());
+  double highest = 0;
+  for (const size_t index : order) {
+    highest = std::max(highest, remaining * p_values[index]);
+    adjusted[index] = std::min(highest, 1.0);
+    remaining -= 1;
+  }
+  return adjusted;
+}
+
+PairedTest paired_test(const std::vector<double>& differences, double margin) {
+  constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
+  const auto count = static_cast<double>(differences.size());
+  const double mean = std::accumulate(differences.begin(), differences.end(), 0.0) / count;
+  PairedTest test{.pairs = std::ssize(differences), .mean = mean, .low = kNan, .high = kNan};
+  if (test.pairs < kMinPairs) return test;
+
+  double squares = 0;
+  for (const double difference : differences) squares += (difference - mean) * (difference - mean);
+  // The floor turns 0 / 0 into 0 where all differences are zero.
+  const double standard_error =
+      std::max(std::sqrt(squares / (count - 1) / count), std::numeric_limits<double>::min());
+  const int64_t degrees = test.pairs - 1;
+  const double half_width = student_critical(kAlpha / 2, degrees) * standard_error;
+  test.low = mean - half_width;
+  test.high = mean + half_width;
+  test.p_difference = 2 * student_tail(std::abs(mean) / standard_error, degrees);
+  test.p_equivalence = student_tail((margin - std::abs(mean)) / standard_error, degrees);
+  return test;
+}
+
+void correct_family(std::vector<PairedTest>& family) {
+  for (const auto p_value : {&PairedTest::p_difference, &PairedTest::p_equivalence}) {
+    std::vector<double> raw;
+    raw.reserve(family.size());
+    for (const PairedTest& test : family) raw.push_back(test.*p_value);
+    const std::vector<double> adjusted = holm(raw);
+    for (size_t i = 0; i < family.size(); ++i) family[i].*p_value = adjusted[i];
+  }
+}
+
+std::string_view verdict(const PairedTest& test, double margin, bool higher_is_better) {
+  if (test.p_equivalence < kAlpha && -margin < test.low && test.high < margin) return "equivalent";
+  if (test.p_difference < kAlpha) return (test.mean > 0) == higher_is_better ? "better" : "worse";
+  return "too few seeds";
+}
+
+}  // namespace halfwave::training

@@ -1,0 +1,122 @@
+#include "training/subject.h"
+
+#include <torch/csrc/autograd/autograd.h>
+
+#include <utility>
+
+#include "models/network.h"
+#include "training/autocast.h"
+#include "training/device.h"
+#include "training/noise.h"
+
+namespace halfwave::training {
+
+Subject::Subject(const std::string& model, const models::Task& task, Treatment treatment,
+                 uint32_t seed, at::Device device)
+    : treatment_(std::move(treatment)),
+      network_(models::make_network(model, task, treatment_.convolution,
+                                    derive_seed(seed, Chance::kWeights))
+                   .ptr()),
+      generator_(make_generator(device)) {
+  network_->to(device);
+  int64_t layers = 0;
+  for (const auto& convolution : network_->convolutions()) {
+    convolution->convolve = [this, layer = layers++](const auto&... operands) {
+      return convolve(layer, operands...);
+    };
+  }
+  noise_levels_ = at::zeros({layers, 3}, device);
+}
+
+Subject::~Subject() = default;
+
+at::Tensor Subject::forward(const at::Tensor& images) {
+  network_->train();
+  return run(images, Mode::kTreated);
+}
+
+Scores Subject::evaluate(const Examples& examples, Arithmetic arithmetic) {
+  // A GPU wants few launches; a CPU wants a batch that stays in its cache.
+  const int64_t batch_size = examples.images.is_cuda() ? 1000 : 100;
+  const Mode mode = arithmetic == Arithmetic::kFp32 ? Mode::kFp32 : Mode::kTreated;
+  const c10::NoGradGuard no_grad;
+  network_->eval();
+  std::vector<at::Tensor> logits;
+  for (int64_t start = 0; start < examples.count(); start += batch_size) {
+    logits.push_back(run(examples.slice(start, batch_size).images, mode));
+  }
+  return score(at::cat(logits), examples.labels);
+}
+
+std::vector<LayerError> Subject::convolution_errors(const Examples& batch) {
+  std::vector<LayerError> errors;
+  for (const LayerSample& sample : sample_layers(batch)) {
+    errors.push_back(measure_error(sample, treatment_.autocast));
+  }
+  return errors;
+}
+
+void Subject::match_noise(const Examples& batch) {
+  if (treatment_.noise_format.empty()) return;
+  std::vector<float> levels;
+  for (LayerSample& sample : sample_layers(batch)) {
+    sample.options.precision(treatment_.noise_format).algorithm("fft");
+    const LayerError error = measure_error(sample, /*autocast=*/false);
+    for (const double level : {error.output, error.grad_input, error.grad_weight}) {
+      levels.push_back(static_cast<float>(level));
+    }
+  }
+  noise_levels_.copy_(at::tensor(levels).view_as(noise_levels_));
+}
+
+std::vector<at::Tensor> Subject::parameters() const { return network_->parameters(); }
+
+std::vector<at::Tensor> Subject::running_statistics() const {
+  std::vector<at::Tensor> buffers = network_->buffers();
+  // The rest count batches, which nothing reads.
+  std::erase_if(buffers, [](const at::Tensor& buffer) { return !buffer.is_floating_point(); });
+  return buffers;
+}
+
+at::Tensor Subject::run(const at::Tensor& images, Mode mode) {
+  mode_ = mode;
+  const Autocast autocast(images.device(), mode == Mode::kTreated && treatment_.autocast);
+  at::Tensor features = network_->body->forward(to_input(images));
+  if (mode == Mode::kTreated && treatment_.dropout > 0 && network_->is_training()) {
+    features = drop_out(features, treatment_.dropout, generator_);
+  }
+  return network_->classifier(features).to(at::kFloat);
+}
+
+at::Tensor Subject::convolve(int64_t layer, const at::Tensor& input, const at::Tensor& weight,
+                             const ConvFuncOptions& options) {
+  if (mode_ == Mode::kTreated) {
+    return treatment_.noise_format.empty()
+               ? conv2d(input, weight, options)
+               : noisy_conv2d(input, weight, options, noise_levels_[layer], generator_);
+  }
+  at::Tensor output =
+      conv2d(input, weight, ConvFuncOptions(options).precision("fp32").algorithm("direct"));
+  if (mode_ == Mode::kSampling) {
+    samples_.push_back({input.detach(), weight.detach(), {}, options});
+    sampled_outputs_.push_back(output);
+  }
+  return output;
+}
+
+std::vector<LayerSample> Subject::sample_layers(const Examples& batch) {
+  const std::vector<at::Tensor> statistics = running_statistics();
+  std::vector<at::Tensor> saved;
+  saved.reserve(statistics.size());
+  for (const at::Tensor& statistic : statistics) saved.push_back(statistic.clone());
+
+  network_->train();
+  const at::Tensor loss = cross_entropy(run(batch.images, Mode::kSampling), batch.labels, 0);
+  const auto gradients = torch::autograd::grad({loss}, std::exchange(sampled_outputs_, {}));
+  for (size_t i = 0; i < gradients.size(); ++i) samples_[i].grad_output = gradients[i];
+
+  for (size_t i = 0; i < saved.size(); ++i) statistics[i].copy_(saved[i]);
+  return std::exchange(samples_, {});
+}
+
+}  // namespace halfwave::training

@@ -1,0 +1,104 @@
+#include "training/train.h"
+
+#include <halfwave/functional.h>
+
+#include <vector>
+
+#include "training/console.h"
+#include "training/trainer.h"
+
+namespace halfwave::training {
+namespace {
+
+struct Outcome {
+  models::ConvSettings settings;
+  Scores test;
+  std::vector<LayerError> errors;
+  double seconds = 0;
+};
+
+/// The data on the device, shared by the runs of one command.
+class Bench {
+ public:
+  Bench(const TrainOptions& options, std::ostream& out)
+      : options_(options), out_(out), lane_(open_device(options.device), /*use_graphs=*/false) {
+    const DataSet data = load_data_set(options.data);
+    task_ = data.task;
+    train_ = to_examples(data.train).to(lane_.device());
+    test_ = to_examples(data.test).to(lane_.device());
+    out << "Training " << options.recipe.model << " on " << train_.count() << " images ("
+        << device_name(lane_.device()) << ", seed " << options.seed << ")" << std::endl;
+  }
+
+  Outcome run(const models::ConvSettings& settings) {
+    const Recipe& recipe = options_.recipe;
+    const Treatment treatment{.convolution = settings};
+    // A throwaway step keeps the loading and compiling of kernels out of the time.
+    {
+      Trainer warm_up(train_, task_, recipe, treatment, options_.seed, lane_);
+      warm_up.begin_epoch(0);
+      warm_up.step(0);
+    }
+    Trainer trainer(train_, task_, recipe, treatment, options_.seed, lane_);
+    const Stopwatch stopwatch;
+    for (int64_t epoch = 0; epoch < recipe.epochs; ++epoch) {
+      const std::string label = settings.algorithm + " " + settings.precision + ", epoch " +
+                                std::to_string(epoch + 1) + "/" + std::to_string(recipe.epochs);
+      const EpochResult result = [&] {
+        Progress progress(label, options_.progress);
+        return trainer.train_epoch(
+            epoch, [&](int64_t done) { progress.update(done, trainer.steps_per_epoch()); });
+      }();
+      out_ << label << ": training loss " << fixed(result.loss, 4) << ", accuracy "
+           << fixed(result.accuracy, 2) << "%, " << fixed(stopwatch.seconds(), 1) << " s"
+           << std::endl;
+    }
+    const double seconds = stopwatch.seconds();
+    return {settings, trainer.subject().evaluate(test_, Arithmetic::kAsTrained),
+            trainer.convolution_errors(), seconds};
+  }
+
+ private:
+  const TrainOptions& options_;
+  std::ostream& out_;
+  Lane lane_;
+  models::Task task_;
+  Examples train_;
+  Examples test_;
+};
+
+void print_outcomes(const std::vector<Outcome>& outcomes, std::ostream& out) {
+  std::vector<std::vector<std::string>> rows{
+      {"algorithm", "precision", "engine", "test accuracy", "test loss", "conv error", "time"}};
+  bool simulated = false;
+  for (const Outcome& outcome : outcomes) {
+    const bool marked = any_simulated(outcome.errors);
+    simulated |= marked;
+    rows.push_back({outcome.settings.algorithm, outcome.settings.precision, engines(outcome.errors),
+                    fixed(outcome.test.accuracy, 2) + "%", fixed(outcome.test.nll, 4),
+                    scientific(worst_output_error(outcome.errors)),
+                    fixed(outcome.seconds, 1) + " s", marked ? "*" : ""});
+  }
+  out << '\n';
+  print_table(out, rows, "lllrrrrl");
+  out << "\nconv error: the worst layer's relative L2 error against float64, after training.\n";
+  if (simulated) {
+    out << "* Simulated: rounded as the GPU kernel rounds, but the time is the simulation's.\n";
+  }
+}
+
+}  // namespace
+
+void train(const TrainOptions& options, const models::ConvSettings& settings, std::ostream& out) {
+  check_settings(settings.precision, settings.algorithm);
+  print_outcomes({Bench(options, out).run(settings)}, out);
+}
+
+void compare(const TrainOptions& options, std::ostream& out) {
+  Bench bench(options, out);
+  print_outcomes({bench.run({"fp32", "direct"}), bench.run({"fp32", "fft"}),
+                  bench.run({"fp16", "fft"}), bench.run({"bf16", "fft"})},
+                 out);
+}
+
+}  // namespace halfwave::training
