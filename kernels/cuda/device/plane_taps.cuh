@@ -1,0 +1,155 @@
+// The work on a channel's taps, done once for all its items: their spectrum before the loop, and
+// their gradient after it. Split operands make both about as accurate as fp32.
+#pragma once
+
+#include "kernels/cuda/device/plane_io.cuh"
+#include "kernels/cuda/device/plane_transform.cuh"
+#include "kernels/cuda/device/scaling.cuh"
+#include "kernels/cuda/device/team.cuh"
+
+namespace halfwave {
+
+template <PlaneShape S>
+using TeamOf = Team<S.team_warps(), S.teams>;
+
+// The slots of Team's reductions.
+enum Slot { kSourceSlot, kInputSlot, kTapsSlot };
+
+// The taps' tables are not normalised, so a stage can multiply the peak by 128.
+inline constexpr int kSplitPeakExponent = 7;
+
+// The true spectrum is `values` times 2^exponent.
+template <PlaneShape S>
+struct ScaledSpectrum {
+  Spectrum<S.strips, S.period_down> values;
+  int exponent = 0;
+
+  HW_INLINE void normalise(const TeamOf<S>& team, int top) {
+    const Word own = team.offer(kTapsSlot, values.peak());
+    team.sync();
+    const int shift = scale_exponent(team.collect(kTapsSlot, own), top);
+    values.scale(power_of_two(-shift));
+    exponent += shift;
+  }
+};
+
+// Scaled so that multiplying by it raises no norm.
+template <PlaneShape S>
+HW_INLINE ScaledSpectrum<S> analyse_taps(const TeamOf<S>& team, const PlaneView<S.data>& taps,
+                                         const SideTables& tables) {
+  using TapSamples = Samples<S.data, S.taps>;
+  using Across = Strip<Scalar::kSplit, S.taps.columns>;
+  struct {
+    TapSamples bands[S.taps.rows / 8];
+    float scale;
+    HW_INLINE auto get(int band) const { return bands[band].template scaled<Scalar::kSplit>(scale); }
+  } plane;
+  HW_UNROLL
+  for (int band = 0; band < S.taps.rows / 8; ++band) plane.bands[band].load(taps, band);
+  Shelf<Across, S.strips, true> across;
+  across.template fill<0>(tables.across + team.member() * S.strips * Across::kWords);
+
+  ScaledSpectrum<S> spectrum;
+  const Word peak = ptx::warp_max(__builtin_bit_cast(Word, TapSamples::peak(plane.bands)));
+  spectrum.exponent = scale_exponent(peak, kSplitPeakExponent);
+  plane.scale = power_of_two(-spectrum.exponent);
+  const HalfSpectrum<Scalar::kSplit, S.strips, S.taps.rows> half(across, plane);
+  HW_UNROLL
+  for (int band = 0; band < S.period_down / 8; ++band) {
+    const auto down = Table<Band<Scalar::kSplit, S.taps.rows>>{tables.down}.get(band);
+    HW_UNROLL
+    for (int strip = 0; strip < S.strips; ++strip) {
+      spectrum.values.at[strip][band] = half.finish(strip, down);
+    }
+  }
+  spectrum.normalise(team, -1);
+  return spectrum;
+}
+
+// The sum over a channel's items of input times conj(gradient), in the units of its largest term.
+template <PlaneShape S>
+class TapsGradient {
+ public:
+  HW_INLINE TapsGradient() { sum_.exponent = kBelowAll; }
+
+  // Gets ready for an item whose products are in units of 2^exponent, and returns their factor.
+  HW_INLINE float admit(int exponent) {
+    if (exponent > sum_.exponent) {
+      sum_.values.scale(power_of_two(sum_.exponent - exponent));
+      sum_.exponent = exponent;
+    }
+    return power_of_two(exponent - sum_.exponent);
+  }
+
+  HW_INLINE void add(int strip, int band, const Sums& input, const Sums& gradient, float factor) {
+    Sums& sum = sum_.values.at[strip][band];
+    sum = multiply_add(times(input, factor), conjugate(gradient), sum);
+  }
+
+  // The whole block calls this, once it has no further use for `scratch`.
+  HW_INLINE void finish(const TeamOf<S>& team, Word* scratch, const SideTables& tables,
+                        const PlaneArguments& arguments, int slice, int channel) {
+    if constexpr (S.teams > 1) gather(team, scratch);
+    if (team.index() > 0) return;
+    sum_.normalise(team, kSplitPeakExponent);
+
+    Inverse inverse;
+    sum_.values.for_each([&](const Sums& z, int i) { inverse.set(i / kBands, i % kBands, z); });
+    typename Inverse::Half half(scratch);
+    inverse.start(Table<Strip<Scalar::kSplit, S.period_down>>{tables.up}, team.member() * S.strips,
+                  half);
+    team.sync();
+    if (arguments.slices == 1) {
+      write<S.data>(half, tables, team, {arguments.grad_taps, slice, channel});
+    } else {
+      write<Scalar::kFp32>(half, tables, team, {arguments.grad_taps, slice, channel});
+    }
+  }
+
+ private:
+  using Inverse = Synthesis<Scalar::kSplit, S.strips, S.period_down, S.period_across, S.taps.rows>;
+  static constexpr int kBands = S.period_down / 8;
+  static constexpr int kBelowAll = -1000;
+
+  // Adds the other teams' sums to the first team's, always in the same order.
+  HW_INLINE void gather(const TeamOf<S>& team, Word* scratch) {
+    Word* exponents = ptx::shared_memory() + kInputSlot * TeamOf<S>::kSlotWords;
+    if (lane() == 0) exponents[team.warp()] = sum_.exponent - kBelowAll;
+    ptx::sync_block();
+    const Word largest = ptx::warp_max(exponents[lesser(lane(), S.threads() / 32 - 1)]);
+    admit(static_cast<int>(largest) + kBelowAll);
+
+    Word* own = scratch + team.member() * S.strips * kBands * 128 + 4 * lane();
+    for (int other = 1; other < S.teams; ++other) {
+      if (team.index() == other) {
+        sum_.values.for_each([&](const Sums& z, int i) {
+          store_words<4>(__builtin_bit_cast(Vector<4>, z).word, own + 128 * i);
+        });
+      }
+      ptx::sync_block();
+      if (team.index() == 0) {
+        sum_.values.for_each([&](Sums& z, int i) {
+          Word words[4];
+          load_words<4>(words, own + 128 * i);
+          HW_UNROLL
+          for (int part = 0; part < 4; ++part) z.at[part] += __builtin_bit_cast(float, words[part]);
+        });
+      }
+      ptx::sync_block();
+    }
+  }
+
+  template <Scalar Data>
+  HW_INLINE void write(const typename Inverse::Half& half, const SideTables& tables,
+                       const TeamOf<S>& team, const PlaneView<Data>& taps) const {
+    const Rescale rescale(sum_.exponent);
+    Inverse::template finish<Samples<Data, S.taps>>(
+        half, Table<Band<Scalar::kSplit, S.period_across>>{tables.back}, team.member(),
+        [&](float value) { return rescale(value, 0); },
+        [&](int band, auto& samples) { samples.store(taps, band); });
+  }
+
+  ScaledSpectrum<S> sum_;
+};
+
+}  // namespace halfwave

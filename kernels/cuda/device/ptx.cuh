@@ -1,0 +1,100 @@
+// Every instruction that the kernels need by name. No toolkit header is included, so NVRTC compiles
+// quickly, and the tests can run the kernels on a CPU by replacing this one file.
+#ifndef HALFWAVE_PTX_CUH
+#define HALFWAVE_PTX_CUH
+
+#include "kernels/plan/plane_shape.h"
+
+#define HW_INLINE __attribute__((always_inline)) inline
+#define HW_UNROLL _Pragma("unroll")
+
+namespace halfwave::ptx {
+
+HW_INLINE int thread_index() { return threadIdx.x; }
+HW_INLINE int block_index() { return blockIdx.x; }
+
+HW_INLINE Word* shared_memory() {
+  extern __shared__ __align__(16) Word dynamic_shared[];
+  return dynamic_shared;
+}
+
+HW_INLINE void sync_block() { __syncthreads(); }
+
+HW_INLINE void sync_threads(int barrier, int threads) {
+  asm volatile("bar.sync %0, %1;" ::"r"(barrier), "r"(threads) : "memory");
+}
+
+HW_INLINE Word warp_max(Word value) { return __reduce_max_sync(~0U, value); }
+HW_INLINE int from_first_lane(int value) { return __shfl_sync(~0U, value, 0); }
+HW_INLINE float shuffle_xor(float value, int mask) { return __shfl_xor_sync(~0U, value, mask); }
+
+HW_INLINE float magnitude(float value) { return fabsf(value); }
+
+// The larger magnitude; a NaN loses.
+HW_INLINE float max_magnitude(float peak, float value) { return fmaxf(peak, fabsf(value)); }
+
+// The same for each half of a pair.
+template <Scalar S>
+HW_INLINE Word max_magnitudes(Word peaks, Word values) {
+  if constexpr (S == Scalar::kBf16) {
+    asm("{.reg .b32 t; abs.bf16x2 t, %1; max.bf16x2 %0, %0, t;}" : "+r"(peaks) : "r"(values));
+  } else {
+    asm("{.reg .b32 t; abs.f16x2 t, %1; max.f16x2 %0, %0, t;}" : "+r"(peaks) : "r"(values));
+  }
+  return peaks;
+}
+
+// Rounds to nearest. `first` goes to the low half.
+template <Scalar S>
+HW_INLINE Word pack(float first, float second) {
+  Word pair;
+  if constexpr (S == Scalar::kBf16) {
+    asm("cvt.rn.bf16x2.f32 %0, %2, %1;" : "=r"(pair) : "f"(first), "f"(second));
+  } else {
+    asm("cvt.rn.f16x2.f32 %0, %2, %1;" : "=r"(pair) : "f"(first), "f"(second));
+  }
+  return pair;
+}
+
+template <Scalar S>
+HW_INLINE void unpack(Word pair, float& first, float& second) {
+  if constexpr (S == Scalar::kBf16) {
+    first = __uint_as_float(pair << 16);
+    second = __uint_as_float(pair & 0xffff0000U);
+  } else {
+    asm("{.reg .b16 a, b; mov.b32 {a, b}, %2; cvt.f32.f16 %0, a; cvt.f32.f16 %1, b;}"
+        : "=f"(first), "=f"(second)
+        : "r"(pair));
+  }
+}
+
+// clang-format off
+#define HW_MMA_K16(type)                                                                           \
+  asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type ".f32 "                               \
+      "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"                            \
+      : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])                                             \
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]))
+#define HW_MMA_K8(type)                                                                            \
+  asm("mma.sync.aligned.m16n8k8.row.col.f32." type "." type ".f32 "                                \
+      "{%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"                                        \
+      : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])                                             \
+      : "r"(a[0]), "r"(a[1]), "r"(b[0]))
+// clang-format on
+
+// c += a b^T, where a is 16 x Depth, b is 8 x Depth, and Depth is 8 or 16.
+template <Scalar S, int Depth>
+HW_INLINE void mma(float* c, const Word* a, const Word* b) {
+  if constexpr (S == Scalar::kBf16 && Depth == 16) {
+    HW_MMA_K16("bf16");
+  } else if constexpr (S == Scalar::kBf16) {
+    HW_MMA_K8("bf16");
+  } else if constexpr (Depth == 16) {
+    HW_MMA_K16("f16");
+  } else {
+    HW_MMA_K8("f16");
+  }
+}
+
+}  // namespace halfwave::ptx
+
+#endif

@@ -1,0 +1,48 @@
+// The warps that work on one plane together.
+#pragma once
+
+#include "kernels/cuda/device/tile.cuh"
+
+namespace halfwave {
+
+// One of `Teams` teams of `Warps` warps in a block.
+template <int Warps, int Teams>
+class Team {
+ public:
+  // Each reduction has a word of shared memory for each warp.
+  static constexpr int kSlotWords = 32;
+
+  // Broadcasting the index tells the compiler that it is the same in all lanes.
+  HW_INLINE Team() : warp_(ptx::from_first_lane(ptx::thread_index() / 32)) {}
+
+  HW_INLINE int index() const { return Teams == 1 ? 0 : warp_ / Warps; }
+  HW_INLINE int member() const { return Warps == 1 ? 0 : warp_ % Warps; }
+  HW_INLINE int warp() const { return warp_; }
+
+  HW_INLINE void sync() const {
+    if constexpr (Warps > 1 && Teams > 1) {
+      ptx::sync_threads(1 + index(), 32 * Warps);
+    } else if constexpr (Warps > 1) {
+      ptx::sync_block();
+    }
+  }
+
+  // A maximum over the team comes in two halves, with a sync between them that can serve other
+  // purposes too. Pass what `offer` returns to `collect`.
+  HW_INLINE Word offer(int slot, float magnitude) const {
+    const Word own = ptx::warp_max(__builtin_bit_cast(Word, magnitude));
+    if (Warps > 1 && lane() == 0) ptx::shared_memory()[slot * kSlotWords + warp_] = own;
+    return own;
+  }
+
+  HW_INLINE Word collect(int slot, Word own) const {
+    if constexpr (Warps == 1) return own;
+    const int first = slot * kSlotWords + index() * Warps;
+    return ptx::warp_max(ptx::shared_memory()[first + lesser(lane(), Warps - 1)]);
+  }
+
+ private:
+  int warp_;
+};
+
+}  // namespace halfwave

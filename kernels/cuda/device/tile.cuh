@@ -1,0 +1,177 @@
+// The one primitive: C = A B^T on matrices spread over a warp's registers.
+//
+// A matrix is cut into 8x8 blocks, and lane 4g + t holds row g, columns 2t and 2t + 1 of each, in
+// one word. That is mma's layout for A, for B and for C alike, so one stage's result is the next
+// one's operand with no shuffle.
+#pragma once
+
+#include "kernels/cuda/device/ptx.cuh"
+
+namespace halfwave {
+
+HW_INLINE int lane() { return ptx::thread_index() % 32; }
+
+// Words that one instruction moves.
+template <int N>
+struct alignas(4 * N) Vector {
+  Word word[N];
+};
+
+template <int N>
+HW_INLINE void load_words(Word* words, const void* address) {
+  const Vector<N> vector = *static_cast<const Vector<N>*>(address);
+  HW_UNROLL
+  for (int i = 0; i < N; ++i) words[i] = vector.word[i];
+}
+
+template <int N>
+HW_INLINE void store_words(const Word* words, void* address) {
+  Vector<N> vector;
+  HW_UNROLL
+  for (int i = 0; i < N; ++i) vector.word[i] = words[i];
+  *static_cast<Vector<N>*>(address) = vector;
+}
+
+// A lane's part of a 16x8 result: two columns of row g, then of row g + 8.
+struct Sums {
+  float at[4] = {};
+};
+
+// A lane's part of N blocks.
+template <Scalar S, int N>
+struct Fragment {
+  static constexpr int kParts = S == Scalar::kSplit ? 2 : 1;
+  static constexpr int kWords = 32 * kParts * N;
+
+  Word part[kParts][N];
+
+  HW_INLINE void set(int block, float first, float second) {
+    part[0][block] = ptx::pack<S>(first, second);
+    if constexpr (S == Scalar::kSplit) {
+      float high_first, high_second;
+      ptx::unpack<S>(part[0][block], high_first, high_second);
+      part[1][block] = ptx::pack<S>(first - high_first, second - high_second);
+    }
+  }
+
+  // Two blocks, one above the other.
+  HW_INLINE void set_pair(int pair, const Sums& sums) {
+    set(2 * pair, sums.at[0], sums.at[1]);
+    set(2 * pair + 1, sums.at[2], sums.at[3]);
+  }
+
+  template <int M>
+  HW_INLINE void insert(int first_block, const Fragment<S, M>& blocks) {
+    HW_UNROLL
+    for (int i = 0; i < kParts * M; ++i) part[i / M][first_block + i % M] = blocks.part[i / M][i % M];
+  }
+
+  // In memory the lanes' words are interleaved in fours, then a two, then a one: every access is as
+  // wide as it can be and meets no bank conflict.
+  template <int First = 0>
+  HW_INLINE void load(const Word* memory) {
+    if constexpr (First < kParts * N) {
+      constexpr int kCount = fragment_run(N - First % N);
+      load_words<kCount>(part[First / N] + First % N, memory + 32 * First + kCount * lane());
+      load<First + kCount>(memory);
+    }
+  }
+
+  template <int First = 0>
+  HW_INLINE void store(Word* memory) const {
+    if constexpr (First < kParts * N) {
+      constexpr int kCount = fragment_run(N - First % N);
+      store_words<kCount>(part[First / N] + First % N, memory + 32 * First + kCount * lane());
+      store<First + kCount>(memory);
+    }
+  }
+};
+
+// 16 rows of a matrix, as mma's A: the upper and the lower block of each 8 columns in turn.
+template <Scalar S, int Columns>
+using Strip = Fragment<S, Columns / 4>;
+
+// 8 rows of a matrix, as mma's B.
+template <Scalar S, int Columns>
+using Band = Fragment<S, Columns / 8>;
+
+template <Scalar S, int Blocks>
+HW_INLINE void accumulate(Sums& sums, const Word* strip, const Word* band) {
+  HW_UNROLL
+  for (int k = 0; k + 1 < Blocks; k += 2) ptx::mma<S, 16>(sums.at, strip + 2 * k, band + k);
+  if constexpr (Blocks % 2 == 1) ptx::mma<S, 8>(sums.at, strip + 2 * Blocks - 2, band + Blocks - 1);
+}
+
+// strip band^T
+template <Scalar S, int Blocks>
+HW_INLINE Sums multiply(const Fragment<S, 2 * Blocks>& strip, const Fragment<S, Blocks>& band) {
+  Sums sums;
+  if constexpr (S == Scalar::kSplit) {
+    accumulate<S, Blocks>(sums, strip.part[1], band.part[0]);
+    accumulate<S, Blocks>(sums, strip.part[0], band.part[1]);
+  }
+  accumulate<S, Blocks>(sums, strip.part[0], band.part[0]);
+  return sums;
+}
+
+// `Count` fragments that live in registers if `Held`, and else in memory, where warps share them.
+// A held one must be indexed by constants.
+template <class Piece, int Count, bool Held>
+class Shelf {
+ public:
+  HW_INLINE explicit Shelf(Word* memory = nullptr) : memory_(memory) {}
+
+  HW_INLINE Piece get(int index) const {
+    if constexpr (Held) {
+      return held_[index];
+    } else {
+      Piece piece;
+      piece.load(memory_ + index * Piece::kWords);
+      return piece;
+    }
+  }
+
+  HW_INLINE void put(int index, const Piece& piece) {
+    if constexpr (Held) {
+      held_[index] = piece;
+    } else {
+      piece.store(memory_ + index * Piece::kWords);
+    }
+  }
+
+  // Copies a table. A shared shelf is filled by the whole block, which must then synchronise.
+  template <int Threads>
+  HW_INLINE void fill(const Word* table) {
+    if constexpr (Held) {
+      HW_UNROLL
+      for (int i = 0; i < Count; ++i) held_[i].load(table + i * Piece::kWords);
+    } else {
+      HW_UNROLL
+      for (int first = 0; first < Count * Piece::kWords; first += 4 * Threads) {
+        const int at = first + 4 * ptx::thread_index();
+        if (at >= Count * Piece::kWords) break;
+        Word words[4];
+        load_words<4>(words, table + at);
+        store_words<4>(words, memory_ + at);
+      }
+    }
+  }
+
+ private:
+  Piece held_[Held ? Count : 1];
+  Word* memory_;
+};
+
+// A table read in place, by code that runs once.
+template <class Piece>
+struct Table {
+  const Word* words;
+
+  HW_INLINE Piece get(int index) const {
+    Piece piece;
+    piece.load(words + index * Piece::kWords);
+    return piece;
+  }
+};
+
+}  // namespace halfwave

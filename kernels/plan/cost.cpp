@@ -1,0 +1,49 @@
+#include "kernels/plan/cost.h"
+
+#include <algorithm>
+
+namespace halfwave {
+namespace {
+
+struct Rates {
+  double call_seconds;
+  double bytes;           // A second, read and written.
+  double depthwise_taps;  // Multiply-adds a second, in direct convolution.
+  double dense_taps;
+  double complex_products;  // A second, in the vendor engine's sum over channels.
+};
+
+constexpr Rates kHostRates{5e-6, 1e10, 1e10, 4e10, 3e9};
+constexpr Rates kGpuRates{6e-6, 3e12, 5e12, 2e14, 2e12};
+
+constexpr double kVendorCalls = 30;
+constexpr double kVendorTrips = 16;  // Reads and writes of a spectrum, for each channel.
+constexpr double kFusedPointsPerSecond = 6e11;
+
+}  // namespace
+
+double estimated_seconds(const Problem& problem, const Plan& plan, const Device& device) {
+  const Rates& rates = device.gpu ? kGpuRates : kHostRates;
+  const auto real = [](int64_t count) { return static_cast<double>(count); };
+  const double filters = real(problem.groups * problem.group_inputs * problem.group_outputs);
+  const double pairs = real(problem.batch) * filters;
+  const double points = real(point_count(plan.axes));
+
+  if (plan.engine == Engine::kDirect) {
+    // Dense layers reach the matrix units' rate only with many channels.
+    const double fill = std::min(1.0, real(problem.group_inputs * problem.group_outputs) / 4096);
+    const double rate = std::max(rates.depthwise_taps, fill * rates.dense_taps);
+    return rates.call_seconds + pairs * real(problem.plane_size(Role::kOutput)) *
+                                    real(problem.plane_size(Role::kTaps)) / rate;
+  }
+  if (plan.engine == Engine::kFused) {
+    return rates.call_seconds + pairs * points / kFusedPointsPerSecond;
+  }
+  const double channels =
+      real(problem.batch * problem.groups * (problem.group_inputs + problem.group_outputs));
+  return kVendorCalls * rates.call_seconds +
+         (channels + filters) * points * plan.sums.bytes() * kVendorTrips / rates.bytes +
+         pairs * points / 2 / rates.complex_products;
+}
+
+}  // namespace halfwave

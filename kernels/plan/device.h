@@ -1,0 +1,24 @@
+// What the planner knows of the processor that a convolution will run on.
+#pragma once
+
+namespace halfwave {
+
+struct Device {
+  bool gpu = false;
+  int architecture = 0;  // 90 for sm_90; 0 where this build has no kernels for the device.
+  int multiprocessors = 0;
+  int shared_bytes_per_block = 0;
+  int shared_bytes_per_multiprocessor = 0;
+
+  [[nodiscard]] constexpr bool has_cufft() const { return architecture > 0; }
+  [[nodiscard]] constexpr bool has_tensor_cores() const { return architecture >= 80; }
+};
+
+inline constexpr Device kHost{};
+inline constexpr Device kH100{.gpu = true,
+                              .architecture = 90,
+                              .multiprocessors = 132,
+                              .shared_bytes_per_block = 227 << 10,
+                              .shared_bytes_per_multiprocessor = 228 << 10};
+
+}  // namespace halfwave

@@ -1,0 +1,159 @@
+#include "kernels/plan/plan.h"
+
+#include <algorithm>
+#include <sstream>
+#include <stdexcept>
+
+#include "kernels/plan/cost.h"
+#include "kernels/plan/plane_plan.h"
+
+namespace halfwave {
+namespace {
+
+// Arrays the size of a channel's spectrum that are alive at once, in the engines that keep them.
+constexpr int64_t kLiveSpectra = 8;
+
+bool is_16_bit(Format format) { return format == kFp16 || format == kBf16; }
+
+// What "auto" means for an engine. The simulated one stands for the GPU's kernels.
+Format default_precision(Engine engine, Format dtype) {
+  if (engine == Engine::kDirect || !is_16_bit(dtype)) return dtype;
+  return engine == Engine::kVendor ? kFp32 : kFp16;
+}
+
+// Why an engine cannot serve the problem, or nothing if it can.
+std::string_view obstacle(Engine engine, Format precision, const Problem& problem,
+                          const Device& device) {
+  switch (engine) {
+    case Engine::kFused:
+      if (!is_16_bit(precision)) return "it has only fp16 and bf16 operands";
+      return plane_obstacle(problem, device);
+    case Engine::kVendor:
+      if (precision == kFp32 || precision == kFp64) return {};
+      if (!is_16_bit(precision)) return "it has only fp64, fp32, fp16 and bf16 transforms";
+      if (!device.has_cufft()) return "its 16-bit transforms need a GPU and a build with CUDA";
+      return precision == kBf16 && !device.has_tensor_cores() ? "bf16 needs sm_80 or later" : "";
+    case Engine::kDirect:
+      return precision == problem.dtype ? "" : "it computes in the tensors' own precision";
+    case Engine::kSimulated:
+      break;
+  }
+  return {};
+}
+
+// Takes whole items while they fit in the limit, and else some groups of one item.
+void plan_chunks(const Problem& problem, int64_t limit, Plan& plan) {
+  const int64_t channel = kLiveSpectra * point_count(plan.axes) * plan.sums.bytes();
+  const int64_t filters = channel * problem.group_inputs * problem.group_outputs;
+  const int64_t item = channel * (problem.group_inputs + problem.group_outputs);
+  plan.group_chunk = std::clamp<int64_t>(limit / (filters + item), 1, problem.groups);
+  plan.batch_chunk = std::clamp<int64_t>((limit / plan.group_chunk - filters) / item, 1,
+                                         std::max<int64_t>(problem.batch, 1));
+  plan.workspace = plan.group_chunk * (filters + plan.batch_chunk * item);
+}
+
+class Planner {
+ public:
+  Planner(const Problem& problem, const Request& request, const Device& device)
+      : problem_(problem), request_(request), device_(device) {}
+
+  [[nodiscard]] Plan choose() const {
+    if (request_.engine) return named(*request_.engine);
+    const Plan fft = fastest_fft();
+    if (request_.fft_only || request_.precision) return fft;
+    const Plan direct = plan(Engine::kDirect, "direct convolution is estimated to be faster");
+    return seconds(direct) <= seconds(fft) ? direct : fft;
+  }
+
+ private:
+  [[nodiscard]] Format precision(Engine engine) const {
+    return request_.precision.value_or(default_precision(engine, problem_.dtype));
+  }
+
+  [[nodiscard]] std::string_view obstacle_to(Engine engine) const {
+    return obstacle(engine, precision(engine), problem_, device_);
+  }
+
+  [[nodiscard]] double seconds(const Plan& plan) const {
+    return estimated_seconds(problem_, plan, device_);
+  }
+
+  [[nodiscard]] Plan named(Engine engine) const {
+    if (const std::string_view why = obstacle_to(engine); !why.empty()) {
+      throw std::runtime_error("algorithm='" + std::string(engine_name(engine)) +
+                               "' cannot run this " + problem_.dtype.name() +
+                               " convolution at precision '" + precision(engine).name() +
+                               "': " + std::string(why));
+    }
+    return plan(engine, "this engine was asked for by name");
+  }
+
+  [[nodiscard]] Plan fastest_fft() const {
+    if (obstacle_to(Engine::kFused).empty()) {
+      return plan(Engine::kFused, "a depthwise plane fits on the chip");
+    }
+    // cuFFT's 16-bit transforms need not sum in fp32, so they run only when asked for by name.
+    if (const Format format = precision(Engine::kVendor); format == kFp32 || format == kFp64) {
+      return plan(Engine::kVendor, "no fused kernel serves this shape, precision and device");
+    }
+    return plan(Engine::kSimulated,
+                "no kernel has this precision for this shape and device, so it is simulated");
+  }
+
+  [[nodiscard]] Plan plan(Engine engine, std::string_view reason) const {
+    const Format format = precision(engine);
+    // A simulation's own roundings must vanish beside those that it simulates.
+    const bool wide = engine == Engine::kSimulated ? !format.fits_in({8, 10}) : format == kFp64;
+    Plan plan{.engine = engine,
+              .precision = format,
+              .sums = wide ? kFp64 : kFp32,
+              .precision_named = request_.precision.has_value(),
+              .reason = reason};
+    if (engine == Engine::kDirect) return plan;
+    plan.axes = engine == Engine::kVendor ? plan_library_axes(problem_, is_16_bit(format))
+                                          : plan_matrix_axes(problem_);
+    if (engine != Engine::kFused && !problem_.empty()) {
+      plan_chunks(problem_, request_.workspace_limit, plan);
+    }
+    return plan;
+  }
+
+  const Problem& problem_;
+  const Request& request_;
+  const Device& device_;
+};
+
+}  // namespace
+
+Plan make_plan(const Problem& problem, const Request& request, const Device& device) {
+  return Planner(problem, request, device).choose();
+}
+
+std::string describe(const Problem& problem, const Plan& plan, const Device& device) {
+  std::ostringstream text;
+  text << engine_name(plan.engine) << " in " << plan.precision.name() << ": " << plan.reason;
+  if (plan.engine == Engine::kDirect) return text.str();
+
+  text << "\n  transform: ";
+  for (int i = 0; i < problem.rank; ++i) {
+    const AxisPlan& axis = plan.axes[i];
+    text << (i > 0 ? " x " : "") << axis.period;
+    if (axis.stages < 2) continue;
+    text << " (radices";
+    for (int stage = 0; stage < axis.stages; ++stage) text << ' ' << axis.radices[stage];
+    text << ')';
+  }
+  text << ", sums in " << plan.sums.name();
+  if (plan.engine == Engine::kFused) {
+    const PlaneLaunch launch = plan_plane(problem, plan, PlanePass::forward(), device);
+    text << "\n  kernel: " << launch.blocks << " blocks of " << launch.kernel.shape.teams
+         << " planes, " << launch.kernel.shape.team_warps() << " warps a plane, "
+         << launch.kernel.shape.shared_bytes() << " bytes of shared memory";
+  } else {
+    text << "\n  workspace: " << plan.workspace << " bytes, for " << plan.batch_chunk
+         << " items and " << plan.group_chunk << " groups at a time";
+  }
+  return text.str();
+}
+
+}  // namespace halfwave

@@ -1,0 +1,48 @@
+// Problem -> Plan: which engine runs, in what precision, at what sizes, and why.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "kernels/plan/device.h"
+#include "kernels/plan/periods.h"
+#include "kernels/plan/problem.h"
+
+namespace halfwave {
+
+enum class Engine : std::uint8_t { kFused, kVendor, kSimulated, kDirect };
+
+std::string_view engine_name(Engine engine);
+
+// What the caller asked for.
+struct Request {
+  std::optional<Format> precision;  // None for "auto".
+  std::optional<Engine> engine;     // None for "auto" and "fft".
+  bool fft_only = false;
+  int64_t workspace_limit = int64_t{1} << 30;
+};
+
+// Throws std::invalid_argument for a name that it does not know.
+Request parse_request(std::string_view precision, std::string_view algorithm);
+
+struct Plan {
+  Engine engine = Engine::kDirect;
+  Format precision;  // Of the transforms' operands.
+  Format sums;       // Of their sums, the filter's spectrum and the products: fp32 or fp64.
+  bool precision_named = false;
+  AxisPlans axes{};
+  // Engines that keep spectra in memory take this many items and groups at a time.
+  int64_t batch_chunk = 0;
+  int64_t group_chunk = 0;
+  int64_t workspace = 0;
+  std::string_view reason;
+};
+
+// Throws std::runtime_error, with the reason, if a named engine cannot serve the problem.
+Plan make_plan(const Problem& problem, const Request& request, const Device& device);
+
+std::string describe(const Problem& problem, const Plan& plan, const Device& device);
+
+}  // namespace halfwave

@@ -1,0 +1,42 @@
+// Plans the fused kernel for depthwise planes: its shape, its teams and its grid.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <string_view>
+
+#include "kernels/plan/plan.h"
+#include "kernels/plan/plane_shape.h"
+
+namespace halfwave {
+
+inline constexpr int kMaxPlaneSide = 64;
+
+// All that a compiled kernel depends on. Problems of one size class give equal values.
+struct PlaneKernel {
+  PlaneShape shape;
+  // Down and across. With zero padding, `size` and `after` are those of the class's largest plane.
+  std::array<Axis, 2> axes;
+
+  bool operator==(const PlaneKernel&) const = default;
+};
+
+struct PlaneLaunch {
+  PlaneKernel kernel;
+  int slices = 1;
+  int64_t blocks = 0;
+};
+
+// The bytes, up to 16, to which every row of the source's and the result's tensors is aligned.
+struct RowAlignment {
+  int source = 16;
+  int result = 16;
+};
+
+// Why the plane kernel cannot serve the problem, or nothing if it can.
+std::string_view plane_obstacle(const Problem& problem, const Device& device);
+
+PlaneLaunch plan_plane(const Problem& problem, const Plan& plan, PlanePass pass,
+                       const Device& device, RowAlignment alignment = {});
+
+}  // namespace halfwave

@@ -1,0 +1,145 @@
+#include "kernels/plan/plane_source.h"
+
+#include <cmath>
+#include <sstream>
+#include <vector>
+
+#include "kernels/plan/tables.h"
+
+namespace halfwave {
+namespace {
+
+// The bits of a 16-bit format's value.
+Word encode(double value, Format format) {
+  const int exponent = std::max(std::ilogb(value), format.min_exponent());
+  // A normal number's leading one carries into the exponent's field, and completes its bias.
+  const auto significand = static_cast<Word>(std::ldexp(std::abs(value), format.mantissa_bits - exponent));
+  const auto field = static_cast<Word>(exponent - format.min_exponent());
+  return (value < 0 ? 0x8000U : 0U) | ((field << format.mantissa_bits) + significand);
+}
+
+// Part 0 is the rounded value. Part 1, for split operands, is what that leaves over.
+Word encode_part(double value, Scalar scalar, int part) {
+  const Format format = scalar == Scalar::kBf16 ? kBf16 : kFp16;
+  const Rounding<double> round = format.rounding<double>();
+  return encode(part == 0 ? round(value) : round(value - round(value)), format);
+}
+
+// Lays out [rows, columns] as tile.cuh's strips (16 rows at a time) or bands (8).
+template <class Entry>
+std::vector<Word> fragments(int rows, int columns, int height, Scalar scalar, Entry entry) {
+  const int stacked = height / 8;
+  const int blocks = stacked * columns / 8;
+  std::vector<Word> words;
+  for (int top = 0; top < rows; top += height) {
+    for (int part = 0; part < scalar_bytes(scalar) / 2; ++part) {
+      for (int first = 0; first < blocks; first += fragment_run(blocks - first)) {
+        const int run = fragment_run(blocks - first);
+        for (int i = 0; i < 32 * run; ++i) {
+          const int lane = i / run;
+          const int block = first + i % run;
+          const int row = top + 8 * (block % stacked) + lane / 4;
+          const int column = 8 * (block / stacked) + 2 * (lane % 4);
+          words.push_back(encode_part(entry(row, column), scalar, part) |
+                          encode_part(entry(row, column + 1), scalar, part) << 16);
+        }
+      }
+    }
+  }
+  return words;
+}
+
+class SourceWriter {
+ public:
+  explicit SourceWriter(const PlaneKernel& kernel) : kernel_(kernel), shape_(kernel.shape) {}
+
+  std::string write() {
+    const PlanePass pass = shape_.pass;
+    text_ << "#include \"kernels/cuda/device/plane_kernel.cuh\"\nusing namespace halfwave;\n";
+    write_shape();
+    const Role source = pass.backward ? Role::kOutput : Role::kInput;
+    const Role result = pass.backward ? Role::kInput : Role::kOutput;
+    std::string tables = side("source", source, shape_.source, true, false);
+    tables += side("result", result, shape_.result, pass.grad_taps && !shape_.same_tables, pass.result);
+    tables += side("taps", Role::kTaps, shape_.taps, pass.result, pass.grad_taps);
+    text_ << "extern \"C\" __global__ void __launch_bounds__(" << shape_.threads() << ", "
+          << shape_.blocks_per_multiprocessor
+          << ") halfwave_kernel(const __grid_constant__ PlaneArguments arguments) {\n"
+          << "  PlaneConvolution<kShape>(arguments, {" << tables << "}).run();\n}\n";
+    return text_.str();
+  }
+
+ private:
+  void write_shape() {
+    const auto scalar = [](Scalar value) {
+      return "Scalar(" + std::to_string(static_cast<int>(value)) + "), ";
+    };
+    const auto list = [](std::initializer_list<int> values) {
+      std::string joined;
+      for (const int value : values) joined += std::to_string(value) + ", ";
+      return joined;
+    };
+    const auto extent = [&](const PlaneExtent& e) {
+      return '{' + list({e.rows, e.columns, e.vector}) + "}, ";
+    };
+    const PlaneShape& s = shape_;
+    text_ << "constexpr PlaneShape kShape{{"
+          << list({s.pass.backward, s.pass.result, s.pass.grad_taps, s.pass.grad_bias}) << "}, "
+          << scalar(s.data) << scalar(s.operand) << extent(s.source) << extent(s.result)
+          << extent(s.taps)
+          << list({s.period_down, s.period_across, s.peak_exponent, s.same_tables, s.strips, s.teams,
+                   s.blocks_per_multiprocessor})
+          << '{' << list({s.held.down, s.held.up, s.held.back}) << "}};\n";
+  }
+
+  [[nodiscard]] Matrix axis_matrix(int axis, int period, Role role) const {
+    return stage_matrix(kernel_.axes[axis], {period, 1, {period / 2}}, role, 0);
+  }
+
+  // Writes the tables of one side, and returns its SideTables.
+  std::string side(const std::string& name, Role role, const PlaneExtent& extent, bool analysis,
+                   bool synthesis) {
+    const Matrix rows = axis_matrix(0, shape_.period_down, role);
+    const Matrix columns = axis_matrix(1, shape_.period_across, role);
+    const auto down = [&](int frequency, int row) {
+      return row < rows.columns ? rows(frequency, row) : 0.0;
+    };
+    // A strip has 8 real parts, then their imaginary parts.
+    const auto across = [&](int frequency, int slot) {
+      const int column = extent.column_at(slot);
+      const int interleaved = frequency / 16 * 16 + 2 * (frequency % 8) + frequency % 16 / 8;
+      return column < columns.columns ? columns(interleaved, column) : 0.0;
+    };
+    const auto up = [&](int row, int frequency) { return down(frequency, row); };
+    const auto back = [&](int slot, int frequency) { return across(frequency, slot); };
+
+    const Scalar scalar = role == Role::kTaps ? Scalar::kSplit : shape_.operand;
+    std::string pointers = "{";
+    const auto table = [&](bool used, const char* kind, int height, int width, int rows_at_once,
+                           const auto& entry) {
+      pointers += (used ? name + kind : "nullptr") + ", ";
+      if (used) write_array(name + kind, fragments(height, width, rows_at_once, scalar, entry));
+    };
+    table(analysis, "_across", shape_.period_across, extent.columns, 16, across);
+    table(analysis, "_down", shape_.period_down, extent.rows, 8, down);
+    table(synthesis, "_up", extent.rows, shape_.period_down, 16, up);
+    table(synthesis, "_back", extent.columns, shape_.period_across, 8, back);
+    return pointers + "}, ";
+  }
+
+  void write_array(const std::string& name, const std::vector<Word>& words) {
+    text_ << "alignas(16) __device__ const Word " << name << "[] = {";
+    for (const Word word : words) text_ << word << "U,";
+    text_ << "};\n";
+  }
+
+  const PlaneKernel& kernel_;
+  const PlaneShape& shape_;
+  std::ostringstream text_;
+};
+
+}  // namespace
+
+std::string plane_source(const PlaneKernel& kernel) { return SourceWriter(kernel).write(); }
+
+}  // namespace halfwave

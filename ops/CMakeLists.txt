@@ -1,0 +1,44 @@
+add_library(halfwave SHARED
+  src/autocast.cpp
+  src/autograd.cpp
+  src/bindings.cpp
+  src/convolution.cpp
+  src/engines/direct.cpp
+  src/engines/fused.cpp
+  src/engines/placement.cpp
+  src/engines/simulated.cpp
+  src/engines/spectral.cpp
+  src/engines/stage_tensors.cpp
+  src/engines/transform.cpp
+  src/engines/vendor.cpp
+  src/error/direct_model.cpp
+  src/error/factors.cpp
+  src/error/fft_model.cpp
+  src/error/magnitudes.cpp
+  src/error/norms.cpp
+  src/functional.cpp
+  src/geometry.cpp
+  src/round_to.cpp
+  src/schema.cpp)
+target_include_directories(halfwave PUBLIC include ${PROJECT_SOURCE_DIR})
+target_link_libraries(halfwave PUBLIC halfwave::torch PRIVATE halfwave_kernels)
+# Nothing here is an inner loop, and most of the build's time goes to torch's templates.
+target_compile_options(halfwave PRIVATE -O1)
+target_precompile_headers(halfwave PRIVATE <ATen/core/Tensor.h> <torch/library.h>)
+
+if(HALFWAVE_WITH_CUDA AND EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/src/gpu.cpp)
+  target_sources(halfwave PRIVATE src/gpu.cpp)
+  target_link_libraries(halfwave PRIVATE halfwave_cuda halfwave::torch_cuda)
+  target_compile_definitions(halfwave PUBLIC HALFWAVE_WITH_CUDA)
+else()
+  target_sources(halfwave PRIVATE src/no_gpu.cpp)
+endif()
+
+# The Python package reads this before it loads the library, which works with no other torch.
+file(CONFIGURE OUTPUT torch_version.txt CONTENT "${HALFWAVE_TORCH_VERSION}\n")
+
+if(SKBUILD)
+  set_target_properties(halfwave PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+  install(TARGETS halfwave LIBRARY DESTINATION halfwave)
+  install(FILES ${CMAKE_CURRENT_BINARY_DIR}/torch_version.txt DESTINATION halfwave)
+endif()

@@ -1,0 +1,10 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+namespace halfwave {
+
+// The tensor as torch's convolution would see it under the autocast now in force, if any.
+at::Tensor autocast_operand(const at::Tensor& tensor);
+
+}  // namespace halfwave

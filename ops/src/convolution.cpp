@@ -1,0 +1,100 @@
+#include "ops/src/convolution.h"
+
+#include <ATen/core/LegacyTypeDispatch.h>
+#include <c10/core/DeviceGuard.h>
+#include <halfwave/functional.h>
+#include <torch/library.h>
+
+#include <atomic>
+#include <stdexcept>
+
+#include "ops/src/geometry.h"
+#include "ops/src/gpu.h"
+
+namespace halfwave {
+namespace {
+
+std::atomic<int64_t> workspace_limit{Request().workspace_limit};
+
+Request checked_request(std::string_view precision, std::string_view algorithm) {
+  try {
+    return parse_request(precision, algorithm);
+  } catch (const std::invalid_argument& error) {
+    C10_THROW_ERROR(ValueError, error.what());
+  }
+}
+
+// The ATen calls inside an engine are neither recorded nor cast.
+class EngineScope {
+ public:
+  explicit EngineScope(at::Device device) : device_(device) {}
+
+ private:
+  c10::DeviceGuard device_;
+  at::AutoDispatchBelowADInplaceOrView no_autograd_;
+  c10::impl::ExcludeDispatchKeyGuard no_autocast_{c10::autocast_dispatch_keyset};
+};
+
+}  // namespace
+
+void check_settings(std::string_view precision, std::string_view algorithm) {
+  checked_request(precision, algorithm);
+}
+
+int64_t set_workspace_limit(int64_t bytes) {
+  TORCH_CHECK_VALUE(bytes > 0, "the workspace limit must be positive, but got ", bytes);
+  return workspace_limit.exchange(bytes);
+}
+
+Job plan_job(const Settings& settings, const at::Tensor& input, const at::Tensor& weight) {
+  Request request = checked_request(settings.precision, settings.algorithm);
+  request.workspace_limit = workspace_limit;
+  Job job{.problem = make_problem(settings, input, weight),
+          .device = gpu::describe(input.device())};
+  try {
+    job.plan = make_plan(job.problem, request, job.device);
+  } catch (const std::runtime_error& error) {
+    C10_THROW_ERROR(Error, error.what());
+  }
+  return job;
+}
+
+at::Tensor run_convolution(const Settings& settings, const at::Tensor& input,
+                           const at::Tensor& weight, const OptionalTensor& bias) {
+  const EngineScope scope(input.device());
+  const ResultShape output = output_shape(settings, input, weight, bias);
+  const Job job = plan_job(settings, input, weight);
+  if (job.problem.empty()) return output.empty_like(input);
+  const auto engine = job.plan.engine == Engine::kFused    ? fused_forward
+                      : job.plan.engine == Engine::kDirect ? direct_forward
+                                                           : spectral_forward;
+  return output.conform(engine(job, {input, weight, bias.value_or(at::Tensor())}));
+}
+
+Gradients run_convolution_backward(const Settings& settings, const at::Tensor& grad_output,
+                                   const at::Tensor& input, const at::Tensor& weight,
+                                   GradientMask mask) {
+  const EngineScope scope(input.device());
+  const std::array<ResultShape, 3> shapes = gradient_shapes(settings, grad_output, input, weight);
+  const Job job = plan_job(settings, input, weight);
+  const auto engine = job.plan.engine == Engine::kFused    ? fused_backward
+                      : job.plan.engine == Engine::kDirect ? direct_backward
+                                                           : spectral_backward;
+  GradientList gradients;
+  if (!job.problem.empty() && mask != GradientMask{}) {
+    gradients = engine(job, {grad_output, input, weight}, mask);
+  }
+  const auto result = [&](int i) {
+    if (!mask[i]) return at::Tensor();
+    return job.problem.empty() ? shapes[i].empty_like(input).zero_()
+                               : shapes[i].conform(gradients[i]);
+  };
+  return {result(0), result(1), result(2)};
+}
+
+TORCH_LIBRARY_IMPL(halfwave, CompositeExplicitAutograd, library) {
+  library.impl("convolution", TORCH_FN(Flat<run_convolution>::call));
+  library.impl("convolution_backward", TORCH_FN(Flat<run_convolution_backward>::call));
+}
+
+}  // namespace halfwave

@@ -1,0 +1,168 @@
+// Convolution with spectra in memory: scale, analyse, multiply, synthesise, undo the scale.
+// Tensors are viewed as [items, groups, channels, ...] and filters as [groups, out, in, ...].
+#include <ATen/ops/addcmul.h>
+#include <ATen/ops/mul.h>
+
+#include <numeric>
+
+#include "ops/src/engines/engine.h"
+#include "ops/src/engines/transform.h"
+#include "ops/src/formats.h"
+
+namespace halfwave {
+namespace {
+
+// The true values are `values * scale`. The scale is a power of two in fp64, where the product of
+// two scales cannot overflow.
+struct Scaled {
+  at::Tensor values;
+  at::Tensor scale;
+};
+
+at::DimVector dims_from(int64_t first, const at::Tensor& tensor) {
+  at::DimVector dims(tensor.dim() - first);
+  std::iota(dims.begin(), dims.end(), first);
+  return dims;
+}
+
+// signal [items, groups, j, frequency] times filters [groups, i, j, frequency], summed over j.
+at::Tensor mix_channels(const at::Tensor& signal, const at::Tensor& filters) {
+  if (signal.size(2) == 1) return signal.mul(filters.squeeze(2));
+  return exact_matmul(signal.permute({1, 3, 0, 2}), filters.permute({0, 3, 2, 1}))
+      .permute({2, 0, 3, 1});
+}
+
+// [groups, out, in, frequency]: input times conj(grad_output), summed over the items.
+at::Tensor correlate_items(const at::Tensor& input, const at::Tensor& grad_output) {
+  if (input.size(2) == 1) return input.mul(grad_output.conj()).sum(0).unsqueeze(2);
+  return exact_matmul(grad_output.conj().permute({1, 3, 2, 0}), input.permute({1, 3, 0, 2}))
+      .permute({0, 2, 3, 1});
+}
+
+class Spectral {
+ public:
+  Spectral(const Job& job, at::Device device)
+      : problem_(job.problem),
+        plan_(job.plan),
+        transform_(plan_.engine == Engine::kVendor ? make_vendor_transform(job)
+                                                   : make_simulated_transform(job, device)) {}
+
+  [[nodiscard]] at::Tensor forward(const ForwardTensors& tensors) const {
+    at::Tensor output = tensors.input.new_empty(
+        sizes_of(problem_, Role::kOutput, {problem_.batch, tensors.weight.size(0)}));
+    for (int64_t group = 0; group < problem_.groups; group += plan_.group_chunk) {
+      const Scaled filters = analyse_filters(tensors.weight, group);
+      const at::Tensor bias = tensors.bias.defined() ? groups(tensors.bias, 0, group) : at::Tensor();
+      for (int64_t item = 0; item < problem_.batch; item += plan_.batch_chunk) {
+        const Scaled input = analyse(chunk(tensors.input, item, group), Role::kInput);
+        synthesise({mix_channels(input.values, filters.values.conj()), input.scale.mul(filters.scale)},
+                   Role::kOutput, chunk(output, item, group), bias);
+      }
+    }
+    return output;
+  }
+
+  [[nodiscard]] GradientList backward(const BackwardTensors& tensors, GradientMask mask) const {
+    GradientList gradients;
+    if (mask[0]) gradients[0] = tensors.input.new_empty(tensors.input.sizes());
+    if (mask[1]) gradients[1] = tensors.weight.new_empty(tensors.weight.sizes());
+    if (mask[2]) {
+      at::DimVector dims = dims_from(1, tensors.grad_output);
+      dims[0] = 0;
+      gradients[2] = tensors.grad_output.sum(dims);
+    }
+    if (!mask[0] && !mask[1]) return gradients;
+    for (int64_t group = 0; group < problem_.groups; group += plan_.group_chunk) {
+      backward_groups(tensors, group, gradients[0], gradients[1]);
+    }
+    return gradients;
+  }
+
+ private:
+  void backward_groups(const BackwardTensors& tensors, int64_t group, const at::Tensor& grad_input,
+                       const at::Tensor& grad_weight) const {
+    const Scaled filters = grad_input.defined() ? analyse_filters(tensors.weight, group) : Scaled();
+    at::Tensor weight_sum;
+    for (int64_t item = 0; item < problem_.batch; item += plan_.batch_chunk) {
+      const Scaled gradient = analyse(chunk(tensors.grad_output, item, group), Role::kOutput);
+      if (grad_input.defined()) {
+        synthesise({mix_channels(gradient.values, filters.values.transpose(1, 2)),
+                    gradient.scale.mul(filters.scale)},
+                   Role::kInput, chunk(grad_input, item, group));
+      }
+      if (grad_weight.defined()) {
+        const at::Tensor part =
+            weight_gradient(analyse(chunk(tensors.input, item, group), Role::kInput), gradient);
+        weight_sum = item == 0 ? part : weight_sum.add_(part);
+      }
+    }
+    if (grad_weight.defined()) groups(grad_weight, 0, group).copy_(weight_sum);
+  }
+
+  // In fp64, so that chunks add up with no further rounding to speak of.
+  [[nodiscard]] at::Tensor weight_gradient(const Scaled& input, const Scaled& gradient) const {
+    const at::Tensor scales = input.scale.mul(gradient.scale);
+    const at::Tensor common = scales.amax(0).clamp_min(kFp64.smallest_normal());
+    const at::Tensor shares = scales.div(common).to(dtype_of(plan_.sums)).unsqueeze(-1);
+    const at::Tensor taps = transform_->synthesise(
+        correlate_items(input.values.mul(shares), gradient.values), Role::kTaps);
+    return taps.mul(over_planes(common.unsqueeze(-1)));
+  }
+
+  // Splits the channels at `dim` into groups, and takes one chunk of them.
+  [[nodiscard]] at::Tensor groups(const at::Tensor& tensor, int64_t dim, int64_t first) const {
+    return tensor.unflatten(dim, {problem_.groups, -1})
+        .slice(dim, first, first + plan_.group_chunk);
+  }
+
+  [[nodiscard]] at::Tensor chunk(const at::Tensor& tensor, int64_t item, int64_t group) const {
+    return groups(tensor.slice(0, item, item + plan_.batch_chunk), 1, group);
+  }
+
+  [[nodiscard]] at::Tensor over_planes(const at::Tensor& tensor) const {
+    at::DimVector sizes(tensor.sizes());
+    sizes.append(problem_.rank, 1);
+    return tensor.view(sizes);
+  }
+
+  // The channels of a group are summed, so they share a scale: [items, groups, 1].
+  [[nodiscard]] Scaled analyse(const at::Tensor& planes, Role role) const {
+    const Format wider = problem_.dtype == kFp64 ? kFp64 : plan_.sums;
+    const at::Tensor peaks = planes.abs().amax(dims_from(3, planes)).to(dtype_of(wider));
+    at::Tensor scale = power_of_two_below(peaks, wider.smallest_normal());
+    if (scale.size(2) > 1) scale = scale.amax(2, /*keepdim=*/true);
+    const at::Tensor values = planes.div(over_planes(scale)).to(dtype_of(plan_.sums));
+    return {transform_->analyse(values, role), scale.to(at::kDouble)};
+  }
+
+  [[nodiscard]] Scaled analyse_filters(const at::Tensor& weight, int64_t group) const {
+    const Scaled filters = analyse(groups(weight, 0, group).flatten(1, 2).unsqueeze(0), Role::kTaps);
+    return {filters.values.squeeze(0).unflatten(1, {problem_.group_outputs, -1}), filters.scale};
+  }
+
+  void synthesise(const Scaled& spectra, Role role, at::Tensor result,
+                  const at::Tensor& bias = {}) const {
+    const at::Tensor planes = transform_->synthesise(spectra.values, role);
+    if (bias.defined()) {
+      at::addcmul_out(result, over_planes(bias), planes, over_planes(spectra.scale));
+    } else {
+      at::mul_out(result, planes, over_planes(spectra.scale));
+    }
+  }
+
+  const Problem& problem_;
+  const Plan& plan_;
+  std::unique_ptr<Transform> transform_;
+};
+
+}  // namespace
+
+at::Tensor spectral_forward(const Job& job, const ForwardTensors& tensors) {
+  return Spectral(job, tensors.input.device()).forward(tensors);
+}
+
+GradientList spectral_backward(const Job& job, const BackwardTensors& tensors, GradientMask mask) {
+  return Spectral(job, tensors.input.device()).backward(tensors, mask);
+}
+
+}  // namespace halfwave

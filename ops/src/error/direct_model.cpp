@@ -1,0 +1,51 @@
+// The error of direct convolution. torch's kernels are closed to us, so this assumes plain sums of
+// products in any order, and not a Winograd or FFT method.
+#include <cmath>
+
+#include "ops/src/error/factors.h"
+#include "ops/src/error/magnitudes.h"
+#include "ops/src/error/models.h"
+
+namespace halfwave {
+
+ErrorNorms direct_error(ErrorKind kind, const Job& job, const Settings& settings,
+                        const ForwardTensors& tensors, const at::Tensor& grad_output) {
+  const Problem& problem = job.problem;
+  const bool bound = kind == ErrorKind::kBound;
+  const auto operand = [&](const at::Tensor& tensor) {
+    return bound && tensor.defined() ? tensor.abs() : tensor;
+  };
+  const ErrorNorms results = exact_results(
+      settings, {operand(tensors.input), operand(tensors.weight), operand(tensors.bias)},
+      operand(grad_output));
+
+  constexpr Format kTf32{8, 10};
+  const bool tf32 = direct_may_use_tf32(job);
+  // Of a sum of `terms` products, which may be stored in the tensors' dtype `parts` times.
+  const auto error = [&](const at::Tensor& result, int64_t terms, int64_t parts) {
+    const auto count = static_cast<double>(terms);
+    const auto stores = static_cast<double>(parts);
+    if (!bound) {
+      return plane_norms(result).mul(std::sqrt(std::sqrt(count) * rounding_variance(job.plan.sums) +
+                                               (tf32 ? 2 * rounding_variance(kTf32) : 0)));
+    }
+    const double relative = 2.5 * (count + 8) * job.plan.sums.unit_roundoff() +
+                            stores * problem.dtype.unit_roundoff() +
+                            (tf32 ? 4 * kTf32.unit_roundoff() : 0);
+    const double underflow =
+        count * job.plan.sums.smallest_normal() + stores * problem.dtype.smallest_subnormal();
+    return plane_norms(result.mul(std::expm1(relative)).add(underflow));
+  };
+
+  const int64_t taps = problem.plane_size(Role::kTaps);
+  ErrorNorms norms;
+  norms.output = error(results.output, taps * problem.group_inputs, 1);
+  if (!grad_output.defined()) return norms;
+  // torch's im2col kernels add a gradient up in place: tap by tap, or item by item.
+  norms.grad_input = error(results.grad_input, taps * problem.group_outputs, taps + 6);
+  norms.grad_weight = error(results.grad_weight, problem.batch * problem.plane_size(Role::kOutput),
+                            problem.batch);
+  return norms;
+}
+
+}  // namespace halfwave

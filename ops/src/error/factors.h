@@ -1,0 +1,31 @@
+// The constants of the error model. They depend on the plan, and not on the data.
+#pragma once
+
+#include "ops/src/engines/engine.h"
+
+namespace halfwave {
+
+// An error relative to its operand's size: a ceiling, and the expected square.
+struct RelativeError {
+  double bound = 0;
+  double variance = 0;
+};
+
+// The variance of one rounding to `format`, relative to the square of what is rounded.
+double rounding_variance(Format format);
+
+// Of the spectrum of an input or of an output's gradient, in the L2 norm.
+RelativeError analysis_error(const Job& job, Role role);
+// Of the samples of an output or of an input's gradient, relative to their spectrum's L2 norm.
+RelativeError synthesis_error(const Job& job, Role role);
+// The norm of exact synthesis: above 1 where a gradient's padding is folded onto its samples.
+double synthesis_gain(const Problem& problem, Role role);
+// Of the taps' transform, either way. The bound is on each result, relative to the operand's L1
+// norm; the variance is relative to the L2 norm, as elsewhere.
+RelativeError taps_error(const Job& job);
+// Of a sum of `terms` products of spectra, relative to the sum of their magnitudes.
+RelativeError product_error(const Job& job, int64_t terms);
+// What underflow adds at one stage, relative to the peak that the stage's scale was chosen for.
+double underflow_error(const Job& job);
+
+}  // namespace halfwave

@@ -1,0 +1,31 @@
+// Formats as torch's dtypes, and rounding tensors to them.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include "kernels/plan/format.h"
+
+namespace halfwave {
+
+// Throws for a tensor that is not in fp64, fp32, fp16 or bf16.
+inline Format format_of(const at::Tensor& tensor) {
+  const at::ScalarType dtype = tensor.scalar_type();
+  if (dtype == at::kHalf) return kFp16;
+  if (dtype == at::kBFloat16) return kBf16;
+  if (dtype == at::kFloat) return kFp32;
+  TORCH_CHECK_NOT_IMPLEMENTED(
+      dtype == at::kDouble, "input must be float64, float32, float16 or bfloat16, but is ", dtype);
+  return kFp64;
+}
+
+// For the four formats that torch has.
+inline at::ScalarType dtype_of(Format format) {
+  if (format == kFp16) return at::kHalf;
+  if (format == kBf16) return at::kBFloat16;
+  return format == kFp32 ? at::kFloat : at::kDouble;
+}
+
+// A new contiguous tensor of the same dtype.
+at::Tensor round_values(const at::Tensor& tensor, Format format);
+
+}  // namespace halfwave

@@ -1,0 +1,36 @@
+// What the operator asks of the GPU. gpu.cpp answers in a build with CUDA, and no_gpu.cpp in one
+// without, where GPU tensors are left to ATen.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <span>
+
+#include "kernels/plan/device.h"
+#include "kernels/plan/format.h"
+#include "kernels/plan/plane_plan.h"
+
+namespace halfwave::gpu {
+
+// Whether this build has code for the device. The functions below `describe` need that.
+bool serves(at::Device device);
+
+// Meta tensors are planned as for an H100.
+Device describe(at::Device device);
+
+// Before a cached tensor is used: keeps its memory until the current stream is done with it.
+void keep_for_stream(const at::Tensor& tensor);
+// Whether the device's current stream is being captured into a graph.
+bool capturing(at::Device device);
+
+// `values` is contiguous, in fp32 or fp64.
+at::Tensor round_to(const at::Tensor& values, Format format);
+
+// Unnormalised transforms of the last `periods.size()` axes, by cuFFT in the tensor's precision.
+// A spectrum is real, with a last axis of (real, imaginary). Both may overwrite their input.
+at::Tensor real_fft(const at::Tensor& samples, std::span<const int64_t> periods);
+at::Tensor inverse_real_fft(const at::Tensor& spectrum, std::span<const int64_t> periods);
+
+void launch_plane(const PlaneLaunch& launch, const PlaneArguments& arguments, at::Device device);
+
+}  // namespace halfwave::gpu

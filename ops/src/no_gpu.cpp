@@ -1,0 +1,27 @@
+#include "ops/src/gpu.h"
+
+namespace halfwave::gpu {
+namespace {
+
+[[noreturn]] void refuse() { TORCH_CHECK(false, "Halfwave was built without CUDA"); }
+
+}  // namespace
+
+bool serves(at::Device /*device*/) { return false; }
+Device describe(at::Device device) { return device.is_meta() ? kH100 : Device{!device.is_cpu()}; }
+
+void keep_for_stream(const at::Tensor& /*tensor*/) { refuse(); }
+bool capturing(at::Device /*device*/) { refuse(); }
+at::Tensor round_to(const at::Tensor& /*values*/, Format /*format*/) { refuse(); }
+at::Tensor real_fft(const at::Tensor& /*samples*/, std::span<const int64_t> /*periods*/) {
+  refuse();
+}
+at::Tensor inverse_real_fft(const at::Tensor& /*spectrum*/, std::span<const int64_t> /*periods*/) {
+  refuse();
+}
+void launch_plane(const PlaneLaunch& /*launch*/, const PlaneArguments& /*arguments*/,
+                  at::Device /*device*/) {
+  refuse();
+}
+
+}  // namespace halfwave::gpu
