@@ -12,6 +12,8 @@
 
 #include <algorithm>
 
+#include "training/recipe.h"
+
 namespace halfwave::training {
 namespace {
 
@@ -47,6 +49,11 @@ Examples Examples::slice(int64_t start, int64_t count) const {
 
 Examples Examples::select(const at::Tensor& indices) const {
   return {images.index_select(0, indices), labels.index_select(0, indices)};
+}
+
+Examples Examples::sample(int64_t most) const {
+  const at::Generator generator = at::detail::createCPUGenerator(derive_seed(0, Chance::kSubset));
+  return select(at::randperm(count(), generator, at::kLong).slice(0, 0, most));
 }
 
 Examples Examples::to(at::Device device) const { return {images.to(device), labels.to(device)}; }

@@ -17,6 +17,8 @@ struct Examples {
   /// Up to `count` examples from `start` on, as views.
   [[nodiscard]] Examples slice(int64_t start, int64_t count) const;
   [[nodiscard]] Examples select(const at::Tensor& indices) const;
+  /// Up to `most` examples in a random order that is the same on every call. For the CPU.
+  [[nodiscard]] Examples sample(int64_t most) const;
   [[nodiscard]] Examples to(at::Device device) const;
 };
 

@@ -1,5 +1,6 @@
 // The `halfwave` program: its command line.
 #include <c10/util/Exception.h>
+#include <malloc.h>
 
 #include <CLI/CLI.hpp>
 #include <iostream>
@@ -36,6 +37,8 @@ class TrainArguments {
         ->capture_default_str();
     command.add_option("--epochs", epochs_, "Default: the model's")
         ->check(CLI::Range(int64_t{1}, kMaxEpochs));
+    command.add_option("--images", options_.images, "Train on a sample of this many")
+        ->check(CLI::Range(int64_t{2}, kMaxImages));
     command.add_option("--batch-size", batch_size_, "Default: the model's")
         ->check(CLI::Range(int64_t{2}, kMaxBatchSize));
     command.add_option("--learning-rate", learning_rate_, "The peak. Default: the model's")
@@ -61,9 +64,9 @@ class TrainArguments {
 };
 
 void choose_quick_study(StudyOptions& options) {
-  options.protocol.images = 2000;
+  options.protocol.images = 1000;
   options.protocol.epochs = 10;
-  options.protocol.batch_size = 100;
+  options.protocol.batch_size = 50;
   options.protocol.test_images = 2000;
   options.selection.settings = {"small"};
   options.selection.arms = {"fp32-direct", "fp32-fft", "fp16-fft", "bf16-fft", "e4m3-fft"};
@@ -111,7 +114,15 @@ void add_study_options(CLI::App& command, StudyOptions& options) {
       ->check(CLI::NonNegativeNumber);
 }
 
+/// By default glibc hands large blocks back to the system, and each step on the CPU then spends
+/// about a fifth of its time faulting them in again.
+void keep_freed_memory() {
+  mallopt(M_MMAP_THRESHOLD, 32 << 20);
+  mallopt(M_TRIM_THRESHOLD, 1 << 30);
+}
+
 int run(int argc, char** argv) {
+  keep_freed_memory();
   CLI::App app("Trains small CNNs through mixed-precision FFT convolution.", "halfwave");
   app.set_version_flag("--version", HALFWAVE_PROGRAM_VERSION);
   app.require_subcommand(1);

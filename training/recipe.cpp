@@ -19,7 +19,7 @@ Recipe default_recipe(const std::string& model) {
   }
   return {.model = model,
           .epochs = model == "lenet" ? 3 : 1,
-          .batch_size = 100,
+          .batch_size = 64,
           .learning_rate = 6e-3,
           .weight_decay = 0.01};
 }

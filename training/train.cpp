@@ -24,7 +24,9 @@ class Bench {
       : options_(options), out_(out), lane_(open_device(options.device), /*use_graphs=*/false) {
     const DataSet data = load_data_set(options.data);
     task_ = data.task;
-    train_ = to_examples(data.train).to(lane_.device());
+    train_ = to_examples(data.train)
+                 .sample(options.images.value_or(std::ssize(data.train.labels)))
+                 .to(lane_.device());
     test_ = to_examples(data.test).to(lane_.device());
     out << "Training " << options.recipe.model << " on " << train_.count() << " images ("
         << device_name(lane_.device()) << ", seed " << options.seed << ")" << std::endl;
@@ -94,7 +96,9 @@ void train(const TrainOptions& options, const models::ConvSettings& settings, st
   print_outcomes({Bench(options, out).run(settings)}, out);
 }
 
-void compare(const TrainOptions& options, std::ostream& out) {
+void compare(TrainOptions options, std::ostream& out) {
+  constexpr int64_t kCpuImages = 24'000;
+  if (!options.images && open_device(options.device).is_cpu()) options.images = kCpuImages;
   Bench bench(options, out);
   print_outcomes({bench.run({"fp32", "direct"}), bench.run({"fp32", "fft"}),
                   bench.run({"fp16", "fft"}), bench.run({"bf16", "fft"})},

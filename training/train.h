@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <optional>
 #include <ostream>
 #include <string>
 
@@ -15,6 +16,7 @@ struct TrainOptions {
   std::filesystem::path data;
   std::string device = "auto";
   Recipe recipe;
+  std::optional<int64_t> images;  ///< Train on at most this many.
   uint32_t seed = 0;
   bool progress = true;
 };
@@ -22,7 +24,8 @@ struct TrainOptions {
 /// Trains one network, and prints each epoch and the result.
 void train(const TrainOptions& options, const models::ConvSettings& settings, std::ostream& out);
 
-/// Trains with direct fp32 and with FFT fp32, fp16 and bf16, and prints one table.
-void compare(const TrainOptions& options, std::ostream& out);
+/// Trains with direct fp32 and with FFT fp32, fp16 and bf16, and prints one table. On the CPU
+/// it takes a sample of the images unless told how many, so that it ends in a few minutes.
+void compare(TrainOptions options, std::ostream& out);
 
 }  // namespace halfwave::training

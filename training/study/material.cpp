@@ -16,11 +16,6 @@ at::Generator fixed_generator(Chance use) {
   return at::detail::createCPUGenerator(derive_seed(0, use));
 }
 
-Examples sample(const Examples& examples, int64_t most) {
-  return examples.select(at::randperm(examples.count(), fixed_generator(Chance::kSubset), at::kLong)
-                             .slice(0, 0, most));
-}
-
 at::Tensor to_bytes(const at::Tensor& values) {
   return values.round().clamp_(0, 255).to(at::kByte);
 }
@@ -28,7 +23,7 @@ at::Tensor to_bytes(const at::Tensor& values) {
 }  // namespace
 
 Material prepare_material(const DataSet& data, const Protocol& protocol, at::Device device) {
-  const Examples test = sample(to_examples(data.test), protocol.test_images);
+  const Examples test = to_examples(data.test).sample(protocol.test_images);
   Material material{.task = data.task,
                     .train = {},
                     .test = test.to(device),
@@ -36,7 +31,7 @@ Material prepare_material(const DataSet& data, const Protocol& protocol, at::Dev
                     .blurred_test = Examples{blur(test.images), test.labels}.to(device)};
   const Examples train = to_examples(data.train);
   for (const Setting& setting : all_settings(protocol)) {
-    Examples chosen = sample(train, setting.images);
+    Examples chosen = train.sample(setting.images);
     chosen.labels = scramble_labels(chosen.labels, setting.scrambled, data.task.classes);
     material.train[setting.name] = chosen.to(device);
   }

@@ -1,0 +1,96 @@
+"""The HTML page. Every string from the results is escaped, and every figure is an <img>."""
+
+import base64
+from html import escape
+
+from reporting.results import BASELINE, MEASURES, Record, Study, contrast_name, distinct, where
+from reporting.style import VERDICT_COLOURS, Picture
+
+_STYLE = """
+body { font: 15px/1.5 system-ui, sans-serif; color: #222; max-width: 1100px; margin: 2em auto;
+       padding: 0 1em; }
+img { width: 100%; }
+.scroll { overflow-x: auto; }
+table { border-collapse: collapse; font-size: 13px; font-variant-numeric: tabular-nums; }
+th, td { padding: 3px 10px; text-align: left; border-bottom: 1px solid #ddd; }
+td { white-space: nowrap; }
+small { display: block; color: #555; }
+"""
+
+
+def _table(heading: list[str], rows: list[list[str]]) -> str:
+    """`rows` are HTML already."""
+    head = "".join(f"<th>{escape(name)}</th>" for name in heading)
+    body = "".join("<tr>" + "".join(f"<td>{cell}</td>" for cell in row) + "</tr>" for row in rows)
+    return f'<div class="scroll"><table><tr>{head}</tr>{body}</table></div>'
+
+
+def _verdict_cell(comparison: Record) -> str:
+    test, verdict = comparison["test"], comparison["verdict"]
+    digits = 3 if comparison["measure"] == "test_nll" else 2
+    figures = "" if test["mean"] is None else f"{test['mean']:+.{digits}f}"
+    if test["low"] is not None:
+        figures += f" [{test['low']:+.{digits}f}, {test['high']:+.{digits}f}]"
+    return f'<b style="color: {VERDICT_COLOURS[verdict]}">{verdict}</b><small>{figures}</small>'
+
+
+def _describe(study: Study, name: str) -> str:
+    setting = study.header["settings"][name]
+    recipe = setting["recipe"]
+    images = "all" if name == "full" else f"up to {setting['images']:,}"
+    text = f"{recipe['model']} on {images} training images, for {recipe['epochs']} epochs"
+    if setting["scrambled"]:
+        text += f", with {setting['scrambled']:.0%} of the labels wrong"
+    for run in where(study.runs, setting=name):
+        if run["evaluations"]["as_trained"]["test_nll"] is None:
+            text += f". {run['arm']} diverged with seed {run['seed']}"
+    return text + "."
+
+
+def _verdicts(study: Study, setting: str) -> str:
+    comparisons = where(study.comparisons, setting=setting, evaluation="as_trained")
+    rows: list[list[str]] = []
+    for first in where(comparisons, measure="test_accuracy"):
+        if not first["test"]["pairs"]:
+            continue
+        seeds = str(int(first["test"]["pairs"]))
+        if not rows:
+            rows.append([escape(first["baseline"]), seeds, f"{first['baseline_mean']:.2f}%"])
+        same = where(comparisons, arm=first["arm"], baseline=first["baseline"])
+        cells = [_verdict_cell(where(same, measure=measure)[0]) for measure in MEASURES]
+        rows.append([escape(contrast_name(first)), seeds, f"{first['arm_mean']:.2f}%", *cells])
+    return (
+        f"<h2>Verdicts: {escape(setting)}</h2><p>{escape(_describe(study, setting))}</p>"
+        + _table(["Arm", "Seeds", "Accuracy", *MEASURES.values()], rows)
+    )
+
+
+def _section(picture: Picture) -> str:
+    image = base64.b64encode(picture.render("svg")).decode()
+    return (
+        f"<h2>{escape(picture.title)}</h2><p>{escape(picture.caption)}</p>"
+        f'<img alt="{escape(picture.title)}" src="data:image/svg+xml;base64,{image}">'
+    )
+
+
+def render_page(study: Study, pictures: list[Picture]) -> str:
+    versions = study.header["versions"]
+    summary = (
+        f"{len(study.runs)} runs of {len(distinct(study.runs, 'arm'))} arms. "
+        f"Device: {study.header['device']}. "
+        f"Halfwave {versions['halfwave']}, torch {versions['torch']}. "
+        f"Each arm is paired with {BASELINE} by seed. "
+        '"Too few seeds" means that the runs show neither a difference nor equivalence.'
+    )
+    title = "What lower precision does to this network"
+    return "\n".join(
+        [
+            '<!doctype html><html lang="en"><meta charset="utf-8">',
+            '<meta name="viewport" content="width=device-width, initial-scale=1">',
+            f"<title>{title}</title><style>{_STYLE}</style>",
+            f"<h1>{title}</h1><p>{escape(summary)}</p>",
+            *map(_section, pictures),
+            *(_verdicts(study, setting) for setting in study.settings),
+            "</html>",
+        ]
+    )
