@@ -96,7 +96,8 @@ void require_empty(const fs::path& folder) {
   }
 }
 
-uint32_t crc(std::string_view bytes) {
+uint32_t crc(const json& curve, std::string_view state) {
+  const std::string bytes = curve.dump().append(state);
   return crc32_z(0, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size());
 }
 
@@ -140,7 +141,7 @@ std::optional<Checkpoint> Store::load_checkpoint(const Run& run) const {
   const std::string_view line = std::string_view(contents).substr(0, contents.find('\n') + 1);
   const std::string_view bytes = std::string_view(contents).substr(line.size());
   return from_line(path, line, [&](const json& header) {
-    if (header.at("crc32") != crc(bytes)) {
+    if (header.at("crc32") != crc(header.at("curve"), bytes)) {
       throw FileError(path, "is damaged (wrong checksum). Remove it to start that run again.");
     }
     Checkpoint checkpoint{header.at("curve"), std::vector<float>(bytes.size() / sizeof(float))};
@@ -154,7 +155,8 @@ void Store::save_checkpoint(const Run& run, const Checkpoint& checkpoint) const 
                                checkpoint.state.size() * sizeof(float));
   write_atomically(
       checkpoint_path(run),
-      to_line("checkpoint", {{"curve", checkpoint.curve}, {"crc32", crc(bytes)}}).append(bytes));
+      to_line("checkpoint", {{"curve", checkpoint.curve}, {"crc32", crc(checkpoint.curve, bytes)}})
+          .append(bytes));
 }
 
 Results Store::publish() const {

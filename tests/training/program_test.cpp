@@ -1,0 +1,76 @@
+#include "tests/training/program.h"
+
+#include <sstream>
+
+namespace halfwave::training::testing {
+namespace {
+
+struct TableRow {
+  std::string engine;
+  double accuracy = 0;
+  double error = 0;
+  bool marked = false;
+};
+
+TableRow find_row(const std::string& output, const std::string& algorithm,
+                  const std::string& precision) {
+  std::istringstream lines(output);
+  for (std::string line; std::getline(lines, line);) {
+    std::istringstream words(line);
+    std::string first, second, percent, loss;
+    TableRow row{.engine = {}, .marked = line.ends_with('*')};
+    if (words >> first >> second >> row.engine >> row.accuracy >> percent >> loss >> row.error &&
+        first == algorithm && second == precision) {
+      return row;
+    }
+  }
+  FAIL("no row for " << algorithm << " " << precision << " in:\n" << output);
+  return {};
+}
+
+}  // namespace
+
+TEST_CASE("compare prints four rows and marks the simulated ones", "[program]") {
+  const TemporaryFolder data;
+  put_toy_data(data.path());
+  const std::string output = Process("compare --device cpu --epochs 4 --batch-size 12",
+                                     "export HALFWAVE_DATA=" + quote(data.path()))
+                                 .finish();
+  const TableRow direct = find_row(output, "direct", "fp32");
+  const TableRow fp32 = find_row(output, "fft", "fp32");
+  const TableRow fp16 = find_row(output, "fft", "fp16");
+  const TableRow bf16 = find_row(output, "fft", "bf16");
+  for (const TableRow& row : {direct, fp32, fp16, bf16}) CHECK(row.accuracy > 90);
+  CHECK(direct.engine == "direct");
+  CHECK(fp32.engine != "direct");
+  CHECK(std::vector{direct.marked, fp32.marked, fp16.marked, bf16.marked} ==
+        std::vector{false, false, true, true});
+  CHECK(fp32.error < 2e-6);
+  CHECK((fp16.error > 1e-4 && fp16.error < 2e-3));
+  CHECK((bf16.error > 4 * fp16.error && bf16.error < 1e-2));
+}
+
+TEST_CASE("train takes a model and an algorithm", "[program]") {
+  const TemporaryFolder data;
+  put_toy_data(data.path());
+  const std::string output =
+      Process("train --model lenet --algorithm direct --epochs 5 --batch-size 12 --seed 3 --data " +
+              quote(data.path()))
+          .finish();
+  CHECK_THAT(output, ContainsSubstring("lenet on 120 images") && ContainsSubstring("epoch 5/5"));
+  CHECK(find_row(output, "direct", "fp32").accuracy > 90);
+}
+
+TEST_CASE("train names what is wrong with its input", "[program]") {
+  const TemporaryFolder data;
+  put_toy_data(data.path());
+  const std::string train = "train --data " + quote(data.path());
+  constexpr int kInvalidOption = 105;
+  CHECK_THAT(Process(train + " --precision fp7").finish(1), ContainsSubstring("fp7"));
+  CHECK_THAT(Process(train + " --device cuda:99").finish(1), ContainsSubstring("cuda:99"));
+  CHECK_THAT(Process(train + " --epochs 0").finish(kInvalidOption), ContainsSubstring("--epochs"));
+  fs::resize_file(data / "train-images-idx3-ubyte.gz", 500);
+  CHECK_THAT(Process(train).finish(1), ContainsSubstring("train-images-idx3-ubyte.gz: cut off"));
+}
+
+}  // namespace halfwave::training::testing
