@@ -26,7 +26,7 @@ target_link_libraries(halfwave PUBLIC halfwave::torch PRIVATE halfwave_kernels)
 target_compile_options(halfwave PRIVATE -O1)
 target_precompile_headers(halfwave PRIVATE <ATen/core/Tensor.h> <torch/library.h>)
 
-if(HALFWAVE_WITH_CUDA AND EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/src/gpu.cpp)
+if(HALFWAVE_WITH_CUDA)
   target_sources(halfwave PRIVATE src/gpu.cpp)
   target_link_libraries(halfwave PRIVATE halfwave_cuda halfwave::torch_cuda)
   target_compile_definitions(halfwave PUBLIC HALFWAVE_WITH_CUDA)

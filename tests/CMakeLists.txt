@@ -7,6 +7,8 @@ function(halfwave_add_tests name)
   add_executable(${name} ${arg_SOURCES})
   target_link_libraries(${name} PRIVATE ${arg_LIBRARIES} Catch2::Catch2WithMain)
   target_compile_options(${name} PRIVATE -O1)
+  # A Catch2 from conda brings its own, newer libstdc++, which is found beside it at run time.
+  target_link_options(${name} PRIVATE -Wl,--allow-shlib-undefined)
   catch_discover_tests(${name} PROPERTIES SKIP_RETURN_CODE 4)
 endfunction()
 

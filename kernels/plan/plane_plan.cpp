@@ -47,12 +47,13 @@ int registers(const PlaneShape& shape) {
   const int analyses = shape.pass.grad_taps ? 2 : 1;
   const int distinct = shape.same_tables ? 1 : analyses;
 
-  int count = 40 + prefetch(shape.source) + distinct * fragments(own, shape.source.columns) +
-              analyses * fragments(own, shape.source.rows);
+  int count = 40 + prefetch(shape.source) + analyses * fragments(own, shape.source.rows);
+  if (shape.held.across) count += distinct * fragments(own, shape.source.columns);
   if (shape.held.down) count += distinct * fragments(shape.period_down, shape.source.rows);
   if (shape.pass.grad_taps) count += spectrum + prefetch(shape.result);
   if (shape.pass.result) {
-    count += spectrum + fragments(own, shape.period_down);
+    count += fragments(own, shape.period_down);
+    if (shape.held.filter) count += spectrum;
     if (shape.held.up) count += fragments(round_up(shape.result.rows, 16), shape.period_down);
     if (shape.held.back) count += fragments(shape.result.columns, shape.period_across);
   }
@@ -63,7 +64,7 @@ void plan_teams(PlaneShape& shape, int64_t batch, const Device& device) {
   constexpr int kBudget = 128;
   shape.strips = shape.period_across / 16;
   if (registers(shape) > kBudget) shape.strips = 1;
-  for (bool* held : {&shape.held.down, &shape.held.up, &shape.held.back}) {
+  for (bool* held : {&shape.held.filter, &shape.held.across, &shape.held.down, &shape.held.up, &shape.held.back}) {
     *held = true;
     *held = registers(shape) <= kBudget;
   }
@@ -85,6 +86,22 @@ int plan_slices(const Problem& problem, const PlaneShape& shape, const Device& d
 }
 
 }  // namespace
+
+std::array<int, 27> PlaneKernel::shape_fields() const {
+  // Binding every field by name stops compiling when one is added.
+  const auto& [pass, data, operand, source, result, taps, period_down, period_across, peak_exponent,
+               same_tables, strips, teams, blocks_per_multiprocessor, held] = shape;
+  // clang-format off
+  return {pass.backward, pass.result, pass.grad_taps, pass.grad_bias,
+          static_cast<int>(data), static_cast<int>(operand),
+          source.rows, source.columns, source.vector,
+          result.rows, result.columns, result.vector,
+          taps.rows, taps.columns, taps.vector,
+          period_down, period_across, peak_exponent, same_tables,
+          strips, teams, blocks_per_multiprocessor,
+          held.filter, held.across, held.down, held.up, held.back};
+  // clang-format on
+}
 
 std::string_view plane_obstacle(const Problem& problem, const Device& device) {
   if (!device.has_tensor_cores()) return "it needs a GPU of sm_80 or later and a build with CUDA";

@@ -4,6 +4,7 @@
 #include <array>
 #include <cstdint>
 #include <string_view>
+#include <utility>
 
 #include "kernels/plan/plan.h"
 #include "kernels/plan/plane_shape.h"
@@ -18,7 +19,12 @@ struct PlaneKernel {
   // Down and across. With zero padding, `size` and `after` are those of the class's largest plane.
   std::array<Axis, 2> axes;
 
-  bool operator==(const PlaneKernel&) const = default;
+  // The numbers that initialise `shape`, in the order of its fields.
+  [[nodiscard]] std::array<int, 27> shape_fields() const;
+
+  std::strong_ordering operator<=>(const PlaneKernel& other) const {
+    return std::pair(shape_fields(), axes) <=> std::pair(other.shape_fields(), other.axes);
+  }
 };
 
 struct PlaneLaunch {

@@ -50,16 +50,15 @@ struct PlanePass {
   bool grad_bias = false;
 
   static constexpr PlanePass forward() { return {}; }
-  bool operator==(const PlanePass&) const = default;
 };
 
-// The tables that a warp keeps in registers. The rest are read from shared memory.
+// The constants that a warp keeps in registers. The rest are read from shared memory.
 struct HeldTables {
+  bool filter = false;
+  bool across = false;
   bool down = false;
   bool up = false;
   bool back = false;
-
-  bool operator==(const HeldTables&) const = default;
 };
 
 struct PlaneShape {
@@ -88,11 +87,17 @@ struct PlaneShape {
     return rows * columns * scalar_bytes(operand) / 4;
   }
   [[nodiscard]] static constexpr int reduction_words() { return 3 * 32; }
-  [[nodiscard]] constexpr int source_down_words() const {
-    return held.down ? 0 : words(period_down, source.rows);
+  [[nodiscard]] constexpr int filter_words() const {
+    return held.filter || !pass.result ? 0 : period_down * period_across;
   }
-  [[nodiscard]] constexpr int result_down_words() const {
-    return held.down || same_tables || !pass.grad_taps ? 0 : words(period_down, result.rows);
+  [[nodiscard]] constexpr int across_words(const PlaneExtent& plane) const {
+    return held.across ? 0 : words(period_across, plane.columns);
+  }
+  [[nodiscard]] constexpr int analysis_words(const PlaneExtent& plane) const {
+    return across_words(plane) + (held.down ? 0 : words(period_down, plane.rows));
+  }
+  [[nodiscard]] constexpr int input_analysis_words() const {
+    return pass.grad_taps && !same_tables ? analysis_words(result) : 0;
   }
   [[nodiscard]] constexpr int up_words() const {
     return held.up || !pass.result ? 0 : words(round_up(result.rows, 16), period_down);
@@ -110,7 +115,7 @@ struct PlaneShape {
            (pass.result ? exchange_words(round_up(result.rows, 16), period_across) : 0);
   }
   [[nodiscard]] constexpr int shared_bytes() const {
-    const int loop = source_down_words() + result_down_words() + up_words() + back_words() +
+    const int loop = filter_words() + analysis_words(source) + input_analysis_words() + up_words() + back_words() +
                      teams * team_words();
     // After the loop, the same memory sums the teams' spectra and then transforms the sum.
     const int after =
@@ -118,7 +123,6 @@ struct PlaneShape {
     return 4 * (reduction_words() + greater(loop, after));
   }
 
-  bool operator==(const PlaneShape&) const = default;
 };
 
 // Planes [batch, channels, rows, columns] whose rows are contiguous. Strides count elements.

@@ -71,25 +71,12 @@ class SourceWriter {
 
  private:
   void write_shape() {
-    const auto scalar = [](Scalar value) {
-      return "Scalar(" + std::to_string(static_cast<int>(value)) + "), ";
-    };
-    const auto list = [](std::initializer_list<int> values) {
-      std::string joined;
-      for (const int value : values) joined += std::to_string(value) + ", ";
-      return joined;
-    };
-    const auto extent = [&](const PlaneExtent& e) {
-      return '{' + list({e.rows, e.columns, e.vector}) + "}, ";
-    };
-    const PlaneShape& s = shape_;
-    text_ << "constexpr PlaneShape kShape{{"
-          << list({s.pass.backward, s.pass.result, s.pass.grad_taps, s.pass.grad_bias}) << "}, "
-          << scalar(s.data) << scalar(s.operand) << extent(s.source) << extent(s.result)
-          << extent(s.taps)
-          << list({s.period_down, s.period_across, s.peak_exponent, s.same_tables, s.strips, s.teams,
-                   s.blocks_per_multiprocessor})
-          << '{' << list({s.held.down, s.held.up, s.held.back}) << "}};\n";
+    // Each number converts to the type of the field that it meets.
+    text_ << "struct Field { int value; template <class T> requires (!__is_class(T))"
+             " constexpr operator T() const { return T(value); } };\n"
+             "constexpr PlaneShape kShape{";
+    for (const int field : kernel_.shape_fields()) text_ << "Field{" << field << "}, ";
+    text_ << "};\n";
   }
 
   [[nodiscard]] Matrix axis_matrix(int axis, int period, Role role) const {

@@ -36,7 +36,7 @@ struct PlaneView {
 
   HW_INLINE void advance(int items) { start += items * batch.item_stride * scalar_bytes(Data); }
 
-  const PlaneBatch& batch;
+  PlaneBatch batch;
   char* start;
 };
 
@@ -48,7 +48,7 @@ class Samples {
 
   HW_INLINE void load(const PlaneView<Data>& plane, int band) {
     HW_UNROLL
-    for (Word& word : words_) word = 0;
+    for (int i = 0; i < kBlocks * kBlockWords; ++i) words_[i] = 0;
     move<false>(plane, band);
   }
 

@@ -44,7 +44,7 @@ class PlaneReader {
   HW_INLINE float sum() const {
     float total = 0;
     HW_UNROLL
-    for (const Raw& samples : fetched_) total += samples.sum();
+    for (int i = 0; i < kOwn; ++i) total += fetched_[i].sum();
     return total;
   }
 
@@ -57,11 +57,27 @@ class PlaneReader {
   // Counted from the last warp, which has the least to do at the plane's other end.
   HW_INLINE int own_band(int i) const { return i * kWarps + kWarps - 1 - team_.member(); }
 
-  const TeamOf<S>& team_;
+  TeamOf<S> team_;
   PlaneView<S.data> next_;
   Raw fetched_[kOwn];
   Word peak_ = 0;
   Shelf<Band<S.operand, Extent.columns>, kBands, kWarps == 1> bands_;
+};
+
+// The two tables that analyse planes of one extent.
+template <PlaneShape S, PlaneExtent Extent>
+struct AnalysisTables {
+  static constexpr int kAcrossWords = S.across_words(Extent);
+
+  HW_INLINE explicit AnalysisTables(Word* memory) : across(memory), down(memory + kAcrossWords) {}
+
+  HW_INLINE void fill(const SideTables& tables, int member) {
+    across.template fill<S.threads(), S.period_across / 16>(tables.across, member * S.strips);
+    down.template fill<S.threads()>(tables.down);
+  }
+
+  Shelf<Strip<S.operand, Extent.columns>, S.strips, S.held.across> across;
+  Shelf<Band<S.operand, Extent.rows>, S.period_down / 8, S.held.down> down;
 };
 
 template <PlaneShape S>
@@ -74,33 +90,31 @@ class PlaneConvolution {
     if (item_ < arguments_.batch) fetch();
     load_tables();
     if constexpr (S.pass.result) {
-      filter_ = analyse_taps<S>(team_, {arguments_.taps, 0, channel_}, tables_.taps);
+      filter_.make(team_, {arguments_.taps, 0, channel_}, tables_.taps);
       if (!S.pass.backward && arguments_.bias) bias_ = load_scalar<S.data>(arguments_.bias, channel_);
     }
     if (item_ < arguments_.batch) measure();
     ptx::sync_block();
+    if constexpr (S.pass.result) filter_.receive();
 
     while (item_ < arguments_.batch) convolve_item();
 
     if constexpr (S.pass.grad_taps || S.pass.grad_bias) ptx::sync_block();
     if constexpr (S.pass.grad_bias) finish_bias_gradient();
     if constexpr (S.pass.grad_taps) {
-      taps_gradient_.finish(team_, shared(kTables), tables_.taps, arguments_, slice_, channel_);
+      taps_gradient_.finish(team_, shared(kFilter), tables_.taps, arguments_, slice_, channel_);
     }
   }
 
  private:
   using Inverse = Synthesis<S.operand, S.strips, S.period_down, S.period_across, S.result.rows>;
-  template <PlaneExtent Extent>
-  using Across = Shelf<Strip<S.operand, Extent.columns>, S.strips, true>;
-  template <PlaneExtent Extent>
-  using Down = Shelf<Band<S.operand, Extent.rows>, S.period_down / 8, S.held.down>;
 
   // Where things lie in shared memory, in the order of PlaneShape::shared_bytes.
   static constexpr int kThreads = S.threads();
-  static constexpr int kTables = PlaneShape::reduction_words();
-  static constexpr int kInputDown = kTables + S.source_down_words();
-  static constexpr int kUp = kInputDown + S.result_down_words();
+  static constexpr int kFilter = PlaneShape::reduction_words();
+  static constexpr int kSourceTables = kFilter + S.filter_words();
+  static constexpr int kInputTables = kSourceTables + S.analysis_words(S.source);
+  static constexpr int kUp = kInputTables + S.input_analysis_words();
   static constexpr int kBack = kUp + S.up_words();
   static constexpr int kTeams = kBack + S.back_words();
   static constexpr int kTeamWords = S.team_words();
@@ -128,7 +142,7 @@ class PlaneConvolution {
     team_.sync();
 
     if constexpr (S.pass.result) {
-      const Rescale rescale(exponent + filter_.exponent);
+      const Rescale rescale(exponent + filter_.exponent());
       const float addend = S.pass.backward ? -0.F : bias_;
       Inverse::template finish<Samples<S.data, S.result>>(
           half_, back_, team_.member(), [&](float value) { return rescale(value, addend); },
@@ -139,23 +153,23 @@ class PlaneConvolution {
 
   // Everything between the two ends of a plane, for this warp's strips.
   HW_INLINE void transform(float share) {
-    const HalfSpectrum<S.operand, S.strips, S.source.rows> source(source_across_, source_);
+    const HalfSpectrum<S.operand, S.strips, S.source.rows> source(source_tables_.across, source_);
     const auto input = analyse_input();
     Inverse inverse;
     HW_UNROLL
     for (int band = 0; band < S.period_down / 8; ++band) {
-      const auto down = source_down_.get(band);
+      const auto down = source_tables_.down.get(band);
       HW_UNROLL
       for (int strip = 0; strip < S.strips; ++strip) {
         const Sums spectrum = source.finish(strip, down);
         if constexpr (S.pass.result) {
-          const Sums& filter = filter_.values.at[strip][band];
+          const Sums filter = filter_.get(strip, band);
           inverse.set(strip, band, multiply_add(spectrum, S.pass.backward ? filter : conjugate(filter)));
         }
         if constexpr (S.pass.grad_taps && S.same_tables) {
           taps_gradient_.add(strip, band, input.finish(strip, down), spectrum, share);
         } else if constexpr (S.pass.grad_taps) {
-          taps_gradient_.add(strip, band, input.finish(strip, input_down_.get(band)), spectrum, share);
+          taps_gradient_.add(strip, band, input.finish(strip, input_tables_.down.get(band)), spectrum, share);
         }
       }
     }
@@ -167,9 +181,9 @@ class PlaneConvolution {
     if constexpr (!S.pass.grad_taps) {
       return nullptr;
     } else if constexpr (S.same_tables) {
-      return Half(source_across_, input_);
+      return Half(source_tables_.across, input_);
     } else {
-      return Half(input_across_, input_);
+      return Half(input_tables_.across, input_);
     }
   }
 
@@ -184,13 +198,9 @@ class PlaneConvolution {
   }
 
   HW_INLINE void load_tables() {
-    // A strip of 16 rows has 8 words for each column.
-    const int own_strips = team_.member() * S.strips * 4 * scalar_bytes(S.operand);
-    source_across_.template fill<kThreads>(tables_.source.across + own_strips * S.source.columns);
-    source_down_.template fill<kThreads>(tables_.source.down);
+    source_tables_.fill(tables_.source, team_.member());
     if constexpr (S.pass.grad_taps && !S.same_tables) {
-      input_across_.template fill<kThreads>(tables_.result.across + own_strips * S.result.columns);
-      input_down_.template fill<kThreads>(tables_.result.down);
+      input_tables_.fill(tables_.result, team_.member());
     }
     if constexpr (S.pass.result) {
       up_.template fill<kThreads>(tables_.result.up);
@@ -232,14 +242,12 @@ class PlaneConvolution {
   typename Inverse::Half half_{team_memory(kHalf)};
   PlaneView<S.data> result_{arguments_.result, item_, channel_};
 
-  Across<S.source> source_across_;
-  Across<S.result> input_across_;
-  Down<S.source> source_down_{shared(kTables)};
-  Down<S.result> input_down_{shared(kInputDown)};
+  AnalysisTables<S, S.source> source_tables_{shared(kSourceTables)};
+  AnalysisTables<S, S.result> input_tables_{shared(kInputTables)};
   Shelf<Strip<S.operand, S.period_down>, Inverse::kRowStrips, S.held.up> up_{shared(kUp)};
   Shelf<Band<S.operand, S.period_across>, S.result.columns / 8, S.held.back> back_{shared(kBack)};
 
-  ScaledSpectrum<S> filter_;
+  Filter<S> filter_{team_, shared(kFilter)};
   TapsGradient<S> taps_gradient_;
   float bias_ = 0;  // In the backward pass, this lane's part of its gradient.
 };

@@ -47,7 +47,7 @@ HW_INLINE ScaledSpectrum<S> analyse_taps(const TeamOf<S>& team, const PlaneView<
   HW_UNROLL
   for (int band = 0; band < S.taps.rows / 8; ++band) plane.bands[band].load(taps, band);
   Shelf<Across, S.strips, true> across;
-  across.template fill<0>(tables.across + team.member() * S.strips * Across::kWords);
+  across.template fill<0>(tables.across, team.member() * S.strips);
 
   ScaledSpectrum<S> spectrum;
   const Word peak = ptx::warp_max(__builtin_bit_cast(Word, TapSamples::peak(plane.bands)));
@@ -65,6 +65,41 @@ HW_INLINE ScaledSpectrum<S> analyse_taps(const TeamOf<S>& team, const PlaneView<
   spectrum.normalise(team, -1);
   return spectrum;
 }
+
+// The taps' spectrum for a warp's strips. If it is not held, the first team makes it for all.
+template <PlaneShape S>
+class Filter {
+ public:
+  HW_INLINE Filter(const TeamOf<S>& team, Word* memory)
+      : values_(memory + team.member() * S.strips * kBands * Sums::kWords) {}
+
+  // The block must sync before `receive`.
+  HW_INLINE void make(const TeamOf<S>& team, const PlaneView<S.data>& taps, const SideTables& tables) {
+    if (!S.held.filter && team.index() > 0) return;
+    ScaledSpectrum<S> spectrum = analyse_taps<S>(team, taps, tables);
+    spectrum.values.for_each([&](const Sums& z, int i) { values_.put(i, z); });
+    exponent_ = spectrum.exponent;
+    if (!S.held.filter && ptx::thread_index() == 0) shared_exponent() = exponent_;
+  }
+
+  HW_INLINE void receive() {
+    if constexpr (!S.held.filter) exponent_ = static_cast<int>(shared_exponent());
+  }
+
+  HW_INLINE Sums get(int strip, int band) const { return values_.get(strip * kBands + band); }
+  HW_INLINE int exponent() const { return exponent_; }
+
+ private:
+  static constexpr int kBands = S.period_down / 8;
+
+  // The first team's reduction does not reach the slot's last word.
+  static HW_INLINE Word& shared_exponent() {
+    return ptx::shared_memory()[(kTapsSlot + 1) * TeamOf<S>::kSlotWords - 1];
+  }
+
+  Shelf<Sums, S.strips * kBands, S.held.filter> values_;
+  int exponent_ = 0;
+};
 
 // The sum over a channel's items of input times conj(gradient), in the units of its largest term.
 template <PlaneShape S>
@@ -119,20 +154,15 @@ class TapsGradient {
     const Word largest = ptx::warp_max(exponents[lesser(lane(), S.threads() / 32 - 1)]);
     admit(static_cast<int>(largest) + kBelowAll);
 
-    Word* own = scratch + team.member() * S.strips * kBands * 128 + 4 * lane();
+    Shelf<Sums, S.strips * kBands, false> shared(scratch + team.member() * S.strips * kBands * Sums::kWords);
     for (int other = 1; other < S.teams; ++other) {
-      if (team.index() == other) {
-        sum_.values.for_each([&](const Sums& z, int i) {
-          store_words<4>(__builtin_bit_cast(Vector<4>, z).word, own + 128 * i);
-        });
-      }
+      if (team.index() == other) sum_.values.for_each([&](const Sums& z, int i) { shared.put(i, z); });
       ptx::sync_block();
       if (team.index() == 0) {
         sum_.values.for_each([&](Sums& z, int i) {
-          Word words[4];
-          load_words<4>(words, own + 128 * i);
+          const Sums addend = shared.get(i);
           HW_UNROLL
-          for (int part = 0; part < 4; ++part) z.at[part] += __builtin_bit_cast(float, words[part]);
+          for (int part = 0; part < 4; ++part) z.at[part] += addend.at[part];
         });
       }
       ptx::sync_block();

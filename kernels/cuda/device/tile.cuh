@@ -34,7 +34,23 @@ HW_INLINE void store_words(const Word* words, void* address) {
 
 // A lane's part of a 16x8 result: two columns of row g, then of row g + 8.
 struct Sums {
+  static constexpr int kWords = 32 * 4;
+
   float at[4] = {};
+
+  HW_INLINE void load(const Word* memory) {
+    Word words[4];
+    load_words<4>(words, memory + 4 * lane());
+    HW_UNROLL
+    for (int i = 0; i < 4; ++i) at[i] = __builtin_bit_cast(float, words[i]);
+  }
+
+  HW_INLINE void store(Word* memory) const {
+    Word words[4];
+    HW_UNROLL
+    for (int i = 0; i < 4; ++i) words[i] = __builtin_bit_cast(Word, at[i]);
+    store_words<4>(words, memory + 4 * lane());
+  }
 };
 
 // A lane's part of N blocks.
@@ -139,21 +155,23 @@ class Shelf {
     }
   }
 
-  // Copies a table. A shared shelf is filled by the whole block, which must then synchronise.
-  template <int Threads>
-  HW_INLINE void fill(const Word* table) {
+  // Takes a table's pieces from `first` on. If the shelf is shared, the whole block copies all
+  // `Total` of them, and must then synchronise.
+  template <int Threads, int Total = Count>
+  HW_INLINE void fill(const Word* table, int first = 0) {
     if constexpr (Held) {
       HW_UNROLL
-      for (int i = 0; i < Count; ++i) held_[i].load(table + i * Piece::kWords);
+      for (int i = 0; i < Count; ++i) held_[i].load(table + (first + i) * Piece::kWords);
     } else {
       HW_UNROLL
-      for (int first = 0; first < Count * Piece::kWords; first += 4 * Threads) {
-        const int at = first + 4 * ptx::thread_index();
-        if (at >= Count * Piece::kWords) break;
+      for (int start = 0; start < Total * Piece::kWords; start += 4 * Threads) {
+        const int at = start + 4 * ptx::thread_index();
+        if (at >= Total * Piece::kWords) break;
         Word words[4];
         load_words<4>(words, table + at);
         store_words<4>(words, memory_ + at);
       }
+      memory_ += first * Piece::kWords;
     }
   }
 

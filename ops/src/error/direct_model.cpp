@@ -26,7 +26,7 @@ ErrorNorms direct_error(ErrorKind kind, const Job& job, const Settings& settings
     const auto count = static_cast<double>(terms);
     const auto stores = static_cast<double>(parts);
     if (!bound) {
-      return plane_norms(result).mul(std::sqrt(std::sqrt(count) * rounding_variance(job.plan.sums) +
+      return plane_norms(result).mul(std::sqrt(count / 4 * rounding_variance(job.plan.sums) +
                                                (tf32 ? 2 * rounding_variance(kTf32) : 0)));
     }
     const double relative = 2.5 * (count + 8) * job.plan.sums.unit_roundoff() +

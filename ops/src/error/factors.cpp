@@ -2,6 +2,7 @@
 
 #include <ATen/ops/linalg_matrix_norm.h>
 
+#include <algorithm>
 #include <cmath>
 
 #include "kernels/plan/arithmetic.h"
@@ -35,48 +36,95 @@ RelativeError dot_product_error(Format sums, int terms) {
   return roundings(sums, 2 * 1.25 * round_up(terms, 8), terms / 4.0);
 }
 
+// The products along an axis whose sample and output both exist.
+int64_t product_count(const Axis& axis) {
+  const Placement input = axis.placement(Role::kInput);
+  int64_t count = 0;
+  for (int64_t tap = 0; tap < axis.taps; ++tap) {
+    const int64_t offset = tap * axis.dilation - axis.before - input.first;
+    const auto outputs_before = [&](int64_t sample) {
+      return std::min(divide_up(std::max<int64_t>(sample - offset, 0), axis.stride), axis.outputs());
+    };
+    count += outputs_before(input.count) - outputs_before(0);
+  }
+  return count;
+}
+
+// The share of an error's energy that lands on the samples of `result`. On the axes from `first` to
+// `last` the error is spread over the whole period; on the others it lies where the signal does.
+RelativeError cropped(RelativeError error, const Job& job, Role result, int first, int last) {
+  for (int i = 0; i < job.problem.rank; ++i) {
+    const Axis& axis = job.problem.axes()[i];
+    const auto count = [&](Role role) { return static_cast<double>(axis.placement(role).count); };
+    const double each_sample = i >= first && i <= last
+                                   ? 1 / static_cast<double>(job.plan.axes[i].period)
+                                   : static_cast<double>(product_count(axis)) /
+                                         (count(Role::kInput) * count(Role::kTaps) * count(Role::kOutput));
+    error.variance *= count(result) * each_sample;
+  }
+  return error;
+}
+
 double spectral_norm(const at::Tensor& matrix) {
   return at::linalg_matrix_norm(matrix, 2).item<double>();
 }
 
-// Each stage rounds its operand, applies a rounded matrix, sums inexactly and may apply twiddles.
-RelativeError matrix_stage_error(const Job& job, int axis, int stage, Role role, bool synthesis,
-                                 bool exact_operand) {
+struct Pass {
+  Role role;
+  Role result;  // The same as `role` for synthesis.
+
+  [[nodiscard]] bool synthesis() const { return role == result; }
+};
+
+// A stage applies a rounded matrix, sums inexactly, may apply twiddles, and may underflow.
+RelativeError matrix_stage_error(const Job& job, Pass pass, int axis, int stage) {
   const Plan& plan = job.plan;
-  const Matrix table = stage_matrix(job.problem.axes()[axis], plan.axes[axis], role, stage);
+  const Matrix table = stage_matrix(job.problem.axes()[axis], plan.axes[axis], pass.role, stage);
   const at::Tensor exact = to_tensor(table);
   const at::Tensor used = to_tensor(rounded(table, plan.precision));
   const at::Tensor difference = used.sub(exact);
 
-  RelativeError sums = dot_product_error(plan.sums, synthesis ? table.rows : table.columns);
-  sums.bound *= spectral_norm(used.abs());
   const RelativeError matrix{
       spectral_norm(difference) + 4 * kFp64.unit_roundoff() * std::sqrt(table.columns),
       difference.square().sum().div(exact.square().sum()).item<double>()};
-  const RelativeError operand = roundings(plan.precision, !exact_operand, !exact_operand);
-  return operand + RelativeError{underflow_error(job)} + matrix + sums +
-         roundings(plan.sums, kTwiddleRoundoffs, 1);
+  RelativeError sums = dot_product_error(plan.sums, pass.synthesis() ? table.rows : table.columns);
+  sums.bound *= spectral_norm(used.abs());
+  return cropped(matrix + sums + roundings(plan.sums, kTwiddleRoundoffs, 1), job, pass.result, axis,
+                 axis) +
+         RelativeError{underflow_error(job)};
 }
 
-RelativeError library_error(const Job& job, Format format, bool exact_operand) {
-  const double levels = std::log2(points(job));
+RelativeError library_error(const Job& job, Format format, Role result) {
   const double level = format.bytes() == 2 ? kLibraryLevelBound16Bit : kLibraryLevelBound;
-  return roundings(format, level * levels + 2, kLibraryLevelVariance * levels + !exact_operand);
+  RelativeError error = roundings(format, 1, 0);
+  for (int axis = 0; axis < job.problem.rank; ++axis) {
+    const double levels = std::log2(job.plan.axes[axis].period);
+    error = error + cropped(roundings(format, level * levels, kLibraryLevelVariance * levels), job,
+                            result, axis, kMaxRank);
+  }
+  return error;
 }
 
-RelativeError transform_error(const Job& job, Role role, bool synthesis) {
-  bool exact_operand = !synthesis && job.problem.dtype.mantissa_bits <= job.plan.precision.mantissa_bits;
-  // A cast to the sums' format on the way in, or the folding of padding on the way out.
-  const double gain = synthesis_gain(job.problem, role);
-  RelativeError error = roundings(job.plan.sums, synthesis ? gain * gain : 1, 0);
-  if (job.plan.engine == Engine::kVendor) {
-    return error + library_error(job, job.plan.precision, exact_operand) +
-           RelativeError{underflow_error(job)};
+RelativeError transform_error(const Job& job, Pass pass) {
+  const Plan& plan = job.plan;
+  const auto operand = [&](int first_spread_axis) {
+    // Samples that are not yet transformed on any axis may be exact already.
+    const bool exact = first_spread_axis == job.problem.rank &&
+                       job.problem.dtype.mantissa_bits <= plan.precision.mantissa_bits;
+    return exact ? RelativeError{}
+                 : cropped(roundings(plan.precision, 1, 1), job, pass.result, first_spread_axis, kMaxRank);
+  };
+  // The folding of padding on the way out, or a cast to the sums' format on the way in.
+  const double gain = synthesis_gain(job.problem, pass.role);
+  RelativeError error = roundings(plan.sums, pass.synthesis() ? gain * gain : 1, 0);
+  if (plan.engine == Engine::kVendor) {
+    return error + operand(pass.synthesis() ? 0 : job.problem.rank) +
+           library_error(job, plan.precision, pass.result) + RelativeError{underflow_error(job)};
   }
-  for (int axis = job.problem.rank - 1; axis >= 0; --axis) {
-    for (int stage = 0; stage < job.plan.axes[axis].stages; ++stage) {
-      error = error + matrix_stage_error(job, axis, stage, role, synthesis, exact_operand);
-      exact_operand = false;
+  for (int axis = 0; axis < job.problem.rank; ++axis) {
+    for (int stage = 0; stage < plan.axes[axis].stages; ++stage) {
+      error = error + operand(pass.synthesis() || stage > 0 ? axis : axis + 1) +
+              matrix_stage_error(job, pass, axis, stage);
     }
   }
   return error;
@@ -89,11 +137,13 @@ double rounding_variance(Format format) {
   return 0.18 * format.unit_roundoff() * format.unit_roundoff();
 }
 
-RelativeError analysis_error(const Job& job, Role role) { return transform_error(job, role, false); }
+RelativeError analysis_error(const Job& job, Role role, Role result) {
+  return transform_error(job, {role, result});
+}
 
-RelativeError synthesis_error(const Job& job, Role role) {
-  RelativeError error = transform_error(job, role, true);
-  error.bound *= synthesis_gain(job.problem, role);
+RelativeError synthesis_error(const Job& job, Role result) {
+  RelativeError error = transform_error(job, {result, result});
+  error.bound *= synthesis_gain(job.problem, result);
   return error;
 }
 
@@ -103,9 +153,9 @@ double synthesis_gain(const Problem& problem, Role role) {
   return role == Role::kInput ? std::sqrt(repeats) : 1;
 }
 
-RelativeError taps_error(const Job& job) {
+RelativeError taps_error(const Job& job, Role result) {
   const Plan& plan = job.plan;
-  if (plan.engine == Engine::kVendor) return library_error(job, plan.sums, false);
+  if (plan.engine == Engine::kVendor) return library_error(job, plan.sums, result);
 
   const bool split = plan.engine == Engine::kFused;
   // The low halves of split operands can underflow.
@@ -120,13 +170,14 @@ RelativeError taps_error(const Job& job) {
   }
   // From the errors of 2^rank real parts to that of a complex number.
   error.bound *= std::pow(2, (job.problem.rank + 1) / 2.0);
-  return error;
+  return cropped(error, job, result, 0, kMaxRank);
 }
 
-RelativeError product_error(const Job& job, int64_t terms) {
+RelativeError product_error(const Job& job, int64_t terms, Role result) {
   const auto count = static_cast<double>(terms);
   const double first_order = (8 * count + 32) * job.plan.sums.unit_roundoff();
-  return {std::expm1(first_order), (2 + std::sqrt(count)) * rounding_variance(job.plan.sums)};
+  const double variance = (2 + std::sqrt(count)) * rounding_variance(job.plan.sums);
+  return cropped({std::expm1(first_order), variance}, job, result, 0, kMaxRank);
 }
 
 double underflow_error(const Job& job) {

@@ -14,17 +14,18 @@ struct RelativeError {
 // The variance of one rounding to `format`, relative to the square of what is rounded.
 double rounding_variance(Format format);
 
-// Of the spectrum of an input or of an output's gradient, in the L2 norm.
-RelativeError analysis_error(const Job& job, Role role);
+// Of the spectrum of an input or of an output's gradient, in the L2 norm. Here and below, the
+// variance counts only what reaches the samples of `result`.
+RelativeError analysis_error(const Job& job, Role role, Role result);
 // Of the samples of an output or of an input's gradient, relative to their spectrum's L2 norm.
-RelativeError synthesis_error(const Job& job, Role role);
+RelativeError synthesis_error(const Job& job, Role result);
 // The norm of exact synthesis: above 1 where a gradient's padding is folded onto its samples.
 double synthesis_gain(const Problem& problem, Role role);
 // Of the taps' transform, either way. The bound is on each result, relative to the operand's L1
 // norm; the variance is relative to the L2 norm, as elsewhere.
-RelativeError taps_error(const Job& job);
+RelativeError taps_error(const Job& job, Role result);
 // Of a sum of `terms` products of spectra, relative to the sum of their magnitudes.
-RelativeError product_error(const Job& job, int64_t terms);
+RelativeError product_error(const Job& job, int64_t terms, Role result);
 // What underflow adds at one stage, relative to the peak that the stage's scale was chosen for.
 double underflow_error(const Job& job);
 

@@ -39,27 +39,26 @@ class Model {
       : kind_(kind),
         job_(job),
         points_(static_cast<double>(point_count(job.plan.axes))),
-        delta_(taps_error(job)),
         // The channels of a group share a scale, and what is far below it underflows the sums.
         floor_(job.plan.sums.smallest_normal() * points_) {}
 
   // The output, from the input; or the input's gradient, from the output's.
   [[nodiscard]] at::Tensor filtered(const Magnitudes& signal, Role from, const Magnitudes& taps,
                                     Role to) const {
-    const RelativeError alpha = analysis_error(job_, from);
+    const RelativeError alpha = analysis_error(job_, from, to);
     const RelativeError beta = synthesis_error(job_, to);
-    const RelativeError rho = product_error(job_, signal.l2.size(2));
+    const RelativeError rho = product_error(job_, signal.l2.size(2), to);
+    const RelativeError delta = taps_error(job_, to);
     const at::Tensor product = at::einsum("bgjf,gijf->bgif", {signal.spectrum, taps.spectrum});
     const at::Tensor uncropped = plane_norms(product.flatten(1, 2)).div(std::sqrt(points_));
 
     if (kind_ == ErrorKind::kEstimate) {
-      const double kept = static_cast<double>(kept_points(to)) / points_;
       return in_quadrature(over_channels, signal.l2, taps.l2)
-          .mul(std::sqrt(kept * (alpha.variance + delta_.variance + rho.variance)))
-          .hypot(uncropped.mul(std::sqrt(kept * beta.variance)));
+          .mul(std::sqrt(alpha.variance + delta.variance + rho.variance))
+          .hypot(uncropped.mul(std::sqrt(beta.variance)));
     }
 
-    const at::Tensor peak_error = taps.l1.mul(delta_.bound);
+    const at::Tensor peak_error = taps.l1.mul(delta.bound);
     const double growth = alpha.bound + rho.bound + alpha.bound * rho.bound;
     const at::Tensor spectrum_error =
         over_channels(signal.l2, taps.peak.mul(growth).add(peak_error, 1 + growth))
@@ -74,14 +73,15 @@ class Model {
   }
 
   [[nodiscard]] at::Tensor weight_gradient(const Magnitudes& x, const Magnitudes& dy) const {
-    const RelativeError alpha_x = analysis_error(job_, Role::kInput);
-    const RelativeError alpha_dy = analysis_error(job_, Role::kOutput);
-    const RelativeError rho = product_error(job_, job_.problem.batch);
+    const RelativeError alpha_x = analysis_error(job_, Role::kInput, Role::kTaps);
+    const RelativeError alpha_dy = analysis_error(job_, Role::kOutput, Role::kTaps);
+    const RelativeError rho = product_error(job_, job_.problem.batch, Role::kTaps);
+    const RelativeError delta = taps_error(job_, Role::kTaps);
     const auto taps = static_cast<double>(job_.problem.plane_size(Role::kTaps));
 
     if (kind_ == ErrorKind::kEstimate) {
-      const double variance = alpha_x.variance + alpha_dy.variance + rho.variance + delta_.variance;
-      return in_quadrature(over_items, x.l2, dy.l2).mul(std::sqrt(variance * taps / points_));
+      const double variance = alpha_x.variance + alpha_dy.variance + rho.variance + delta.variance;
+      return in_quadrature(over_items, x.l2, dy.l2).mul(std::sqrt(variance));
     }
 
     // The most that correlating with a plane, and keeping only the taps, can amplify an error.
@@ -90,7 +90,7 @@ class Model {
     };
     const double each_tap = alpha_x.bound * alpha_dy.bound +
                             (1 + alpha_x.bound) * (1 + alpha_dy.bound) *
-                                (rho.bound + delta_.bound + rho.bound * delta_.bound);
+                                (rho.bound + delta.bound + rho.bound * delta.bound);
     return over_items(x.l2, gain(dy))
         .mul(alpha_x.bound)
         .add(over_items(gain(x), dy.l2), alpha_dy.bound)
@@ -100,17 +100,9 @@ class Model {
   }
 
  private:
-  // The points of the period whose errors reach the result.
-  [[nodiscard]] int64_t kept_points(Role role) const {
-    int64_t count = 1;
-    for (const Axis& axis : job_.problem.axes()) count *= axis.placement(role).count;
-    return count;
-  }
-
   ErrorKind kind_;
   const Job& job_;
   double points_;
-  RelativeError delta_;
   double floor_;
 };
 

@@ -1,0 +1,123 @@
+#include "kernels/cuda/compiler.h"
+
+#include <nvrtc.h>
+#include <unistd.h>
+
+#include <cstdlib>
+#include <fstream>
+#include <memory>
+#include <sstream>
+#include <stdexcept>
+#include <vector>
+
+namespace halfwave::cuda {
+namespace {
+
+// A cached file is this line, a line with the cubin's hash, and the cubin.
+constexpr std::string_view kFileVersion = "halfwave cubin 1";
+
+std::vector<std::string> options(int architecture) {
+  return {"--gpu-architecture=sm_" + std::to_string(architecture), "--std=c++20",
+          "--device-as-default-execution-space", "--ptxas-options=--verbose"};
+}
+
+void check(nvrtcResult result, const std::string& log = "") {
+  if (result == NVRTC_SUCCESS) return;
+  throw std::runtime_error(std::string("Halfwave could not compile a kernel: ") +
+                           nvrtcGetErrorString(result) + '\n' + log);
+}
+
+template <class Size, class Get>
+std::string fetch(nvrtcProgram program, Size get_size, Get get) {
+  size_t size = 0;
+  check(get_size(program, &size));
+  std::string bytes(size, '\0');
+  check(get(program, bytes.data()));
+  return bytes;
+}
+
+std::string hash_of(const std::string& bytes) {
+  return std::to_string(std::hash<std::string>()(bytes));
+}
+
+std::string file_name(const std::string& source, int architecture) {
+  int major = 0;
+  int minor = 0;
+  check(nvrtcVersion(&major, &minor));
+  std::string everything = source + std::to_string(major) + '.' + std::to_string(minor);
+  for (const std::string& option : options(architecture)) everything += option;
+  for (const Header& header : device_headers()) everything += header.text;
+  return hash_of(everything) + ".cubin";
+}
+
+// Empty unless the file is whole.
+std::string read_cubin(const std::filesystem::path& path) {
+  std::ifstream file(path, std::ios::binary);
+  std::string version;
+  std::string hash;
+  std::ostringstream cubin;
+  std::getline(std::getline(file, version), hash);
+  cubin << file.rdbuf();
+  return version == kFileVersion && hash == hash_of(cubin.str()) ? cubin.str() : "";
+}
+
+// Other processes see the whole file or none of it.
+void write_cubin(const std::filesystem::path& path, const std::string& cubin) {
+  std::error_code ignored;
+  std::filesystem::create_directories(path.parent_path(), ignored);
+  const std::filesystem::path draft = path.string() + '.' + std::to_string(gettid());
+  std::ofstream file(draft, std::ios::binary);
+  file << kFileVersion << '\n' << hash_of(cubin) << '\n' << cubin;
+  file.close();
+  if (file) std::filesystem::rename(draft, path, ignored);
+  std::filesystem::remove(draft, ignored);
+}
+
+}  // namespace
+
+Compiled compile(const std::string& source, int architecture) {
+  std::vector<const char*> names;
+  std::vector<const char*> texts;
+  for (const Header& header : device_headers()) {
+    names.push_back(header.name);
+    texts.push_back(header.text);
+  }
+  nvrtcProgram program = nullptr;
+  check(nvrtcCreateProgram(&program, source.c_str(), "halfwave_kernel.cu",
+                           static_cast<int>(names.size()), texts.data(), names.data()));
+  const std::unique_ptr<nvrtcProgram, decltype(&nvrtcDestroyProgram)> owner(&program,
+                                                                            nvrtcDestroyProgram);
+
+  const std::vector<std::string> flags = options(architecture);
+  std::vector<const char*> arguments;
+  arguments.reserve(flags.size());
+  for (const std::string& flag : flags) arguments.push_back(flag.c_str());
+  const nvrtcResult result =
+      nvrtcCompileProgram(program, static_cast<int>(arguments.size()), arguments.data());
+  const std::string log = fetch(program, nvrtcGetProgramLogSize, nvrtcGetProgramLog);
+  check(result, log);
+  return {fetch(program, nvrtcGetCUBINSize, nvrtcGetCUBIN), log};
+}
+
+std::filesystem::path cache_folder() {
+  const auto variable = [](const char* name) {
+    const char* value = std::getenv(name);
+    return std::filesystem::path(value != nullptr ? value : "");
+  };
+  if (auto folder = variable("HALFWAVE_CACHE_DIR"); !folder.empty()) return folder;
+  const std::filesystem::path caches = variable("XDG_CACHE_HOME");
+  return (caches.empty() ? variable("HOME") / ".cache" : caches) / "halfwave" / "kernels";
+}
+
+std::string cached_cubin(const std::string& source, int architecture,
+                         const std::filesystem::path& folder) {
+  const std::filesystem::path path = folder / file_name(source, architecture);
+  std::string cubin = read_cubin(path);
+  if (cubin.empty()) {
+    cubin = compile(source, architecture).cubin;
+    write_cubin(path, cubin);
+  }
+  return cubin;
+}
+
+}  // namespace halfwave::cuda

@@ -1,0 +1,34 @@
+// Compiles kernels with NVRTC, which needs no GPU, and keeps the results on disk.
+#pragma once
+
+#include <filesystem>
+#include <span>
+#include <string>
+
+namespace halfwave::cuda {
+
+struct Header {
+  const char* name;
+  const char* text;
+};
+
+// The device headers, embedded by the build.
+std::span<const Header> device_headers();
+
+struct Compiled {
+  std::string cubin;
+  std::string report;  // Registers and spills, as ptxas prints them.
+};
+
+// Throws std::runtime_error, with the compiler's log, if the source does not compile.
+Compiled compile(const std::string& source, int architecture);
+
+// HALFWAVE_CACHE_DIR, or halfwave/kernels in the user's cache folder.
+std::filesystem::path cache_folder();
+
+// The cubin from `folder`, compiled and put there if it is missing or damaged. A folder that cannot
+// be written costs only time.
+std::string cached_cubin(const std::string& source, int architecture,
+                         const std::filesystem::path& folder);
+
+}  // namespace halfwave::cuda

@@ -1,0 +1,57 @@
+#include "kernels/cuda/kernel.h"
+
+#include <vector>
+
+#include "kernels/cuda/check.h"
+#include "kernels/cuda/compiler.h"
+
+namespace halfwave::cuda {
+namespace {
+
+std::vector<Device> describe_all() {
+  int count = 0;
+  check(cudaGetDeviceCount(&count), "count the GPUs");
+  std::vector<Device> devices;
+  for (int device = 0; device < count; ++device) {
+    const auto attribute = [&](cudaDeviceAttr which) {
+      int value = 0;
+      check(cudaDeviceGetAttribute(&value, which, device), "query the GPU");
+      return value;
+    };
+    devices.push_back(
+        {.gpu = true,
+         .architecture = 10 * attribute(cudaDevAttrComputeCapabilityMajor) +
+                         attribute(cudaDevAttrComputeCapabilityMinor),
+         .multiprocessors = attribute(cudaDevAttrMultiProcessorCount),
+         .shared_bytes_per_block = attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin),
+         .shared_bytes_per_multiprocessor = attribute(cudaDevAttrMaxSharedMemoryPerMultiprocessor)});
+  }
+  return devices;
+}
+
+}  // namespace
+
+const Device& describe(int device) {
+  static const std::vector<Device> devices = describe_all();
+  return devices.at(device);
+}
+
+Kernel::Kernel(const std::string& source, int device, int threads, int shared_bytes)
+    : threads_(threads), shared_bytes_(shared_bytes) {
+  const std::string cubin = cached_cubin(source, describe(device).architecture, cache_folder());
+  cudaLibrary_t library = nullptr;
+  check(cudaLibraryLoadData(&library, cubin.data(), nullptr, nullptr, 0, nullptr, nullptr, 0),
+        "load a kernel");
+  check(cudaLibraryGetKernel(&kernel_, library, "halfwave_kernel"), "find a kernel");
+  check(cudaKernelSetAttributeForDevice(kernel_, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                                        shared_bytes, device),
+        "give a kernel its shared memory");
+}
+
+void Kernel::launch(int64_t blocks, const void* argument, cudaStream_t stream) const {
+  void* arguments = const_cast<void*>(argument);
+  check(cudaLaunchKernel(kernel_, dim3(blocks), dim3(threads_), &arguments, shared_bytes_, stream),
+        "launch a kernel");
+}
+
+}  // namespace halfwave::cuda

@@ -1,0 +1,18 @@
+// The launchers. Each compiles its kernel on first use, and never waits for the GPU.
+#pragma once
+
+#include "kernels/cuda/kernel.h"
+#include "kernels/plan/plane_plan.h"
+
+namespace halfwave::cuda {
+
+void launch_plane(const PlaneLaunch& launch, const PlaneArguments& arguments, Queue queue);
+
+// Real is float or double, and `format` fits in it.
+template <class Real>
+void round_to(const Real* values, Real* rounded, int64_t count, Format format, Queue queue);
+
+template <class Real>
+std::string round_source();
+
+}  // namespace halfwave::cuda

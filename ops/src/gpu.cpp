@@ -1,0 +1,86 @@
+#include "ops/src/gpu.h"
+
+#include <ATen/ops/empty_like.h>
+#include <c10/cuda/CUDACachingAllocator.h>
+#include <c10/cuda/CUDAGraphsC10Utils.h>
+#include <c10/cuda/CUDAGuard.h>
+
+#include "kernels/cuda/check.h"
+#include "kernels/cuda/fft_plan.h"
+#include "kernels/cuda/launch.h"
+#include "ops/src/formats.h"
+
+namespace halfwave::gpu {
+namespace {
+
+cuda::Queue current_queue(at::Device device) {
+  return {device.index(), c10::cuda::getCurrentCUDAStream(device.index()).stream()};
+}
+
+at::Tensor run_fft(const at::Tensor& input, std::span<const int64_t> periods, bool inverse) {
+  const at::IntArrayRef leading = input.sizes().slice(0, input.dim() - periods.size() - inverse);
+  at::DimVector sizes(leading);
+  sizes.append(periods.begin(), periods.end());
+  if (!inverse) {
+    sizes.back() = sizes.back() / 2 + 1;
+    sizes.push_back(2);
+  }
+  at::Tensor output = input.new_empty(sizes);
+
+  const cuda::Queue queue = current_queue(input.device());
+  // cuFFT needs a current context, which a new thread, such as autograd's, may lack.
+  cuda::check(cudaSetDevice(queue.device), "select the GPU");
+  const auto plan = cuda::FftPlan::get({.device = queue.device,
+                                        .format = format_of(input),
+                                        .periods = {periods.begin(), periods.end()},
+                                        .batch = c10::multiply_integers(leading),
+                                        .inverse = inverse},
+                                       capturing(input.device()));
+  const at::Tensor work = input.new_empty(plan->work_bytes(), input.options().dtype(at::kByte));
+  plan->run(input.data_ptr(), output.data_ptr(), work.data_ptr(), queue.stream);
+  return output;
+}
+
+}  // namespace
+
+bool serves(at::Device device) { return device.is_cuda(); }
+
+Device describe(at::Device device) {
+  if (device.is_cuda()) return cuda::describe(device.index());
+  return device.is_meta() ? kH100 : Device{!device.is_cpu()};
+}
+
+void keep_for_stream(const at::Tensor& tensor) {
+  c10::cuda::CUDACachingAllocator::recordStream(
+      tensor.storage().data_ptr(), c10::cuda::getCurrentCUDAStream(tensor.device().index()));
+}
+
+bool capturing(at::Device device) {
+  const c10::cuda::CUDAGuard guard(device);
+  return c10::cuda::currentStreamCaptureStatusMayInitCtx() != c10::cuda::CaptureStatus::None;
+}
+
+at::Tensor round_to(const at::Tensor& values, Format format) {
+  const c10::cuda::CUDAGuard guard(values.device());
+  at::Tensor rounded = at::empty_like(values);
+  const auto run = [&]<class Real>(Real /*type*/) {
+    cuda::round_to(values.const_data_ptr<Real>(), rounded.data_ptr<Real>(), values.numel(), format,
+                   current_queue(values.device()));
+  };
+  values.scalar_type() == at::kFloat ? run(float{}) : run(double{});
+  return rounded;
+}
+
+at::Tensor real_fft(const at::Tensor& samples, std::span<const int64_t> periods) {
+  return run_fft(samples, periods, false);
+}
+
+at::Tensor inverse_real_fft(const at::Tensor& spectrum, std::span<const int64_t> periods) {
+  return run_fft(spectrum, periods, true);
+}
+
+void launch_plane(const PlaneLaunch& launch, const PlaneArguments& arguments, at::Device device) {
+  cuda::launch_plane(launch, arguments, current_queue(device));
+}
+
+}  // namespace halfwave::gpu

@@ -1,0 +1,96 @@
+// Takes the place of kernels/cuda/device/ptx.cuh, so that the kernels' own source runs on a CPU.
+#pragma once
+#define HALFWAVE_PTX_CUH
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <limits>
+
+#include "kernels/plan/format.h"
+#include "kernels/plan/plane_shape.h"
+#include "tests/kernels/emulator/threads.h"
+
+#define HW_INLINE inline
+#define HW_UNROLL
+
+namespace halfwave::ptx {
+
+inline emulator::Block& block() { return *emulator::Block::current; }
+
+inline int thread_index() { return block().thread; }
+inline int block_index() { return block().index; }
+inline Word* shared_memory() { return block().shared.data(); }
+inline void sync_block() { block().sync(0, block().threads()); }
+inline void sync_threads(int barrier, int threads) { block().sync(barrier, threads); }
+
+inline Word warp_max(Word value) { return std::ranges::max(block().exchange({value}))[0]; }
+
+inline int from_first_lane(int value) {
+  return static_cast<int>(block().exchange({static_cast<Word>(value)})[0][0]);
+}
+
+inline float shuffle_xor(float value, int mask) {
+  const auto& lanes = block().exchange({std::bit_cast<Word>(value)});
+  return std::bit_cast<float>(lanes[(thread_index() % 32) ^ mask][0]);
+}
+
+inline float magnitude(float value) { return std::abs(value); }
+inline float max_magnitude(float peak, float value) { return std::fmax(peak, std::abs(value)); }
+
+template <Scalar S>
+Word narrow(float value) {
+  static const Rounding<float> round = (S == Scalar::kBf16 ? kBf16 : kFp16).rounding<float>();
+  if (std::isnan(value)) return 0x7fff;
+  if constexpr (S == Scalar::kBf16) return std::bit_cast<Word>(round(value)) >> 16;
+  const Word sign = std::signbit(value) ? 0x8000 : 0;
+  // The factor moves fp16's exponents, subnormals too, to the bottom of fp32's.
+  const Word bits = std::bit_cast<Word>(std::abs(round(value)) * 0x1p-112F) >> 13;
+  return sign | std::min(bits, 0x7c00U);
+}
+
+template <Scalar S>
+float widen(Word half) {
+  if constexpr (S == Scalar::kBf16) return std::bit_cast<float>(half << 16);
+  const Word bits = (half & 0x8000) << 16 | (half & 0x7fff) << 13;
+  if ((half & 0x7c00) == 0x7c00) return std::bit_cast<float>(bits | 0x7f800000);
+  return std::bit_cast<float>(bits) * 0x1p112F;
+}
+
+template <Scalar S>
+Word pack(float first, float second) {
+  return narrow<S>(first) | narrow<S>(second) << 16;
+}
+
+template <Scalar S>
+void unpack(Word pair, float& first, float& second) {
+  first = widen<S>(pair & 0xffff);
+  second = widen<S>(pair >> 16);
+}
+
+template <Scalar S>
+Word max_magnitudes(Word peaks, Word values) {
+  return pack<S>(max_magnitude(widen<S>(peaks & 0xffff), widen<S>(values & 0xffff)),
+                 max_magnitude(widen<S>(peaks >> 16), widen<S>(values >> 16)));
+}
+
+template <Scalar S, int Depth>
+void mma(float* c, const Word* a, const Word* b) {
+  emulator::Block::Offer own{};
+  std::copy_n(a, Depth / 4, own.begin());
+  std::copy_n(b, Depth / 8, own.begin() + 4);
+  const auto& lanes = block().exchange(own);
+  const auto entry = [&](int row, int k, int word) {
+    return double{widen<S>(lanes[4 * row + k % 8 / 2][word] >> (16 * (k % 2)) & 0xffff)};
+  };
+  const int lane = thread_index() % 32;
+  for (int i = 0; i < 4; ++i) {
+    double sum = c[i];
+    for (int k = 0; k < Depth; ++k) {
+      sum += entry(lane / 4, k, 2 * (k / 8) + i / 2) * entry(2 * (lane % 4) + i % 2, k, 4 + k / 8);
+    }
+    c[i] = static_cast<float>(sum);
+  }
+}
+
+}  // namespace halfwave::ptx
