@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import LogLocator, MaxNLocator
 
 from reporting.results import BASELINE, MEASURES, Record, Study, contrast_name, where
 from reporting.style import VERDICT_COLOURS, Picture, add_legend, arm_style, floats, grid
@@ -135,6 +135,10 @@ def learning_curves(study: Study) -> Picture:
             panel.set(title=setting, xlabel="Epoch", ylabel=label)
             panel.xaxis.set_major_locator(MaxNLocator(integer=True))
         row[0].set_yscale("log")
+        # The usual labels of a log axis are math text, which is off to keep names as they are.
+        row[0].yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+        row[0].yaxis.set_major_formatter("{x:g}")
+        row[0].yaxis.set_minor_formatter("")
     add_legend(figure)
     return Picture(
         "learning-curves",

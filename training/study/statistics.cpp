@@ -64,15 +64,15 @@ PairedTest paired_test(const std::vector<double>& differences, double margin) {
 
   double squares = 0;
   for (const double difference : differences) squares += (difference - mean) * (difference - mean);
-  // The floor turns 0 / 0 into 0 where all differences are zero.
-  const double standard_error =
-      std::max(std::sqrt(squares / (count - 1) / count), std::numeric_limits<double>::min());
+  const double standard_error = std::sqrt(squares / (count - 1) / count);
   const int64_t degrees = test.pairs - 1;
   const double half_width = student_critical(kAlpha / 2, degrees) * standard_error;
   test.low = mean - half_width;
   test.high = mean + half_width;
-  test.p_difference = 2 * student_tail(std::abs(mean) / standard_error, degrees);
-  test.p_equivalence = student_tail((margin - std::abs(mean)) / standard_error, degrees);
+  // Where all differences are the same, 0 / 0 must be 0.
+  const auto to_t = [&](double distance) { return distance == 0 ? 0 : distance / standard_error; };
+  test.p_difference = 2 * student_tail(to_t(std::abs(mean)), degrees);
+  test.p_equivalence = student_tail(to_t(margin - std::abs(mean)), degrees);
   return test;
 }
 
