@@ -64,6 +64,13 @@ def test_estimates_lie_near_the_errors(report):
                 assert 0.5 < estimate / error < 2
 
 
+@pytest.mark.parametrize("shape", [(4, 8, 64), (8, 64)], ids=["batched", "unbatched"])
+def test_a_wide_layers_estimate_comes_from_some_of_its_filters(shape):
+    report = halfwave.audit(nn.Conv1d(8, 100, 9, groups=2), torch.randn(shape), precisions=["fp16"])
+    trial = report.layers[""].trials["fft fp16"]
+    assert astuple(trial.estimate) == pytest.approx(astuple(trial.errors), rel=0.3)
+
+
 @pytest.mark.parametrize(
     "options",
     [{}, {"stride": 3}, {"groups": 4, "dilation": 2}, {"kernel_size": 401, "padding": "same"}],
@@ -118,7 +125,7 @@ CHOICES = trials(
     ("fp16", "native", "direct", (3e-4, 3e-4, 3e-4), 0.1),
     ("fp32", "fft", "vendor", (2e-7, 2e-7, 2e-7), 9.5),
     ("fp16", "fft", "fused", (5e-4, 5e-4, 3e-3), 2),
-    ("e4m3", "fft", "simulated", (6e-2, 6e-2, 6e-2), 1),
+    ("e4m3", "fft", "simulated", (6e-2, 6e-2, 6e-2), None),
 )
 
 
@@ -152,7 +159,11 @@ def test_the_table_has_a_line_for_each_trial(report):
     lines = str(report).splitlines()
     for layer in report.layers.values():
         for label, trial in layer.trials.items():
-            parts = label, f"{trial.errors.grad_weight:.1e}", f"{trial.ms:.3f}"
+            parts = (
+                label,
+                f"{trial.errors.grad_weight:.1e}",
+                f"{trial.ms:.3f}" if trial.ms else " -",
+            )
             assert any(all(part in line for part in parts) for line in lines)
     assert sum(line.startswith(" >") for line in lines) == 2
     assert f"{report.output_change['fft bf16']:.1e}" in lines[-2]

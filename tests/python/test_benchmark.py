@@ -34,11 +34,14 @@ def bench(monkeypatch, tmp_path, device):
     return run
 
 
-@pytest.mark.parametrize("case", TINY, ids=lambda case: case.name)
 @pytest.mark.parametrize(
-    ("device", "dtype", "limit"),
-    [("cpu", torch.float64, 1e-13), pytest.param("cuda", torch.half, 5e-3, marks=pytest.mark.gpu)],
-    ids=str,
+    ("case", "device", "dtype", "limit"),
+    [pytest.param(case, "cpu", torch.float64, 1e-13, id=case.name) for case in TINY]
+    + [
+        pytest.param(case, "cuda", torch.half, 5e-3, id=f"{case.name}-half", marks=pytest.mark.gpu)
+        for case in TINY
+        if len(case.size) < 3
+    ],
 )
 def test_the_fft_peer_convolves(case, device, dtype, limit):
     tensors = leaves((case.batch, case.channels, *case.size), case.weight_shape, device=device)

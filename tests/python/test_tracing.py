@@ -2,9 +2,10 @@
 
 import pytest
 import torch
+from torch.utils.flop_counter import FlopCounterMode
 
 import halfwave
-from support import convolve, leaves, relative_error, stock
+from support import assert_matches_float64, convolve, leaves, relative_error, stock
 
 CALLS = {
     "line": ((2, 4, 19), (6, 2, 4), {"stride": 3, "padding": 2, "groups": 2}),
@@ -56,7 +57,7 @@ def test_opcheck_passes_round_to(device):
     assert set(results.values()) == {"SUCCESS"}
 
 
-@pytest.mark.filterwarnings("ignore::DeprecationWarning:torch")
+@pytest.mark.filterwarnings("ignore::DeprecationWarning:torch", "ignore:dynamo_pgo force disabled")
 def test_compiling_keeps_eagers_values_and_strides(device):
     def results(module):
         output = module(input)
@@ -86,6 +87,15 @@ def test_one_graph_serves_every_length():
     with torch.compiler.set_stance("fail_on_recompile"):
         output = compiled(input)
     assert relative_error(output, stock(input, layer.weight, layer.bias, padding="causal")) < 1e-13
+
+
+@pytest.mark.parametrize("algorithm", ["vendor", "simulated", "direct"])
+@pytest.mark.parametrize("groups", [1, 2])
+def test_a_dispatch_mode_does_not_change_the_results(device, groups, algorithm):
+    # Beneath a mode, torch does not resolve a lazily conjugated or negated tensor.
+    tensors = leaves((2, 2, 9, 8), (2, 2 // groups, 3, 4), device=device)
+    with FlopCounterMode(display=False):
+        assert_matches_float64(tensors, {"algorithm": algorithm}, 1e-13, groups=groups)
 
 
 def test_fx_traces_through_a_layer():

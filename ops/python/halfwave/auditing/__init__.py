@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from tqdm import tqdm
 
 from halfwave.auditing import measuring
 from halfwave.auditing.calls import Call
@@ -16,6 +17,8 @@ from halfwave.auditing.selection import CHOOSERS, Criteria, recommend
 from halfwave.functional import check_settings
 
 __all__ = ["Errors", "Layer", "Report", "Trial", "audit"]
+
+_progress = partial(tqdm, leave=False, disable=None)  # Shown only on a terminal.
 
 
 def audit(
@@ -58,7 +61,7 @@ def audit(
         subject = Subject(model, inputs, kwargs or {})
         recording = subject.record(loss)
         layers = {}
-        for name, samples in recording.samples.items():
+        for name, samples in _progress(recording.samples.items(), "Layers"):
             call = samples[0].call
             trials, cancellation = measuring.measure(samples, precisions, training)
             layers[name] = Layer(
@@ -90,6 +93,6 @@ def audit(
         }
         changes = {
             label: measuring.relative_error(subject.output_with(convolve), recording.output)
-            for label, convolve in variants.items()
+            for label, convolve in _progress(variants.items(), "Whole model")
         }
     return Report(layers, changes, recording.skipped, criteria, recording.device)

@@ -47,10 +47,12 @@ class Call:
         bias = None if self.bias is None else self.bias.to(dtype)
         return replace(self, input=self.input.to(dtype), weight=self.weight.to(dtype), bias=bias)
 
+    def options(self, precision: str, algorithm: str) -> dict[str, Any]:
+        return self.geometry | {"precision": precision, "algorithm": algorithm}
+
     def run(self, precision: str, algorithm: str) -> Tensor:
         convolve = (conv1d, conv2d, conv3d)[self.weight.dim() - 3]
-        operands = self.input, self.weight, self.bias
-        return convolve(*operands, **self.geometry, precision=precision, algorithm=algorithm)
+        return convolve(self.input, self.weight, self.bias, **self.options(precision, algorithm))
 
     def run_directly(self) -> Tensor:
         """torch's own convolution, without TF32."""

@@ -16,6 +16,7 @@ from halfwave.inspection import error_estimate, explain
 
 NATIVE = ("fp16", "bf16")
 
+_ESTIMATED_FILTERS = 16
 _ROUND_SECONDS = 0.005
 _MOST_ROUNDS = 7
 _PATIENCE_SECONDS = 0.2
@@ -87,6 +88,28 @@ def _settings(sample: Sample, precisions: Sequence[str]) -> Iterator[tuple[str, 
     yield from ((each, "fft") for each in precisions)
 
 
+def _with_few_filters(sample: Sample) -> Sample:
+    groups = sample.call.geometry.get("groups", 1)
+    step = math.ceil(len(sample.call.weight) / groups / _ESTIMATED_FILTERS)
+
+    def thinned(tensor: Tensor, axis: int) -> Tensor:
+        grouped: Tensor = tensor.movedim(axis, 0).unflatten(0, (groups, -1))
+        return grouped[:, ::step].flatten(0, 1).movedim(0, axis)
+
+    call = replace(sample.call, weight=thinned(sample.call.weight, 0))
+    return Sample(call, thinned(sample.grad_output, 1 - call.weight.dim()))
+
+
+def _estimate(sample: Sample, precision: str, engine: str) -> Errors:
+    """From a spread of each group's filters: float64 spectra of all of them would take minutes."""
+    few = _with_few_filters(sample)
+    options = few.call.options(precision, engine)
+    norms = error_estimate(few.call.input, few.call.weight, **options, grad_output=few.grad_output)
+    exact = _results(_cast(few, torch.float64), "auto", "auto")
+    sizes = (each.norm() for each in norms if each is not None)
+    return Errors(*map(_ratio, sizes, (each.norm() for each in exact)))
+
+
 def _trial(
     sample: Sample, exact: Sequence[Tensor], precision: str, algorithm: str, training: bool
 ) -> Trial:
@@ -94,17 +117,11 @@ def _trial(
     if algorithm == "native":
         sample, settings = _cast(sample, DTYPES[precision]), ("auto", "direct")
     call = sample.call
+    engine = explain(call.input, call.weight, **call.options(*settings)).engine
     errors = Errors(*map(relative_error, _results(sample, *settings), exact))
+    estimate = _estimate(sample, precision, engine) if algorithm == "fft" else None
     work = (lambda: _results(sample, *settings)) if training else (lambda: call.run(*settings))
-    ms = _milliseconds(work, call.input.device)
-    if algorithm != "fft":
-        return Trial(precision, algorithm, "direct", errors, None, ms)
-
-    options = dict(call.geometry, precision=precision, algorithm=algorithm)
-    norms = error_estimate(call.input, call.weight, **options, grad_output=sample.grad_output)
-    sizes = (each.norm() for each in norms if each is not None)
-    estimate = Errors(*map(_ratio, sizes, (each.norm() for each in exact)))
-    engine = explain(call.input, call.weight, **options).engine
+    ms = None if engine == "simulated" else _milliseconds(work, call.input.device)
     return Trial(precision, algorithm, engine, errors, estimate, ms)
 
 
@@ -118,7 +135,7 @@ def _merge(first: Trial, second: Trial) -> Trial:
         engine=first.engine if second.engine in first.engine else f"{first.engine}+{second.engine}",
         errors=_worst(first.errors, second.errors),
         estimate=first.estimate and second.estimate and _worst(first.estimate, second.estimate),
-        ms=first.ms + second.ms,
+        ms=first.ms and second.ms and first.ms + second.ms,
     )
 
 

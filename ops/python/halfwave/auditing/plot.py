@@ -56,8 +56,8 @@ def draw(
                 if trial.estimate:
                     estimate = getattr(trial.estimate, result)
                     panel.plot(estimate, row, "|", color=style["color"], markersize=12)
-            if not trial.simulated:
-                speed.plot(layer.trials["direct"].ms / trial.ms, row, **style)
+            if speedup := layer.speedup(trial):
+                speed.plot(speedup, row, **style)
 
     for panel, title in zip(panels, _ERRORS.values(), strict=True):
         panel.axvline(criteria.tolerance, **_TOLERANCE)
@@ -65,7 +65,7 @@ def draw(
     _finish(cancellation, "Cancellation", "|x||w| / |y|")
     ratios = [layer.cancellation for layer in layers if 0 < layer.cancellation < float("inf")]
     cancellation.set_xlim(min([0.2, *ratios]) / 2, max([5, *ratios]) * 2)
-    _finish(speed, "Speed-up over direct", f"on {device}")
+    _finish(speed, "Speed-up", f"over direct, on\n{device}")
 
     names = [f"{layer.name} ({layer.algorithm}, {layer.precision})" for layer in layers]
     speed.set_yticks(range(len(layers)), names)

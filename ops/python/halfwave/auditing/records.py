@@ -21,15 +21,11 @@ class Trial:
     engine: str
     errors: Errors
     estimate: Errors | None  # From `error_estimate`, for the FFT engines.
-    ms: float
+    ms: float | None  # None for a simulation, whose time says nothing of a kernel's.
 
     @property
     def label(self) -> str:
         return self.algorithm if self.precision == "auto" else f"{self.algorithm} {self.precision}"
-
-    @property
-    def simulated(self) -> bool:
-        return "simulated" in self.engine
 
 
 @dataclass(frozen=True)
@@ -44,3 +40,8 @@ class Layer:
     precision: str  # Recommended, with the algorithm.
     algorithm: str
     within_tolerance: bool  # If not, nothing was, and the most accurate is recommended.
+
+    def speedup(self, trial: Trial) -> float | None:
+        """Over direct convolution."""
+        direct = self.trials["direct"]
+        return direct.ms and trial.ms and direct.ms / trial.ms

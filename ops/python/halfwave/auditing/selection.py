@@ -1,5 +1,6 @@
 """Chooses a layer's settings from its trials."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import astuple, dataclass
 
@@ -24,7 +25,10 @@ class Criteria:
 
 
 def _fastest(trials: list[Trial]) -> Trial:
-    return min(trials, key=lambda trial: trial.ms * (_MARGIN if trial.algorithm == "fft" else 1))
+    def cost(trial: Trial) -> float:
+        return (trial.ms or math.inf) * (_MARGIN if trial.algorithm == "fft" else 1)
+
+    return min(trials, key=cost)
 
 
 def _width(trial: Trial) -> tuple[int, int]:
@@ -42,11 +46,11 @@ CHOOSERS = {"fastest": _fastest, "narrowest": _narrowest}
 
 def recommend(trials: Mapping[str, Trial], criteria: Criteria) -> tuple[str, str, bool]:
     """A precision, an algorithm, and whether they are within the tolerance."""
-    # A layer cannot be set to "native", and a simulation's time says nothing of a kernel's.
+    # A layer cannot be set to "native", and a simulation, which has no time, is never fast.
     usable = [
         trial
         for trial in trials.values()
-        if trial.algorithm != "native" and not (trial.simulated and criteria.prefer == "fastest")
+        if trial.algorithm != "native" and (trial.ms or criteria.prefer != "fastest")
     ]
     accepted = list(filter(criteria.accepts, usable))
     choice = CHOOSERS[criteria.prefer](accepted) if accepted else min(usable, key=criteria.error)

@@ -19,8 +19,8 @@ def _trial(layer: Layer, trial: Trial, criteria: Criteria) -> str:
     if trial.estimate:
         pairs = zip(errors, astuple(trial.estimate), strict=True)
         errors = [f"{error} ({estimate:.1e})" for error, estimate in pairs]
-    speedup = "-" if trial.simulated else f"{layer.trials['direct'].ms / trial.ms:.2f}"
-    return _line(mark, trial.label, trial.engine, errors, f"{trial.ms:.3f}", speedup)
+    times = (f"{trial.ms:.3f}", f"{layer.speedup(trial):.3g}") if trial.ms else ("-", "-")
+    return _line(mark, trial.label, trial.engine, errors, *times)
 
 
 def _heading(layer: Layer) -> str:

@@ -1,0 +1,29 @@
+"""The guide's example runs, and shows what the guide says it does."""
+
+import re
+import runpy
+
+import pytest
+
+from support import ROOT
+
+
+def test_the_guides_two_cases(capsys):
+    reports = runpy.run_path(str(ROOT / "examples/choosing_a_precision.py"))["main"]()
+    echoes, ripples, centred = (report.layers[""] for report in reports.values())
+
+    assert echoes.cancellation < 2
+    assert (echoes.precision, echoes.within_tolerance) == ("fp16", True)
+    assert "16 of 16 delays" in capsys.readouterr().out
+
+    assert ripples.cancellation > 1000
+    assert ripples.trials["fft fp16"].errors.output > 0.1
+    assert (centred.precision, centred.within_tolerance) == ("fp16", True)
+
+
+@pytest.mark.parametrize("page", ["api.md", "audit.md"])
+def test_the_python_in_the_docs_runs(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
+    assert blocks
+    exec("\n".join(blocks), {})
