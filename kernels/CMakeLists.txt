@@ -17,6 +17,7 @@ if(HALFWAVE_WITH_CUDA)
   set(device_headers
     cuda/device/plane_io.cuh
     cuda/device/plane_kernel.cuh
+    cuda/device/plane_reader.cuh
     cuda/device/plane_taps.cuh
     cuda/device/plane_transform.cuh
     cuda/device/ptx.cuh

@@ -29,15 +29,15 @@ Request parse_request(std::string_view precision, std::string_view algorithm);
 
 struct Plan {
   Engine engine = Engine::kDirect;
-  Format precision;  // Of the transforms' operands.
-  Format sums;       // Of their sums, the filter's spectrum and the products: fp32 or fp64.
+  Format precision{};  // Of the transforms' operands.
+  Format sums{};       // Of their sums, the filter's spectrum and the products: fp32 or fp64.
   bool precision_named = false;
   AxisPlans axes{};
   // Engines that keep spectra in memory take this many items and groups at a time.
   int64_t batch_chunk = 0;
   int64_t group_chunk = 0;
   int64_t workspace = 0;
-  std::string_view reason;
+  std::string_view reason{};
 };
 
 // Throws std::runtime_error, with the reason, if a named engine cannot serve the problem.

@@ -6,7 +6,8 @@
 namespace halfwave {
 namespace {
 
-constexpr int kRegistersPerScheduler = 512;  // For each lane; a multiprocessor has four schedulers.
+constexpr int kRegistersPerMultiprocessor = 2048;  // For each lane.
+constexpr int kSharedBytesForAnyPlane = 200 << 10;
 constexpr int kSharedBytesReserved = 1024;   // By the driver, for each block.
 
 Scalar scalar_of(Format format) {
@@ -35,54 +36,80 @@ bool sampled_alike(const Axis& axis) {
   return axis.placement(Role::kInput) == axis.placement(Role::kOutput);
 }
 
-// Registers that a thread needs, roughly: what it holds through the loop, and its working set.
+// Registers that a thread needs at the height of the loop, roughly.
 int registers(const PlaneShape& shape) {
+  constexpr int kAddressesAndSums = 36;
   const auto fragments = [&](int rows, int columns) { return shape.words(rows, columns) / 32; };
-  const auto prefetch = [&](const PlaneExtent& plane) {
-    return divide_up(plane.rows / 8, shape.team_warps()) * plane.columns *
-           scalar_bytes(shape.data) / 16;
-  };
   const int own = 16 * shape.strips;
   const int spectrum = own * shape.period_down / 32;
-  const int analyses = shape.pass.grad_taps ? 2 : 1;
-  const int distinct = shape.same_tables ? 1 : analyses;
+  const auto held_analysis = [&](const PlaneExtent& plane) {
+    return (shape.held.across ? fragments(own, plane.columns) : 0) +
+           (shape.held.down ? fragments(shape.period_down, plane.rows) : 0);
+  };
 
-  int count = 40 + prefetch(shape.source) + analyses * fragments(own, shape.source.rows);
-  if (shape.held.across) count += distinct * fragments(own, shape.source.columns);
-  if (shape.held.down) count += distinct * fragments(shape.period_down, shape.source.rows);
-  if (shape.pass.grad_taps) count += spectrum + prefetch(shape.result);
+  int count = kAddressesAndSums + held_analysis(shape.source);
+  int halves = fragments(own, shape.source.rows);
+  if (shape.pass.grad_taps) {
+    halves += fragments(own, shape.result.rows);
+    count += spectrum + (shape.same_tables ? 0 : held_analysis(shape.result));
+  }
   if (shape.pass.result) {
-    count += fragments(own, shape.period_down);
-    if (shape.held.filter) count += spectrum;
+    count += fragments(own, shape.period_down) + (shape.held.filter ? spectrum : 0);
     if (shape.held.up) count += fragments(round_up(shape.result.rows, 16), shape.period_down);
     if (shape.held.back) count += fragments(shape.result.columns, shape.period_across);
   }
-  return count;
+  return count + (shape.fetches_late() ? greater(halves, shape.fetch_words()) : halves + shape.fetch_words());
 }
 
-void plan_teams(PlaneShape& shape, int64_t batch, const Device& device) {
-  constexpr int kBudget = 128;
+// Gives a warp its share of a plane, and returns how many warps a multiprocessor can then hold.
+int plan_warps(PlaneShape& shape) {
+  // A warp on its own reads each table once a plane and meets no barrier, so it wins if it fits.
+  constexpr int kMostForOneWarp = 215;
   shape.strips = shape.period_across / 16;
-  if (registers(shape) > kBudget) shape.strips = 1;
-  for (bool* held : {&shape.held.filter, &shape.held.across, &shape.held.down, &shape.held.up, &shape.held.back}) {
-    *held = true;
-    *held = registers(shape) <= kBudget;
-  }
+  if (registers(shape) > kMostForOneWarp) shape.strips = 1;
 
-  const int warps = 4 * std::clamp(kRegistersPerScheduler / registers(shape), 2, 8);
-  const int resident_teams = greater(warps / shape.team_warps(), 1);
-  shape.teams = static_cast<int>(std::min<int64_t>({resident_teams, 4, batch}));
-  while (shape.teams > 1 && shape.shared_bytes() > device.shared_bytes_per_block) --shape.teams;
-  shape.blocks_per_multiprocessor = std::clamp(
-      device.shared_bytes_per_multiprocessor / (shape.shared_bytes() + kSharedBytesReserved), 1,
-      lesser(resident_teams / shape.teams, 16));
+  const auto budget = [](int warps) { return kRegistersPerMultiprocessor / warps / 8 * 8; };
+  int warps = 8;
+  for (const int more : {12, 16, 32}) {
+    if (registers(shape) * 9 / 8 <= budget(more)) warps = more;
+  }
+  if (shape.team_warps() > 1) return warps;
+  HeldTables& held = shape.held;
+  for (bool* table : {&held.across, &held.down, &held.up, &held.back, &held.filter}) {
+    *table = true;
+    *table = registers(shape) <= lesser(budget(warps), kMostForOneWarp);
+  }
+  return warps;
 }
 
-// Each slice repeats the filter's transform, so take only as many as fill the card.
-int plan_slices(const Problem& problem, const PlaneShape& shape, const Device& device) {
-  const int64_t room = int64_t{device.multiprocessors} * shape.blocks_per_multiprocessor;
-  return static_cast<int>(
-      std::clamp<int64_t>(room / problem.groups, 1, divide_up(problem.batch, shape.teams)));
+// Teams in a block share its tables and sum their gradients on the chip, so take as many as still
+// fill the card. Blocks that slice a channel's items each repeat the filter's transform.
+void plan_grid(PlaneLaunch& launch, int warps, const Problem& problem, const Device& device) {
+  constexpr int kMostTeams = 8;
+  constexpr int kMostBlocks = 16;
+  constexpr double kWorthwhile = 0.9;
+  const int64_t batch = std::max<int64_t>(problem.batch, 1);
+  PlaneShape shape = launch.kernel.shape;
+  const int resident = greater(warps / shape.team_warps(), 1);
+
+  double best = std::numeric_limits<double>::infinity();
+  for (shape.teams = lesser(resident, kMostTeams); shape.teams > 0; shape.teams /= 2) {
+    const int bytes = shape.shared_bytes();
+    if (shape.teams > 1 && (shape.teams > batch || bytes > device.shared_bytes_per_block)) continue;
+    shape.blocks_per_multiprocessor =
+        std::clamp(device.shared_bytes_per_multiprocessor / (bytes + kSharedBytesReserved), 1,
+                   lesser(resident / shape.teams, kMostBlocks));
+    const int64_t room = int64_t{device.multiprocessors} * shape.blocks_per_multiprocessor;
+    const int64_t slices = std::clamp<int64_t>(room / problem.groups, 1, divide_up(batch, shape.teams));
+    // In the time of one plane: the items, the filter, and the sum of the slices' gradients.
+    const int64_t planes = divide_up(batch, slices * shape.teams) + 1 + (shape.pass.grad_taps && slices > 1 ? 2 : 0);
+    const auto cost = static_cast<double>(divide_up(problem.groups, room) * planes);
+    if (cost > kWorthwhile * best) continue;
+    best = cost;
+    launch.kernel.shape = shape;
+    launch.slices = static_cast<int>(slices);
+  }
+  launch.blocks = problem.groups * launch.slices;
 }
 
 }  // namespace
@@ -119,6 +146,14 @@ std::string_view plane_obstacle(const Problem& problem, const Device& device) {
       return "it serves axes of up to 128 points, padding included";
     }
   }
+  if (device.shared_bytes_per_block >= kSharedBytesForAnyPlane) return {};
+  const Plan plan{.precision = kFp16, .axes = plan_matrix_axes(problem)};
+  for (const PlanePass pass : {PlanePass::forward(), PlanePass{true, true, true, true}}) {
+    const PlaneLaunch launch = plan_plane(problem, plan, pass, device, {1, 1});
+    if (launch.kernel.shape.shared_bytes() > device.shared_bytes_per_block) {
+      return "this filter needs more shared memory than the card has";
+    }
+  }
   return {};
 }
 
@@ -140,9 +175,7 @@ PlaneLaunch plan_plane(const Problem& problem, const Plan& plan, PlanePass pass,
   shape.peak_exponent = peak_exponent(problem, plan.axes);
   shape.same_tables = shape.source == shape.result && std::ranges::all_of(axes, sampled_alike);
 
-  plan_teams(shape, std::max<int64_t>(problem.batch, 1), device);
-  if (!problem.empty()) launch.slices = plan_slices(problem, shape, device);
-  launch.blocks = problem.groups * launch.slices;
+  plan_grid(launch, plan_warps(shape), problem, device);
   return launch;
 }
 

@@ -81,6 +81,17 @@ struct PlaneShape {
   [[nodiscard]] constexpr int team_warps() const { return period_across / 16 / strips; }
   [[nodiscard]] constexpr int threads() const { return 32 * team_warps() * teams; }
 
+  // Registers that hold a lane's part of the next planes.
+  [[nodiscard]] constexpr int fetch_words() const {
+    const auto of = [&](const PlaneExtent& plane) {
+      const int block_words = plane.vector == 1 ? 2 : scalar_bytes(data) / 2;
+      return divide_up(plane.rows / 8, team_warps()) * plane.columns / 8 * block_words;
+    };
+    return of(source) + (pass.grad_taps ? of(result) : 0);
+  }
+  // If those are many, the loads wait until analysis has freed its registers.
+  [[nodiscard]] constexpr bool fetches_late() const { return fetch_words() > 16; }
+
   // Shared memory, in words: a word for each warp in each of three reductions, then the tables,
   // then each team's planes.
   [[nodiscard]] constexpr int words(int rows, int columns) const {

@@ -1,7 +1,7 @@
 #include "ops/src/convolution.h"
 
-#include <ATen/core/LegacyTypeDispatch.h>
 #include <c10/core/DeviceGuard.h>
+#include <c10/core/impl/LocalDispatchKeySet.h>
 #include <halfwave/functional.h>
 #include <torch/library.h>
 
@@ -30,9 +30,16 @@ class EngineScope {
   explicit EngineScope(at::Device device) : device_(device) {}
 
  private:
+  static c10::DispatchKeySet excluded_keys() {
+    // A Python dispatch mode turns these off for the kernel that it calls, and conj() would then
+    // silently do nothing.
+    constexpr c10::DispatchKeySet kLazyViews({c10::DispatchKey::Conjugate, c10::DispatchKey::Negative});
+    return (c10::impl::tls_local_dispatch_key_set().excluded_ - kLazyViews) |
+           c10::autograd_dispatch_keyset_with_ADInplaceOrView | c10::autocast_dispatch_keyset;
+  }
+
   c10::DeviceGuard device_;
-  at::AutoDispatchBelowADInplaceOrView no_autograd_;
-  c10::impl::ExcludeDispatchKeyGuard no_autocast_{c10::autocast_dispatch_keyset};
+  c10::impl::ForceDispatchKeyGuard keys_{c10::impl::tls_local_dispatch_key_set().included_, excluded_keys()};
 };
 
 }  // namespace

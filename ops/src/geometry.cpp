@@ -95,10 +95,14 @@ Gradients infer_gradients(const Settings& settings, const at::Tensor& grad_outpu
 }  // namespace
 
 at::Tensor ResultShape::empty_like(const at::Tensor& other) const {
+  if (is_transposed_line()) {
+    return at::empty_symint({sizes[0], sizes[2], sizes[1]}, other.options()).transpose(1, 2);
+  }
   return at::empty_symint(sizes, other.options(), layout);
 }
 
 at::Tensor ResultShape::conform(const at::Tensor& result) const {
+  if (is_transposed_line()) return empty_like(result).copy_(result);
   at::Tensor dense = result.contiguous(layout);
   // An axis of size 1 can have any stride, and yet its stride tells torch the layout.
   dense.unsafeGetTensorImpl()->empty_tensor_restride(layout);
@@ -124,7 +128,12 @@ ResultShape output_shape(const Settings& settings, const at::Tensor& input,
   for (int64_t axis = 0; axis < rank; ++axis) {
     sizes.push_back(check_axis(settings, input, weight, axis));
   }
-  // Channels-last if the input or the weight is, as in torch.
+  // Channels-last if the input or the weight is, as in torch, which sees a line as a plane of one
+  // row and makes its input contiguous.
+  if (rank == 1) {
+    const bool plain = weight.sym_stride(1) != 1;
+    return {sizes, plain ? at::MemoryFormat::Contiguous : weight.unsqueeze(2).suggest_memory_format()};
+  }
   const at::MemoryFormat layout = input.suggest_memory_format();
   return {sizes, layout != at::MemoryFormat::Contiguous ? layout : weight.suggest_memory_format()};
 }

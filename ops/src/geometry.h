@@ -12,6 +12,9 @@ struct ResultShape {
   c10::SymDimVector sizes;
   at::MemoryFormat layout = at::MemoryFormat::Contiguous;
 
+  [[nodiscard]] bool is_transposed_line() const {
+    return sizes.size() == 3 && layout == at::MemoryFormat::ChannelsLast;
+  }
   // An uninitialised result with the dtype and device of `other`.
   [[nodiscard]] at::Tensor empty_like(const at::Tensor& other) const;
   // An engine's result, with the very strides that shape inference promises.

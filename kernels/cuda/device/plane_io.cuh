@@ -26,33 +26,41 @@ HW_INLINE void store_scalar(void* values, long long index, float value) {
   }
 }
 
-// One plane of a batch.
+// One plane of a batch, and the way to the next.
 template <Scalar Data>
 struct PlaneView {
-  HW_INLINE PlaneView(const PlaneBatch& planes, int item, int channel)
-      : batch(planes),
-        start(static_cast<char*>(planes.data) +
-              (item * planes.item_stride + channel * planes.channel_stride) * scalar_bytes(Data)) {}
+  static constexpr long long kBytes = scalar_bytes(Data);
 
-  HW_INLINE void advance(int items) { start += items * batch.item_stride * scalar_bytes(Data); }
+  HW_INLINE PlaneView(const PlaneBatch& planes, int item, int channel, int item_step = 0)
+      : start(static_cast<char*>(planes.data) +
+              (item * planes.item_stride + channel * planes.channel_stride) * kBytes),
+        step(item_step * planes.item_stride * kBytes),
+        row_bytes(planes.row_stride * scalar_bytes(Data)),
+        rows(planes.rows),
+        columns(planes.columns) {}
 
-  PlaneBatch batch;
+  HW_INLINE void advance() { start += step; }
+
   char* start;
+  long long step;
+  unsigned row_bytes;
+  int rows;
+  int columns;
 };
 
 // A lane's samples of one band, in the tensor's own type.
 template <Scalar Data, PlaneExtent Extent>
 class Samples {
  public:
+  static constexpr int kBands = Extent.rows / 8;
   static constexpr int kBlocks = Extent.columns / 8;
 
-  HW_INLINE void load(const PlaneView<Data>& plane, int band) {
-    HW_UNROLL
-    for (int i = 0; i < kBlocks * kBlockWords; ++i) words_[i] = 0;
-    move<false>(plane, band);
+  HW_INLINE void load(const PlaneView<Data>& plane, int band, bool wanted = true) {
+    *this = {};
+    move<false>(plane, band, wanted);
   }
 
-  HW_INLINE void store(const PlaneView<Data>& plane, int band) { move<true>(plane, band); }
+  HW_INLINE void store(const PlaneView<Data>& plane, int band) { move<true>(plane, band, true); }
 
   HW_INLINE void get(int block, float& first, float& second) const {
     if constexpr (Data == Scalar::kFp32) {
@@ -92,7 +100,7 @@ class Samples {
     if constexpr (Data == Scalar::kFp32) return largest;
     float first, second;
     ptx::unpack<Data>(pairs, first, second);
-    return ptx::max_magnitude(first, second);
+    return ptx::max_magnitude(ptx::magnitude(first), second);
   }
 
   HW_INLINE float sum() const {
@@ -131,48 +139,32 @@ class Samples {
   }
 
   template <bool Store>
-  HW_INLINE void move(const PlaneView<Data>& plane, int band) {
-    const int row = 8 * band + lane() / 4;
-    if (row < plane.batch.rows) {
-      move_runs<Store>(plane.start + row * plane.batch.row_stride * kBytes, plane.batch.columns);
-    }
+  HW_INLINE void move(const PlaneView<Data>& plane, int band, bool wanted) {
+    move_runs<Store>(plane, band, wanted && (band + 1 < kBands || 8 * band + lane() / 4 < plane.rows));
   }
 
   template <bool Store, int Block = 0>
-  HW_INLINE void move_runs(char* row, int columns) {
+  HW_INLINE void move_runs(const PlaneView<Data>& plane, int band, bool wanted) {
     constexpr int kRun = Extent.run_length(Block);
     constexpr bool kLast = Block + kRun == kBlocks;  // Only this run can reach past the plane.
-    const int column = 8 * Block + 2 * kRun * (lane() % 4);
-    Word* words = words_ + Block * kBlockWords;
-    if constexpr (kSingly) {
-      HW_UNROLL
-      for (int i = 0; i < 2; ++i) {
-        if (!kLast || column + i < columns) move_one<Store>(words[i], row + (column + i) * kBytes);
-      }
-    } else if (!kLast || column < columns) {
+    constexpr int kMoveBytes = kSingly ? kBytes : 2 * kRun * kBytes;
+    const int own_column = 2 * kRun * (lane() % 4);
+    // Runs of one length differ by a constant, which costs no instruction.
+    char* const own = ptx::opaque(plane.start + (lane() / 4 * plane.row_bytes + own_column * kBytes)) + 8ULL * band * plane.row_bytes;
+    HW_UNROLL
+    for (int i = 0; i < (kSingly ? 2 : 1); ++i) {
+      const bool inside = wanted && (!kLast || 8 * Block + own_column + i < plane.columns);
+      Word* const words = words_ + Block * kBlockWords + i;
       if constexpr (Store) {
-        store_words<kRun * kBlockWords>(words, row + column * kBytes);
+        ptx::store_if<kMoveBytes>(inside, words, own + (8 * Block + i) * kBytes);
       } else {
-        load_words<kRun * kBlockWords>(words, row + column * kBytes);
+        ptx::load_if<kMoveBytes>(inside, words, own + (8 * Block + i) * kBytes);
       }
     }
-    if constexpr (!kLast) move_runs<Store, Block + kRun>(row, columns);
+    if constexpr (!kLast) move_runs<Store, Block + kRun>(plane, band, wanted);
   }
 
-  template <bool Store>
-  static HW_INLINE void move_one(Word& word, void* address) {
-    if constexpr (kBytes == 4 && Store) {
-      *static_cast<Word*>(address) = word;
-    } else if constexpr (kBytes == 4) {
-      word = *static_cast<const Word*>(address);
-    } else if constexpr (Store) {
-      *static_cast<unsigned short*>(address) = word;
-    } else {
-      word = *static_cast<const unsigned short*>(address);
-    }
-  }
-
-  Word words_[kBlocks * kBlockWords];
+  Word words_[kBlocks * kBlockWords] = {};
 };
 
 }  // namespace halfwave

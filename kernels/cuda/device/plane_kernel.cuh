@@ -2,67 +2,14 @@
 // transform, product, inverse and store, with no spectrum ever in main memory.
 //
 // A block serves one channel, and each of its teams takes every so-many-th item. A warp keeps its
-// strips of the filter's spectrum, and of the sum for the filter's gradient, in registers for the
-// whole loop. The next plane is always on its way into registers while this one is transformed.
+// strips of the sum for the filter's gradient in registers for the whole loop. While one plane is
+// transformed, the next is on its way into registers, and the one after it into L2.
 #pragma once
 
+#include "kernels/cuda/device/plane_reader.cuh"
 #include "kernels/cuda/device/plane_taps.cuh"
 
 namespace halfwave {
-
-// Brings a team one plane after another, each scaled and rounded to operands.
-template <PlaneShape S, PlaneExtent Extent, Slot ReductionSlot>
-class PlaneReader {
- public:
-  HW_INLINE PlaneReader(const TeamOf<S>& team, const PlaneView<S.data>& first, Word* memory)
-      : team_(team), next_(first), bands_(memory) {}
-
-  // Starts loading the next plane, and moves on by `items`.
-  HW_INLINE void fetch(int items) {
-    HW_UNROLL
-    for (int i = 0; i < kOwn; ++i) fetched_[i].load(next_, own_band(i));
-    next_.advance(items);
-  }
-
-  // Waits for that plane. The team must sync before `publish`, and again before `get`.
-  HW_INLINE void measure() { peak_ = team_.offer(ReductionSlot, Raw::peak(fetched_)); }
-
-  // Returns the exponent that undoes the scale.
-  HW_INLINE int publish() {
-    const int exponent = scale_exponent(team_.collect(ReductionSlot, peak_), S.peak_exponent);
-    const float scale = power_of_two(-exponent);
-    HW_UNROLL
-    for (int i = 0; i < kOwn; ++i) {
-      if (own_band(i) < kBands) bands_.put(own_band(i), fetched_[i].template scaled<S.operand>(scale));
-    }
-    return exponent;
-  }
-
-  HW_INLINE auto get(int band) const { return bands_.get(band); }
-
-  // Of this lane's fetched samples.
-  HW_INLINE float sum() const {
-    float total = 0;
-    HW_UNROLL
-    for (int i = 0; i < kOwn; ++i) total += fetched_[i].sum();
-    return total;
-  }
-
- private:
-  using Raw = Samples<S.data, Extent>;
-  static constexpr int kWarps = S.team_warps();
-  static constexpr int kBands = Extent.rows / 8;
-  static constexpr int kOwn = divide_up(kBands, kWarps);
-
-  // Counted from the last warp, which has the least to do at the plane's other end.
-  HW_INLINE int own_band(int i) const { return i * kWarps + kWarps - 1 - team_.member(); }
-
-  TeamOf<S> team_;
-  PlaneView<S.data> next_;
-  Raw fetched_[kOwn];
-  Word peak_ = 0;
-  Shelf<Band<S.operand, Extent.columns>, kBands, kWarps == 1> bands_;
-};
 
 // The two tables that analyse planes of one extent.
 template <PlaneShape S, PlaneExtent Extent>
@@ -87,13 +34,16 @@ class PlaneConvolution {
       : arguments_(arguments), tables_(tables) {}
 
   HW_INLINE void run() {
-    if (item_ < arguments_.batch) fetch();
+    fetch();
+    HW_UNROLL
+    for (int ahead = 0; ahead < kPlanesAhead; ++ahead) prefetch(ahead);
     load_tables();
     if constexpr (S.pass.result) {
       filter_.make(team_, {arguments_.taps, 0, channel_}, tables_.taps);
       if (!S.pass.backward && arguments_.bias) bias_ = load_scalar<S.data>(arguments_.bias, channel_);
     }
-    if (item_ < arguments_.batch) measure();
+    if constexpr (!kAlone) measure();
+    ptx::finish_copies();
     ptx::sync_block();
     if constexpr (S.pass.result) filter_.receive();
 
@@ -107,7 +57,16 @@ class PlaneConvolution {
   }
 
  private:
-  using Inverse = Synthesis<S.operand, S.strips, S.period_down, S.period_across, S.result.rows>;
+  static constexpr bool kAlone = S.team_warps() == 1;
+  static constexpr bool kFetchesLate = S.fetches_late();
+  // A small plane takes less time than a trip to main memory.
+  static constexpr int kPlanesAhead = S.source.rows * S.source.columns > 1024 ? 1 : 2;
+  // Products under way at once. More hide latency, where there are registers for them.
+  static constexpr int kGroup = S.pass.grad_taps && !kAlone ? 2 : 4;
+
+  template <PlaneExtent Extent>
+  using Half = HalfSpectrum<S.operand, S.strips, Extent.rows, kGroup>;
+  using Inverse = Synthesis<S.operand, S.strips, S.period_down, S.period_across, S.result.rows, kGroup>;
 
   // Where things lie in shared memory, in the order of PlaneShape::shared_bytes.
   static constexpr int kThreads = S.threads();
@@ -129,67 +88,90 @@ class PlaneConvolution {
 
   HW_INLINE void convolve_item() {
     if constexpr (S.pass.grad_bias) bias_ += source_.sum();
+    if constexpr (kAlone) measure();
     const int exponent = source_.publish();
     float share = 0;
     if constexpr (S.pass.grad_taps) share = taps_gradient_.admit(exponent + input_.publish());
     item_ += step_;
-    const bool more = item_ < arguments_.batch;
-    if (more) fetch();
+    if constexpr (!kFetchesLate) fetch();
     team_.sync();
 
-    if constexpr (S.pass.result || S.pass.grad_taps) transform(share);
-    measure();
+    Inverse inverse;
+    if constexpr (S.pass.result || S.pass.grad_taps) multiply_spectra(share, inverse);
+    if constexpr (kFetchesLate) fetch();
+    if constexpr (S.pass.result) inverse.start(up_, team_.member() * S.strips, half_);
+    prefetch(kPlanesAhead - 1);
+    if constexpr (!kAlone) measure();
     team_.sync();
 
-    if constexpr (S.pass.result) {
-      const Rescale rescale(exponent + filter_.exponent());
-      const float addend = S.pass.backward ? -0.F : bias_;
+    if constexpr (S.pass.result) write_result(exponent + filter_.exponent());
+  }
+
+  HW_INLINE void write_result(int exponent) {
+    const auto write = [&](auto convert) {
       Inverse::template finish<Samples<S.data, S.result>>(
-          half_, back_, team_.member(), [&](float value) { return rescale(value, addend); },
+          half_, back_, team_.member(), convert,
           [&](int band, auto& samples) { samples.store(result_, band); });
-      result_.advance(step_);
+    };
+    const float addend = S.pass.backward ? -0.F : bias_;
+    if (is_in_range(exponent)) {
+      write([&, scale = power_of_two(exponent)](float value) { return value * scale + addend; });
+    } else {
+      write([&, rescale = Rescale(exponent)](float value) { return rescale(value, addend); });
+    }
+    result_.advance();
+  }
+
+  // Analyses this warp's strips, and uses each number of the spectrum as soon as it is there.
+  HW_INLINE void multiply_spectra(float share, Inverse& inverse) {
+    const Half<S.source> source(source_tables_.across, source_);
+    const auto input = analyse_input();
+    constexpr int kCount = kOwnNumbers<S>;
+    constexpr int kEach = S.pass.grad_taps ? divide_up(kGroup, 2) : kGroup;
+    HW_UNROLL
+    for (int first = 0; first < kCount; first += kEach) {
+      const auto spectrum = source.template finish<kEach, kCount>(source_tables_.down, first);
+      if constexpr (S.pass.grad_taps) {
+        const auto other = input.template finish<kEach, kCount>(input_tables().down, first);
+        HW_UNROLL
+        for (int i = 0; i < kEach; ++i) {
+          if (first + i < kCount) taps_gradient_.add(first + i, other.at[i], spectrum.at[i], share);
+        }
+      }
+      HW_UNROLL
+      for (int i = 0; i < kEach; ++i) {
+        if (!S.pass.result || first + i >= kCount) continue;
+        const Sums filter = filter_.get(first + i);
+        inverse.set(first + i, multiply_add(spectrum.at[i], S.pass.backward ? filter : conjugate(filter)));
+      }
     }
   }
 
-  // Everything between the two ends of a plane, for this warp's strips.
-  HW_INLINE void transform(float share) {
-    const HalfSpectrum<S.operand, S.strips, S.source.rows> source(source_tables_.across, source_);
-    const auto input = analyse_input();
-    Inverse inverse;
-    HW_UNROLL
-    for (int band = 0; band < S.period_down / 8; ++band) {
-      const auto down = source_tables_.down.get(band);
-      HW_UNROLL
-      for (int strip = 0; strip < S.strips; ++strip) {
-        const Sums spectrum = source.finish(strip, down);
-        if constexpr (S.pass.result) {
-          const Sums filter = filter_.get(strip, band);
-          inverse.set(strip, band, multiply_add(spectrum, S.pass.backward ? filter : conjugate(filter)));
-        }
-        if constexpr (S.pass.grad_taps && S.same_tables) {
-          taps_gradient_.add(strip, band, input.finish(strip, down), spectrum, share);
-        } else if constexpr (S.pass.grad_taps) {
-          taps_gradient_.add(strip, band, input.finish(strip, input_tables_.down.get(band)), spectrum, share);
-        }
-      }
+  HW_INLINE const auto& input_tables() const {
+    if constexpr (S.same_tables) {
+      return source_tables_;
+    } else {
+      return input_tables_;
     }
-    if constexpr (S.pass.result) inverse.start(up_, team_.member() * S.strips, half_);
   }
 
   HW_INLINE auto analyse_input() const {
-    using Half = HalfSpectrum<S.operand, S.strips, S.result.rows>;
-    if constexpr (!S.pass.grad_taps) {
-      return nullptr;
-    } else if constexpr (S.same_tables) {
-      return Half(source_tables_.across, input_);
+    if constexpr (S.pass.grad_taps) {
+      return Half<S.result>(input_tables().across, input_);
     } else {
-      return Half(input_tables_.across, input_);
+      return nullptr;
     }
   }
 
   HW_INLINE void fetch() {
-    source_.fetch(step_);
-    if constexpr (S.pass.grad_taps) input_.fetch(step_);
+    source_.fetch(item_ < arguments_.batch);
+    if constexpr (S.pass.grad_taps) input_.fetch(item_ < arguments_.batch);
+  }
+
+  HW_INLINE void prefetch(int ahead) const {
+    const bool exists = arguments_.batch - item_ > (ahead + 1) * step_;
+    source_.prefetch(ahead, exists);
+    if constexpr (S.pass.grad_taps) input_.prefetch(ahead, exists);
   }
 
   HW_INLINE void measure() {
@@ -236,11 +218,11 @@ class PlaneConvolution {
   int item_ = slice_ * S.teams + team_.index();
 
   PlaneReader<S, S.source, kSourceSlot> source_{
-      team_, {arguments_.source, item_, channel_}, team_memory(0)};
+      team_, {arguments_.source, item_, channel_, step_}, team_memory(0)};
   PlaneReader<S, S.result, kInputSlot> input_{
-      team_, {arguments_.input, item_, channel_}, team_memory(kInput)};
+      team_, {arguments_.input, item_, channel_, step_}, team_memory(kInput)};
   typename Inverse::Half half_{team_memory(kHalf)};
-  PlaneView<S.data> result_{arguments_.result, item_, channel_};
+  PlaneView<S.data> result_{arguments_.result, item_, channel_, step_};
 
   AnalysisTables<S, S.source> source_tables_{shared(kSourceTables)};
   AnalysisTables<S, S.result> input_tables_{shared(kInputTables)};

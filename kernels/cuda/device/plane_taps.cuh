@@ -9,11 +9,9 @@
 
 namespace halfwave {
 
+// Of a spectrum, in each lane.
 template <PlaneShape S>
-using TeamOf = Team<S.team_warps(), S.teams>;
-
-// The slots of Team's reductions.
-enum Slot { kSourceSlot, kInputSlot, kTapsSlot };
+inline constexpr int kOwnNumbers = Spectrum<S.strips, S.period_down>::kCount;
 
 // The taps' tables are not normalised, so a stage can multiply the peak by 128.
 inline constexpr int kSplitPeakExponent = 7;
@@ -53,15 +51,9 @@ HW_INLINE ScaledSpectrum<S> analyse_taps(const TeamOf<S>& team, const PlaneView<
   const Word peak = ptx::warp_max(__builtin_bit_cast(Word, TapSamples::peak(plane.bands)));
   spectrum.exponent = scale_exponent(peak, kSplitPeakExponent);
   plane.scale = power_of_two(-spectrum.exponent);
-  const HalfSpectrum<Scalar::kSplit, S.strips, S.taps.rows> half(across, plane);
-  HW_UNROLL
-  for (int band = 0; band < S.period_down / 8; ++band) {
-    const auto down = Table<Band<Scalar::kSplit, S.taps.rows>>{tables.down}.get(band);
-    HW_UNROLL
-    for (int strip = 0; strip < S.strips; ++strip) {
-      spectrum.values.at[strip][band] = half.finish(strip, down);
-    }
-  }
+  const HalfSpectrum<Scalar::kSplit, S.strips, S.taps.rows, 2> half(across, plane);
+  const Table<Band<Scalar::kSplit, S.taps.rows>> down{tables.down};
+  spectrum.values.for_each([&](Sums& z, int i) { z = half.template finish<1, kOwnNumbers<S>>(down, i).at[0]; });
   spectrum.normalise(team, -1);
   return spectrum;
 }
@@ -71,7 +63,7 @@ template <PlaneShape S>
 class Filter {
  public:
   HW_INLINE Filter(const TeamOf<S>& team, Word* memory)
-      : values_(memory + team.member() * S.strips * kBands * Sums::kWords) {}
+      : values_(memory + team.member() * kOwnNumbers<S> * Sums::kWords) {}
 
   // The block must sync before `receive`.
   HW_INLINE void make(const TeamOf<S>& team, const PlaneView<S.data>& taps, const SideTables& tables) {
@@ -86,18 +78,16 @@ class Filter {
     if constexpr (!S.held.filter) exponent_ = static_cast<int>(shared_exponent());
   }
 
-  HW_INLINE Sums get(int strip, int band) const { return values_.get(strip * kBands + band); }
+  HW_INLINE Sums get(int i) const { return values_.get(i); }
   HW_INLINE int exponent() const { return exponent_; }
 
  private:
-  static constexpr int kBands = S.period_down / 8;
-
   // The first team's reduction does not reach the slot's last word.
   static HW_INLINE Word& shared_exponent() {
     return ptx::shared_memory()[(kTapsSlot + 1) * TeamOf<S>::kSlotWords - 1];
   }
 
-  Shelf<Sums, S.strips * kBands, S.held.filter> values_;
+  Shelf<Sums, kOwnNumbers<S>, S.held.filter> values_;
   int exponent_ = 0;
 };
 
@@ -116,8 +106,8 @@ class TapsGradient {
     return power_of_two(exponent - sum_.exponent);
   }
 
-  HW_INLINE void add(int strip, int band, const Sums& input, const Sums& gradient, float factor) {
-    Sums& sum = sum_.values.at[strip][band];
+  HW_INLINE void add(int i, const Sums& input, const Sums& gradient, float factor) {
+    Sums& sum = sum_.values.at[i];
     sum = multiply_add(times(input, factor), conjugate(gradient), sum);
   }
 
@@ -129,7 +119,7 @@ class TapsGradient {
     sum_.normalise(team, kSplitPeakExponent);
 
     Inverse inverse;
-    sum_.values.for_each([&](const Sums& z, int i) { inverse.set(i / kBands, i % kBands, z); });
+    sum_.values.for_each([&](const Sums& z, int i) { inverse.set(i, z); });
     typename Inverse::Half half(scratch);
     inverse.start(Table<Strip<Scalar::kSplit, S.period_down>>{tables.up}, team.member() * S.strips,
                   half);
@@ -142,8 +132,7 @@ class TapsGradient {
   }
 
  private:
-  using Inverse = Synthesis<Scalar::kSplit, S.strips, S.period_down, S.period_across, S.taps.rows>;
-  static constexpr int kBands = S.period_down / 8;
+  using Inverse = Synthesis<Scalar::kSplit, S.strips, S.period_down, S.period_across, S.taps.rows, 2>;
   static constexpr int kBelowAll = -1000;
 
   // Adds the other teams' sums to the first team's, always in the same order.
@@ -154,7 +143,7 @@ class TapsGradient {
     const Word largest = ptx::warp_max(exponents[lesser(lane(), S.threads() / 32 - 1)]);
     admit(static_cast<int>(largest) + kBelowAll);
 
-    Shelf<Sums, S.strips * kBands, false> shared(scratch + team.member() * S.strips * kBands * Sums::kWords);
+    Shelf<Sums, kOwnNumbers<S>, false> shared(scratch + team.member() * kOwnNumbers<S> * Sums::kWords);
     for (int other = 1; other < S.teams; ++other) {
       if (team.index() == other) sum_.values.for_each([&](const Sums& z, int i) { shared.put(i, z); });
       ptx::sync_block();

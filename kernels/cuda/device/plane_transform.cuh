@@ -42,17 +42,17 @@ HW_INLINE Sums multiply_add(const Sums& x, const Sums& y, const Sums& z = {{-0.F
            z.at[2] + a * r + c * p - b * s - d * q, z.at[3] + a * s + d * p + b * r + c * q}};
 }
 
-// A warp's part of a spectrum, in fp32.
+// A warp's part of a spectrum, in fp32. Number i is of strip i % Strips and band i / Strips.
 template <int Strips, int PeriodDown>
 struct Spectrum {
-  static constexpr int kBands = PeriodDown / 8;
+  static constexpr int kCount = Strips * PeriodDown / 8;
 
-  Sums at[Strips][kBands];
+  Sums at[kCount];
 
   template <class Visit>
   HW_INLINE void for_each(Visit visit) {
     HW_UNROLL
-    for (int i = 0; i < Strips * kBands; ++i) visit(at[i / kBands][i % kBands], i);
+    for (int i = 0; i < kCount; ++i) visit(at[i], i);
   }
 
   HW_INLINE void scale(float factor) {
@@ -71,24 +71,20 @@ struct Spectrum {
 };
 
 // A plane transformed across, for a warp's strips.
-template <Scalar S, int Strips, int Rows>
+template <Scalar S, int Strips, int Rows, int Group>
 class HalfSpectrum {
  public:
   template <class Across, class Plane>
   HW_INLINE HalfSpectrum(const Across& across, const Plane& plane) {
-    HW_UNROLL
-    for (int band = 0; band < Rows / 8; ++band) {
-      const auto samples = plane.get(band);
-      HW_UNROLL
-      for (int strip = 0; strip < Strips; ++strip) {
-        strips_[strip].set_pair(band, multiply(across.get(strip), samples));
-      }
-    }
+    for_each_product<Rows / 8 * Strips, Group>(
+        [&](int i) { return across.get(i % Strips); }, [&](int i) { return plane.get(i / Strips); },
+        [&](int i, const Sums& sums) { strips_[i % Strips].set_pair(i / Strips, sums); });
   }
 
-  // The spectrum at one band of the `down` table.
-  HW_INLINE Sums finish(int strip, const Band<S, Rows>& down) const {
-    return multiply(strips_[strip], down);
+  // A group of the spectrum's `Count` numbers.
+  template <int Size, int Count, class Down>
+  HW_INLINE Products<Size, Count> finish(const Down& down, int first) const {
+    return {first, [&](int i) { return strips_[i % Strips]; }, [&](int i) { return down.get(i / Strips); }};
   }
 
  private:
@@ -96,7 +92,7 @@ class HalfSpectrum {
 };
 
 // A warp's strips of a spectrum, rounded for synthesis.
-template <Scalar S, int Strips, int PeriodDown, int PeriodAcross, int Rows>
+template <Scalar S, int Strips, int PeriodDown, int PeriodAcross, int Rows, int Group>
 class Synthesis {
  public:
   static constexpr int kRowStrips = divide_up(Rows, 16);
@@ -105,24 +101,20 @@ class Synthesis {
   // The plane synthesised down but not yet across, in 16x16 pieces.
   using Half = Shelf<Strip<S, 16>, kRowStrips * kAllStrips, Strips == kAllStrips>;
 
-  HW_INLINE void set(int strip, int band, const Sums& z) {
-    real_[strip].set(band, z.at[0], z.at[1]);
-    imaginary_[strip].set(band, z.at[2], z.at[3]);
+  HW_INLINE void set(int i, const Sums& z) {
+    bands_[2 * (i % Strips)].set(i / Strips, z.at[0], z.at[1]);
+    bands_[2 * (i % Strips) + 1].set(i / Strips, z.at[2], z.at[3]);
   }
 
   template <class Up>
   HW_INLINE void start(const Up& up, int first_strip, Half& half) const {
-    HW_UNROLL
-    for (int rows = 0; rows < kRowStrips; ++rows) {
-      const Strip<S, PeriodDown> table = up.get(rows);
-      HW_UNROLL
-      for (int strip = 0; strip < Strips; ++strip) {
-        Strip<S, 16> piece;
-        piece.set_pair(0, multiply(table, real_[strip]));
-        piece.set_pair(1, multiply(table, imaginary_[strip]));
-        half.put(rows * kAllStrips + first_strip + strip, piece);
-      }
-    }
+    Strip<S, 16> piece;
+    for_each_product<kRowStrips * 2 * Strips, Group>(
+        [&](int i) { return up.get(i / 2 / Strips); }, [&](int i) { return bands_[i % (2 * Strips)]; },
+        [&](int i, const Sums& sums) {
+          piece.set_pair(i % 2, sums);
+          if (i % 2 == 1) half.put(i / 2 / Strips * kAllStrips + first_strip + i / 2 % Strips, piece);
+        });
   }
 
   // Once every warp has started, each finishes some rows: `write(band, samples)` gets them as
@@ -138,20 +130,19 @@ class Synthesis {
       HW_UNROLL
       for (int i = 0; i < kAllStrips; ++i) strip.insert(4 * i, half.get(rows * kAllStrips + i));
       Result upper, lower;
-      HW_UNROLL
-      for (int block = 0; block < Result::kBlocks; ++block) {
-        const Sums y = multiply(strip, back.get(block));
-        upper.set(block, convert(y.at[0]), convert(y.at[1]));
-        lower.set(block, convert(y.at[2]), convert(y.at[3]));
-      }
+      for_each_product<Result::kBlocks, Group>(
+          [&](int /*block*/) { return strip; }, [&](int block) { return back.get(block); },
+          [&](int block, const Sums& y) {
+            upper.set(block, convert(y.at[0]), convert(y.at[1]));
+            lower.set(block, convert(y.at[2]), convert(y.at[3]));
+          });
       write(2 * rows, upper);
       if (2 * rows + 1 < Rows / 8) write(2 * rows + 1, lower);
     }
   }
 
  private:
-  Band<S, PeriodDown> real_[Strips];
-  Band<S, PeriodDown> imaginary_[Strips];
+  Band<S, PeriodDown> bands_[2 * Strips];  // Each strip's real rows, then its imaginary ones.
 };
 
 }  // namespace halfwave

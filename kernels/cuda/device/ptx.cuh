@@ -33,15 +33,83 @@ HW_INLINE float magnitude(float value) { return fabsf(value); }
 // The larger magnitude; a NaN loses.
 HW_INLINE float max_magnitude(float peak, float value) { return fmaxf(peak, fabsf(value)); }
 
-// The same for each half of a pair.
+// The same for each half of a pair, with any sign.
 template <Scalar S>
 HW_INLINE Word max_magnitudes(Word peaks, Word values) {
+#if __CUDA_ARCH__ >= 860
+  if constexpr (S == Scalar::kBf16) {
+    asm("max.xorsign.abs.bf16x2 %0, %0, %1;" : "+r"(peaks) : "r"(values));
+  } else {
+    asm("max.xorsign.abs.f16x2 %0, %0, %1;" : "+r"(peaks) : "r"(values));
+  }
+#else
   if constexpr (S == Scalar::kBf16) {
     asm("{.reg .b32 t; abs.bf16x2 t, %1; max.bf16x2 %0, %0, t;}" : "+r"(peaks) : "r"(values));
   } else {
     asm("{.reg .b32 t; abs.f16x2 t, %1; max.f16x2 %0, %0, t;}" : "+r"(peaks) : "r"(values));
   }
+#endif
   return peaks;
+}
+
+// Main memory, under a predicate: the compiler would branch around a plain access. A load that is
+// not wanted leaves `words` as they were.
+#define HW_IF(instruction) "{.reg .pred p; setp.ne.b32 p, %" instruction ";}"
+
+template <int Bytes>
+HW_INLINE void load_if(int wanted, Word* words, const void* address) {
+  if constexpr (Bytes == 16) {
+    asm volatile(HW_IF("4, 0; @p ld.global.nc.v4.b32 {%0, %1, %2, %3}, [%5]")
+                 : "+r"(words[0]), "+r"(words[1]), "+r"(words[2]), "+r"(words[3])
+                 : "r"(wanted), "l"(address));
+  } else if constexpr (Bytes == 8) {
+    asm volatile(HW_IF("2, 0; @p ld.global.nc.v2.b32 {%0, %1}, [%3]")
+                 : "+r"(words[0]), "+r"(words[1])
+                 : "r"(wanted), "l"(address));
+  } else if constexpr (Bytes == 4) {
+    asm volatile(HW_IF("1, 0; @p ld.global.nc.b32 %0, [%2]") : "+r"(words[0]) : "r"(wanted), "l"(address));
+  } else {
+    asm volatile(HW_IF("1, 0; @p ld.global.nc.u16 %0, [%2]") : "+r"(words[0]) : "r"(wanted), "l"(address));
+  }
+}
+
+template <int Bytes>
+HW_INLINE void store_if(int wanted, const Word* words, void* address) {
+  if constexpr (Bytes == 16) {
+    asm volatile(HW_IF("0, 0; @p st.global.v4.b32 [%1], {%2, %3, %4, %5}")::"r"(wanted), "l"(address),
+                 "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3]));
+  } else if constexpr (Bytes == 8) {
+    asm volatile(HW_IF("0, 0; @p st.global.v2.b32 [%1], {%2, %3}")::"r"(wanted), "l"(address),
+                 "r"(words[0]), "r"(words[1]));
+  } else if constexpr (Bytes == 4) {
+    asm volatile(HW_IF("0, 0; @p st.global.b32 [%1], %2")::"r"(wanted), "l"(address), "r"(words[0]));
+  } else {
+    asm volatile(HW_IF("0, 0; @p st.global.u16 [%1], %2")::"r"(wanted), "l"(address), "r"(words[0]));
+  }
+}
+
+HW_INLINE void prefetch_to_l2_if(int wanted, const void* address) {
+  asm volatile(HW_IF("0, 0; @p prefetch.global.L2 [%1]")::"r"(wanted), "l"(address));
+}
+
+// Copies 16 bytes to shared memory, through no register.
+HW_INLINE void start_copy(Word* shared, const Word* global) {
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(static_cast<unsigned>(__cvta_generic_to_shared(shared))), "l"(global));
+}
+
+HW_INLINE void finish_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
+
+// Hides how a pointer was made. The compiler would else keep each sum of offsets that is added to
+// it in a register of its own, through the whole loop.
+HW_INLINE char* opaque(char* pointer) {
+  asm("" : "+l"(pointer));
+  return pointer;
+}
+
+HW_INLINE Word* opaque_shared(Word* pointer) {
+  auto address = static_cast<unsigned>(__cvta_generic_to_shared(pointer));
+  asm("" : "+r"(address));
+  return static_cast<Word*>(__cvta_shared_to_generic(address));
 }
 
 // Rounds to nearest. `first` goes to the low half.

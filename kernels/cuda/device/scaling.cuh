@@ -15,6 +15,9 @@ HW_INLINE int scale_exponent(Word peak_bits, int top) {
   return greater(static_cast<int>(peak_bits >> 23) - 127 - top, -127);
 }
 
+// Whether power_of_two is exact.
+HW_INLINE bool is_in_range(int exponent) { return exponent >= -126 && exponent <= 127; }
+
 // Multiplies by 2^exponent in two steps: the factor may be out of range where the product is not.
 class Rescale {
  public:

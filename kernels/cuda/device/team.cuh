@@ -45,4 +45,10 @@ class Team {
   int warp_;
 };
 
+template <PlaneShape S>
+using TeamOf = Team<S.team_warps(), S.teams>;
+
+// The slots of Team's reductions.
+enum Slot { kSourceSlot, kInputSlot, kTapsSlot };
+
 }  // namespace halfwave

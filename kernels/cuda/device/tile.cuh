@@ -32,24 +32,38 @@ HW_INLINE void store_words(const Word* words, void* address) {
   *static_cast<Vector<N>*>(address) = vector;
 }
 
+// Where a piece lies. Each lane has `count` neighbouring words of it, then the next lane.
+struct InShared {
+  Word* start;
+  int offset;
+
+  HW_INLINE Word* own(int count) const { return ptx::opaque_shared(start + count * lane()) + offset; }
+};
+
+struct InTable {
+  const Word* start;
+
+  HW_INLINE const Word* own(int count) const { return start + count * lane(); }
+};
+
 // A lane's part of a 16x8 result: two columns of row g, then of row g + 8.
 struct Sums {
   static constexpr int kWords = 32 * 4;
 
   float at[4] = {};
 
-  HW_INLINE void load(const Word* memory) {
+  HW_INLINE void load(InShared place) {
     Word words[4];
-    load_words<4>(words, memory + 4 * lane());
+    load_words<4>(words, place.own(4));
     HW_UNROLL
     for (int i = 0; i < 4; ++i) at[i] = __builtin_bit_cast(float, words[i]);
   }
 
-  HW_INLINE void store(Word* memory) const {
+  HW_INLINE void store(InShared place) const {
     Word words[4];
     HW_UNROLL
     for (int i = 0; i < 4; ++i) words[i] = __builtin_bit_cast(Word, at[i]);
-    store_words<4>(words, memory + 4 * lane());
+    store_words<4>(words, place.own(4));
   }
 };
 
@@ -84,21 +98,21 @@ struct Fragment {
 
   // In memory the lanes' words are interleaved in fours, then a two, then a one: every access is as
   // wide as it can be and meets no bank conflict.
-  template <int First = 0>
-  HW_INLINE void load(const Word* memory) {
+  template <int First = 0, class Place>
+  HW_INLINE void load(Place place) {
     if constexpr (First < kParts * N) {
       constexpr int kCount = fragment_run(N - First % N);
-      load_words<kCount>(part[First / N] + First % N, memory + 32 * First + kCount * lane());
-      load<First + kCount>(memory);
+      load_words<kCount>(part[First / N] + First % N, place.own(kCount) + 32 * First);
+      load<First + kCount>(place);
     }
   }
 
   template <int First = 0>
-  HW_INLINE void store(Word* memory) const {
+  HW_INLINE void store(InShared place) const {
     if constexpr (First < kParts * N) {
       constexpr int kCount = fragment_run(N - First % N);
-      store_words<kCount>(part[First / N] + First % N, memory + 32 * First + kCount * lane());
-      store<First + kCount>(memory);
+      store_words<kCount>(part[First / N] + First % N, place.own(kCount) + 32 * First);
+      store<First + kCount>(place);
     }
   }
 };
@@ -111,23 +125,54 @@ using Strip = Fragment<S, Columns / 4>;
 template <Scalar S, int Columns>
 using Band = Fragment<S, Columns / 8>;
 
-template <Scalar S, int Blocks>
-HW_INLINE void accumulate(Sums& sums, const Word* strip, const Word* band) {
-  HW_UNROLL
-  for (int k = 0; k + 1 < Blocks; k += 2) ptx::mma<S, 16>(sums.at, strip + 2 * k, band + k);
-  if constexpr (Blocks % 2 == 1) ptx::mma<S, 8>(sums.at, strip + 2 * Blocks - 2, band + Blocks - 1);
-}
+// The products strip(i) band(i)^T for `Group` values of i from `first` on, as far as `Count`. Their
+// steps are interleaved: an mma cannot start until the last one into the same sums has ended.
+template <int Group, int Count>
+struct Products {
+  Sums at[Group];
 
-// strip band^T
-template <Scalar S, int Blocks>
-HW_INLINE Sums multiply(const Fragment<S, 2 * Blocks>& strip, const Fragment<S, Blocks>& band) {
-  Sums sums;
-  if constexpr (S == Scalar::kSplit) {
-    accumulate<S, Blocks>(sums, strip.part[1], band.part[0]);
-    accumulate<S, Blocks>(sums, strip.part[0], band.part[1]);
+  template <class StripAt, class BandAt>
+  HW_INLINE Products(int first, StripAt strip, BandAt band) {
+    decltype(strip(0)) strips[Group];
+    decltype(band(0)) bands[Group];
+    HW_UNROLL
+    for (int i = 0; i < Group; ++i) {
+      strips[i] = strip(lesser(first + i, Count - 1));
+      bands[i] = band(lesser(first + i, Count - 1));
+    }
+    multiply(strips, bands);
   }
-  accumulate<S, Blocks>(sums, strip.part[0], band.part[0]);
-  return sums;
+
+ private:
+  template <Scalar S, int Blocks>
+  HW_INLINE void multiply(const Fragment<S, 2 * Blocks> (&strips)[Group], const Fragment<S, Blocks> (&bands)[Group]) {
+    // Of split operands: low times high, high times low, and last the large term.
+    HW_UNROLL
+    for (int term = S == Scalar::kSplit ? 2 : 0; term >= 0; --term) {
+      HW_UNROLL
+      for (int k = 0; k < Blocks; k += 2) {
+        HW_UNROLL
+        for (int i = 0; i < Group; ++i) {
+          const Word* a = strips[i].part[term / 2] + 2 * k;
+          const Word* b = bands[i].part[term % 2] + k;
+          k + 1 < Blocks ? ptx::mma<S, 16>(at[i].at, a, b) : ptx::mma<S, 8>(at[i].at, a, b);
+        }
+      }
+    }
+  }
+};
+
+// Calls `use(i, strip(i) band(i)^T)` for each i below `Count`.
+template <int Count, int Group, class StripAt, class BandAt, class Use>
+HW_INLINE void for_each_product(StripAt strip, BandAt band, Use use) {
+  HW_UNROLL
+  for (int first = 0; first < Count; first += Group) {
+    const Products<Group, Count> products(first, strip, band);
+    HW_UNROLL
+    for (int i = 0; i < Group; ++i) {
+      if (first + i < Count) use(first + i, products.at[i]);
+    }
+  }
 }
 
 // `Count` fragments that live in registers if `Held`, and else in memory, where warps share them.
@@ -142,7 +187,7 @@ class Shelf {
       return held_[index];
     } else {
       Piece piece;
-      piece.load(memory_ + index * Piece::kWords);
+      piece.load(InShared{memory_, index * Piece::kWords});
       return piece;
     }
   }
@@ -151,25 +196,22 @@ class Shelf {
     if constexpr (Held) {
       held_[index] = piece;
     } else {
-      piece.store(memory_ + index * Piece::kWords);
+      piece.store({memory_, index * Piece::kWords});
     }
   }
 
   // Takes a table's pieces from `first` on. If the shelf is shared, the whole block copies all
-  // `Total` of them, and must then synchronise.
+  // `Total` of them, and must then finish its copies and sync.
   template <int Threads, int Total = Count>
   HW_INLINE void fill(const Word* table, int first = 0) {
     if constexpr (Held) {
       HW_UNROLL
-      for (int i = 0; i < Count; ++i) held_[i].load(table + (first + i) * Piece::kWords);
+      for (int i = 0; i < Count; ++i) held_[i].load(InTable{table + (first + i) * Piece::kWords});
     } else {
       HW_UNROLL
       for (int start = 0; start < Total * Piece::kWords; start += 4 * Threads) {
         const int at = start + 4 * ptx::thread_index();
-        if (at >= Total * Piece::kWords) break;
-        Word words[4];
-        load_words<4>(words, table + at);
-        store_words<4>(words, memory_ + at);
+        if (at < Total * Piece::kWords) ptx::start_copy(memory_ + at, table + at);
       }
       memory_ += first * Piece::kWords;
     }
@@ -187,7 +229,7 @@ struct Table {
 
   HW_INLINE Piece get(int index) const {
     Piece piece;
-    piece.load(words + index * Piece::kWords);
+    piece.load(InTable{words + index * Piece::kWords});
     return piece;
   }
 };

@@ -11,12 +11,6 @@
 namespace halfwave {
 namespace {
 
-// An FFT library is closed, so these are assumptions: the error of each halving of the length, in
-// unit roundoffs, and its variance, in roundings.
-constexpr double kLibraryLevelBound = 7;
-constexpr double kLibraryLevelBound16Bit = 1;
-constexpr double kLibraryLevelVariance = 2;
-
 constexpr double kTwiddleRoundoffs = 4;
 
 double points(const Job& job) { return static_cast<double>(point_count(job.plan.axes)); }
@@ -94,13 +88,22 @@ RelativeError matrix_stage_error(const Job& job, Pass pass, int axis, int stage)
          RelativeError{underflow_error(job)};
 }
 
+// An FFT library is closed, so these are assumptions, fitted to cuFFT and MKL and tested.
+RelativeError library_axis_error(Format format, int64_t period) {
+  const double levels = std::log2(period);
+  if (format == kFp16) return roundings(format, levels, std::max(1.0, 4.5 * (levels - 3)));
+  if (format == kBf16) {
+    // cuFFT computes these in fp32, and rounds when a pass goes through memory.
+    const double passes = levels > 12 ? 2.5 : 1;
+    return roundings(format, 2 * passes, passes);
+  }
+  return roundings(format, 7 * levels, 2 * levels);
+}
+
 RelativeError library_error(const Job& job, Format format, Role result) {
-  const double level = format.bytes() == 2 ? kLibraryLevelBound16Bit : kLibraryLevelBound;
   RelativeError error = roundings(format, 1, 0);
   for (int axis = 0; axis < job.problem.rank; ++axis) {
-    const double levels = std::log2(job.plan.axes[axis].period);
-    error = error + cropped(roundings(format, level * levels, kLibraryLevelVariance * levels), job,
-                            result, axis, kMaxRank);
+    error = error + cropped(library_axis_error(format, job.plan.axes[axis].period), job, result, axis, kMaxRank);
   }
   return error;
 }

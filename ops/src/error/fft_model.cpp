@@ -115,7 +115,7 @@ ErrorNorms fft_error(ErrorKind kind, const Job& job, const ForwardTensors& tenso
   const Magnitudes w = measure(job, tensors.weight, Role::kTaps);
   ErrorNorms norms;
   norms.output =
-      model.filtered(x, Role::kInput, {w.l1, w.l2, w.spectrum.conj(), w.peak}, Role::kOutput);
+      model.filtered(x, Role::kInput, {w.l1, w.l2, w.spectrum.conj_physical(), w.peak}, Role::kOutput);
   if (!grad_output.defined()) return norms;
 
   const Magnitudes dy = measure(job, grad_output, Role::kOutput);

@@ -5,7 +5,8 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
-#include <limits>
+#include <cstdint>
+#include <cstring>
 
 #include "kernels/plan/format.h"
 #include "kernels/plan/plane_shape.h"
@@ -34,6 +35,28 @@ inline float shuffle_xor(float value, int mask) {
   const auto& lanes = block().exchange({std::bit_cast<Word>(value)});
   return std::bit_cast<float>(lanes[(thread_index() % 32) ^ mask][0]);
 }
+
+template <int Bytes>
+void load_if(bool wanted, Word* words, const void* address) {
+  if (!wanted) return;
+  if (reinterpret_cast<uintptr_t>(address) % Bytes != 0) std::abort();
+  words[0] = 0;
+  std::memcpy(words, address, Bytes);
+}
+
+template <int Bytes>
+void store_if(bool wanted, const Word* words, void* address) {
+  if (!wanted) return;
+  if (reinterpret_cast<uintptr_t>(address) % Bytes != 0) std::abort();
+  std::memcpy(address, words, Bytes);
+}
+
+inline void prefetch_to_l2_if(bool /*wanted*/, const void* /*address*/) {}
+
+inline void start_copy(Word* shared, const Word* global) { std::copy_n(global, 4, shared); }
+inline void finish_copies() {}
+inline Word* opaque_shared(Word* pointer) { return pointer; }
+inline char* opaque(char* pointer) { return pointer; }
 
 inline float magnitude(float value) { return std::abs(value); }
 inline float max_magnitude(float peak, float value) { return std::fmax(peak, std::abs(value)); }
