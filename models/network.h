@@ -20,6 +20,7 @@ struct ConvolutionImpl : nn::Conv2dImpl {
   ConvolutionImpl(nn::Conv2dOptions shape, const ConvSettings& settings)
       : nn::Conv2dImpl(shape.precision(settings.precision).algorithm(settings.algorithm)) {}
 
+  // NOLINTNEXTLINE(bugprone-derived-method-shadowing-base-method): torch's forward is not virtual.
   at::Tensor forward(const at::Tensor& input) {
     return convolve(input, weight, function_options());
   }

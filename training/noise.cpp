@@ -3,6 +3,7 @@
 #include <ATen/TensorOperators.h>
 #include <ATen/ops/rand.h>
 #include <ATen/ops/randn.h>
+#include <c10/core/GradMode.h>
 #include <halfwave/functional.h>
 
 namespace halfwave::training {
@@ -18,7 +19,7 @@ at::Tensor with_noisy_gradient(const at::Tensor& planes, const at::Tensor& level
                                const at::Generator& generator) {
   // The hook goes on a view, so that it sees this layer's gradient alone and dies with the step.
   at::Tensor view = planes.view_as(planes);
-  if (at::GradMode::is_enabled() && view.requires_grad()) {
+  if (c10::GradMode::is_enabled() && view.requires_grad()) {
     view.register_hook(
         [=](const at::Tensor& gradient) { return add_noise(gradient, level, generator); });
   }

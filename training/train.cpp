@@ -29,7 +29,8 @@ class Bench {
                  .to(lane_.device());
     test_ = to_examples(data.test).to(lane_.device());
     out << "Training " << options.recipe.model << " on " << train_.count() << " images ("
-        << device_name(lane_.device()) << ", seed " << options.seed << ")" << std::endl;
+        << device_name(lane_.device()) << ", seed " << options.seed << ")\n"
+        << std::flush;
   }
 
   Outcome run(const models::ConvSettings& settings) {
@@ -52,8 +53,8 @@ class Bench {
             epoch, [&](int64_t done) { progress.update(done, trainer.steps_per_epoch()); });
       }();
       out_ << label << ": training loss " << fixed(result.loss, 4) << ", accuracy "
-           << fixed(result.accuracy, 2) << "%, " << fixed(stopwatch.seconds(), 1) << " s"
-           << std::endl;
+           << fixed(result.accuracy, 2) << "%, " << fixed(stopwatch.seconds(), 1) << " s\n"
+           << std::flush;
     }
     const double seconds = stopwatch.seconds();
     return {settings, trainer.subject().evaluate(test_, Arithmetic::kAsTrained),

@@ -1,8 +1,9 @@
+// torch has a CHECK macro too, so Catch2 must come after it.
+#include "models/network.h"
+
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/generators/catch_generators.hpp>
 #include <catch2/generators/catch_generators_range.hpp>
-
-#include "models/network.h"
 
 namespace halfwave::models::testing {
 

@@ -16,11 +16,7 @@ class Process {
  public:
   /// `setup` is shell code that runs first, such as a ulimit.
   explicit Process(const std::string& arguments, const std::string& setup = "")
-      // NOLINTNEXTLINE(bugprone-command-processor): the shell is wanted, and the text is the
-      // test's.
-      : pipe_(popen(
-            ("echo $$; " + setup + "\nexec '" HALFWAVE_PROGRAM "' " + arguments + " 2>&1").c_str(),
-            "r")),
+      : pipe_(start("echo $$; " + setup + "\nexec '" HALFWAVE_PROGRAM "' " + arguments + " 2>&1")),
         id_(std::stoi(read_line())) {}
   Process(const Process&) = delete;
   Process& operator=(const Process&) = delete;
@@ -46,6 +42,10 @@ class Process {
   }
 
  private:
+  static FILE* start(const std::string& script) {
+    return popen(script.c_str(), "r");  // NOLINT(bugprone-command-processor): the test's own text.
+  }
+
   std::string read_line() {
     std::array<char, 1024> line{};
     return std::fgets(line.data(), line.size(), pipe_) != nullptr ? line.data() : "";

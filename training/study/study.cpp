@@ -28,8 +28,7 @@ class Study {
         pending_(select_runs(options.protocol, options.selection)) {
     const size_t finished = std::erase_if(pending_, [&](auto& run) { return store_.has_run(run); });
     log_ << "Studying " << options.protocol.model << " (" << device_name(device)
-         << "): " << finished << " runs are done and " << pending_.size() << " are to do"
-         << std::endl;
+         << "): " << finished << " runs are done and " << pending_.size() << " are to do\n";
   }
 
   /// Gives each arm the device to itself, before the runs share it.
@@ -47,7 +46,7 @@ class Study {
       if (needs_cost)
         store_.save_cost(measure_cost(arm.name, trainer, lane, options_.cost_seconds));
       if (needs_rehearsal) rehearse(trainer);
-      log_ << (needs_cost ? "Measured the cost of " : "Prepared ") << arm.name << std::endl;
+      log_ << (needs_cost ? "Measured the cost of " : "Prepared ") << arm.name << '\n';
     }
   }
 
@@ -60,7 +59,7 @@ class Study {
     }
     if (failure_) std::rethrow_exception(failure_);
     if (done_ < pending_.size()) {
-      log_ << "The time limit left " << pending_.size() - done_ << " runs to do" << std::endl;
+      log_ << "The time limit left " << pending_.size() - done_ << " runs to do\n";
     }
   }
 
@@ -108,8 +107,7 @@ class Study {
     log_ << '[' << ++done_ << '/' << pending_.size() << ", " << fixed(stopwatch_.seconds(), 0)
          << " s] " << record.setting << ' ' << record.arm << " seed " << record.seed << ": train "
          << fixed(measures.at("train_accuracy"), 2) << "%, test "
-         << fixed(measures.at("test_accuracy"), 2) << "%, in " << fixed(seconds, 1) << " s"
-         << std::endl;
+         << fixed(measures.at("test_accuracy"), 2) << "%, in " << fixed(seconds, 1) << " s\n";
   }
 
   const StudyOptions& options_;
