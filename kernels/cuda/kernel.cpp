@@ -18,13 +18,13 @@ std::vector<Device> describe_all() {
       check(cudaDeviceGetAttribute(&value, which, device), "query the GPU");
       return value;
     };
-    devices.push_back(
-        {.gpu = true,
-         .architecture = 10 * attribute(cudaDevAttrComputeCapabilityMajor) +
-                         attribute(cudaDevAttrComputeCapabilityMinor),
-         .multiprocessors = attribute(cudaDevAttrMultiProcessorCount),
-         .shared_bytes_per_block = attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin),
-         .shared_bytes_per_multiprocessor = attribute(cudaDevAttrMaxSharedMemoryPerMultiprocessor)});
+    devices.push_back({.gpu = true,
+                       .architecture = 10 * attribute(cudaDevAttrComputeCapabilityMajor) +
+                                       attribute(cudaDevAttrComputeCapabilityMinor),
+                       .multiprocessors = attribute(cudaDevAttrMultiProcessorCount),
+                       .shared_bytes_per_block = attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin),
+                       .shared_bytes_per_multiprocessor =
+                           attribute(cudaDevAttrMaxSharedMemoryPerMultiprocessor)});
   }
   return devices;
 }

@@ -8,7 +8,7 @@ namespace {
 
 constexpr int kRegistersPerMultiprocessor = 2048;  // For each lane.
 constexpr int kSharedBytesForAnyPlane = 200 << 10;
-constexpr int kSharedBytesReserved = 1024;   // By the driver, for each block.
+constexpr int kSharedBytesReserved = 1024;  // By the driver, for each block.
 
 Scalar scalar_of(Format format) {
   return format == kFp16 ? Scalar::kFp16 : format == kBf16 ? Scalar::kBf16 : Scalar::kFp32;
@@ -58,7 +58,8 @@ int registers(const PlaneShape& shape) {
     if (shape.held.up) count += fragments(round_up(shape.result.rows, 16), shape.period_down);
     if (shape.held.back) count += fragments(shape.result.columns, shape.period_across);
   }
-  return count + (shape.fetches_late() ? greater(halves, shape.fetch_words()) : halves + shape.fetch_words());
+  return count + (shape.fetches_late() ? greater(halves, shape.fetch_words())
+                                       : halves + shape.fetch_words());
 }
 
 // Gives a warp its share of a plane, and returns how many warps a multiprocessor can then hold.
@@ -69,16 +70,22 @@ int plan_warps(PlaneShape& shape) {
   if (registers(shape) > kMostForOneWarp) shape.strips = 1;
 
   const auto budget = [](int warps) { return kRegistersPerMultiprocessor / warps / 8 * 8; };
+  const bool alone = shape.team_warps() == 1;
   int warps = 8;
   for (const int more : {12, 16, 32}) {
-    if (registers(shape) * 9 / 8 <= budget(more)) warps = more;
+    if (registers(shape) * (alone ? 9 : 10) / 8 <= budget(more)) warps = more;
   }
-  if (shape.team_warps() > 1) return warps;
+  const auto hold_if_room = [&](bool& table) {
+    constexpr int kMostWithTables = 190;
+    table = true;
+    table = registers(shape) <= lesser(budget(warps), kMostWithTables);
+  };
   HeldTables& held = shape.held;
-  for (bool* table : {&held.across, &held.down, &held.up, &held.back, &held.filter}) {
-    *table = true;
-    *table = registers(shape) <= lesser(budget(warps), kMostForOneWarp);
+  if (alone) {
+    for (bool* table : {&held.across, &held.down, &held.up, &held.back}) hold_if_room(*table);
   }
+  // To hold the filter, each team must transform it, which pays only for a single strip.
+  if (shape.strips == 1) hold_if_room(held.filter);
   return warps;
 }
 
@@ -88,6 +95,7 @@ void plan_grid(PlaneLaunch& launch, int warps, const Problem& problem, const Dev
   constexpr int kMostTeams = 8;
   constexpr int kMostBlocks = 16;
   constexpr double kWorthwhile = 0.9;
+  constexpr double kSecondWave = 1.15;  // Blocks that wait for room start with nothing in flight.
   const int64_t batch = std::max<int64_t>(problem.batch, 1);
   PlaneShape shape = launch.kernel.shape;
   const int resident = greater(warps / shape.team_warps(), 1);
@@ -100,10 +108,15 @@ void plan_grid(PlaneLaunch& launch, int warps, const Problem& problem, const Dev
         std::clamp(device.shared_bytes_per_multiprocessor / (bytes + kSharedBytesReserved), 1,
                    lesser(resident / shape.teams, kMostBlocks));
     const int64_t room = int64_t{device.multiprocessors} * shape.blocks_per_multiprocessor;
-    const int64_t slices = std::clamp<int64_t>(room / problem.groups, 1, divide_up(batch, shape.teams));
+    const int64_t slices =
+        std::clamp<int64_t>(room / problem.groups, 1, divide_up(batch, shape.teams));
     // In the time of one plane: the items, the filter, and the sum of the slices' gradients.
-    const int64_t planes = divide_up(batch, slices * shape.teams) + 1 + (shape.pass.grad_taps && slices > 1 ? 2 : 0);
-    const auto cost = static_cast<double>(divide_up(problem.groups, room) * planes);
+    const int64_t planes =
+        divide_up(batch, slices * shape.teams) + 1 + (shape.pass.grad_taps && slices > 1 ? 2 : 0);
+    // A multiprocessor's teams take turns, but fewer than 3/4 of its fill leave it waiting.
+    const int64_t teams = divide_up(problem.groups * slices, device.multiprocessors) * shape.teams;
+    const double cost = std::max(static_cast<double>(teams), 0.75 * resident) *
+                        static_cast<double>(planes) * (problem.groups > room ? kSecondWave : 1);
     if (cost > kWorthwhile * best) continue;
     best = cost;
     launch.kernel.shape = shape;

@@ -126,14 +126,13 @@ struct PlaneShape {
            (pass.result ? exchange_words(round_up(result.rows, 16), period_across) : 0);
   }
   [[nodiscard]] constexpr int shared_bytes() const {
-    const int loop = filter_words() + analysis_words(source) + input_analysis_words() + up_words() + back_words() +
-                     teams * team_words();
+    const int loop = filter_words() + analysis_words(source) + input_analysis_words() + up_words() +
+                     back_words() + teams * team_words();
     // After the loop, the same memory sums the teams' spectra and then transforms the sum.
     const int after =
         pass.grad_taps ? greater(period_down, round_up(taps.rows, 16)) * period_across : 0;
     return 4 * (reduction_words() + greater(loop, after));
   }
-
 };
 
 // Planes [batch, channels, rows, columns] whose rows are contiguous. Strides count elements.

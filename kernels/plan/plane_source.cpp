@@ -13,7 +13,8 @@ namespace {
 Word encode(double value, Format format) {
   const int exponent = std::max(std::ilogb(value), format.min_exponent());
   // A normal number's leading one carries into the exponent's field, and completes its bias.
-  const auto significand = static_cast<Word>(std::ldexp(std::abs(value), format.mantissa_bits - exponent));
+  const auto significand =
+      static_cast<Word>(std::ldexp(std::abs(value), format.mantissa_bits - exponent));
   const auto field = static_cast<Word>(exponent - format.min_exponent());
   return (value < 0 ? 0x8000U : 0U) | ((field << format.mantissa_bits) + significand);
 }
@@ -60,7 +61,8 @@ class SourceWriter {
     const Role source = pass.backward ? Role::kOutput : Role::kInput;
     const Role result = pass.backward ? Role::kInput : Role::kOutput;
     std::string tables = side("source", source, shape_.source, true, false);
-    tables += side("result", result, shape_.result, pass.grad_taps && !shape_.same_tables, pass.result);
+    tables +=
+        side("result", result, shape_.result, pass.grad_taps && !shape_.same_tables, pass.result);
     tables += side("taps", Role::kTaps, shape_.taps, pass.result, pass.grad_taps);
     text_ << "extern \"C\" __global__ void __launch_bounds__(" << shape_.threads() << ", "
           << shape_.blocks_per_multiprocessor

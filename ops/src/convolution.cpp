@@ -33,13 +33,15 @@ class EngineScope {
   static c10::DispatchKeySet excluded_keys() {
     // A Python dispatch mode turns these off for the kernel that it calls, and conj() would then
     // silently do nothing.
-    constexpr c10::DispatchKeySet kLazyViews({c10::DispatchKey::Conjugate, c10::DispatchKey::Negative});
+    constexpr c10::DispatchKeySet kLazyViews(
+        {c10::DispatchKey::Conjugate, c10::DispatchKey::Negative});
     return (c10::impl::tls_local_dispatch_key_set().excluded_ - kLazyViews) |
            c10::autograd_dispatch_keyset_with_ADInplaceOrView | c10::autocast_dispatch_keyset;
   }
 
   c10::DeviceGuard device_;
-  c10::impl::ForceDispatchKeyGuard keys_{c10::impl::tls_local_dispatch_key_set().included_, excluded_keys()};
+  c10::impl::ForceDispatchKeyGuard keys_{c10::impl::tls_local_dispatch_key_set().included_,
+                                         excluded_keys()};
 };
 
 }  // namespace

@@ -132,7 +132,8 @@ ResultShape output_shape(const Settings& settings, const at::Tensor& input,
   // row and makes its input contiguous.
   if (rank == 1) {
     const bool plain = weight.sym_stride(1) != 1;
-    return {sizes, plain ? at::MemoryFormat::Contiguous : weight.unsqueeze(2).suggest_memory_format()};
+    return {sizes,
+            plain ? at::MemoryFormat::Contiguous : weight.unsqueeze(2).suggest_memory_format()};
   }
   const at::MemoryFormat layout = input.suggest_memory_format();
   return {sizes, layout != at::MemoryFormat::Contiguous ? layout : weight.suggest_memory_format()};

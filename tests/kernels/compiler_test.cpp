@@ -17,9 +17,12 @@ namespace {
 using Catch::Matchers::ContainsSubstring;
 
 // Bytes of local memory for each thread.
-int stack_bytes(int64_t size, int64_t taps, Format dtype, const char* precision, PlanePass pass, int architecture) {
-  const Problem problem = depthwise_planes(64, 512, same_axis(size, taps), same_axis(size, taps), dtype);
-  const PlaneLaunch launch = plan_plane(problem, plan_for(problem, precision, "fused"), pass, kH100);
+int stack_bytes(int64_t size, int64_t taps, Format dtype, const char* precision, PlanePass pass,
+                int architecture) {
+  const Problem problem =
+      depthwise_planes(64, 512, same_axis(size, taps), same_axis(size, taps), dtype);
+  const PlaneLaunch launch =
+      plan_plane(problem, plan_for(problem, precision, "fused"), pass, kH100);
   const Compiled compiled = compile(plane_source(launch.kernel), architecture);
   CHECK(compiled.cubin.starts_with("\177ELF"));
   std::smatch match;

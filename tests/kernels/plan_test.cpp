@@ -25,13 +25,15 @@ TEST_CASE("Formats are read by name") {
   CHECK(parse_format("bf16") == kBf16);
   CHECK(Format{4, 3}.name() == "e4m3");
   CHECK(Format{4, 3}.largest() == 240);
-  for (const char* wrong : {"", "fp8", "e4", "e4m", "e1m3", "e12m3", "e4m0", "e4m53", "e4m3x", "e-4m3"}) {
+  for (const char* wrong :
+       {"", "fp8", "e4", "e4m", "e1m3", "e12m3", "e4m0", "e4m53", "e4m3x", "e-4m3"}) {
     CHECK_FALSE(parse_format(wrong));
   }
 }
 
 TEST_CASE("auto never simulates, and a named precision is honoured") {
-  const auto choice = [](const Problem& problem, const char* precision, const char* algorithm, const Device& device) {
+  const auto choice = [](const Problem& problem, const char* precision, const char* algorithm,
+                         const Device& device) {
     const Plan plan = plan_for(problem, precision, algorithm, device);
     return std::string(engine_name(plan.engine)) + ' ' + plan.precision.name();
   };
@@ -51,7 +53,8 @@ TEST_CASE("auto never simulates, and a named precision is honoured") {
 TEST_CASE("A named engine that cannot serve says why") {
   CHECK_THROWS_WITH(plan_for(square(65, 3), "auto", "fused"), ContainsSubstring("64x64"));
   CHECK_THROWS_WITH(plan_for(square(8, 3), "fp16", "direct"), ContainsSubstring("own precision"));
-  CHECK_THROWS_WITH(plan_for(square(8, 3), "fp16", "vendor", kHost), ContainsSubstring("need a GPU"));
+  CHECK_THROWS_WITH(plan_for(square(8, 3), "fp16", "vendor", kHost),
+                    ContainsSubstring("need a GPU"));
 }
 
 TEST_CASE("Every plane has a kernel that fits the card") {

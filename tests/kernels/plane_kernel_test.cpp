@@ -21,8 +21,12 @@ class Planes {
   Planes(Format dtype, int64_t items, int64_t channels, int64_t rows, int64_t columns)
       : dtype_(dtype),
         bytes_(items * channels * rows * columns * dtype.bytes(), 0xff),
-        batch_{nullptr, channels * rows * columns, rows * columns, static_cast<int>(columns),
-               static_cast<int>(rows), static_cast<int>(columns)} {}
+        batch_{nullptr,
+               channels * rows * columns,
+               rows * columns,
+               static_cast<int>(columns),
+               static_cast<int>(rows),
+               static_cast<int>(columns)} {}
 
   Planes(const Problem& problem, Role role, int64_t items, Format dtype)
       : Planes(dtype, items, problem.groups, problem.axes()[0].length(role),
@@ -77,7 +81,7 @@ void for_each_product(const Axis& axis, std::array<int64_t, 3> outer, Visit visi
       const int64_t input = axis.repeats_samples() ? axis.source(position) : position;
       if (input < 0 || input >= axis.size) continue;
       visit(std::array{outer[0] * axis.size + input, outer[1] * axis.taps + tap,
-             outer[2] * axis.outputs() + output});
+                       outer[2] * axis.outputs() + output});
     }
   }
 }
@@ -134,7 +138,8 @@ class Run {
  private:
   [[nodiscard]] PlaneLaunch plan(PlanePass pass) const {
     const Plan fused = plan_for(problem_, case_.precision, "fused");
-    return {plan_plane(problem_, fused, pass, kH100).kernel, case_.slices, case_.slices * problem_.groups};
+    return {plan_plane(problem_, fused, pass, kH100).kernel, case_.slices,
+            case_.slices * problem_.groups};
   }
 
   void launch(const PlaneLaunch& planned, PlaneArguments arguments) {
@@ -148,13 +153,14 @@ class Run {
   void convolve_directly() {
     using Indices = std::array<int64_t, 3>;
     for (int64_t plane = 0; plane < problem_.batch * problem_.groups; ++plane) {
-      for_each_product(problem_.axes()[0], {plane, plane % problem_.groups, plane}, [&](Indices rows) {
-        for_each_product(problem_.axes()[1], rows, [&](Indices at) {
-          y_[at[2]] += x_[at[0]] * w_[at[1]];
-          dx_[at[0]] += dy_[at[2]] * w_[at[1]];
-          dw_[at[1]] += x_[at[0]] * dy_[at[2]];
-        });
-      });
+      for_each_product(problem_.axes()[0], {plane, plane % problem_.groups, plane},
+                       [&](Indices rows) {
+                         for_each_product(problem_.axes()[1], rows, [&](Indices at) {
+                           y_[at[2]] += x_[at[0]] * w_[at[1]];
+                           dx_[at[0]] += dy_[at[2]] * w_[at[1]];
+                           dw_[at[1]] += x_[at[0]] * dy_[at[2]];
+                         });
+                       });
     }
     for (int64_t i = 0; i < dy_.size(); ++i) {
       const int64_t channel = i / problem_.plane_size(Role::kOutput) % problem_.groups;
@@ -185,23 +191,36 @@ void check(const Case& tested) {
 TEST_CASE("The emulated plane kernel is right with one warp a plane") {
   check(GENERATE(
       Case{"odd", depthwise_planes(9, 2, same_axis(7, 13), same_axis(7, 13)), "fp16", 4e-3, 1e-20F},
-      Case{"sliced", depthwise_planes(11, 2, same_axis(14, 13), same_axis(14, 6), kFp16), "fp16",
-           2e-3, 1, {true, true, true, true}, 2},
-      Case{"bf16 operands", depthwise_planes(2, 2, same_axis(9, 3), same_axis(12, 5), kFp32), "bf16",
-           1e-2, 1e30F, {true, false, true, false}}));
+      Case{"sliced",
+           depthwise_planes(11, 2, same_axis(14, 13), same_axis(14, 6), kFp16),
+           "fp16",
+           2e-3,
+           1,
+           {true, true, true, true},
+           2},
+      Case{"bf16 operands",
+           depthwise_planes(2, 2, same_axis(9, 3), same_axis(12, 5), kFp32),
+           "bf16",
+           1e-2,
+           1e30F,
+           {true, false, true, false}}));
 }
 
 TEST_CASE("The emulated plane kernel is right with a team of warps a plane") {
   check(GENERATE(
       Case{"large", depthwise_planes(4, 2, same_axis(56, 31), same_axis(56, 31)), "fp16", 4e-3},
-      Case{"rectangular", depthwise_planes(5, 2, same_axis(37, 5), same_axis(28, 29), kFp32), "fp16",
-           2e-3, 1, {true, true, false, true}}));
+      Case{"rectangular",
+           depthwise_planes(5, 2, same_axis(37, 5), same_axis(28, 29), kFp32),
+           "fp16",
+           2e-3,
+           1,
+           {true, true, false, true}}));
 }
 
 TEST_CASE("The emulated plane kernel is right with strides, dilation and padding modes") {
   check(GENERATE(
-      Case{"strided", depthwise_planes(3, 2, {30, 5, 2, 3, 4, 4}, {33, 4, 3, 1, 0, 7}, kFp16), "fp16",
-           2e-3},
+      Case{"strided", depthwise_planes(3, 2, {30, 5, 2, 3, 4, 4}, {33, 4, 3, 1, 0, 7}, kFp16),
+           "fp16", 2e-3},
       Case{"reflected and replicated",
            depthwise_planes(3, 2, {10, 7, 1, 1, 6, 0, PaddingMode::kReflect},
                             {12, 9, 1, 2, 8, 8, PaddingMode::kReplicate}, kFp16),

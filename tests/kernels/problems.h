@@ -10,7 +10,8 @@ inline Axis same_axis(int64_t size, int64_t taps) {
 
 inline Problem depthwise_planes(int64_t batch, int64_t channels, Axis down, Axis across,
                                 Format dtype = kBf16) {
-  return {.batch = batch, .groups = channels, .rank = 2, .all_axes = {down, across}, .dtype = dtype};
+  return {
+      .batch = batch, .groups = channels, .rank = 2, .all_axes = {down, across}, .dtype = dtype};
 }
 
 inline Plan plan_for(const Problem& problem, std::string_view precision, std::string_view algorithm,

@@ -20,7 +20,8 @@ TEST_CASE("A module has torch's parameters, and convolves as the function does")
   CHECK(module->bias.equal(stock->bias));
   CHECK(module->named_parameters().keys() == stock->named_parameters().keys());
 
-  const Call call{at::randn({2, 1, 9, 9}), module->weight, module->function_options(), at::randn({2, 6, 9, 9})};
+  const Call call{at::randn({2, 1, 9, 9}), module->weight, module->function_options(),
+                  at::randn({2, 6, 9, 9})};
   CHECK(relative_error(module(call.input), call.reference()[0]) < 2e-6);
   CHECK(module(call.input[0]).sizes() == at::IntArrayRef({6, 9, 9}));
   const auto copy = std::dynamic_pointer_cast<nn::Conv2dImpl>(module->clone());
@@ -37,11 +38,14 @@ TEMPLATE_TEST_CASE("Second derivatives are torch's", "", CpuVendor, CpuSimulated
   const Variant variant = TestType::all().front();
   const Call call = depthwise({3, 8, 12, 12}, {5, 5}).as(variant);
   const auto penalty_gradients = [&](at::ScalarType dtype, auto convolve) {
-    const auto leaf = [&](const at::Tensor& values) { return values.div(4).to(dtype).requires_grad_(); };
+    const auto leaf = [&](const at::Tensor& values) {
+      return values.div(4).to(dtype).requires_grad_();
+    };
     const std::vector leaves{leaf(call.input), leaf(call.weight), leaf(call.grad_output)};
-    const auto first = torch::autograd::grad({convolve(leaves[0], leaves[1])}, {leaves[0], leaves[1]},
-                                             {leaves[2]}, true, true);
-    return torch::autograd::grad(first, leaves, {call.input.flip(0).to(dtype), call.weight.flip(0).to(dtype)});
+    const auto first = torch::autograd::grad({convolve(leaves[0], leaves[1])},
+                                             {leaves[0], leaves[1]}, {leaves[2]}, true, true);
+    return torch::autograd::grad(first, leaves,
+                                 {call.input.flip(0).to(dtype), call.weight.flip(0).to(dtype)});
   };
   const auto ours = penalty_gradients(variant.dtype, [&](const at::Tensor& x, const at::Tensor& w) {
     return conv2d(x, w, call.options);
@@ -49,14 +53,16 @@ TEMPLATE_TEST_CASE("Second derivatives are torch's", "", CpuVendor, CpuSimulated
   const auto exact = penalty_gradients(at::kDouble, [](const at::Tensor& x, const at::Tensor& w) {
     return at::conv2d(x, w, {}, 1, 2, 1, 8);
   });
-  for (size_t i = 0; i < exact.size(); ++i) CHECK(relative_error(ours[i], exact[i]) < variant.limit());
+  for (size_t i = 0; i < exact.size(); ++i)
+    CHECK(relative_error(ours[i], exact[i]) < variant.limit());
 }
 
 TEST_CASE("explain names the engine, the precision and the sizes") {
   const auto on = [](at::Device device, const char* precision, const char* algorithm) {
     const auto options = at::device(device).dtype(at::kBFloat16);
-    return explain(at::empty({8, 16, 56, 56}, options), at::empty({16, 1, 31, 31}, options),
-                   ConvFuncOptions().groups(16).padding("same").precision(precision).algorithm(algorithm));
+    return explain(
+        at::empty({8, 16, 56, 56}, options), at::empty({16, 1, 31, 31}, options),
+        ConvFuncOptions().groups(16).padding("same").precision(precision).algorithm(algorithm));
   };
   const Explanation fused = on(at::kMeta, "auto", "auto");
   CHECK(fused.engine == "fused");
@@ -71,30 +77,39 @@ TEST_CASE("A wrong argument is named with its value") {
   const at::Tensor x = at::ones({2, 4, 8});
   const at::Tensor w = at::ones({4, 4, 3});
   using Options = ConvFuncOptions;
-  CHECK_THROWS_WITH(conv1d(x, w, Options().stride(0)), ContainsSubstring("stride") && ContainsSubstring("got 0"));
-  CHECK_THROWS_WITH(conv1d(x, w, Options().padding(-2)), ContainsSubstring("padding") && ContainsSubstring("-2"));
+  CHECK_THROWS_WITH(conv1d(x, w, Options().stride(0)),
+                    ContainsSubstring("stride") && ContainsSubstring("got 0"));
+  CHECK_THROWS_WITH(conv1d(x, w, Options().padding(-2)),
+                    ContainsSubstring("padding") && ContainsSubstring("-2"));
   CHECK_THROWS_WITH(conv1d(x, w, Options().groups(3)), ContainsSubstring("groups=3"));
   CHECK_THROWS_WITH(conv1d(x, w, Options().dilation(9)), ContainsSubstring("dilation [9]"));
   CHECK_THROWS_WITH(halfwave::conv2d(x, w), ContainsSubstring("weight must have 4 dimensions"));
   CHECK_THROWS_AS(conv1d(x, w, Options().algorithm("winograd")), c10::ValueError);
-  CHECK_THROWS_WITH(conv1d(x, w, Options().padding((1 << 30) + 8).algorithm("fft")), ContainsSubstring("points"));
+  CHECK_THROWS_WITH(conv1d(x, w, Options().padding((1 << 30) + 8).algorithm("fft")),
+                    ContainsSubstring("points"));
 }
 
-TEMPLATE_TEST_CASE("round_to agrees with torch's casts, bit for bit", "", CpuSimulated, GpuSimulated) {
+TEMPLATE_TEST_CASE("round_to agrees with torch's casts, bit for bit", "", CpuSimulated,
+                   GpuSimulated) {
   const at::DeviceType device = TestType::all().front().device;
   // Random bits cover subnormals, infinities and NaNs; clearing the low ones makes ties.
   const at::Tensor bits = at::randint(INT32_MIN, INT32_MAX, {100001}, at::kInt);
-  const at::Tensor values = at::cat({bits, bits.bitwise_and(~0xfff), bits.bitwise_and(~0x7fff)}).view(at::kFloat);
-  for (const auto& [format, dtype] : {std::pair{"fp16", at::kHalf}, {"bf16", at::kBFloat16},
-                                      {"e5m2", at::kFloat8_e5m2}, {"fp32", at::kFloat}}) {
+  const at::Tensor values =
+      at::cat({bits, bits.bitwise_and(~0xfff), bits.bitwise_and(~0x7fff)}).view(at::kFloat);
+  for (const auto& [format, dtype] : {std::pair{"fp16", at::kHalf},
+                                      {"bf16", at::kBFloat16},
+                                      {"e5m2", at::kFloat8_e5m2},
+                                      {"fp32", at::kFloat}}) {
     for (const at::ScalarType held_in : {at::kFloat, at::kDouble}) {
       INFO(format << " in " << held_in);
       const at::Tensor rounded = round_to(values.to(device, held_in), format).cpu();
       CHECK(rounded.allclose(values.to(dtype).to(held_in), 0, 0, /*equal_nan=*/true));
     }
   }
-  const at::Tensor edges = line({240, 247, 248, -0x1p-9, 0x1p-10, 0x1.1p-10, 1.0625, 1.1875}).to(device);
-  CHECK(round_to(edges, "e4m3").cpu().equal(line({240, 240, INFINITY, -0x1p-9, 0, 0x1p-9, 1, 1.25})));
+  const at::Tensor edges =
+      line({240, 247, 248, -0x1p-9, 0x1p-10, 0x1.1p-10, 1.0625, 1.1875}).to(device);
+  CHECK(
+      round_to(edges, "e4m3").cpu().equal(line({240, 240, INFINITY, -0x1p-9, 0, 0x1p-9, 1, 1.25})));
 }
 
 }  // namespace

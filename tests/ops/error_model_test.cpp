@@ -23,7 +23,9 @@ Norms predicted(decltype(error_bound) predict, const Call& call) {
   return {norms.output, norms.grad_input, norms.grad_weight};
 }
 
-double ratio(const at::Tensor& a, const at::Tensor& b) { return a.norm().div(b.norm()).item<double>(); }
+double ratio(const at::Tensor& a, const at::Tensor& b) {
+  return a.norm().div(b.norm()).item<double>();
+}
 
 // Scaled so that no result overflows fp16.
 Call tamed(Call call) {
@@ -34,18 +36,24 @@ Call tamed(Call call) {
 std::vector<Call> assorted_calls() {
   Call folded = depthwise({2, 3, 21, 30}, {7, 4}, {5, 3});
   folded.options.padding_mode("replicate").stride({2, 1}).bias(at::randn(3));
-  Call dense{at::randn({2, 6, 12, 11}), at::randn({4, 3, 5, 3}), ConvFuncOptions().groups(2).padding(2)};
+  Call dense{at::randn({2, 6, 12, 11}), at::randn({4, 3, 5, 3}),
+             ConvFuncOptions().groups(2).padding(2)};
   return {tamed(depthwise({3, 2, 28, 28}, {13, 13})), tamed(folded), tamed(dense),
-          tamed(depthwise({2, 2, 700}, {300}, "causal")), tamed(depthwise({2, 2, 9, 8, 10}, {3, 5, 3}))};
+          tamed(depthwise({2, 2, 700}, {300}, "causal")),
+          tamed(depthwise({2, 2, 9, 8, 10}, {3, 5, 3}))};
 }
 
 at::Tensor signal_like(const at::Tensor& like, const std::string& kind, at::ScalarType dtype) {
   const at::Tensor gaussian = at::randn(like.sizes(), at::kDouble);
   if (kind == "large mean") return gaussian.add(8);
   if (kind == "constant") return at::full_like(gaussian, 1.7);
-  if (kind == "impulse") return gaussian.flatten(2).mul(at::arange(like[0][0].numel()).eq(37)).view_as(like);
+  if (kind == "impulse")
+    return gaussian.flatten(2).mul(at::arange(like[0][0].numel()).eq(37)).view_as(like);
   if (kind == "pure tone") {
-    return at::arange(like.size(-1), at::kDouble).mul(std::numbers::pi * 5 / 16).cos().expand_as(like);
+    return at::arange(like.size(-1), at::kDouble)
+        .mul(std::numbers::pi * 5 / 16)
+        .cos()
+        .expand_as(like);
   }
   if (kind == "tiny") return gaussian.mul(dtype == at::kHalf ? 1e-6 : 1e-18);
   if (kind == "huge") return gaussian.mul(dtype == at::kHalf ? 12 : 1e17);
@@ -57,16 +65,19 @@ TEMPLATE_TEST_CASE("The bound holds on every kind of input", "", ALL_ENGINES) {
     for (const Call& shape : assorted_calls()) {
       if (!shape.suits(variant)) continue;
       Call call = shape.as(variant);
-      for (const char* kind : {"Gaussian", "large mean", "constant", "impulse", "pure tone", "tiny", "huge"}) {
+      for (const char* kind :
+           {"Gaussian", "large mean", "constant", "impulse", "pure tone", "tiny", "huge"}) {
         INFO(variant << ": " << call << ", " << kind);
         call.input = signal_like(call.input, kind, variant.dtype).to(call.input.options());
-        call.grad_output = signal_like(call.grad_output, kind, variant.dtype).to(call.input.options());
+        call.grad_output =
+            signal_like(call.grad_output, kind, variant.dtype).to(call.input.options());
         // A large mean in both would take the weight's gradient past fp16's range.
         if (variant.dtype == at::kHalf) call.grad_output = call.grad_output.div(8);
         const Norms errors = actual_errors(call, call.reference());
         const Norms bounds = predicted(error_bound, call);
         for (size_t i = 0; i < errors.size(); ++i) {
-          INFO(kResultNames[i] << ": " << errors[i].div(bounds[i]).max().item<double>() << " of the bound");
+          INFO(kResultNames[i] << ": " << errors[i].div(bounds[i]).max().item<double>()
+                               << " of the bound");
           REQUIRE(bounds[i].sizes() == errors[i].sizes());
           CHECK(bounds[i].isfinite().all().item<bool>());
           CHECK(errors[i].le(bounds[i]).all().item<bool>());
@@ -96,11 +107,12 @@ TEMPLATE_TEST_CASE("On Gaussian input the bound is tight and the estimate close"
                    GpuSimulated, GpuVendor, GpuFused) {
   const std::vector<Variant> all = TestType::all();
   Call dense{at::randn({4, 16, 16, 16}), at::randn({8, 16, 5, 5}), ConvFuncOptions().padding(2)};
-  for (const Call& shape : {depthwise({4, 8, 7, 7}, {13, 13}), depthwise({4, 4, 28, 28}, {7, 7}),
-                            depthwise({2, 3, 56, 56}, {31, 31}), depthwise({2, 3, 128, 128}, {9, 9}),
-                            depthwise({4, 4, 1024}, {1024}, "causal"), depthwise({2, 2, 16384}, {129}),
-                            depthwise({1, 1, 16384}, {16384}, "causal"),
-                            depthwise({2, 3, 24, 24, 24}, {5, 5, 5}), dense}) {
+  for (const Call& shape :
+       {depthwise({4, 8, 7, 7}, {13, 13}), depthwise({4, 4, 28, 28}, {7, 7}),
+        depthwise({2, 3, 56, 56}, {31, 31}), depthwise({2, 3, 128, 128}, {9, 9}),
+        depthwise({4, 4, 1024}, {1024}, "causal"), depthwise({2, 2, 16384}, {129}),
+        depthwise({1, 1, 16384}, {16384}, "causal"), depthwise({2, 3, 24, 24, 24}, {5, 5, 5}),
+        dense}) {
     // Every variant can hold these values, so one slow reference serves them all.
     const auto exact_in_16_bits = [](const at::Tensor& values) {
       return round_to(round_to(values, "fp16"), "bf16").to(at::kDouble);
@@ -120,7 +132,8 @@ TEMPLATE_TEST_CASE("On Gaussian input the bound is tight and the estimate close"
         const double slack = ratio(bounds[i], errors[i]);
         const double closeness = ratio(estimates[i], errors[i]);
         INFO(variant << ": " << call << ", " << kResultNames[i] << ": error "
-                     << ratio(errors[i], exact[i]) << ", bound x" << slack << ", estimate x" << closeness);
+                     << ratio(errors[i], exact[i]) << ", bound x" << slack << ", estimate x"
+                     << closeness);
         CHECK(std::max(closeness, 1 / closeness) < 1.5);
         if (i == 0 && call.weight.size(1) == 1) CHECK(slack < 100);
       }
@@ -150,7 +163,8 @@ TEMPLATE_TEST_CASE_SIG("The simulated engine predicts the fused engine's error",
   require_gpu();
   at::manual_seed(0);
   for (const char* precision : {"fp16", "bf16"}) {
-    Call call = depthwise({4, 8, Size, Size}, {Taps, Taps}).as({at::kCUDA, "fused", precision, at::kHalf});
+    Call call =
+        depthwise({4, 8, Size, Size}, {Taps, Taps}).as({at::kCUDA, "fused", precision, at::kHalf});
     const Results exact = call.reference();
     const Norms fused = actual_errors(call, exact);
     call.options.algorithm("simulated");
@@ -165,12 +179,14 @@ TEMPLATE_TEST_CASE_SIG("The simulated engine predicts the fused engine's error",
 TEMPLATE_TEST_CASE("With bf16 tensors the error is within 1.25 times direct convolution's", "",
                    CpuSimulated, CpuVendor, GpuFused) {
   const Variant first = TestType::all().front();
-  const Call call = depthwise({4, 4, 56, 56}, {31, 31}).as({first.device, first.algorithm, "auto", at::kBFloat16});
+  const Call call = depthwise({4, 4, 56, 56}, {31, 31})
+                        .as({first.device, first.algorithm, "auto", at::kBFloat16});
   const Results results = call.run();
   const Results exact = call.reference();
   for (size_t i = 0; i < 3; ++i) {
     INFO(kResultNames[i]);
-    CHECK(relative_error(results[i], exact[i]) < 1.25 * relative_error(exact[i].to(at::kBFloat16), exact[i]));
+    CHECK(relative_error(results[i], exact[i]) <
+          1.25 * relative_error(exact[i].to(at::kBFloat16), exact[i]));
   }
 }
 

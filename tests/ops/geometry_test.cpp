@@ -33,13 +33,16 @@ class Geometries {
       input_sizes.push_back(size);
       stride.push_back(rule == 0 ? 1 : between(1, 3));
       dilation.push_back(between(1, 2));
-      weight_sizes.push_back(between(1, std::min<int64_t>((size - 1) / dilation.back(), rank == 1 ? 200 : 13)));
+      weight_sizes.push_back(
+          between(1, std::min<int64_t>((size - 1) / dilation.back(), rank == 1 ? 200 : 13)));
       padding.push_back(between(0, 4));
     }
     Call call{at::randn(input_sizes, at::kDouble), at::randn(weight_sizes, at::kDouble), {}};
     call.options.groups(groups).stride(stride).dilation(dilation);
-    call.options.padding(rule < 3 ? Padding(std::array{"same", "valid", "causal"}.at(rule)) : padding);
-    call.options.padding_mode(std::array{"zeros", "zeros", "reflect", "replicate", "circular"}.at(between(0, 4)));
+    call.options.padding(rule < 3 ? Padding(std::array{"same", "valid", "causal"}.at(rule))
+                                  : padding);
+    call.options.padding_mode(
+        std::array{"zeros", "zeros", "reflect", "replicate", "circular"}.at(between(0, 4)));
     if (between(0, 1) == 1) call.options.bias(at::randn(groups * outputs, at::kDouble));
     return call;
   }
@@ -95,12 +98,14 @@ TEMPLATE_TEST_CASE("Tensors may have any strides", "", FFT_ENGINES) {
   check_view(call.input.narrow(3, 1, 23), call.grad_output.narrow(3, 0, 23));
   check_view(call.input.narrow(3, 2, 20), call.grad_output.narrow(3, 4, 20));
   check_view(call.input.slice(2, 0, 20, 2), call.grad_output.narrow(2, 3, 10));
-  check_view(call.input.narrow(0, 0, 1).expand_as(call.input), call.grad_output.mT().contiguous().mT());
+  check_view(call.input.narrow(0, 0, 1).expand_as(call.input),
+             call.grad_output.mT().contiguous().mT());
 }
 
 TEMPLATE_TEST_CASE("A small workspace limit cuts the work into pieces", "", GENERAL_FFT_ENGINES) {
   const Variant variant = TestType::all().at(1);
-  Call call{at::randn({7, 10, 30}), at::randn({15, 2, 5}), ConvFuncOptions().groups(5).bias(at::randn(15))};
+  Call call{at::randn({7, 10, 30}), at::randn({15, 2, 5}),
+            ConvFuncOptions().groups(5).bias(at::randn(15))};
   const Call placed = call.as(variant);
   const int64_t whole = explain(placed.input, placed.weight, placed.options).workspace;
   for (const int64_t limit : {whole / 2, whole / 10}) {

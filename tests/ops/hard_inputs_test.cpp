@@ -21,7 +21,8 @@ void for_dtype(at::ScalarType dtype, const std::vector<Call>& calls, Check check
   CHECK(checked > 0);
 }
 
-Call constant(at::IntArrayRef sizes, double value, at::IntArrayRef taps, double tap, const Padding& padding) {
+Call constant(at::IntArrayRef sizes, double value, at::IntArrayRef taps, double tap,
+              const Padding& padding) {
   Call call = depthwise(sizes, taps, padding);
   call.input.fill_(value);
   call.weight.fill_(tap);
@@ -40,7 +41,8 @@ TEMPLATE_TEST_CASE("The transform does not overflow", "", FFT_ENGINES) {
                       {constant({1, 1, 64, 64, 64}, 1, {4, 4, 4}, 1.0 / 64, "valid"),
                        constant({1, 1, 64, 64}, 60000, {8, 8}, 1.0 / 64 / 65536, "valid")},
                       [](const Call& call, const Variant& variant) {
-                        gives_everywhere(call.weight.dim() == 5 ? 1 : 60000.0 / 65536)(call, variant);
+                        gives_everywhere(call.weight.dim() == 5 ? 1 : 60000.0 / 65536)(call,
+                                                                                       variant);
                       });
 }
 
@@ -54,7 +56,8 @@ TEMPLATE_TEST_CASE("A mean does not overflow", "", FFT_ENGINES) {
 TEMPLATE_TEST_CASE("Tiny and huge values keep their relative error", "", FFT_ENGINES) {
   const std::vector calls{depthwise({3, 2, 28, 28}, {13, 13}), depthwise({2, 2, 1000}, {99})};
   for_dtype<TestType>(at::kBFloat16, calls, [](const Call& call, const Variant& variant) {
-    for (const auto& [input, weight] : {std::pair{1e-20, 1.0}, {1e20, 1.0}, {1e35, 1e-35}, {1e-35, 1e35}}) {
+    for (const auto& [input, weight] :
+         {std::pair{1e-20, 1.0}, {1e20, 1.0}, {1e35, 1e-35}, {1e-35, 1e35}}) {
       check_accuracy({call.input.mul(input), call.weight.mul(weight), call.options}, variant);
     }
   });
@@ -70,28 +73,33 @@ TEMPLATE_TEST_CASE("Tiny and huge values keep their relative error", "", FFT_ENG
   });
 }
 
-TEMPLATE_TEST_CASE("Items of very different sizes each keep their relative error", "", FFT_ENGINES) {
-  for_dtype<TestType>(at::kBFloat16, {depthwise({3, 2, 28, 28}, {13, 13})}, [](Call call, const Variant& variant) {
-    call.input = call.input.mul(line({1e-15, 1e15, 1}).view({3, 1, 1, 1}));
-    call = call.as(variant);
-    const Results results = call.run();
-    const Results exact = call.reference();
-    for (int item = 0; item < 3; ++item) {
-      CHECK(relative_error(results[0][item], exact[0][item]) < variant.limit());
-    }
-    CHECK(relative_error(results[2], exact[2]) < variant.limit());
-  });
+TEMPLATE_TEST_CASE("Items of very different sizes each keep their relative error", "",
+                   FFT_ENGINES) {
+  for_dtype<TestType>(at::kBFloat16, {depthwise({3, 2, 28, 28}, {13, 13})},
+                      [](Call call, const Variant& variant) {
+                        call.input = call.input.mul(line({1e-15, 1e15, 1}).view({3, 1, 1, 1}));
+                        call = call.as(variant);
+                        const Results results = call.run();
+                        const Results exact = call.reference();
+                        for (int item = 0; item < 3; ++item) {
+                          CHECK(relative_error(results[0][item], exact[0][item]) < variant.limit());
+                        }
+                        CHECK(relative_error(results[2], exact[2]) < variant.limit());
+                      });
 }
 
 TEMPLATE_TEST_CASE("Sizes need not be powers of two, nor views aligned", "", GENERAL_FFT_ENGINES) {
   for_dtype<TestType>(at::kHalf, {depthwise({1, 1, 20, 20, 10}, {5, 5, 5})}, check_accuracy);
-  for_dtype<TestType>(at::kBFloat16, {depthwise({2, 3, 14113}, {65})}, [](const Call& call, const Variant& variant) {
-    check_accuracy(call, variant);
-    check_accuracy({call.as(variant).input.slice(2, 1), call.weight, call.options}, variant);
-  });
+  for_dtype<TestType>(
+      at::kBFloat16, {depthwise({2, 3, 14113}, {65})},
+      [](const Call& call, const Variant& variant) {
+        check_accuracy(call, variant);
+        check_accuracy({call.as(variant).input.slice(2, 1), call.weight, call.options}, variant);
+      });
 }
 
-TEMPLATE_TEST_CASE("A NaN or infinity stays in its plane, and never becomes finite", "", FFT_ENGINES) {
+TEMPLATE_TEST_CASE("A NaN or infinity stays in its plane, and never becomes finite", "",
+                   FFT_ENGINES) {
   for (const Variant& variant : TestType::all()) {
     const Call clean = depthwise({8, 4, 7, 7}, {13, 13}).as(variant);
     const Results before = clean.run();
@@ -102,7 +110,9 @@ TEMPLATE_TEST_CASE("A NaN or infinity stays in its plane, and never becomes fini
       call.grad_output[3][1][4][0].fill_(poison);
       const Results after = call.run();
       for (size_t i = 0; i < 3; ++i) {
-        const auto plane = [&](const at::Tensor& result) { return i < 2 ? result[3][1] : result[1]; };
+        const auto plane = [&](const at::Tensor& result) {
+          return i < 2 ? result[3][1] : result[1];
+        };
         CHECK_FALSE(plane(after[i]).isfinite().any().template item<bool>());
         plane(after[i]).copy_(plane(before[i]));
         CHECK(after[i].equal(before[i]));
@@ -114,7 +124,8 @@ TEMPLATE_TEST_CASE("A NaN or infinity stays in its plane, and never becomes fini
 TEMPLATE_TEST_CASE("One item's values never change another's bits", "", GENERAL_FFT_ENGINES) {
   for (const Variant& variant : TestType::all()) {
     INFO(variant);
-    const Call call = Call{at::randn({4, 6, 150}), at::randn({4, 3, 9}), ConvFuncOptions().groups(2)}.as(variant);
+    const Call call =
+        Call{at::randn({4, 6, 150}), at::randn({4, 3, 9}), ConvFuncOptions().groups(2)}.as(variant);
     const at::Tensor before = call.forward();
     call.input[0].mul_(300);
     call.input[1][0][0].fill_(std::nan(""));
@@ -145,7 +156,8 @@ Call for_engine(Call call, const Variant& variant) {
   if (variant.algorithm != "fused") return call.as(variant);
   call.input = call.input.unsqueeze(2);
   call.weight = call.weight.unsqueeze(2);
-  if (!call.options.padding().named) call.options.padding({0, call.options.padding().amounts.values[0]});
+  if (!call.options.padding().named)
+    call.options.padding({0, call.options.padding().amounts.values[0]});
   return call.as(variant);
 }
 
@@ -157,11 +169,15 @@ TEMPLATE_TEST_CASE("Padding is right in both directions", "", ALL_ENGINES) {
   CHECK(relative_error(results[1], at::full_like(results[1], 5)) < variant.limit());
   CHECK(relative_error(results[2], at::full_like(results[2], 16)) < variant.limit());
 
-  const Call even{line({1, 2, 3, 4, 5}).view({1, 1, 5}), line({1, 10}).view({1, 1, 2}), ConvFuncOptions().padding("same")};
-  CHECK(relative_error(for_engine(even, variant).forward().flatten(), line({21, 32, 43, 54, 5})) < variant.limit());
+  const Call even{line({1, 2, 3, 4, 5}).view({1, 1, 5}), line({1, 10}).view({1, 1, 2}),
+                  ConvFuncOptions().padding("same")};
+  CHECK(relative_error(for_engine(even, variant).forward().flatten(), line({21, 32, 43, 54, 5})) <
+        variant.limit());
 
-  const Call last{line({0, 0, 0, 1}).view({1, 1, 4}), line({2, 1}).view({1, 1, 2}), ConvFuncOptions().padding("causal")};
-  CHECK(relative_error(for_engine(last, variant).forward().flatten(), line({0, 0, 0, 1})) < variant.limit());
+  const Call last{line({0, 0, 0, 1}).view({1, 1, 4}), line({2, 1}).view({1, 1, 2}),
+                  ConvFuncOptions().padding("causal")};
+  CHECK(relative_error(for_engine(last, variant).forward().flatten(), line({0, 0, 0, 1})) <
+        variant.limit());
 }
 
 TEMPLATE_TEST_CASE("An input may be shorter than the filter", "", ALL_ENGINES) {
@@ -174,13 +190,15 @@ TEMPLATE_TEST_CASE("An input may be shorter than the filter", "", ALL_ENGINES) {
   }
 }
 
-TEMPLATE_TEST_CASE("An empty batch gives an empty output and a zero weight gradient", "", ALL_ENGINES) {
+TEMPLATE_TEST_CASE("An empty batch gives an empty output and a zero weight gradient", "",
+                   ALL_ENGINES) {
   const Variant variant = TestType::all().front();
   const Call call = for_engine(depthwise({0, 2, 16}, {5}, "valid"), variant);
   const Results results = call.run();
   CHECK(results[0].flatten(2).sizes() == at::IntArrayRef({0, 2, 12}));
   CHECK(results[2].equal(at::zeros_like(call.weight)));
-  CHECK(error_bound(call.input, call.weight, call.options).output.sizes() == at::IntArrayRef({0, 2}));
+  CHECK(error_bound(call.input, call.weight, call.options).output.sizes() ==
+        at::IntArrayRef({0, 2}));
 }
 
 TEMPLATE_TEST_CASE("Tensors may have more than 2^31 elements", "", GpuVendor, GpuFused) {
@@ -189,8 +207,9 @@ TEMPLATE_TEST_CASE("Tensors may have more than 2^31 elements", "", GpuVendor, Gp
   const at::Tensor input = at::randn({140000, 4, 4096}, options);
   const at::Tensor identity = at::ones({4, 1, 1}, options);
   const auto settings = ConvFuncOptions().groups(4).algorithm("fft");
-  const at::Tensor output = fused ? conv2d(input.unflatten(2, {64, 64}), identity.unsqueeze(2), settings).flatten(2)
-                                  : conv1d(input, identity, settings);
+  const at::Tensor output =
+      fused ? conv2d(input.unflatten(2, {64, 64}), identity.unsqueeze(2), settings).flatten(2)
+            : conv1d(input, identity, settings);
   for (int64_t first = 0; first < input.size(0); first += 5000) {
     CHECK(relative_error(output.narrow(0, first, 5000), input.narrow(0, first, 5000)) < 4e-3);
   }

@@ -124,8 +124,8 @@ std::ostream& operator<<(std::ostream& stream, const Call& call) {
   return stream << call.input.sizes() << " * " << call.weight.sizes() << ", stride "
                 << at::IntArrayRef(options.stride().values) << ", dilation "
                 << at::IntArrayRef(options.dilation().values) << ", padding "
-                << options.padding().rule << at::IntArrayRef(options.padding().amounts.values) << ' '
-                << options.padding_mode();
+                << options.padding().rule << at::IntArrayRef(options.padding().amounts.values)
+                << ' ' << options.padding_mode();
 }
 
 Call depthwise(at::IntArrayRef input_sizes, at::IntArrayRef taps, const Padding& padding) {

@@ -140,7 +140,8 @@ class Samples {
 
   template <bool Store>
   HW_INLINE void move(const PlaneView<Data>& plane, int band, bool wanted) {
-    move_runs<Store>(plane, band, wanted && (band + 1 < kBands || 8 * band + lane() / 4 < plane.rows));
+    move_runs<Store>(plane, band,
+                     wanted && (band + 1 < kBands || 8 * band + lane() / 4 < plane.rows));
   }
 
   template <bool Store, int Block = 0>
@@ -150,7 +151,9 @@ class Samples {
     constexpr int kMoveBytes = kSingly ? kBytes : 2 * kRun * kBytes;
     const int own_column = 2 * kRun * (lane() % 4);
     // Runs of one length differ by a constant, which costs no instruction.
-    char* const own = ptx::opaque(plane.start + (lane() / 4 * plane.row_bytes + own_column * kBytes)) + 8ULL * band * plane.row_bytes;
+    char* const own =
+        ptx::opaque(plane.start + (lane() / 4 * plane.row_bytes + own_column * kBytes)) +
+        8ULL * band * plane.row_bytes;
     HW_UNROLL
     for (int i = 0; i < (kSingly ? 2 : 1); ++i) {
       const bool inside = wanted && (!kLast || 8 * Block + own_column + i < plane.columns);

@@ -40,7 +40,8 @@ class PlaneConvolution {
     load_tables();
     if constexpr (S.pass.result) {
       filter_.make(team_, {arguments_.taps, 0, channel_}, tables_.taps);
-      if (!S.pass.backward && arguments_.bias) bias_ = load_scalar<S.data>(arguments_.bias, channel_);
+      if (!S.pass.backward && arguments_.bias)
+        bias_ = load_scalar<S.data>(arguments_.bias, channel_);
     }
     if constexpr (!kAlone) measure();
     ptx::finish_copies();
@@ -66,7 +67,8 @@ class PlaneConvolution {
 
   template <PlaneExtent Extent>
   using Half = HalfSpectrum<S.operand, S.strips, Extent.rows, kGroup>;
-  using Inverse = Synthesis<S.operand, S.strips, S.period_down, S.period_across, S.result.rows, kGroup>;
+  using Inverse =
+      Synthesis<S.operand, S.strips, S.period_down, S.period_across, S.result.rows, kGroup>;
 
   // Where things lie in shared memory, in the order of PlaneShape::shared_bytes.
   static constexpr int kThreads = S.threads();
@@ -142,7 +144,8 @@ class PlaneConvolution {
       for (int i = 0; i < kEach; ++i) {
         if (!S.pass.result || first + i >= kCount) continue;
         const Sums filter = filter_.get(first + i);
-        inverse.set(first + i, multiply_add(spectrum.at[i], S.pass.backward ? filter : conjugate(filter)));
+        inverse.set(first + i,
+                    multiply_add(spectrum.at[i], S.pass.backward ? filter : conjugate(filter)));
       }
     }
   }
@@ -200,7 +203,8 @@ class PlaneConvolution {
     const float own = warp_sum(bias_);
     if (lane() == 0) sums[team_.warp()] = __builtin_bit_cast(Word, own);
     ptx::sync_block();
-    const float total = warp_sum(lane() < kThreads / 32 ? __builtin_bit_cast(float, sums[lane()]) : 0);
+    const float total =
+        warp_sum(lane() < kThreads / 32 ? __builtin_bit_cast(float, sums[lane()]) : 0);
     if (ptx::thread_index() > 0) return;
     if (arguments_.slices == 1) {
       store_scalar<S.data>(arguments_.grad_bias, channel_, total);

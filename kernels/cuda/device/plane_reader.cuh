@@ -17,17 +17,20 @@ class PlaneReader {
   // Starts loading the next plane into registers.
   HW_INLINE void fetch(bool exists) {
     HW_UNROLL
-    for (int i = 0; i < kOwn; ++i) fetched_[i].load(next_, own_band(i), exists && own_band(i) < kBands);
+    for (int i = 0; i < kOwn; ++i)
+      fetched_[i].load(next_, own_band(i), exists && own_band(i) < kBands);
     next_.advance();
   }
 
   // Starts bringing the plane `ahead` of the next into L2, which takes no registers.
   HW_INLINE void prefetch(int ahead, bool exists) const {
     constexpr int kStride = 64;  // What L2 fetches on a miss.
-    const unsigned last = (next_.rows - 1) * next_.row_bytes + next_.columns * scalar_bytes(S.data) - 1;
+    const unsigned last =
+        (next_.rows - 1) * next_.row_bytes + next_.columns * scalar_bytes(S.data) - 1;
     const char* const plane = next_.start + ahead * next_.step;
     HW_UNROLL
-    for (int first = 0; first < Extent.rows * Extent.columns * scalar_bytes(S.data); first += 32 * kWarps * kStride) {
+    for (int first = 0; first < Extent.rows * Extent.columns * scalar_bytes(S.data);
+         first += 32 * kWarps * kStride) {
       const unsigned offset = first + (32 * team_.member() + lane()) * kStride;
       ptx::prefetch_to_l2_if(exists && offset <= last, plane + offset);
     }
@@ -42,7 +45,8 @@ class PlaneReader {
     const float scale = power_of_two(-exponent);
     HW_UNROLL
     for (int i = 0; i < kOwn; ++i) {
-      if (own_band(i) < kBands) bands_.put(own_band(i), fetched_[i].template scaled<S.operand>(scale));
+      if (own_band(i) < kBands)
+        bands_.put(own_band(i), fetched_[i].template scaled<S.operand>(scale));
     }
     return exponent;
   }

@@ -40,7 +40,9 @@ HW_INLINE ScaledSpectrum<S> analyse_taps(const TeamOf<S>& team, const PlaneView<
   struct {
     TapSamples bands[S.taps.rows / 8];
     float scale;
-    HW_INLINE auto get(int band) const { return bands[band].template scaled<Scalar::kSplit>(scale); }
+    HW_INLINE auto get(int band) const {
+      return bands[band].template scaled<Scalar::kSplit>(scale);
+    }
   } plane;
   HW_UNROLL
   for (int band = 0; band < S.taps.rows / 8; ++band) plane.bands[band].load(taps, band);
@@ -53,7 +55,8 @@ HW_INLINE ScaledSpectrum<S> analyse_taps(const TeamOf<S>& team, const PlaneView<
   plane.scale = power_of_two(-spectrum.exponent);
   const HalfSpectrum<Scalar::kSplit, S.strips, S.taps.rows, 2> half(across, plane);
   const Table<Band<Scalar::kSplit, S.taps.rows>> down{tables.down};
-  spectrum.values.for_each([&](Sums& z, int i) { z = half.template finish<1, kOwnNumbers<S>>(down, i).at[0]; });
+  spectrum.values.for_each(
+      [&](Sums& z, int i) { z = half.template finish<1, kOwnNumbers<S>>(down, i).at[0]; });
   spectrum.normalise(team, -1);
   return spectrum;
 }
@@ -66,7 +69,8 @@ class Filter {
       : values_(memory + team.member() * kOwnNumbers<S> * Sums::kWords) {}
 
   // The block must sync before `receive`.
-  HW_INLINE void make(const TeamOf<S>& team, const PlaneView<S.data>& taps, const SideTables& tables) {
+  HW_INLINE void make(const TeamOf<S>& team, const PlaneView<S.data>& taps,
+                      const SideTables& tables) {
     if (!S.held.filter && team.index() > 0) return;
     ScaledSpectrum<S> spectrum = analyse_taps<S>(team, taps, tables);
     spectrum.values.for_each([&](const Sums& z, int i) { values_.put(i, z); });
@@ -132,7 +136,8 @@ class TapsGradient {
   }
 
  private:
-  using Inverse = Synthesis<Scalar::kSplit, S.strips, S.period_down, S.period_across, S.taps.rows, 2>;
+  using Inverse =
+      Synthesis<Scalar::kSplit, S.strips, S.period_down, S.period_across, S.taps.rows, 2>;
   static constexpr int kBelowAll = -1000;
 
   // Adds the other teams' sums to the first team's, always in the same order.
@@ -143,9 +148,11 @@ class TapsGradient {
     const Word largest = ptx::warp_max(exponents[lesser(lane(), S.threads() / 32 - 1)]);
     admit(static_cast<int>(largest) + kBelowAll);
 
-    Shelf<Sums, kOwnNumbers<S>, false> shared(scratch + team.member() * kOwnNumbers<S> * Sums::kWords);
+    Shelf<Sums, kOwnNumbers<S>, false> shared(scratch +
+                                              team.member() * kOwnNumbers<S> * Sums::kWords);
     for (int other = 1; other < S.teams; ++other) {
-      if (team.index() == other) sum_.values.for_each([&](const Sums& z, int i) { shared.put(i, z); });
+      if (team.index() == other)
+        sum_.values.for_each([&](const Sums& z, int i) { shared.put(i, z); });
       ptx::sync_block();
       if (team.index() == 0) {
         sum_.values.for_each([&](Sums& z, int i) {

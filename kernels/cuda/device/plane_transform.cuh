@@ -35,7 +35,8 @@ HW_INLINE Sums times(const Sums& z, float factor) {
 }
 
 // x y + z. Adding -0 changes nothing, so the compiler drops the default.
-HW_INLINE Sums multiply_add(const Sums& x, const Sums& y, const Sums& z = {{-0.F, -0.F, -0.F, -0.F}}) {
+HW_INLINE Sums multiply_add(const Sums& x, const Sums& y,
+                            const Sums& z = {{-0.F, -0.F, -0.F, -0.F}}) {
   const auto& [a, b, c, d] = x.at;
   const auto& [p, q, r, s] = y.at;
   return {{z.at[0] + a * p - b * q - c * r + d * s, z.at[1] + a * q + b * p - c * s - d * r,
@@ -84,7 +85,8 @@ class HalfSpectrum {
   // A group of the spectrum's `Count` numbers.
   template <int Size, int Count, class Down>
   HW_INLINE Products<Size, Count> finish(const Down& down, int first) const {
-    return {first, [&](int i) { return strips_[i % Strips]; }, [&](int i) { return down.get(i / Strips); }};
+    return {first, [&](int i) { return strips_[i % Strips]; },
+            [&](int i) { return down.get(i / Strips); }};
   }
 
  private:
@@ -110,10 +112,12 @@ class Synthesis {
   HW_INLINE void start(const Up& up, int first_strip, Half& half) const {
     Strip<S, 16> piece;
     for_each_product<kRowStrips * 2 * Strips, Group>(
-        [&](int i) { return up.get(i / 2 / Strips); }, [&](int i) { return bands_[i % (2 * Strips)]; },
+        [&](int i) { return up.get(i / 2 / Strips); },
+        [&](int i) { return bands_[i % (2 * Strips)]; },
         [&](int i, const Sums& sums) {
           piece.set_pair(i % 2, sums);
-          if (i % 2 == 1) half.put(i / 2 / Strips * kAllStrips + first_strip + i / 2 % Strips, piece);
+          if (i % 2 == 1)
+            half.put(i / 2 / Strips * kAllStrips + first_strip + i / 2 % Strips, piece);
         });
   }
 

@@ -67,24 +67,30 @@ HW_INLINE void load_if(int wanted, Word* words, const void* address) {
                  : "+r"(words[0]), "+r"(words[1])
                  : "r"(wanted), "l"(address));
   } else if constexpr (Bytes == 4) {
-    asm volatile(HW_IF("1, 0; @p ld.global.nc.b32 %0, [%2]") : "+r"(words[0]) : "r"(wanted), "l"(address));
+    asm volatile(HW_IF("1, 0; @p ld.global.nc.b32 %0, [%2]")
+                 : "+r"(words[0])
+                 : "r"(wanted), "l"(address));
   } else {
-    asm volatile(HW_IF("1, 0; @p ld.global.nc.u16 %0, [%2]") : "+r"(words[0]) : "r"(wanted), "l"(address));
+    asm volatile(HW_IF("1, 0; @p ld.global.nc.u16 %0, [%2]")
+                 : "+r"(words[0])
+                 : "r"(wanted), "l"(address));
   }
 }
 
 template <int Bytes>
 HW_INLINE void store_if(int wanted, const Word* words, void* address) {
   if constexpr (Bytes == 16) {
-    asm volatile(HW_IF("0, 0; @p st.global.v4.b32 [%1], {%2, %3, %4, %5}")::"r"(wanted), "l"(address),
-                 "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3]));
+    asm volatile(HW_IF("0, 0; @p st.global.v4.b32 [%1], {%2, %3, %4, %5}")::"r"(wanted),
+                 "l"(address), "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3]));
   } else if constexpr (Bytes == 8) {
     asm volatile(HW_IF("0, 0; @p st.global.v2.b32 [%1], {%2, %3}")::"r"(wanted), "l"(address),
                  "r"(words[0]), "r"(words[1]));
   } else if constexpr (Bytes == 4) {
-    asm volatile(HW_IF("0, 0; @p st.global.b32 [%1], %2")::"r"(wanted), "l"(address), "r"(words[0]));
+    asm volatile(HW_IF("0, 0; @p st.global.b32 [%1], %2")::"r"(wanted), "l"(address),
+                 "r"(words[0]));
   } else {
-    asm volatile(HW_IF("0, 0; @p st.global.u16 [%1], %2")::"r"(wanted), "l"(address), "r"(words[0]));
+    asm volatile(HW_IF("0, 0; @p st.global.u16 [%1], %2")::"r"(wanted), "l"(address),
+                 "r"(words[0]));
   }
 }
 
@@ -94,7 +100,9 @@ HW_INLINE void prefetch_to_l2_if(int wanted, const void* address) {
 
 // Copies 16 bytes to shared memory, through no register.
 HW_INLINE void start_copy(Word* shared, const Word* global) {
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(static_cast<unsigned>(__cvta_generic_to_shared(shared))), "l"(global));
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(
+                   static_cast<unsigned>(__cvta_generic_to_shared(shared))),
+               "l"(global));
 }
 
 HW_INLINE void finish_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }

@@ -37,7 +37,9 @@ struct InShared {
   Word* start;
   int offset;
 
-  HW_INLINE Word* own(int count) const { return ptx::opaque_shared(start + count * lane()) + offset; }
+  HW_INLINE Word* own(int count) const {
+    return ptx::opaque_shared(start + count * lane()) + offset;
+  }
 };
 
 struct InTable {
@@ -93,7 +95,8 @@ struct Fragment {
   template <int M>
   HW_INLINE void insert(int first_block, const Fragment<S, M>& blocks) {
     HW_UNROLL
-    for (int i = 0; i < kParts * M; ++i) part[i / M][first_block + i % M] = blocks.part[i / M][i % M];
+    for (int i = 0; i < kParts * M; ++i)
+      part[i / M][first_block + i % M] = blocks.part[i / M][i % M];
   }
 
   // In memory the lanes' words are interleaved in fours, then a two, then a one: every access is as
@@ -145,7 +148,8 @@ struct Products {
 
  private:
   template <Scalar S, int Blocks>
-  HW_INLINE void multiply(const Fragment<S, 2 * Blocks> (&strips)[Group], const Fragment<S, Blocks> (&bands)[Group]) {
+  HW_INLINE void multiply(const Fragment<S, 2 * Blocks> (&strips)[Group],
+                          const Fragment<S, Blocks> (&bands)[Group]) {
     // Of split operands: low times high, high times low, and last the large term.
     HW_UNROLL
     for (int term = S == Scalar::kSplit ? 2 : 0; term >= 0; --term) {

@@ -84,10 +84,10 @@ at::Tensor direct_forward(const Job& job, const ForwardTensors& tensors) {
 GradientList direct_backward(const Job& job, const BackwardTensors& tensors, GradientMask mask) {
   const TorchCall call(job, tensors.input);
   const int64_t filters = tensors.weight.size(0);
-  auto [input, weight, bias] = at::convolution_backward(
-      tensors.grad_output, call.input, tensors.weight, at::IntArrayRef(filters), call.stride,
-      call.padding, call.dilation, false, at::DimVector(job.problem.rank, 0), job.problem.groups,
-      mask);
+  auto [input, weight, bias] =
+      at::convolution_backward(tensors.grad_output, call.input, tensors.weight,
+                               at::IntArrayRef(filters), call.stride, call.padding, call.dilation,
+                               false, at::DimVector(job.problem.rank, 0), job.problem.groups, mask);
   for (int i = 0; mask[0] && i < job.problem.rank; ++i) {
     const Axis& axis = job.problem.axes()[i];
     if (!TorchCall::is_native(axis)) input = fold(input, 2 + i, axis);

@@ -66,7 +66,8 @@ at::Tensor fused_forward(const Job& job, const ForwardTensors& tensors) {
   const at::Tensor input = with_contiguous_rows(tensors.input);
   const at::Tensor weight = with_contiguous_rows(tensors.weight);
   const at::Tensor bias = tensors.bias.defined() ? tensors.bias.contiguous() : at::Tensor();
-  at::Tensor output = input.new_empty(sizes_of(job.problem, Role::kOutput, input.sizes().slice(0, 2)));
+  at::Tensor output =
+      input.new_empty(sizes_of(job.problem, Role::kOutput, input.sizes().slice(0, 2)));
 
   PlaneArguments arguments;
   arguments.source = batch_of(input);
@@ -96,7 +97,8 @@ GradientList fused_backward(const Job& job, const BackwardTensors& tensors, Grad
   const int64_t channels = job.problem.groups;
   const auto parts = weight.options().dtype(launch.slices == 1 ? weight.scalar_type() : at::kFloat);
   if (mask[1]) {
-    gradients[1] = weight.new_empty(sizes_of(job.problem, Role::kTaps, {launch.slices, channels}), parts);
+    gradients[1] =
+        weight.new_empty(sizes_of(job.problem, Role::kTaps, {launch.slices, channels}), parts);
   }
   if (mask[2]) gradients[2] = weight.new_empty({launch.slices, channels}, parts);
   arguments.grad_taps = batch_of(gradients[1]);

@@ -52,11 +52,13 @@ class Spectral {
         sizes_of(problem_, Role::kOutput, {problem_.batch, tensors.weight.size(0)}));
     for (int64_t group = 0; group < problem_.groups; group += plan_.group_chunk) {
       const Scaled filters = analyse_filters(tensors.weight, group);
-      const at::Tensor bias = tensors.bias.defined() ? groups(tensors.bias, 0, group) : at::Tensor();
+      const at::Tensor bias =
+          tensors.bias.defined() ? groups(tensors.bias, 0, group) : at::Tensor();
       for (int64_t item = 0; item < problem_.batch; item += plan_.batch_chunk) {
         const Scaled input = analyse(chunk(tensors.input, item, group), Role::kInput);
-        synthesise({mix_channels(input.values, filters.values.conj()), input.scale.mul(filters.scale)},
-                   Role::kOutput, chunk(output, item, group), bias);
+        synthesise(
+            {mix_channels(input.values, filters.values.conj()), input.scale.mul(filters.scale)},
+            Role::kOutput, chunk(output, item, group), bias);
       }
     }
     return output;
@@ -136,7 +138,8 @@ class Spectral {
   }
 
   [[nodiscard]] Scaled analyse_filters(const at::Tensor& weight, int64_t group) const {
-    const Scaled filters = analyse(groups(weight, 0, group).flatten(1, 2).unsqueeze(0), Role::kTaps);
+    const Scaled filters =
+        analyse(groups(weight, 0, group).flatten(1, 2).unsqueeze(0), Role::kTaps);
     return {filters.values.squeeze(0).unflatten(1, {problem_.group_outputs, -1}), filters.scale};
   }
 

@@ -70,8 +70,13 @@ std::vector<StageTensors> stage_tensors(const Axis& axis, const AxisPlan& axis_p
 
   const Format format = role == Role::kTaps ? kFp64 : plan.precision;
   // A long axis's matrices do not depend on where its samples lie.
-  const Key key{axis_plan.stages == 1 ? axis : Axis{}, axis_plan, role, format, plan.sums,
-                device.type(), device.index()};
+  const Key key{axis_plan.stages == 1 ? axis : Axis{},
+                axis_plan,
+                role,
+                format,
+                plan.sums,
+                device.type(),
+                device.index()};
   const bool on_gpu = gpu::serves(device);
   const auto tensors = cache.get(key, on_gpu && gpu::capturing(device), [&] {
     const c10::InferenceMode usable_in_any_mode(false);

@@ -31,7 +31,7 @@ class VendorTransform : public Transform {
   }
 
   [[nodiscard]] at::Tensor synthesise(const at::Tensor& spectra, Role role) const override {
-    at::DimVector frequencies(periods_);
+    std::vector<int64_t> frequencies = periods_;
     frequencies.back() = frequencies.back() / 2 + 1;
     const at::Tensor shaped = spectra.unflatten(-1, frequencies);
     at::Tensor planes = job_.device.has_cufft()

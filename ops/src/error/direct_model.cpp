@@ -43,8 +43,8 @@ ErrorNorms direct_error(ErrorKind kind, const Job& job, const Settings& settings
   if (!grad_output.defined()) return norms;
   // torch's im2col kernels add a gradient up in place: tap by tap, or item by item.
   norms.grad_input = error(results.grad_input, taps * problem.group_outputs, taps + 6);
-  norms.grad_weight = error(results.grad_weight, problem.batch * problem.plane_size(Role::kOutput),
-                            problem.batch);
+  norms.grad_weight =
+      error(results.grad_weight, problem.batch * problem.plane_size(Role::kOutput), problem.batch);
   return norms;
 }
 

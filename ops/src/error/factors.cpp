@@ -37,7 +37,8 @@ int64_t product_count(const Axis& axis) {
   for (int64_t tap = 0; tap < axis.taps; ++tap) {
     const int64_t offset = tap * axis.dilation - axis.before - input.first;
     const auto outputs_before = [&](int64_t sample) {
-      return std::min(divide_up(std::max<int64_t>(sample - offset, 0), axis.stride), axis.outputs());
+      return std::min(divide_up(std::max<int64_t>(sample - offset, 0), axis.stride),
+                      axis.outputs());
     };
     count += outputs_before(input.count) - outputs_before(0);
   }
@@ -50,10 +51,11 @@ RelativeError cropped(RelativeError error, const Job& job, Role result, int firs
   for (int i = 0; i < job.problem.rank; ++i) {
     const Axis& axis = job.problem.axes()[i];
     const auto count = [&](Role role) { return static_cast<double>(axis.placement(role).count); };
-    const double each_sample = i >= first && i <= last
-                                   ? 1 / static_cast<double>(job.plan.axes[i].period)
-                                   : static_cast<double>(product_count(axis)) /
-                                         (count(Role::kInput) * count(Role::kTaps) * count(Role::kOutput));
+    const double each_sample =
+        i >= first && i <= last
+            ? 1 / static_cast<double>(job.plan.axes[i].period)
+            : static_cast<double>(product_count(axis)) /
+                  (count(Role::kInput) * count(Role::kTaps) * count(Role::kOutput));
     error.variance *= count(result) * each_sample;
   }
   return error;
@@ -103,7 +105,8 @@ RelativeError library_axis_error(Format format, int64_t period) {
 RelativeError library_error(const Job& job, Format format, Role result) {
   RelativeError error = roundings(format, 1, 0);
   for (int axis = 0; axis < job.problem.rank; ++axis) {
-    error = error + cropped(library_axis_error(format, job.plan.axes[axis].period), job, result, axis, kMaxRank);
+    error = error + cropped(library_axis_error(format, job.plan.axes[axis].period), job, result,
+                            axis, kMaxRank);
   }
   return error;
 }
@@ -115,7 +118,8 @@ RelativeError transform_error(const Job& job, Pass pass) {
     const bool exact = first_spread_axis == job.problem.rank &&
                        job.problem.dtype.mantissa_bits <= plan.precision.mantissa_bits;
     return exact ? RelativeError{}
-                 : cropped(roundings(plan.precision, 1, 1), job, pass.result, first_spread_axis, kMaxRank);
+                 : cropped(roundings(plan.precision, 1, 1), job, pass.result, first_spread_axis,
+                           kMaxRank);
   };
   // The folding of padding on the way out, or a cast to the sums' format on the way in.
   const double gain = synthesis_gain(job.problem, pass.role);

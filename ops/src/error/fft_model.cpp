@@ -88,9 +88,9 @@ class Model {
     const auto gain = [&](const Magnitudes& plane) {
       return plane.peak.minimum(plane.l2.mul(std::sqrt(taps)));
     };
-    const double each_tap = alpha_x.bound * alpha_dy.bound +
-                            (1 + alpha_x.bound) * (1 + alpha_dy.bound) *
-                                (rho.bound + delta.bound + rho.bound * delta.bound);
+    const double each_tap =
+        alpha_x.bound * alpha_dy.bound + (1 + alpha_x.bound) * (1 + alpha_dy.bound) *
+                                             (rho.bound + delta.bound + rho.bound * delta.bound);
     return over_items(x.l2, gain(dy))
         .mul(alpha_x.bound)
         .add(over_items(gain(x), dy.l2), alpha_dy.bound)
@@ -114,8 +114,8 @@ ErrorNorms fft_error(ErrorKind kind, const Job& job, const ForwardTensors& tenso
   const Magnitudes x = measure(job, tensors.input, Role::kInput);
   const Magnitudes w = measure(job, tensors.weight, Role::kTaps);
   ErrorNorms norms;
-  norms.output =
-      model.filtered(x, Role::kInput, {w.l1, w.l2, w.spectrum.conj_physical(), w.peak}, Role::kOutput);
+  norms.output = model.filtered(x, Role::kInput, {w.l1, w.l2, w.spectrum.conj_physical(), w.peak},
+                                Role::kOutput);
   if (!grad_output.defined()) return norms;
 
   const Magnitudes dy = measure(job, grad_output, Role::kOutput);

@@ -37,10 +37,11 @@ Entry build(const PlaneKernel& kernel) {
   const std::string stem = folder.path() / std::to_string(built++);
   std::ofstream(stem + ".cpp") << kPrologue << plane_source(kernel) << kEpilogue;
   // A misaligned vector would fault on the GPU, so it traps here.
-  const std::string command = HALFWAVE_CXX
-                              " -std=c++20 -shared -fPIC -fvisibility=hidden -w -fsanitize=alignment"
-                              " -fsanitize-undefined-trap-on-error -I'" HALFWAVE_SOURCE_DIR "' '" +
-                              stem + ".cpp' -o '" + stem + ".so'";
+  const std::string command =
+      HALFWAVE_CXX
+      " -std=c++20 -shared -fPIC -fvisibility=hidden -w -fsanitize=alignment"
+      " -fsanitize-undefined-trap-on-error -I'" HALFWAVE_SOURCE_DIR "' '" +
+      stem + ".cpp' -o '" + stem + ".so'";
   if (std::system(command.c_str()) != 0) throw std::runtime_error("failed: " + command);
   void* library = dlopen((stem + ".so").c_str(), RTLD_NOW);
   if (library == nullptr) throw std::runtime_error(dlerror());
