@@ -7,12 +7,12 @@ from reporting.results import BASELINE, MEASURES, Record, Study, contrast_name, 
 from reporting.style import VERDICT_COLOURS, Picture
 
 _STYLE = """
-body { font: 15px/1.5 system-ui, sans-serif; color: #222; max-width: 1100px; margin: 2em auto;
+body { font: 15px/1.5 system-ui, sans-serif; color: #222; max-width: 1250px; margin: 2em auto;
        padding: 0 1em; }
 img { width: 100%; }
 .scroll { overflow-x: auto; }
 table { border-collapse: collapse; font-size: 13px; font-variant-numeric: tabular-nums; }
-th, td { padding: 3px 10px; text-align: left; border-bottom: 1px solid #ddd; }
+th, td { padding: 3px 7px; text-align: left; border-bottom: 1px solid #ddd; }
 td { white-space: nowrap; }
 small { display: block; color: #555; }
 """
