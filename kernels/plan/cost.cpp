@@ -37,7 +37,8 @@ double estimated_seconds(const Problem& problem, const Plan& plan, const Device&
                                     real(problem.plane_size(Role::kTaps)) / rate;
   }
   if (plan.engine == Engine::kFused) {
-    return rates.call_seconds + pairs * points / kFusedPointsPerSecond;
+    return rates.call_seconds +
+           (plan.splits_operands() ? 3 : 1) * pairs * points / kFusedPointsPerSecond;
   }
   const double channels =
       real(problem.batch * problem.groups * (problem.group_inputs + problem.group_outputs));

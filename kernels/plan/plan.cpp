@@ -26,8 +26,7 @@ std::string_view obstacle(Engine engine, Format precision, const Problem& proble
                           const Device& device) {
   switch (engine) {
     case Engine::kFused:
-      if (!is_16_bit(precision)) return "it has only fp16 and bf16 operands";
-      return plane_obstacle(problem, device);
+      return plane_obstacle(problem, precision, device);
     case Engine::kVendor:
       if (precision == kFp32 || precision == kFp64) return {};
       if (!is_16_bit(precision)) return "it has only fp64, fp32, fp16 and bf16 transforms";

@@ -38,6 +38,11 @@ struct Plan {
   int64_t group_chunk = 0;
   int64_t workspace = 0;
   std::string_view reason{};
+
+  // Tensor cores serve fp32 with each operand split into two fp16 parts, and three products.
+  [[nodiscard]] bool splits_operands() const {
+    return engine == Engine::kFused && precision == kFp32;
+  }
 };
 
 // Throws std::runtime_error, with the reason, if a named engine cannot serve the problem.

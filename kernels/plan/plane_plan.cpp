@@ -7,8 +7,7 @@ namespace halfwave {
 namespace {
 
 constexpr int kRegistersPerMultiprocessor = 2048;  // For each lane.
-constexpr int kSharedBytesForAnyPlane = 200 << 10;
-constexpr int kSharedBytesReserved = 1024;  // By the driver, for each block.
+constexpr int kSharedBytesReserved = 1024;         // By the driver, for each block.
 
 Scalar scalar_of(Format format) {
   return format == kFp16 ? Scalar::kFp16 : format == kBf16 ? Scalar::kBf16 : Scalar::kFp32;
@@ -101,7 +100,8 @@ void plan_grid(PlaneLaunch& launch, int warps, const Problem& problem, const Dev
   const int resident = greater(warps / shape.team_warps(), 1);
 
   double best = std::numeric_limits<double>::infinity();
-  for (shape.teams = lesser(resident, kMostTeams); shape.teams > 0; shape.teams /= 2) {
+  for (shape.teams = lesser(resident, kMostTeams); shape.teams > 0;
+       shape.teams = shape.teams > 4 ? 4 : shape.teams - 1) {
     const int bytes = shape.shared_bytes();
     if (shape.teams > 1 && (shape.teams > batch || bytes > device.shared_bytes_per_block)) continue;
     shape.blocks_per_multiprocessor =
@@ -143,7 +143,9 @@ std::array<int, 27> PlaneKernel::shape_fields() const {
   // clang-format on
 }
 
-std::string_view plane_obstacle(const Problem& problem, const Device& device) {
+std::string_view plane_obstacle(const Problem& problem, Format precision, const Device& device) {
+  if (precision != kFp32 && precision != kFp16 && precision != kBf16)
+    return "it has only fp32, fp16 and bf16 operands";
   if (!device.has_tensor_cores()) return "it needs a GPU of sm_80 or later and a build with CUDA";
   if (problem.rank != 2) return "it serves only 2-D convolution";
   if (!problem.depthwise()) return "it serves only depthwise layers, with one filter a channel";
@@ -159,10 +161,11 @@ std::string_view plane_obstacle(const Problem& problem, const Device& device) {
       return "it serves axes of up to 128 points, padding included";
     }
   }
-  if (device.shared_bytes_per_block >= kSharedBytesForAnyPlane) return {};
-  const Plan plan{.precision = kFp16, .axes = plan_matrix_axes(problem)};
+  const Plan plan{
+      .engine = Engine::kFused, .precision = precision, .axes = plan_matrix_axes(problem)};
   for (const PlanePass pass : {PlanePass::forward(), PlanePass{true, true, true, true}}) {
-    const PlaneLaunch launch = plan_plane(problem, plan, pass, device, {1, 1});
+    // Tensors that are aligned differently share no tables, which is the worst case.
+    const PlaneLaunch launch = plan_plane(problem, plan, pass, device, {1, 16});
     if (launch.kernel.shape.shared_bytes() > device.shared_bytes_per_block) {
       return "this filter needs more shared memory than the card has";
     }
@@ -179,7 +182,7 @@ PlaneLaunch plan_plane(const Problem& problem, const Plan& plan, PlanePass pass,
   PlaneShape& shape = launch.kernel.shape;
   shape.pass = pass;
   shape.data = scalar_of(problem.dtype);
-  shape.operand = scalar_of(plan.precision);
+  shape.operand = plan.splits_operands() ? Scalar::kSplit : scalar_of(plan.precision);
   shape.source = extent_of(problem, pass.backward ? Role::kOutput : Role::kInput, alignment.source);
   shape.result = extent_of(problem, pass.backward ? Role::kInput : Role::kOutput, alignment.result);
   shape.taps = extent_of(problem, Role::kTaps, 1);

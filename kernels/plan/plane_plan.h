@@ -40,7 +40,7 @@ struct RowAlignment {
 };
 
 // Why the plane kernel cannot serve the problem, or nothing if it can.
-std::string_view plane_obstacle(const Problem& problem, const Device& device);
+std::string_view plane_obstacle(const Problem& problem, Format precision, const Device& device);
 
 PlaneLaunch plan_plane(const Problem& problem, const Plan& plan, PlanePass pass,
                        const Device& device, RowAlignment alignment = {});

@@ -41,10 +41,10 @@ TEST_CASE("auto never simulates, and a named precision is honoured") {
   CHECK(choice(square(56, 31), "bf16", "auto", kH100) == "fused bf16");
   CHECK(choice(square(56, 31), "auto", "fft", kOldGpu) == "vendor fp32");
   CHECK(choice(square(56, 31), "auto", "fft", kHost) == "vendor fp32");
-  CHECK(choice(square(56, 31, kFp32), "auto", "fft", kH100) == "vendor fp32");
+  CHECK(choice(square(56, 31, kFp32), "auto", "fft", kH100) == "fused fp32");
   CHECK(choice(square(56, 31, kFp64), "auto", "fft", kH100) == "vendor fp64");
   CHECK(choice(square(56, 1), "auto", "auto", kH100) == "direct bf16");
-  CHECK(choice(square(56, 1), "fp32", "auto", kH100) == "vendor fp32");
+  CHECK(choice(square(99, 1), "fp32", "auto", kH100) == "vendor fp32");
   CHECK(choice(square(99, 31), "fp16", "auto", kH100) == "simulated fp16");
   CHECK(choice(square(99, 31), "fp16", "vendor", kH100) == "vendor fp16");
   CHECK(choice(square(56, 31), "e4m3", "fft", kH100) == "simulated e4m3");

@@ -217,6 +217,13 @@ TEST_CASE("The emulated plane kernel is right with a team of warps a plane") {
            {true, true, false, true}}));
 }
 
+TEST_CASE("The emulated plane kernel keeps fp32's accuracy with split operands") {
+  check(GENERATE(Case{"one warp", depthwise_planes(5, 2, same_axis(7, 7), same_axis(7, 7), kFp32),
+                      "fp32", 2e-6},
+                 Case{"a team", depthwise_planes(3, 1, same_axis(28, 29), same_axis(40, 13), kFp32),
+                      "fp32", 2e-6, 1e-30F}));
+}
+
 TEST_CASE("The emulated plane kernel is right with strides, dilation and padding modes") {
   check(GENERATE(
       Case{"strided", depthwise_planes(3, 2, {30, 5, 2, 3, 4, 4}, {33, 4, 3, 1, 0, 7}, kFp16),

@@ -78,6 +78,12 @@ TEST_CASE("The fused engine takes the largest and the smallest planes") {
   check_accuracy(depthwise({70, 3, 64, 3}, {51, 5}), variant);
 }
 
+TEST_CASE("The fused engine keeps fp32's accuracy on large planes") {
+  const Variant fp32 = GpuFused::all().back();
+  check_accuracy(depthwise({5, 3, 56, 56}, {31, 31}), fp32);
+  check_accuracy(depthwise({5, 3, 64, 64}, {51, 51}), fp32);
+}
+
 TEST_CASE("The fused engine takes many channels and many items") {
   const Variant variant = GpuFused::all().front();
   for (const auto& [items, channels] : {std::pair{9, 1500}, std::pair{3000, 2}}) {

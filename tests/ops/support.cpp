@@ -87,6 +87,7 @@ std::vector<Variant> variants(at::DeviceType device, const std::string& algorith
     add("bf16", {at::kBFloat16});
   }
   if (algorithm == "vendor") add("fp32", {at::kHalf, at::kBFloat16});
+  if (algorithm == "fused") add("fp32", {at::kFloat});
   if (algorithm == "simulated") add("e4m3", {at::kFloat});
   return all;
 }

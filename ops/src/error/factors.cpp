@@ -7,11 +7,14 @@
 
 #include "kernels/plan/arithmetic.h"
 #include "ops/src/engines/stage_tensors.h"
+#include "ops/src/formats.h"
 
 namespace halfwave {
 namespace {
 
 constexpr double kTwiddleRoundoffs = 4;
+// The precision of a high and a low fp16 part together.
+constexpr Format kSplitPair{5, 21};
 
 double points(const Job& job) { return static_cast<double>(point_count(job.plan.axes)); }
 
@@ -29,6 +32,15 @@ RelativeError roundings(Format format, double bound_count, double variance_count
 RelativeError dot_product_error(Format sums, int terms) {
   return roundings(sums, 2 * 1.25 * round_up(terms, 8), terms / 4.0);
 }
+
+// A split product is three, and leaves out the fourth: low part times low part.
+RelativeError stage_sums_error(Format sums, int terms, bool split) {
+  if (!split) return dot_product_error(sums, terms);
+  return dot_product_error(sums, 3 * round_up(terms, 8)) + roundings(kSplitPair, 2, 1);
+}
+
+// What each part of an operand is rounded to.
+Format stored_format(const Plan& plan) { return plan.splits_operands() ? kFp16 : plan.precision; }
 
 // The products along an axis whose sample and output both exist.
 int64_t product_count(const Axis& axis) {
@@ -77,13 +89,15 @@ RelativeError matrix_stage_error(const Job& job, Pass pass, int axis, int stage)
   const Plan& plan = job.plan;
   const Matrix table = stage_matrix(job.problem.axes()[axis], plan.axes[axis], pass.role, stage);
   const at::Tensor exact = to_tensor(table);
-  const at::Tensor used = to_tensor(rounded(table, plan.precision));
+  at::Tensor used = to_tensor(rounded(table, stored_format(plan)));
+  if (plan.splits_operands()) used.add_(round_values(exact.sub(used), kFp16));
   const at::Tensor difference = used.sub(exact);
 
   const RelativeError matrix{
       spectral_norm(difference) + 4 * kFp64.unit_roundoff() * std::sqrt(table.columns),
       difference.square().sum().div(exact.square().sum()).item<double>()};
-  RelativeError sums = dot_product_error(plan.sums, pass.synthesis() ? table.rows : table.columns);
+  RelativeError sums = stage_sums_error(plan.sums, pass.synthesis() ? table.rows : table.columns,
+                                        plan.splits_operands());
   sums.bound *= spectral_norm(used.abs());
   return cropped(matrix + sums + roundings(plan.sums, kTwiddleRoundoffs, 1), job, pass.result, axis,
                  axis) +
@@ -113,13 +127,13 @@ RelativeError library_error(const Job& job, Format format, Role result) {
 
 RelativeError transform_error(const Job& job, Pass pass) {
   const Plan& plan = job.plan;
+  const Format format = plan.splits_operands() ? kSplitPair : plan.precision;
   const auto operand = [&](int first_spread_axis) {
     // Samples that are not yet transformed on any axis may be exact already.
     const bool exact = first_spread_axis == job.problem.rank &&
-                       job.problem.dtype.mantissa_bits <= plan.precision.mantissa_bits;
+                       job.problem.dtype.mantissa_bits <= format.mantissa_bits;
     return exact ? RelativeError{}
-                 : cropped(roundings(plan.precision, 1, 1), job, pass.result, first_spread_axis,
-                           kMaxRank);
+                 : cropped(roundings(format, 1, 1), job, pass.result, first_spread_axis, kMaxRank);
   };
   // The folding of padding on the way out, or a cast to the sums' format on the way in.
   const double gain = synthesis_gain(job.problem, pass.role);
@@ -170,9 +184,10 @@ RelativeError taps_error(const Job& job, Role result) {
   for (int axis = 0; axis < job.problem.rank; ++axis) {
     const AxisPlan& axis_plan = plan.axes[axis];
     for (int stage = 0; stage < axis_plan.stages; ++stage) {
-      // A split product is three, and drops the fourth and both operands' remainders.
-      error = error + dot_product_error(plan.sums, 2 * axis_plan.radices[stage] * (split ? 3 : 1)) +
-              roundings(plan.sums, split ? 16 : 2 + kTwiddleRoundoffs, split ? 16 : 2);
+      // The operand and the table are rounded, and then come the sums and the twiddles.
+      error = error + roundings(split ? kSplitPair : plan.sums, 2, 2) +
+              stage_sums_error(plan.sums, 2 * axis_plan.radices[stage], split) +
+              roundings(plan.sums, kTwiddleRoundoffs, 1);
     }
   }
   // From the errors of 2^rank real parts to that of a complex number.
@@ -188,7 +203,7 @@ RelativeError product_error(const Job& job, int64_t terms, Role result) {
 }
 
 double underflow_error(const Job& job) {
-  const Format format = job.plan.precision;
+  const Format format = stored_format(job.plan);
   const double half_step = format.smallest_subnormal() / 2;
   // cuFFT's operand is scaled to a norm of 2^13.5 / sqrt(points) or more, and its levels grow the
   // signal faster than they add errors.
