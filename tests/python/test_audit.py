@@ -112,6 +112,26 @@ def test_apply_sets_the_narrowest_format_within_the_tolerance(device, tolerance,
     assert report.output_change[f"fft {precision}"] == report.output_change["recommended"]
 
 
+def test_precisions_may_be_an_iterator():
+    report = halfwave.audit(nn.Conv1d(1, 1, 3), torch.randn(1, 32), precisions=iter(["fp16"]))
+    assert "fft fp16" in report.layers[""].trials.keys() & report.output_change.keys()
+
+
+@pytest.mark.parametrize("seed", [0, 1, 42])
+def test_the_default_gradient_is_unrelated_to_a_seeded_input(seed):
+    layer, gradients = nn.Conv1d(1, 1, 3, padding=1), []
+
+    def watch(_layer, _inputs, output):
+        if output.requires_grad:
+            output.register_hook(gradients.append)
+
+    layer.register_forward_hook(watch)
+    torch.manual_seed(seed)
+    input = torch.randn(1, 1, 1024)
+    halfwave.audit(layer, input, precisions=["fp32"])
+    assert abs(torch.cosine_similarity(gradients[0], input, dim=-1)) < 0.2
+
+
 def trials(*rows):
     made = (
         Trial(precision, algorithm, engine, Errors(*errors), None, ms)
@@ -198,6 +218,7 @@ def test_a_converted_model_is_audited_from_direct_convolution():
         ({"precisions": ["fp7"]}, "fp7"),
         ({"precisions": "fp16"}, "precisions"),
         ({"precisions": ["auto"]}, "auto"),
+        ({"precisions": iter([])}, "precisions"),
         ({"tolerance": 0}, "tolerance"),
         ({"tolerance": math.nan}, "tolerance"),
         ({"prefer": "best"}, "best"),

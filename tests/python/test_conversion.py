@@ -7,6 +7,8 @@ from torch import nn
 import halfwave
 from support import relative_error
 
+pytestmark = pytest.mark.filterwarnings("ignore:convert leaves .*Doubled")
+
 
 class Doubled(nn.Conv2d):
     def forward(self, input):
@@ -103,6 +105,25 @@ def test_revert_refuses_causal_layers_and_changes_nothing():
     with pytest.raises(ValueError, match=r"'1'.*causal"):
         halfwave.revert(model)
     assert classes(model) == [halfwave.nn.Conv1d] * 2
+
+
+def test_revert_refuses_a_layer_parametrized_since_and_changes_nothing():
+    model = nn.Sequential(nn.Conv1d(1, 1, 3), nn.Conv1d(1, 1, 3))
+    halfwave.convert(model, precision="e4m3")
+    nn.utils.parametrizations.weight_norm(model[1])
+    with pytest.raises(ValueError, match=r"'1'.*parametrization"):
+        halfwave.revert(model)
+    assert (type(model[0]), model[0].precision) == (halfwave.nn.Conv1d, "e4m3")
+
+    nn.utils.parametrize.remove_parametrizations(model[1], "weight")
+    assert classes(halfwave.revert(model)) == [nn.Conv1d] * 2
+
+
+def test_convert_names_the_subclasses_in_one_warning():
+    model = network().append(nn.utils.parametrizations.weight_norm(nn.Conv1d(3, 3, 1)))
+    with pytest.warns(UserWarning, match=r": '2.2' \(Doubled\), '5' \(\w+\)$") as caught:
+        halfwave.convert(model)
+    assert [each.filename for each in caught] == [__file__]
 
 
 def test_wrong_settings_change_nothing():

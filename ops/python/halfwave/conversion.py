@@ -3,6 +3,8 @@
 A layer keeps its identity and changes only its class, so its Parameters, hooks and state_dict stay.
 """
 
+import warnings
+from collections.abc import Iterable
 from typing import TypeVar
 
 import torch
@@ -25,12 +27,25 @@ def is_convertible(module: torch.nn.Module) -> bool:
     return type(module) in _CONVERTED or type(module) in _STOCK
 
 
+def _subclassed(model: torch.nn.Module, bases: Iterable[type]) -> str:
+    """Lists the layers whose classes derive from `bases`, as a parametrized layer's does."""
+    classes = tuple(bases)
+    return ", ".join(
+        f"'{name}' ({type(layer).__name__})"
+        for name, layer in model.named_modules()
+        if not is_convertible(layer) and isinstance(layer, classes)
+    )
+
+
 def convert(model: Model, *, precision: str = "auto", algorithm: str = "auto") -> Model:
     """Makes every Conv1d, Conv2d and Conv3d in `model` run through Halfwave, in place.
 
-    Layers that already do take the new settings. Subclasses are left alone. Returns `model`.
+    Layers that already do take the new settings. Subclasses are left alone, with one warning that
+    names them. Returns `model`.
     """
     check_settings(precision, algorithm)
+    if names := _subclassed(model, _CONVERTED):
+        warnings.warn(f"convert leaves convolution subclasses as they are: {names}", stacklevel=2)
     for layer in filter(is_convertible, model.modules()):
         layer.__class__ = _CONVERTED.get(type(layer), type(layer))
         vars(layer).update(precision=precision, algorithm=algorithm)
@@ -40,8 +55,14 @@ def convert(model: Model, *, precision: str = "auto", algorithm: str = "auto") -
 def revert(model: Model) -> Model:
     """Makes every Halfwave layer in `model` torch's own again, in place. Returns `model`.
 
-    Raises ValueError, and changes nothing, if one has "causal" padding, which torch lacks.
+    Raises ValueError, and changes nothing, if one has "causal" padding, which torch lacks, or is
+    of a subclass, which would go on running through Halfwave.
     """
+    if names := _subclassed(model, _STOCK):
+        raise ValueError(
+            f"cannot revert subclasses of Halfwave's layers: {names}; "
+            "remove any parametrization first, or replace the layer"
+        )
     layers = {name: layer for name, layer in model.named_modules() if type(layer) in _STOCK}
     for name, layer in layers.items():
         if layer.padding == "causal":

@@ -1,6 +1,6 @@
 """Which of a model's convolutions can drop to which precision."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import Any
 
@@ -26,15 +26,15 @@ def audit(
     *inputs: Any,
     kwargs: Mapping[str, Any] | None = None,
     loss: Callable[[Any], Tensor] | None = None,
-    precisions: Sequence[str] = ("fp32", "fp16", "bf16"),
+    precisions: Iterable[str] = ("fp32", "fp16", "bf16"),
     tolerance: float = 2e-3,
     prefer: str = "fastest",
     training: bool = True,
 ) -> Report:
     """Measures each convolution of `model(*inputs, **kwargs)` in each precision.
 
-    The model runs in its present mode, and under the caller's autocast. Only copies of it run, so
-    it keeps its state, as do the inputs and the random number generators.
+    The model runs in its present mode, and under the caller's autocast. It runs on copies of the
+    inputs, and after each run its state and the random number generators are restored.
 
     Args:
         loss: maps the model's output to the scalar whose gradients are measured. The default is a
@@ -47,7 +47,9 @@ def audit(
     """
     if not isinstance(model, torch.nn.Module):
         raise TypeError(f"argument 'model' must be a torch.nn.Module, not {type(model).__name__}")
-    if isinstance(precisions, str) or not precisions or "auto" in precisions:
+    if isinstance(precisions, Iterable) and not isinstance(precisions, str):
+        precisions = list(precisions)  # An iterator could be read only once.
+    if not isinstance(precisions, list) or not precisions or "auto" in precisions:
         raise ValueError(f"precisions must list formats, such as ['fp16'], not {precisions!r}")
     for precision in precisions:
         check_settings(precision, "fft")
@@ -92,7 +94,7 @@ def audit(
             "recommended": as_recommended,
         }
         changes = {
-            label: measuring.relative_error(subject.output_with(convolve), recording.output)
+            label: measuring.output_change(subject.outputs_with(convolve), recording.outputs)
             for label, convolve in _progress(variants.items(), "Whole model")
         }
     return Report(layers, changes, recording.skipped, criteria, recording.device)

@@ -23,6 +23,9 @@ DTYPES = {
 _STOCK = (torch.conv1d, torch.conv2d, torch.conv3d)
 _OURS = (ops.conv1d.default, ops.conv2d.default, ops.conv3d.default)
 _TRANSPOSED = (torch.conv_transpose1d, torch.conv_transpose2d, torch.conv_transpose3d)
+_EXPORTED = tuple(
+    getattr(torch.ops.aten, name) for name in ("conv1d", "conv2d", "conv3d", "convolution")
+)
 _STOCK_NAMES = ("input", "weight", "bias", "stride", "padding", "dilation", "groups")
 
 
@@ -107,6 +110,8 @@ class Interceptor(TorchFunctionMode):
         else:
             if func in _TRANSPOSED:
                 self.skipped[self._frames[-1].name] = "transposed convolutions are not supported"
+            elif getattr(func, "overloadpacket", func) in _EXPORTED:
+                self.skipped[self._frames[-1].name] = "it is exported; audit the original module"
             return func(*args, **kwargs)
 
         frame = self._frames[-1]

@@ -28,9 +28,19 @@ def _ratio(size: Tensor, reference: Tensor) -> float:
 
 
 def relative_error(result: Tensor, exact: Tensor) -> float:
-    if result.shape != exact.shape:  # A detector, say, that now finds another number of objects.
-        return math.inf
     return _ratio((result.double() - exact).norm(), exact.norm())
+
+
+def output_change(results: Sequence[Tensor], exact: Sequence[Tensor]) -> float:
+    """The worst relative error among a model's outputs, so that a large one hides no other."""
+    if [each.shape for each in results] != [each.shape for each in exact]:
+        return math.inf  # A detector, say, that now finds another number of objects.
+
+    def change(result: Tensor, reference: Tensor) -> float:
+        masked = reference.isinf() & (result == reference)
+        return relative_error(result.masked_fill(masked, 0), reference.masked_fill(masked, 0))
+
+    return max(map(change, results, exact))
 
 
 def _results(sample: Sample, precision: str, algorithm: str) -> tuple[Tensor, ...]:

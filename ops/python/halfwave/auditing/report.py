@@ -24,7 +24,7 @@ FORMAT_VERSION = 1
 @dataclass(frozen=True, repr=False)
 class Report:
     layers: dict[str, Layer]  # By name, in the order of their first calls.
-    output_change: dict[str, float]  # Relative L2, with every convolution computed in that way.
+    output_change: dict[str, float]  # Of the worst output, with every convolution done that way.
     skipped: dict[str, str]  # Why each was not measured.
     criteria: Criteria
     device: str

@@ -1,19 +1,20 @@
-"""Runs a model again and again from one state, without changing that state."""
+"""Runs a model again and again from one state, and leaves it in that state."""
 
-import copy
-import random
-import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_leaves, tree_map_only
 
 from halfwave.auditing.calls import Call, Interceptor
+from halfwave.auditing.state import contents, copied, preserved
 from halfwave.conversion import convert, is_convertible
+
+# With a seed that users pick, the gradient could equal their input, which hides error.
+_GRADIENT_SEED = 0x9E3779B9
+_BYPASSED = "its weight is measured under another name: the model used it without calling the layer"
 
 
 @dataclass(frozen=True)
@@ -28,49 +29,34 @@ class Sample:
 class Recording:
     samples: dict[str, list[Sample]]
     skipped: dict[str, str]
-    output: Tensor
+    outputs: list[Tensor]
     device: str
 
 
-@contextmanager
-def _same_random_numbers() -> Iterator[None]:
-    gpus = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else ()
-    with torch.random.fork_rng(gpus), ExitStack() as stack:
-        stack.callback(random.setstate, random.getstate())
-        if numpy := sys.modules.get("numpy"):
-            stack.callback(numpy.random.set_state, numpy.random.get_state())
-        yield
-
-
-def _duplicate(model: torch.nn.Module) -> torch.nn.Module:
-    # deepcopy refuses tensors that have a history, such as the weight that weight_norm computes.
-    memo = {
-        id(value): value.detach().clone()
-        for module in model.modules()
-        for value in tree_leaves(vars(module))
-        if isinstance(value, Tensor) and not value.is_leaf
-    }
-    return copy.deepcopy(model, memo)
-
-
-def _flatten(output: object) -> Tensor:
-    tensors = [each for each in tree_leaves(output) if isinstance(each, Tensor)]
-    parts = [each.flatten().double() for each in tensors if each.is_floating_point()]
-    if not parts:
+def _floating_tensors(output: object) -> list[Tensor]:
+    found = [each for each in contents(output) if isinstance(each, Tensor)]
+    found = [each for each in found if each.is_floating_point()]
+    if not found:
         raise ValueError(
-            "audit needs a model that returns floating-point tensors, alone or in tuples, lists "
-            f"or dicts, but found none in its {type(output).__name__}"
+            "audit needs a model that returns floating-point tensors, alone or in tuples, lists, "
+            f"dicts or dataclasses, but found none in its {type(output).__name__}"
         )
-    return torch.cat([part.to(parts[0].device) for part in parts])
+    return found
+
+
+def _values(output: object) -> list[Tensor]:
+    # Copies, because an output may be part of the state that is about to be restored.
+    return [each.detach().to(torch.float64, copy=True) for each in _floating_tensors(output)]
 
 
 def _gaussian_like(tensor: Tensor) -> Tensor:
-    values = torch.randn(tensor.shape, generator=torch.Generator().manual_seed(0))
+    values = torch.randn(tensor.shape, generator=torch.Generator().manual_seed(_GRADIENT_SEED))
     return torch.empty_like(tensor).copy_(values)
 
 
 def _projection(output: object) -> Tensor:
-    values = _flatten(output)
+    parts = [each.flatten().double() for each in _floating_tensors(output)]
+    values = torch.cat([part.to(parts[0].device) for part in parts])
     return values @ _gaussian_like(values)
 
 
@@ -92,35 +78,45 @@ class Subject:
         self._model = model
         self._arguments = inputs, dict(kwargs)
 
-    def _run(self, convolve: Callable[[Call], Tensor]) -> tuple[Any, dict[str, str]]:
-        # Converted layers pass their padding mode to the convolution, where it can be seen.
-        model = convert(_duplicate(self._model))
-        inputs, kwargs = tree_map_only(Tensor, lambda each: each.detach().clone(), self._arguments)
-        interceptor = Interceptor(model, convolve)
-        with torch.compiler.set_stance("force_eager"), interceptor:
-            return model(*inputs, **kwargs), interceptor.skipped
+    @contextmanager
+    def _run(self, convolve: Callable[[Call], Tensor]) -> Iterator[tuple[Any, dict[str, str]]]:
+        """Gives the output and what was skipped. The model is restored when the block ends."""
+        inputs, kwargs = copied(self._arguments)
+        with preserved((self._model, inputs, kwargs)):
+            # Converted layers pass their padding mode to the convolution, where it can be seen.
+            for layer in filter(is_convertible, self._model.modules()):
+                convert(layer)
+            interceptor = Interceptor(self._model, convolve)
+            with torch.compiler.set_stance("force_eager"), interceptor:
+                output = self._model(*inputs, **kwargs)
+            yield output, interceptor.skipped
 
-    def output_with(self, convolve: Callable[[Call], Tensor]) -> Tensor:
-        """All of the model's outputs as one vector, when `convolve` computes its convolutions."""
-        with _same_random_numbers(), torch.no_grad():
-            return _flatten(self._run(convolve)[0])
+    def outputs_with(self, convolve: Callable[[Call], Tensor]) -> list[Tensor]:
+        """The model's floating-point outputs, when `convolve` computes its convolutions."""
+        with torch.no_grad(), self._run(convolve) as (output, _):
+            return _values(output)
 
     def record(self, loss: Callable[[Any], Tensor] | None) -> Recording:
         """Runs forward and backward with direct convolutions, keeping what each was given."""
-        calls, outputs = [], []
+        calls, outputs, weights = [], [], []
 
         def convolve(call: Call) -> Tensor:
+            if torch.is_inference_mode_enabled():
+                raise ValueError(
+                    f"audit needs gradients, but the model runs convolution '{call.name}' under "
+                    "torch.inference_mode; use torch.no_grad there"
+                )
+            weights.append(call.weight)
             input, weight = (each.detach().clone() for each in (call.input, call.weight))
             calls.append(replace(call, input=input, weight=weight, bias=None).to(call.dtype))
             outputs.append(call.run_directly().requires_grad_())
             return outputs[-1].clone()  # The model may change it in place.
 
-        with _same_random_numbers():
-            output, skipped = self._run(convolve)
+        with self._run(convolve) as (output, skipped):
             if not calls:
                 reasons = "".join(f"; '{name}': {why}" for name, why in skipped.items())
                 raise ValueError(f"the model ran no convolution that audit can measure{reasons}")
-            values = _flatten(output).detach()
+            values = _values(output)
             gradients = _gradients((loss or _projection)(output), outputs)
 
         samples: dict[str, list[Sample]] = {}
@@ -128,7 +124,8 @@ class Subject:
             samples.setdefault(call.name, []).append(Sample(call, gradient))
         for name, module in self._model.named_modules():
             if is_convertible(module) and name not in samples:
-                skipped.setdefault(name, "these inputs did not call it")
+                bypassed = any(weight is module.weight for weight in weights)
+                skipped.setdefault(name, _BYPASSED if bypassed else "these inputs did not call it")
         device = calls[0].input.device
         device_name = torch.cuda.get_device_name(device) if device.type == "cuda" else device.type
         return Recording(samples, skipped, values, device_name)
