@@ -3,6 +3,8 @@
 #include <malloc.h>
 
 #include <CLI/CLI.hpp>
+#include <cmath>
+#include <cstdlib>
 #include <iostream>
 #include <optional>
 
@@ -16,6 +18,14 @@ constexpr int64_t kMaxEpochs = 10'000;
 constexpr int64_t kMaxBatchSize = 8192;
 constexpr int64_t kMaxImages = 1'000'000'000;
 constexpr uint32_t kMaxSeeds = 1000;
+
+/// NaN compares false with both ends of a range, so CLI11's ranges let it through.
+CLI::Validator without_nan(const CLI::Validator& range) {
+  const auto refuse_nan = [](const std::string& text) {
+    return std::isnan(std::strtod(text.c_str(), nullptr)) ? text + " is not a number" : "";
+  };
+  return range & CLI::Validator(refuse_nan, "");
+}
 
 void add_shared_options(CLI::App& command, std::filesystem::path& data, std::string& device,
                         std::string& model) {
@@ -42,7 +52,7 @@ class TrainArguments {
     command.add_option("--batch-size", batch_size_, "Default: the model's")
         ->check(CLI::Range(int64_t{2}, kMaxBatchSize));
     command.add_option("--learning-rate", learning_rate_, "The peak. Default: the model's")
-        ->check(CLI::PositiveNumber);
+        ->check(without_nan(CLI::PositiveNumber));
     command.add_flag("--progress,!--no-progress", options_.progress, "Show progress (the default)");
   }
 
@@ -107,11 +117,11 @@ void add_study_options(CLI::App& command, StudyOptions& options) {
   command.add_flag("--graphs,!--no-graphs", options.graphs,
                    "Replay steps as CUDA graphs (default)");
   add("--cost-seconds", options.cost_seconds, "Time each arm for this long; 0 for no costs",
-      CLI::Range(0.0, 600.0));
+      without_nan(CLI::Range(0.0, 600.0)));
   add("--checkpoint-seconds", options.checkpoint_seconds, "The least time between checkpoints",
-      CLI::NonNegativeNumber);
+      without_nan(CLI::NonNegativeNumber));
   command.add_option("--time-limit", options.time_limit, "Start no run after this many seconds")
-      ->check(CLI::NonNegativeNumber);
+      ->check(without_nan(CLI::NonNegativeNumber));
 }
 
 /// By default glibc hands large blocks back to the system, and each step on the CPU then spends

@@ -27,6 +27,13 @@ struct LayerError {
   std::vector<int64_t> histogram;
 };
 
+/// The sizes of one layer's noise, each relative to the RMS of what it is added to.
+struct NoiseLevels {
+  double output = 0;
+  double grad_input = 0;
+  double grad_weight = 0;
+};
+
 /// The largest error of an output; NaN if any is.
 double worst_output_error(const std::vector<LayerError>& layers);
 

@@ -69,6 +69,15 @@ void Subject::match_noise(const Examples& batch) {
   noise_levels_.copy_(at::tensor(levels).view_as(noise_levels_));
 }
 
+std::vector<NoiseLevels> Subject::noise_levels() const {
+  if (treatment_.noise_format.empty()) return {};
+  std::vector<NoiseLevels> levels;
+  for (const at::Tensor& layer : noise_levels_.cpu().unbind()) {
+    levels.push_back({layer[0].item<double>(), layer[1].item<double>(), layer[2].item<double>()});
+  }
+  return levels;
+}
+
 std::vector<at::Tensor> Subject::parameters() const { return network_->parameters(); }
 
 std::vector<at::Tensor> Subject::running_statistics() const {

@@ -39,6 +39,8 @@ class Subject {
 
   /// Sizes each layer's noise to the errors that the treatment's noise format has there now.
   void match_noise(const Examples& batch);
+  /// The sizes in use, for each layer. Empty if the treatment has no noise.
+  [[nodiscard]] std::vector<NoiseLevels> noise_levels() const;
 
   /// Noise and dropout draw from this alone.
   [[nodiscard]] at::Generator generator() const { return generator_; }

@@ -103,8 +103,7 @@ int64_t peak_bytes([[maybe_unused]] at::Device device, const std::function<void(
   return CountingAllocator::peak_during(work);
 }
 
-CostRecord measure_cost(const std::string& arm, Trainer& trainer, const Lane& lane,
-                        double seconds) {
+CostRecord measure_cost(const Arm& arm, Trainer& trainer, const Lane& lane, double seconds) {
   const std::vector<LayerError> layers = trainer.convolution_errors();
   trainer.begin_epoch(0);
   // The first step of each kind makes plans and work areas that last.
@@ -116,9 +115,9 @@ CostRecord measure_cost(const std::string& arm, Trainer& trainer, const Lane& la
   if (lane.device().is_cuda()) meter.emplace(pci_address(lane.device()));
   const double step_seconds = time_steps(trainer, lane, seconds);
   const double watts = meter ? meter->stop() : std::numeric_limits<double>::quiet_NaN();
-  return {.arm = arm,
+  return {.arm = arm.name,
           .engine = engines(layers),
-          .simulated = any_simulated(layers),
+          .simulated = any_simulated(layers) || !arm.treatment.noise_format.empty(),
           .graphs = lane.uses_graphs(),
           .step_seconds = step_seconds,
           .peak_bytes = peak,

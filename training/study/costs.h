@@ -16,6 +16,6 @@ namespace halfwave::training {
 int64_t peak_bytes(at::Device device, const std::function<void()>& work);
 
 /// Times the steps of a new trainer for about `seconds`, and takes their memory and energy.
-CostRecord measure_cost(const std::string& arm, Trainer& trainer, const Lane& lane, double seconds);
+CostRecord measure_cost(const Arm& arm, Trainer& trainer, const Lane& lane, double seconds);
 
 }  // namespace halfwave::training

@@ -31,6 +31,8 @@ struct RunRecord {
   std::vector<CurvePoint> curve;
   std::map<std::string, Measures> evaluations;  ///< "as_trained" and "fp32"
   std::vector<LayerError> layers;
+  std::vector<NoiseLevels> noise_levels;  ///< Of the last epoch. Empty for an arm with no noise.
+  int64_t test_images = 0;                ///< As many as were scored.
 };
 
 struct CostRecord {
@@ -57,6 +59,7 @@ struct Comparison {
   double margin = 0;
   double arm_mean = 0;
   double baseline_mean = 0;
+  int64_t dropped = 0;  ///< Seeds left out because a run diverged.
   PairedTest test;
   std::string verdict;
 };

@@ -24,11 +24,13 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Setting, name, images, scrambled, recipe)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(CurvePoint, epoch, train_loss, train_accuracy, test_nll,
                                    test_accuracy)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(LayerError, engine, output, grad_input, grad_weight, histogram)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RunRecord, setting, arm, seed, curve, evaluations, layers)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(NoiseLevels, output, grad_input, grad_weight)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RunRecord, setting, arm, seed, curve, evaluations, layers,
+                                   noise_levels, test_images)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(CostRecord, arm, engine, simulated, graphs, step_seconds,
                                    peak_bytes, step_joules)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(PairedTest, pairs, mean, low, high, p_difference, p_equivalence)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Comparison, setting, evaluation, measure, arm, baseline, margin,
-                                   arm_mean, baseline_mean, test, verdict)
+                                   arm_mean, baseline_mean, dropped, test, verdict)
 
 }  // namespace halfwave::training

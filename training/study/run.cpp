@@ -1,5 +1,8 @@
 #include "training/study/run.h"
 
+#include <cmath>
+#include <limits>
+
 #include "training/console.h"
 #include "training/trainer.h"
 
@@ -13,11 +16,15 @@ Measures measure(Subject& subject, const Examples& train, const Material& materi
                  Arithmetic arithmetic) {
   const Scores seen = subject.evaluate(train.slice(0, kTrainImagesScored), arithmetic);
   const Scores test = subject.evaluate(material.test, arithmetic);
+  // A network that diverged is as wrong on both sets, which must not pass for having no gap.
+  const auto unless_diverged = [&](double value) {
+    return std::isfinite(test.nll) ? value : std::numeric_limits<double>::quiet_NaN();
+  };
   return {{"test_accuracy", test.accuracy},
           {"test_nll", test.nll},
           {"train_accuracy", seen.accuracy},
-          {"train_test_gap", seen.accuracy - test.accuracy},
-          {"calibration_error", test.calibration_error},
+          {"train_test_gap", unless_diverged(seen.accuracy - test.accuracy)},
+          {"calibration_error", unless_diverged(test.calibration_error)},
           {"noisy_accuracy", subject.evaluate(material.noisy_test, arithmetic).accuracy},
           {"blurred_accuracy", subject.evaluate(material.blurred_test, arithmetic).accuracy}};
 }
@@ -25,7 +32,7 @@ Measures measure(Subject& subject, const Examples& train, const Material& materi
 }  // namespace
 
 RunRecord make_run(const Run& run, const Material& material, const Store& store, Lane& lane,
-                   double checkpoint_seconds) {
+                   double checkpoint_seconds, const std::function<void(int64_t)>& on_resume) {
   const Examples& train = material.train.at(run.setting.name);
   const int64_t epochs = run.setting.recipe.epochs;
   Trainer trainer(train, material.task, run.setting.recipe, run.arm.treatment, run.seed, lane);
@@ -35,6 +42,7 @@ RunRecord make_run(const Run& run, const Material& material, const Store& store,
   if (const std::optional<Checkpoint> checkpoint = store.load_checkpoint(run)) {
     trainer.restore(checkpoint->state);
     curve = checkpoint->curve;
+    on_resume(std::ssize(curve));
   }
   Stopwatch since_checkpoint;
   for (int64_t epoch = std::ssize(curve); epoch < epochs; ++epoch) {
@@ -54,7 +62,9 @@ RunRecord make_run(const Run& run, const Material& material, const Store& store,
           .curve = curve,
           .evaluations = {{"as_trained", measure(subject, train, material, Arithmetic::kAsTrained)},
                           {"fp32", measure(subject, train, material, Arithmetic::kFp32)}},
-          .layers = trainer.convolution_errors()};
+          .layers = trainer.convolution_errors(),
+          .noise_levels = subject.noise_levels(),
+          .test_images = material.test.count()};
 }
 
 }  // namespace halfwave::training

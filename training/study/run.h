@@ -1,5 +1,7 @@
 #pragma once
 
+#include <functional>
+
 #include "training/device.h"
 #include "training/study/material.h"
 #include "training/study/store.h"
@@ -7,8 +9,9 @@
 namespace halfwave::training {
 
 /// Trains one run, from its checkpoint if it has one, and measures it. It saves a checkpoint after
-/// each epoch that ends `checkpoint_seconds` or more after the last.
+/// each epoch that ends `checkpoint_seconds` or more after the last. `on_resume` is given the
+/// number of epochs that a checkpoint saved it.
 RunRecord make_run(const Run& run, const Material& material, const Store& store, Lane& lane,
-                   double checkpoint_seconds);
+                   double checkpoint_seconds, const std::function<void(int64_t)>& on_resume);
 
 }  // namespace halfwave::training

@@ -55,7 +55,7 @@ std::vector<double> holm(const std::vector<double>& p_values) {
   return adjusted;
 }
 
-PairedTest paired_test(const std::vector<double>& differences, double margin) {
+PairedTest paired_test(const std::vector<double>& differences, double margin, double resolution) {
   constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
   const auto count = static_cast<double>(differences.size());
   const double mean = std::accumulate(differences.begin(), differences.end(), 0.0) / count;
@@ -64,7 +64,8 @@ PairedTest paired_test(const std::vector<double>& differences, double margin) {
 
   double squares = 0;
   for (const double difference : differences) squares += (difference - mean) * (difference - mean);
-  const double standard_error = std::sqrt(squares / (count - 1) / count);
+  const double deviation = std::max(std::sqrt(squares / (count - 1)), resolution);
+  const double standard_error = deviation / std::sqrt(count);
   const int64_t degrees = test.pairs - 1;
   const double half_width = student_critical(kAlpha / 2, degrees) * standard_error;
   test.low = mean - half_width;
@@ -89,7 +90,7 @@ void correct_family(std::vector<PairedTest>& family) {
 std::string_view verdict(const PairedTest& test, double margin, bool higher_is_better) {
   if (test.p_equivalence < kAlpha && -margin < test.low && test.high < margin) return "equivalent";
   if (test.p_difference < kAlpha) return (test.mean > 0) == higher_is_better ? "better" : "worse";
-  return "too few seeds";
+  return kUndecided;
 }
 
 }  // namespace halfwave::training

@@ -10,6 +10,7 @@ namespace halfwave::training {
 constexpr double kAlpha = 0.05;
 /// Two differences can agree by luck and make an interval of no width.
 constexpr int64_t kMinPairs = 3;
+constexpr std::string_view kUndecided = "too few seeds";
 
 /// P(T > t) under Student's distribution.
 double student_tail(double t, int64_t degrees);
@@ -29,7 +30,10 @@ struct PairedTest {
   double p_equivalence = 1;  ///< The larger of two one-sided tests, against -margin and +margin.
 };
 
-PairedTest paired_test(const std::vector<double>& differences, double margin);
+/// `resolution` is the step in which the measure moves, or 0. Coarse differences can all agree by
+/// luck, so their deviation is taken to be at least one step.
+PairedTest paired_test(const std::vector<double>& differences, double margin,
+                       double resolution = 0);
 
 /// Applies Holm's correction to both kinds of p-value.
 void correct_family(std::vector<PairedTest>& family);

@@ -25,8 +25,10 @@ std::string to_line(const std::string& type, json record) {
 }
 
 /// Hands a line's JSON to `convert`, and blames the file for anything that is wrong with it.
+/// `remedy` follows the message for a damaged file.
 template <class Convert>
-auto from_line(const fs::path& path, std::string_view line, Convert convert) {
+auto from_line(const fs::path& path, std::string_view line, const std::string& remedy,
+               Convert convert) {
   try {
     const json record = json::parse(line);
     const int version = record.at("format_version");
@@ -37,17 +39,17 @@ auto from_line(const fs::path& path, std::string_view line, Convert convert) {
     }
     return convert(record);
   } catch (const json::exception& error) {
-    throw FileError(path, std::string("is damaged (") + error.what() + ")");
+    throw FileError(path, std::string("is damaged (") + error.what() + "). " + remedy);
   }
 }
 
 template <class Record>
-std::vector<Record> read_records(const fs::path& folder) {
+std::vector<Record> read_records(const fs::path& folder, const std::string& remedy) {
   std::vector<Record> records;
   for (const fs::path& path : fs::directory_iterator(folder)) {
     if (path.extension() != ".json") continue;
-    records.push_back(
-        from_line(path, read_file(path), [](const json& record) { return record.get<Record>(); }));
+    records.push_back(from_line(path, read_file(path), remedy,
+                                [](const json& record) { return record.get<Record>(); }));
   }
   return records;
 }
@@ -79,7 +81,8 @@ json describe(const Configuration& configuration) {
 
 void require_same(const fs::path& path, const std::string& header_line) {
   const json wanted = json::parse(header_line).flatten();
-  const json found = from_line(path, read_file(path), [](const json& in) { return in.flatten(); });
+  const json found = from_line(path, read_file(path), "Choose another --out.",
+                               [](const json& in) { return in.flatten(); });
   for (const auto& [key, value] : wanted.items()) {
     const json there = found.value(key, json());
     if (there == value) continue;
@@ -140,9 +143,10 @@ std::optional<Checkpoint> Store::load_checkpoint(const Run& run) const {
   const std::string contents = read_file(path);
   const std::string_view line = std::string_view(contents).substr(0, contents.find('\n') + 1);
   const std::string_view bytes = std::string_view(contents).substr(line.size());
-  return from_line(path, line, [&](const json& header) {
+  const std::string remedy = "Remove it to start that run again.";
+  return from_line(path, line, remedy, [&](const json& header) {
     if (header.at("crc32") != crc(header.at("curve"), bytes)) {
-      throw FileError(path, "is damaged (wrong checksum). Remove it to start that run again.");
+      throw FileError(path, "is damaged (wrong checksum). " + remedy);
     }
     Checkpoint checkpoint{header.at("curve"), std::vector<float>(bytes.size() / sizeof(float))};
     std::memcpy(checkpoint.state.data(), bytes.data(), checkpoint.state.size() * sizeof(float));
@@ -163,7 +167,9 @@ Results Store::publish() const {
   // Else a shard that read the folder first could write last, and drop another's runs.
   const FolderLock lock(folder_);
   Results results{
-      read_records<RunRecord>(folder_ / "runs"), read_records<CostRecord>(folder_ / "costs"), {}};
+      read_records<RunRecord>(folder_ / "runs", "Remove it to make that run again."),
+      read_records<CostRecord>(folder_ / "costs", "Remove it to measure that cost again."),
+      {}};
   const std::vector<std::string> settings = names_of(all_settings({}));
   const std::vector<std::string> arms = names_of(all_arms());
   std::ranges::sort(results.runs, {}, [&](const RunRecord& run) {

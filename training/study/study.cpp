@@ -43,8 +43,7 @@ class Study {
       if (!needs_cost && !needs_rehearsal) continue;
       Trainer trainer(material_.train.at(setting.name), material_.task, setting.recipe,
                       arm.treatment, 0, lane);
-      if (needs_cost)
-        store_.save_cost(measure_cost(arm.name, trainer, lane, options_.cost_seconds));
+      if (needs_cost) store_.save_cost(measure_cost(arm, trainer, lane, options_.cost_seconds));
       if (needs_rehearsal) rehearse(trainer);
       log_ << (needs_cost ? "Measured the cost of " : "Prepared ") << arm.name << '\n';
     }
@@ -89,8 +88,8 @@ class Study {
         if (index >= pending_.size()) break;
         const Run& run = pending_[index];
         const Stopwatch stopwatch;
-        const RunRecord record =
-            make_run(run, material_, store_, lane, options_.checkpoint_seconds);
+        const RunRecord record = make_run(run, material_, store_, lane, options_.checkpoint_seconds,
+                                          [&](int64_t epoch) { announce_resumption(run, epoch); });
         store_.save_run(run, record);
         announce(record, stopwatch.seconds());
       }
@@ -99,6 +98,12 @@ class Study {
       const std::scoped_lock lock(reporting_);
       if (!failure_) failure_ = std::current_exception();
     }
+  }
+
+  void announce_resumption(const Run& run, int64_t epoch) {
+    const std::scoped_lock lock(reporting_);
+    log_ << run.setting.name << ' ' << run.arm.name << " seed " << run.seed << ": resumed at epoch "
+         << epoch << '\n';
   }
 
   void announce(const RunRecord& record, double seconds) {

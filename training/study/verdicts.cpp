@@ -15,12 +15,13 @@ struct Measure {
   const char* name;
   double margin;
   bool higher_is_better;
+  bool counts_images = true;  ///< So one test image moves it by a whole step.
 };
 
 constexpr double kMarginPoints = 0.2;
 constexpr double kMarginNats = 0.01;
 constexpr std::array kMeasures{Measure{"test_accuracy", kMarginPoints, true},
-                               Measure{"test_nll", kMarginNats, false},
+                               Measure{"test_nll", kMarginNats, false, false},
                                Measure{"train_test_gap", kMarginPoints, false},
                                Measure{"calibration_error", kMarginPoints, false},
                                Measure{"noisy_accuracy", kMarginPoints, true},
@@ -40,14 +41,19 @@ std::vector<std::pair<std::string, std::string>> contrasts() {
 }
 
 /// `comparison` comes with its names and margin. A seed with a NaN has no difference to give.
-Comparison compare_pair(Comparison comparison, const BySeed& arm, const BySeed& baseline) {
+Comparison compare_pair(Comparison comparison, const BySeed& arm, const BySeed& baseline,
+                        double resolution) {
   std::vector<double> differences;
   for (const auto& [seed, value] : arm) {
-    if (!baseline.contains(seed) || !std::isfinite(value - baseline.at(seed))) continue;
-    differences.push_back(value - baseline.at(seed));
-    comparison.arm_mean += value;
+    const bool is_paired = baseline.contains(seed);
+    if (!std::isfinite(value) || (is_paired && !std::isfinite(baseline.at(seed)))) {
+      ++comparison.dropped;
+    } else if (is_paired) {
+      differences.push_back(value - baseline.at(seed));
+      comparison.arm_mean += value;
+    }
   }
-  comparison.test = paired_test(differences, comparison.margin);
+  comparison.test = paired_test(differences, comparison.margin, resolution);
   comparison.arm_mean /= static_cast<double>(differences.size());
   comparison.baseline_mean = comparison.arm_mean - comparison.test.mean;
   return comparison;
@@ -57,25 +63,35 @@ std::vector<Comparison> compare_family(const std::vector<RunRecord>& runs,
                                        const std::string& setting, const std::string& evaluation,
                                        const Measure& measure) {
   ByArm values;
+  double resolution = 0;
   for (const RunRecord& run : runs) {
     if (run.setting != setting) continue;
     values[run.arm][run.seed] = run.evaluations.at(evaluation).at(measure.name);
+    if (measure.counts_images) resolution = 100 / static_cast<double>(run.test_images);
   }
   std::vector<Comparison> family;
   std::vector<PairedTest> tests;
   for (const auto& [arm, baseline] : contrasts()) {
     if (!values.contains(arm) || !values.contains(baseline)) continue;
     family.push_back(compare_pair(
-        {setting, evaluation, measure.name, arm, baseline, measure.margin, 0, 0, {}, {}},
-        values[arm], values[baseline]));
+        {setting, evaluation, measure.name, arm, baseline, measure.margin, 0, 0, 0, {}, {}},
+        values[arm], values[baseline], resolution));
     tests.push_back(family.back().test);
   }
   correct_family(tests);
   for (size_t i = 0; i < family.size(); ++i) {
     family[i].test = tests[i];
     family[i].verdict = verdict(tests[i], measure.margin, measure.higher_is_better);
+    // The seeds that survived are no fair sample of the arm.
+    if (family[i].dropped > 0 && family[i].verdict != "worse") family[i].verdict = kUndecided;
   }
   return family;
+}
+
+bool has_diverged(const RunRecord& run) {
+  return std::ranges::any_of(run.evaluations, [](const auto& evaluation) {
+    return !std::isfinite(evaluation.second.at("test_nll"));
+  });
 }
 
 std::string interval(const PairedTest& test) {
@@ -110,7 +126,11 @@ void print_setting(const std::string& setting, const std::vector<Comparison>& co
                     verdict_on("as_trained", "test_nll"),
                     verdict_on("as_trained", "train_test_gap")});
   }
-  if (rows.size() == 1) return;
+  if (rows.size() == 1) {
+    out << "\nSetting \"" << setting << "\" has no verdicts: no other arm has finished a seed that "
+        << kBaselineArm << " has.\n";
+    return;
+  }
   out << "\nSetting \"" << setting << "\": test accuracy against " << kBaselineArm << '\n';
   print_table(out, rows, "lrrrrllll");
 }
@@ -145,14 +165,22 @@ void print_costs(const std::vector<CostRecord>& costs, std::ostream& out) {
 
 void print_verdicts(const std::vector<RunRecord>& runs, const std::vector<Comparison>& comparisons,
                     std::ostream& out) {
+  if (runs.empty()) {
+    out << "\nThere are no verdicts: no run has finished.\n";
+    return;
+  }
   out << "\nVerdicts are Holm-corrected. \"Equivalent\" is within " << kMarginPoints
       << " points, or " << kMarginNats << " nats of NLL.\n";
   for (const RunRecord& run : runs) {
-    if (std::isfinite(run.evaluations.at("as_trained").at("test_nll"))) continue;
+    if (!has_diverged(run)) continue;
     out << "Diverged: " << run.arm << " in \"" << run.setting << "\" with seed " << run.seed
-        << ". Its predictions count as wrong, and its NLL is left out.\n";
+        << ". Its predictions count as wrong. Its NLL, gap and calibration are left out, so no "
+           "comparison with this arm is \"better\" or \"equivalent\" in them.\n";
   }
-  for (const Setting& setting : all_settings({})) print_setting(setting.name, comparisons, out);
+  for (const Setting& setting : all_settings({})) {
+    if (std::ranges::count(runs, setting.name, &RunRecord::setting) == 0) continue;
+    print_setting(setting.name, comparisons, out);
+  }
 }
 
 }  // namespace halfwave::training
