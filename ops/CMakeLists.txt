@@ -24,6 +24,8 @@ target_include_directories(halfwave PUBLIC include ${PROJECT_SOURCE_DIR})
 target_link_libraries(halfwave PUBLIC halfwave::torch PRIVATE halfwave_kernels)
 # Nothing here is an inner loop, and most of the build's time goes to torch's templates.
 target_compile_options(halfwave PRIVATE -O1)
+# GCC finds false cases of this in torch's SmallVector.
+target_compile_options(halfwave PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
 target_precompile_headers(halfwave PRIVATE <ATen/core/Tensor.h> <torch/library.h>)
 
 if(HALFWAVE_WITH_CUDA)

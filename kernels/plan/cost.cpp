@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "kernels/plan/arithmetic.h"
+
 namespace halfwave {
 namespace {
 
@@ -40,8 +42,10 @@ double estimated_seconds(const Problem& problem, const Plan& plan, const Device&
     return rates.call_seconds +
            (plan.splits_operands() ? 3 : 1) * pairs * points / kFusedPointsPerSecond;
   }
-  const double channels =
-      real(problem.batch * problem.groups * (problem.group_inputs + problem.group_outputs));
+  // Each piece of a group's filters transforms the input anew.
+  const int64_t pieces = divide_up(problem.group_outputs, std::max<int64_t>(plan.output_chunk, 1));
+  const double channels = real(problem.batch * problem.groups *
+                               (pieces * problem.group_inputs + problem.group_outputs));
   return kVendorCalls * rates.call_seconds +
          (channels + filters) * points * plan.sums.bytes() * kVendorTrips / rates.bytes +
          pairs * points / 2 / rates.complex_products;

@@ -56,15 +56,19 @@ int64_t smooth_period(int64_t shortest) {
 }
 
 void check_points(const Problem& problem) {
-  double points = 1;
-  for (const Axis& axis : problem.axes()) points *= static_cast<double>(axis.shortest_period());
-  if (points > kMaxPoints) {
+  if (has_too_many_points(problem)) {
     throw std::runtime_error("one padded channel has more than the " + std::to_string(kMaxPoints) +
                              " points that a transform can have");
   }
 }
 
 }  // namespace
+
+bool has_too_many_points(const Problem& problem) {
+  double points = 1;
+  for (const Axis& axis : problem.axes()) points *= static_cast<double>(axis.shortest_period());
+  return points > kMaxPoints;
+}
 
 AxisPlans plan_matrix_axes(const Problem& problem) {
   check_points(problem);

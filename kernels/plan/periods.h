@@ -26,6 +26,9 @@ struct AxisPlan {
 
 using AxisPlans = std::array<AxisPlan, kMaxRank>;
 
+// The planners below throw for such a problem.
+bool has_too_many_points(const Problem& problem);
+
 // For tensor cores: the fewest stages, and then the shortest period that their tiles allow.
 AxisPlans plan_matrix_axes(const Problem& problem);
 

@@ -40,15 +40,22 @@ std::string_view obstacle(Engine engine, Format precision, const Problem& proble
   return {};
 }
 
-// Takes whole items while they fit in the limit, and else some groups of one item.
+// Takes whole items while they fit in the limit, then some groups of one item, and at last some
+// filters of one group.
 void plan_chunks(const Problem& problem, int64_t limit, Plan& plan) {
-  const int64_t channel = kLiveSpectra * point_count(plan.axes) * plan.sums.bytes();
-  const int64_t filters = channel * problem.group_inputs * problem.group_outputs;
-  const int64_t item = channel * (problem.group_inputs + problem.group_outputs);
-  plan.group_chunk = std::clamp<int64_t>(limit / (filters + item), 1, problem.groups);
-  plan.batch_chunk = std::clamp<int64_t>((limit / plan.group_chunk - filters) / item, 1,
-                                         std::max<int64_t>(problem.batch, 1));
-  plan.workspace = plan.group_chunk * (filters + plan.batch_chunk * item);
+  const int64_t inputs = problem.group_inputs;
+  const int64_t outputs = problem.group_outputs;
+  const int64_t spectrum_bytes = kLiveSpectra * point_count(plan.axes) * plan.sums.bytes();
+  const int64_t room = limit / spectrum_bytes;
+  const int64_t item = inputs + outputs;
+  const int64_t filter_room = item + inputs * outputs <= room ? room : (room - item) / 2;
+  plan.output_chunk = std::clamp<int64_t>(filter_room / inputs, 1, outputs);
+  plan.input_chunk = std::clamp<int64_t>(filter_room / outputs, 1, inputs);
+  const int64_t filters = std::max(plan.output_chunk * inputs, plan.input_chunk * outputs);
+  plan.group_chunk = std::clamp<int64_t>(room / (inputs * outputs + item), 1, problem.groups);
+  plan.batch_chunk =
+      std::clamp<int64_t>((room / plan.group_chunk - filters) / item, 1, problem.batch);
+  plan.workspace = plan.group_chunk * (filters + plan.batch_chunk * item) * spectrum_bytes;
 }
 
 class Planner {
@@ -58,8 +65,13 @@ class Planner {
 
   [[nodiscard]] Plan choose() const {
     if (request_.engine) return named(*request_.engine);
+    if (request_.fft_only || request_.precision) return fastest_fft();
+    if (has_too_many_points(problem_))
+      return plan(Engine::kDirect, "a channel is too large to transform");
     const Plan fft = fastest_fft();
-    if (request_.fft_only || request_.precision) return fft;
+    if (fft.workspace > request_.workspace_limit) {
+      return plan(Engine::kDirect, "one item's spectra would not fit in the workspace limit");
+    }
     const Plan direct = plan(Engine::kDirect, "direct convolution is estimated to be faster");
     return seconds(direct) <= seconds(fft) ? direct : fft;
   }

@@ -36,6 +36,9 @@ struct Plan {
   // Engines that keep spectra in memory take this many items and groups at a time.
   int64_t batch_chunk = 0;
   int64_t group_chunk = 0;
+  // And they make this many of a group's channels at a time, forward and backward.
+  int64_t output_chunk = 0;
+  int64_t input_chunk = 0;
   int64_t workspace = 0;
   std::string_view reason{};
 

@@ -1,6 +1,7 @@
 #include "ops/src/geometry.h"
 
 #include <ATen/ops/empty.h>
+#include <halfwave/functional.h>
 #include <torch/library.h>
 
 #include <algorithm>
@@ -82,6 +83,7 @@ c10::SymInt check_axis(const Settings& settings, const at::Tensor& input, const 
 
 at::Tensor infer_output(const Settings& settings, const at::Tensor& input, const at::Tensor& weight,
                         const OptionalTensor& bias) {
+  check_settings(settings.precision, settings.algorithm);
   return output_shape(settings, input, weight, bias).empty_like(input);
 }
 

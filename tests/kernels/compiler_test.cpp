@@ -45,6 +45,15 @@ TEST_CASE("A kernel that does not compile throws, with the compiler's log") {
   CHECK_THROWS_WITH(compile("#error forced failure", 90), ContainsSubstring("forced failure"));
 }
 
+TEST_CASE("A launch that fails on the GPU throws") {
+  int devices = 0;
+  if (cudaGetDeviceCount(&devices) != cudaSuccess || devices == 0) SKIP("needs a GPU");
+  const RoundArguments<float> nothing{};
+  const Kernel too_many_threads(round_source<float>(), 0, 2048, 0);
+  CHECK_THROWS_WITH(too_many_threads.launch(1, &nothing, nullptr), ContainsSubstring("launch"));
+  CHECK_NOTHROW(Kernel(round_source<float>(), 0, 32, 0).launch(1, &nothing, nullptr));
+}
+
 TEST_CASE("The cache of cubins is reused, and survives damage") {
   const TemporaryFolder folder;
   const std::string source = round_source<float>();

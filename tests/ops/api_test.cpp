@@ -73,6 +73,36 @@ TEST_CASE("explain names the engine, the precision and the sizes") {
   CHECK_THROWS_WITH(on(at::kCPU, "auto", "fused"), ContainsSubstring("needs a GPU"));
 }
 
+TEST_CASE("auto goes direct where a transform would be too large") {
+  const auto engine = [](at::IntArrayRef input, at::IntArrayRef weight) {
+    return explain(at::empty(input, at::kMeta), at::empty(weight, at::kMeta)).engine;
+  };
+  CHECK(engine({1, 1, 1300, 1300, 1300}, {1, 1, 31, 31, 31}) == "direct");
+  CHECK(engine({1, 1, 512, 512, 512}, {1, 1, 31, 31, 31}) == "direct");
+  CHECK(engine({1, 1, 128, 128, 128}, {1, 1, 31, 31, 31}) == "vendor");
+}
+
+TEST_CASE("Direct fp32 leaves torch's precision flags as they were") {
+  using at::Float32Op, at::Float32Precision;
+  constexpr auto kBackend = at::Float32Backend::MKLDNN;
+  at::Context& flags = at::globalContext();
+  flags.setFloat32Precision(kBackend, Float32Op::ALL, Float32Precision::BF16);
+  check_accuracy(depthwise({2, 4, 9, 9}, {3, 3}), {at::kCPU, "direct", "fp32", at::kFloat});
+  CHECK(flags.float32Precision(kBackend, Float32Op::CONV) == Float32Precision::BF16);
+  flags.setFloat32Precision(kBackend, Float32Op::ALL, Float32Precision::NONE);
+  CHECK(flags.float32Precision(kBackend, Float32Op::CONV) == Float32Precision::NONE);
+}
+
+TEST_CASE("Direct fp32 is not TF32 on a GPU") {
+  const Variant fp32 = GpuDirect::all().at(1);
+  const Call call = Call{at::randn({8, 64, 16, 16}), at::randn({64, 64, 3, 3}), {}}.as(fp32);
+  REQUIRE(at::globalContext().allowTF32CuDNN(at::Float32Op::CONV));
+  const Results results = call.run();
+  const Results exact = call.reference();
+  for (size_t i = 0; i < 3; ++i) CHECK(relative_error(results[i], exact[i]) < 1e-5);
+  CHECK(at::globalContext().allowTF32CuDNN(at::Float32Op::CONV));
+}
+
 TEST_CASE("A wrong argument is named with its value") {
   const at::Tensor x = at::ones({2, 4, 8});
   const at::Tensor w = at::ones({4, 4, 3});

@@ -55,8 +55,8 @@ at::Tensor signal_like(const at::Tensor& like, const std::string& kind, at::Scal
         .cos()
         .expand_as(like);
   }
-  if (kind == "tiny") return gaussian.mul(dtype == at::kHalf ? 1e-6 : 1e-18);
-  if (kind == "huge") return gaussian.mul(dtype == at::kHalf ? 12 : 1e17);
+  if (kind == "tiny") return gaussian.mul(dtype == at::kHalf ? 1e-6 : 1e-30);
+  if (kind == "huge") return gaussian.mul(dtype == at::kHalf ? 3000 : 1e30);
   return gaussian;
 }
 
@@ -65,12 +65,14 @@ TEMPLATE_TEST_CASE("The bound holds on every kind of input", "", ALL_ENGINES) {
     for (const Call& shape : assorted_calls()) {
       if (!shape.suits(variant)) continue;
       Call call = shape.as(variant);
-      for (const char* kind :
+      for (const std::string kind :
            {"Gaussian", "large mean", "constant", "impulse", "pure tone", "tiny", "huge"}) {
         INFO(variant << ": " << call << ", " << kind);
         call.input = signal_like(call.input, kind, variant.dtype).to(call.input.options());
+        // Two tiny or two huge operands would leave nothing of the weight's gradient to check.
+        const std::string partner = kind == "tiny" ? "huge" : kind == "huge" ? "tiny" : kind;
         call.grad_output =
-            signal_like(call.grad_output, kind, variant.dtype).to(call.input.options());
+            signal_like(call.grad_output, partner, variant.dtype).to(call.input.options());
         // A large mean in both would take the weight's gradient past fp16's range.
         if (variant.dtype == at::kHalf) call.grad_output = call.grad_output.div(8);
         const Norms errors = actual_errors(call, call.reference());

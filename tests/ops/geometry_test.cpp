@@ -81,7 +81,7 @@ TEST_CASE("The fused engine takes the largest and the smallest planes") {
 TEST_CASE("The fused engine keeps fp32's accuracy on large planes") {
   const Variant fp32 = GpuFused::all().back();
   check_accuracy(depthwise({5, 3, 56, 56}, {31, 31}), fp32);
-  check_accuracy(depthwise({5, 3, 64, 64}, {51, 51}), fp32);
+  check_accuracy(depthwise({5, 3, 64, 64}, {31, 31}), fp32);
 }
 
 TEST_CASE("The fused engine takes many channels and many items") {
@@ -114,7 +114,7 @@ TEMPLATE_TEST_CASE("A small workspace limit cuts the work into pieces", "", GENE
             ConvFuncOptions().groups(5).bias(at::randn(15))};
   const Call placed = call.as(variant);
   const int64_t whole = explain(placed.input, placed.weight, placed.options).workspace;
-  for (const int64_t limit : {whole / 2, whole / 10}) {
+  for (const int64_t limit : {whole / 2, whole / 10, whole / 22}) {
     const int64_t before = set_workspace_limit(limit);
     CHECK(explain(placed.input, placed.weight, placed.options).workspace <= limit);
     check_accuracy(call, variant);

@@ -202,16 +202,40 @@ TEMPLATE_TEST_CASE("An empty batch gives an empty output and a zero weight gradi
 }
 
 TEMPLATE_TEST_CASE("Tensors may have more than 2^31 elements", "", GpuVendor, GpuFused) {
-  const bool fused = TestType::all().front().algorithm == "fused";
+  const std::string algorithm = TestType::all().front().algorithm;
   const auto options = at::device(at::kCUDA).dtype(at::kBFloat16);
-  const at::Tensor input = at::randn({140000, 4, 4096}, options);
-  const at::Tensor identity = at::ones({4, 1, 1}, options);
-  const auto settings = ConvFuncOptions().groups(4).algorithm("fft");
-  const at::Tensor output =
-      fused ? conv2d(input.unflatten(2, {64, 64}), identity.unsqueeze(2), settings).flatten(2)
-            : conv1d(input, identity, settings);
-  for (int64_t first = 0; first < input.size(0); first += 5000) {
-    CHECK(relative_error(output.narrow(0, first, 5000), input.narrow(0, first, 5000)) < 4e-3);
+  Call call{at::randn({140000, 4, 4096}, options), at::ones({4, 1, 1}, options),
+            ConvFuncOptions().groups(4).algorithm(algorithm)};
+  if (algorithm == "fused")
+    call = {call.input.unflatten(2, {64, 64}), call.weight.unsqueeze(2), call.options};
+  call.grad_output = call.input;
+  const Results results = call.run();
+  at::Tensor squares = at::zeros(4, options.dtype(at::kDouble));
+  for (int64_t first = 0; first < call.input.size(0); first += 5000) {
+    const at::Tensor input = call.input.narrow(0, first, 5000);
+    CHECK(relative_error(results[0].narrow(0, first, 5000), input) < 4e-3);
+    CHECK(relative_error(results[1].narrow(0, first, 5000), input) < 4e-3);
+    squares += input.flatten(2).to(at::kDouble).square().sum(2).sum(0);
+  }
+  CHECK(relative_error(results[2].flatten(), squares) < 4e-3);
+}
+
+TEST_CASE("cuFFT's 16-bit transforms take a large volume") {
+  for (const Variant& variant : GpuVendor::all()) {
+    if (variant.has_16_bit_operands() && variant.dtype == at::kBFloat16) {
+      check_accuracy(depthwise({2, 2, 128, 128, 128}, {5, 5, 5}), variant);
+    }
+  }
+}
+
+TEMPLATE_TEST_CASE("Results stay right as 2000 lengths pass through the caches", "", CpuSimulated,
+                   GpuVendor) {
+  const Variant variant = TestType::all().at(1);
+  const Call whole = depthwise({2, 2, 2020}, {9}, "causal").as(variant);
+  const at::Tensor exact = whole.reference()[0];
+  for (int64_t length = 20; length < 2020; ++length) {
+    const Call start{whole.input.narrow(2, 0, length), whole.weight, whole.options};
+    REQUIRE(relative_error(start.forward(), exact.narrow(2, 0, length)) < variant.limit());
   }
 }
 

@@ -25,7 +25,7 @@ struct Explanation {
   std::string engine;
   std::string precision;
   std::vector<int64_t> sizes;  ///< The transform's length on each axis; empty for "direct".
-  int64_t workspace = 0;       ///< Bytes beyond the results, at most.
+  int64_t workspace = 0;       ///< Bytes for spectra, at most.
   std::string reason;
   std::string summary;  ///< All of the above and the kernel's shape, for people to read.
 };

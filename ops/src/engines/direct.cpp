@@ -12,6 +12,14 @@
 namespace halfwave {
 namespace {
 
+at::Float32Precision setting(at::Float32Backend backend) {
+  return at::globalContext().float32Precision(backend, at::Float32Op::CONV);
+}
+
+bool is_reduced(at::Float32Precision precision) {
+  return precision == at::Float32Precision::TF32 || precision == at::Float32Precision::BF16;
+}
+
 // Turns off the reduced precision that cuDNN and oneDNN may use for fp32. torch has only a global
 // switch for that, so the last of any overlapping scopes restores it.
 class FullPrecisionScope {
@@ -20,15 +28,20 @@ class FullPrecisionScope {
     const std::scoped_lock lock(mutex_);
     if (users_++ > 0) return;
     for (size_t i = 0; i < kBackends.size(); ++i) {
-      before_[i] = at::globalContext().float32Precision(kBackends[i], at::Float32Op::CONV);
-      set(i, at::Float32Precision::IEEE);
+      before_[i] = setting(kBackends[i]);
+      if (is_reduced(before_[i])) set(i, at::Float32Precision::IEEE);
     }
   }
 
   ~FullPrecisionScope() {
     const std::scoped_lock lock(mutex_);
     if (--users_ > 0) return;
-    for (size_t i = 0; i < kBackends.size(); ++i) set(i, before_[i]);
+    for (size_t i = 0; i < kBackends.size(); ++i) {
+      if (!is_reduced(before_[i])) continue;
+      // A value that came from the backend's own flag must go on following that flag.
+      set(i, at::Float32Precision::NONE);
+      if (setting(kBackends[i]) != before_[i]) set(i, before_[i]);
+    }
   }
 
   FullPrecisionScope(const FullPrecisionScope&) = delete;
@@ -95,9 +108,13 @@ GradientList direct_backward(const Job& job, const BackwardTensors& tensors, Gra
   return {input, weight, bias};
 }
 
-bool direct_may_use_tf32(const Job& job) {
-  return job.device.gpu && job.plan.precision == kFp32 && !job.plan.precision_named &&
-         at::globalContext().allowTF32CuDNN(at::Float32Op::CONV);
+std::optional<Format> direct_operand_format(const Job& job) {
+  const auto allowed =
+      setting(job.device.gpu ? at::Float32Backend::CUDA : at::Float32Backend::MKLDNN);
+  if (job.plan.precision != kFp32 || job.plan.precision_named || !is_reduced(allowed))
+    return std::nullopt;
+  constexpr Format kTf32{8, 10};
+  return allowed == at::Float32Precision::TF32 ? kTf32 : kBf16;
 }
 
 }  // namespace halfwave

@@ -40,8 +40,8 @@ GradientList spectral_backward(const Job& job, const BackwardTensors& tensors, G
 
 at::Tensor direct_forward(const Job& job, const ForwardTensors& tensors);
 GradientList direct_backward(const Job& job, const BackwardTensors& tensors, GradientMask mask);
-// Whether cuDNN may round this job's fp32 operands to TF32.
-bool direct_may_use_tf32(const Job& job);
+// What torch's flags allow this job's fp32 operands to be rounded to, if anything.
+std::optional<Format> direct_operand_format(const Job& job);
 
 // The sizes of a tensor in `role`, after the given leading ones.
 inline at::DimVector sizes_of(const Problem& problem, Role role, at::IntArrayRef leading) {

@@ -50,17 +50,8 @@ class Spectral {
   [[nodiscard]] at::Tensor forward(const ForwardTensors& tensors) const {
     at::Tensor output = tensors.input.new_empty(
         sizes_of(problem_, Role::kOutput, {problem_.batch, tensors.weight.size(0)}));
-    for (int64_t group = 0; group < problem_.groups; group += plan_.group_chunk) {
-      const Scaled filters = analyse_filters(tensors.weight, group);
-      const at::Tensor bias =
-          tensors.bias.defined() ? groups(tensors.bias, 0, group) : at::Tensor();
-      for (int64_t item = 0; item < problem_.batch; item += plan_.batch_chunk) {
-        const Scaled input = analyse(chunk(tensors.input, item, group), Role::kInput);
-        synthesise(
-            {mix_channels(input.values, filters.values.conj()), input.scale.mul(filters.scale)},
-            Role::kOutput, chunk(output, item, group), bias);
-      }
-    }
+    for_each_piece(problem_.group_outputs, plan_.output_chunk,
+                   [&](Piece piece) { forward_piece(tensors, piece, output); });
     return output;
   }
 
@@ -74,31 +65,70 @@ class Spectral {
       gradients[2] = tensors.grad_output.sum(dims);
     }
     if (!mask[0] && !mask[1]) return gradients;
-    for (int64_t group = 0; group < problem_.groups; group += plan_.group_chunk) {
-      backward_groups(tensors, group, gradients[0], gradients[1]);
-    }
+    for_each_piece(problem_.group_inputs, plan_.input_chunk, [&](Piece piece) {
+      backward_piece(tensors, piece, gradients[0], gradients[1]);
+    });
     return gradients;
   }
 
  private:
-  void backward_groups(const BackwardTensors& tensors, int64_t group, const at::Tensor& grad_input,
-                       const at::Tensor& grad_weight) const {
-    const Scaled filters = grad_input.defined() ? analyse_filters(tensors.weight, group) : Scaled();
+  // A chunk of groups, and of each some of the channels that the pass makes.
+  struct Piece {
+    int64_t group;
+    int64_t first;
+    int64_t count;
+
+    [[nodiscard]] at::Tensor channels(const at::Tensor& tensor, int64_t dim) const {
+      return tensor.slice(dim, first, first + count);
+    }
+  };
+
+  template <class Visit>
+  void for_each_piece(int64_t channels, int64_t count, Visit visit) const {
+    for (int64_t group = 0; group < problem_.groups; group += plan_.group_chunk) {
+      for (int64_t first = 0; first < channels; first += count) visit(Piece{group, first, count});
+    }
+  }
+
+  void forward_piece(const ForwardTensors& tensors, Piece piece, const at::Tensor& output) const {
+    const auto own = [&](const at::Tensor& tensor) {
+      return piece.channels(groups(tensor, 0, piece.group), 1);
+    };
+    const Scaled filters = analyse_filters(own(tensors.weight));
+    const at::Tensor bias = tensors.bias.defined() ? own(tensors.bias) : at::Tensor();
+    for (int64_t item = 0; item < problem_.batch; item += plan_.batch_chunk) {
+      const Scaled input = analyse(chunk(tensors.input, item, piece.group), Role::kInput);
+      synthesise(
+          {mix_channels(input.values, filters.values.conj()), input.scale.mul(filters.scale)},
+          Role::kOutput, piece.channels(chunk(output, item, piece.group), 2), bias);
+    }
+  }
+
+  void backward_piece(const BackwardTensors& tensors, Piece piece, const at::Tensor& grad_input,
+                      const at::Tensor& grad_weight) const {
+    const auto own_filters = [&](const at::Tensor& weight) {
+      return piece.channels(groups(weight, 0, piece.group), 2);
+    };
+    const Scaled filters =
+        grad_input.defined() ? analyse_filters(own_filters(tensors.weight)) : Scaled();
     at::Tensor weight_sum;
     for (int64_t item = 0; item < problem_.batch; item += plan_.batch_chunk) {
-      const Scaled gradient = analyse(chunk(tensors.grad_output, item, group), Role::kOutput);
+      const auto own = [&](const at::Tensor& input) {
+        return piece.channels(chunk(input, item, piece.group), 2);
+      };
+      const Scaled gradient = analyse(chunk(tensors.grad_output, item, piece.group), Role::kOutput);
       if (grad_input.defined()) {
         synthesise({mix_channels(gradient.values, filters.values.transpose(1, 2)),
                     gradient.scale.mul(filters.scale)},
-                   Role::kInput, chunk(grad_input, item, group));
+                   Role::kInput, own(grad_input));
       }
       if (grad_weight.defined()) {
         const at::Tensor part =
-            weight_gradient(analyse(chunk(tensors.input, item, group), Role::kInput), gradient);
+            weight_gradient(analyse(own(tensors.input), Role::kInput), gradient);
         weight_sum = item == 0 ? part : weight_sum.add_(part);
       }
     }
-    if (grad_weight.defined()) groups(grad_weight, 0, group).copy_(weight_sum);
+    if (grad_weight.defined()) own_filters(grad_weight).copy_(weight_sum);
   }
 
   // In fp64, so that chunks add up with no further rounding to speak of.
@@ -137,10 +167,9 @@ class Spectral {
     return {transform_->analyse(values, role), scale.to(at::kDouble)};
   }
 
-  [[nodiscard]] Scaled analyse_filters(const at::Tensor& weight, int64_t group) const {
-    const Scaled filters =
-        analyse(groups(weight, 0, group).flatten(1, 2).unsqueeze(0), Role::kTaps);
-    return {filters.values.squeeze(0).unflatten(1, {problem_.group_outputs, -1}), filters.scale};
+  [[nodiscard]] Scaled analyse_filters(const at::Tensor& weight) const {
+    const Scaled filters = analyse(weight.flatten(1, 2).unsqueeze(0), Role::kTaps);
+    return {filters.values.squeeze(0).unflatten(1, weight.sizes().slice(1, 2)), filters.scale};
   }
 
   void synthesise(const Scaled& spectra, Role role, at::Tensor result,

@@ -19,19 +19,18 @@ ErrorNorms direct_error(ErrorKind kind, const Job& job, const Settings& settings
       settings, {operand(tensors.input), operand(tensors.weight), operand(tensors.bias)},
       operand(grad_output));
 
-  constexpr Format kTf32{8, 10};
-  const bool tf32 = direct_may_use_tf32(job);
+  const std::optional<Format> reduced = direct_operand_format(job);
   // Of a sum of `terms` products, which may be stored in the tensors' dtype `parts` times.
   const auto error = [&](const at::Tensor& result, int64_t terms, int64_t parts) {
     const auto count = static_cast<double>(terms);
     const auto stores = static_cast<double>(parts);
     if (!bound) {
       return plane_norms(result).mul(std::sqrt(count / 4 * rounding_variance(job.plan.sums) +
-                                               (tf32 ? 2 * rounding_variance(kTf32) : 0)));
+                                               (reduced ? 2 * rounding_variance(*reduced) : 0)));
     }
     const double relative = 2.5 * (count + 8) * job.plan.sums.unit_roundoff() +
                             stores * problem.dtype.unit_roundoff() +
-                            (tf32 ? 4 * kTf32.unit_roundoff() : 0);
+                            (reduced ? 4 * reduced->unit_roundoff() : 0);
     const double underflow =
         count * job.plan.sums.smallest_normal() + stores * problem.dtype.smallest_subnormal();
     return plane_norms(result.mul(std::expm1(relative)).add(underflow));

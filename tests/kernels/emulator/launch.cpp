@@ -42,6 +42,7 @@ Entry build(const PlaneKernel& kernel) {
       " -std=c++20 -shared -fPIC -fvisibility=hidden -w -fsanitize=alignment"
       " -fsanitize-undefined-trap-on-error -I'" HALFWAVE_SOURCE_DIR "' '" +
       stem + ".cpp' -o '" + stem + ".so'";
+  // NOLINTNEXTLINE(bugprone-command-processor): the command is made of our own paths.
   if (std::system(command.c_str()) != 0) throw std::runtime_error("failed: " + command);
   void* library = dlopen((stem + ".so").c_str(), RTLD_NOW);
   if (library == nullptr) throw std::runtime_error(dlerror());
