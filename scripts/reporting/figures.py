@@ -131,7 +131,9 @@ def learning_curves(study: Study) -> Picture:
                 if runs := where(study.runs, setting=setting, arm=arm):
                     curves = floats([[point[key] for point in run["curve"]] for run in runs])
                     epochs = [point["epoch"] for point in runs[0]["curve"]]
-                    panel.plot(epochs, curves.mean(0), marker=".", markersize=3, **arm_style(arm))
+                    # Like nanmean, but silent where every seed has diverged.
+                    means = np.ma.masked_invalid(curves).mean(0).filled(np.nan)
+                    panel.plot(epochs, means, marker=".", markersize=3, **arm_style(arm))
             panel.set(title=setting, xlabel="Epoch", ylabel=label)
             panel.xaxis.set_major_locator(MaxNLocator(integer=True))
         row[0].set_yscale("log")
@@ -143,7 +145,9 @@ def learning_curves(study: Study) -> Picture:
     return Picture(
         "learning-curves",
         "Learning curves",
-        "Means over seeds. The test curves are evaluated in fp32, on at most 1,000 images.",
+        "Means over seeds. Once a seed diverges, it is left out of the loss and the NLL, and its "
+        "predictions count as wrong. The test curves are evaluated in fp32, on at most 1,000 "
+        "images.",
         figure,
     )
 

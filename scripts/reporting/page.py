@@ -17,6 +17,13 @@ td { white-space: nowrap; }
 small { display: block; color: #555; }
 """
 
+_EVALUATIONS = {"as_trained": "Evaluated as trained", "fp32": "Evaluated in fp32"}
+
+_DIVERGED_NOTE = (
+    " A diverged run's predictions count as wrong. Its NLL, gap and calibration are left out, "
+    'and a comparison that lost a seed is never "better" or "equivalent".'
+)
+
 
 def _table(heading: list[str], rows: list[list[str]]) -> str:
     """`rows` are HTML already."""
@@ -31,6 +38,8 @@ def _verdict_cell(comparison: Record) -> str:
     figures = "" if test["mean"] is None else f"{test['mean']:+.{digits}f}"
     if test["low"] is not None:
         figures += f" [{test['low']:+.{digits}f}, {test['high']:+.{digits}f}]"
+    if comparison["dropped"]:
+        figures += f", {int(comparison['dropped'])} left out"
     return f'<b style="color: {VERDICT_COLOURS[verdict]}">{verdict}</b><small>{figures}</small>'
 
 
@@ -41,14 +50,15 @@ def _describe(study: Study, name: str) -> str:
     text = f"{recipe['model']} on {images} training images, for {recipe['epochs']} epochs"
     if setting["scrambled"]:
         text += f", with {setting['scrambled']:.0%} of the labels wrong"
-    for run in where(study.runs, setting=name):
-        if run["evaluations"]["as_trained"]["test_nll"] is None:
-            text += f". {run['arm']} diverged with seed {run['seed']}"
-    return text + "."
+    diverged = [
+        f"{run['arm']} diverged with seed {run['seed']}"
+        for run in where(study.runs, setting=name)
+        if any(measures["test_nll"] is None for measures in run["evaluations"].values())
+    ]
+    return ". ".join([text, *diverged]) + "." + (_DIVERGED_NOTE if diverged else "")
 
 
-def _verdicts(study: Study, setting: str) -> str:
-    comparisons = where(study.comparisons, setting=setting, evaluation="as_trained")
+def _verdict_table(comparisons: list[Record]) -> str:
     rows: list[list[str]] = []
     for first in where(comparisons, measure="test_accuracy"):
         if not first["test"]["pairs"]:
@@ -59,10 +69,17 @@ def _verdicts(study: Study, setting: str) -> str:
         same = where(comparisons, arm=first["arm"], baseline=first["baseline"])
         cells = [_verdict_cell(where(same, measure=measure)[0]) for measure in MEASURES]
         rows.append([escape(contrast_name(first)), seeds, f"{first['arm_mean']:.2f}%", *cells])
-    return (
-        f"<h2>Verdicts: {escape(setting)}</h2><p>{escape(_describe(study, setting))}</p>"
-        + _table(["Arm", "Seeds", "Accuracy", *MEASURES.values()], rows)
-    )
+    return _table(["Arm", "Seeds", "Accuracy", *MEASURES.values()], rows)
+
+
+def _verdicts(study: Study, setting: str) -> str:
+    html = f"<h2>Verdicts: {escape(setting)}</h2><p>{escape(_describe(study, setting))}</p>"
+    comparisons = where(study.comparisons, setting=setting)
+    if not any(comparison["test"]["pairs"] for comparison in comparisons):
+        return html + f"<p>None: no other arm has finished a seed that {BASELINE} has.</p>"
+    for evaluation, title in _EVALUATIONS.items():
+        html += f"<h3>{title}</h3>" + _verdict_table(where(comparisons, evaluation=evaluation))
+    return html
 
 
 def _section(picture: Picture) -> str:

@@ -1,6 +1,7 @@
 """scripts/report, on the results of a real study of random images."""
 
 import json
+import math
 import os
 import random
 import struct
@@ -60,6 +61,11 @@ def rewrite(folder, change):
     path.write_text("".join(json.dumps(line) + "\n" for line in change(lines)))
 
 
+def figures_of(folder):
+    study = load_study(folder / "results.jsonl")
+    return {picture.name: picture.figure for picture in draw_all(study)}
+
+
 def test_the_page_holds_every_figure_and_the_programs_numbers(folder):
     main([str(folder), "--figures", str(folder / "figures")])
     page = Page(folder / "report.html")
@@ -83,9 +89,33 @@ def test_the_page_holds_every_figure_and_the_programs_numbers(folder):
     )
 
 
+def test_the_tables_hold_both_evaluations(folder):
+    def tell_apart(lines):
+        for comparison in where(lines, type="comparison"):
+            in_fp32 = comparison["evaluation"] == "fp32"
+            comparison["verdict"] = "better" if in_fp32 else "worse"
+            comparison["arm_mean"] = 77 if in_fp32 else 11
+        return lines
+
+    rewrite(folder, tell_apart)
+    main([str(folder)])
+    tables = Page(folder / "report.html").text.split("Evaluated as trained")[1]
+    as_trained, in_fp32 = tables.split("Evaluated in fp32")
+    assert [as_trained.count(text) for text in ("11.00%", "worse", "better")] == [1, 6, 0]
+    assert [in_fp32.count(text) for text in ("77.00%", "worse", "better")] == [1, 0, 6]
+
+
+def test_a_setting_with_no_pairs_says_so(folder):
+    rewrite(folder, lambda lines: lines[:2])
+    main([str(folder)])
+    page = Page(folder / "report.html")
+    assert "table" not in page.tags
+    assert "no other arm has finished a seed that fp32-direct has" in page.text
+
+
 def test_the_figures_plot_the_results(folder):
     study = load_study(folder / "results.jsonl")
-    pictures = {picture.name: picture.figure for picture in draw_all(study)}
+    pictures = figures_of(folder)
 
     (nll,) = where(study.comparisons, measure="test_nll", evaluation="as_trained")
     point, _, (bar,) = pictures["differences-small"].axes[0].containers[0]
@@ -98,6 +128,56 @@ def test_the_figures_plot_the_results(folder):
 
     widths = [bar.get_width() for bar in pictures["costs"].axes[0].patches]
     assert widths == pytest.approx([1e3 * cost["step_seconds"] for cost in study.costs])
+
+
+def test_the_mantissa_figure_plots_accuracy_as_trained_at_each_arms_bits(folder):
+    def add_a_coarser_arm(lines):
+        runs, comparisons = where(lines, type="run"), where(lines, type="comparison")
+        for run in where(runs, arm="fp32-direct"):
+            run["evaluations"]["as_trained"]["test_accuracy"] = 79 + run["seed"]
+        (fine,) = where(comparisons, evaluation="as_trained", measure="test_accuracy")
+        fine["baseline_mean"] = 80
+        fine["test"] |= {"mean": -1, "low": -1.5, "high": -0.5}
+        test = fine["test"] | {"mean": -6, "low": -8, "high": -4}
+        return [*lines, runs[-1] | {"arm": "e8m2-fft"}, fine | {"arm": "e8m2-fft", "test": test}]
+
+    rewrite(folder, add_a_coarser_arm)
+    (panel,) = figures_of(folder)["mantissa-bits"].axes
+    bits = {label.get_position()[0]: label.get_text() for label in panel.get_xticklabels()}
+    drawn = {
+        bits[point.get_xdata()[0]]: (point.get_ydata()[0], *bar.get_segments()[0][:, 1])
+        for point, _, (bar,) in panel.containers
+    }
+    assert drawn == {"10": (79, 78.5, 79.5), "2": (74, 72, 76)}
+    assert list(panel.lines[-1].get_ydata()) == [80, 80]
+
+
+def test_energy_is_drawn_where_it_was_measured(folder):
+    def meter(lines):
+        for cost, joules in zip(where(lines, type="cost"), (0.25, 1.5), strict=True):
+            cost["step_joules"] = joules
+        return lines
+
+    assert len(figures_of(folder)["costs"].axes) == 2
+    rewrite(folder, meter)
+    energy = figures_of(folder)["costs"].axes[2]
+    assert energy.get_xlabel() == "Energy (J)"
+    assert [bar.get_width() for bar in energy.patches] == [0.25, 1.5]
+    main([str(folder)])
+    assert "no energy" not in Page(folder / "report.html").text
+
+
+def test_a_mean_curve_goes_on_while_any_seed_does(folder):
+    def diverge(lines):
+        runs = where(lines, type="run")
+        for run, loss in zip(runs, (None, 1, 2, None, None, None), strict=True):
+            run["curve"][-1]["train_loss"] = loss
+        return lines
+
+    rewrite(folder, diverge)
+    one_diverged, all_diverged = figures_of(folder)["learning-curves"].axes[0].lines
+    assert one_diverged.get_ydata()[-1] == 1.5
+    assert math.isnan(all_diverged.get_ydata()[-1])
 
 
 def test_text_in_the_results_stays_text(folder, records):
@@ -118,11 +198,15 @@ def test_a_diverged_run_and_missing_intervals_are_drawn(folder):
         run["evaluations"]["as_trained"]["test_nll"] = run["curve"][-1]["train_loss"] = None
         for comparison in where(lines, type="comparison"):
             comparison["test"] |= {"low": None, "high": None}
+            comparison["dropped"] = 1
         return [line for line in lines if line["type"] != "cost"]
 
     rewrite(folder, diverge)
     main([str(folder)])
-    assert "fp32-direct diverged with seed 0" in Page(folder / "report.html").text
+    text = Page(folder / "report.html").text
+    assert "fp32-direct diverged with seed 0" in text
+    assert 'never "better" or "equivalent"' in text
+    assert ", 1 left out" in text
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,6 @@ target_compile_definitions(training_core_tests PRIVATE
 halfwave_compile_as_one_file(training_core_tests)
 
 halfwave_add_tests(training_tests
-  SOURCES batches_test.cpp models_test.cpp scoring_test.cpp trainer_test.cpp
+  SOURCES batches_test.cpp models_test.cpp run_test.cpp scoring_test.cpp trainer_test.cpp
   LIBRARIES halfwave_training)
 halfwave_compile_as_one_file(training_tests)

@@ -28,12 +28,20 @@ class TemporaryFolder {
   }
   TemporaryFolder(const TemporaryFolder&) = delete;
   TemporaryFolder& operator=(const TemporaryFolder&) = delete;
-  ~TemporaryFolder() { fs::remove_all(path_); }
+  ~TemporaryFolder() { remove_tree(path_); }
 
   [[nodiscard]] const fs::path& path() const { return path_; }
   fs::path operator/(const std::string& name) const { return path_ / name; }
 
  private:
+  /// libtorch.so exports its own fs::remove_all, which calls a null pointer.
+  static void remove_tree(const fs::path& path) {
+    if (fs::is_directory(fs::symlink_status(path))) {
+      for (const fs::path& entry : fs::directory_iterator(path)) remove_tree(entry);
+    }
+    fs::remove(path);
+  }
+
   fs::path path_;
 };
 

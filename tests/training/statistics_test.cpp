@@ -38,6 +38,22 @@ TEST_CASE("Holm's correction steps down and never falls", "[statistics]") {
   CHECK(holm({}).empty());
 }
 
+TEST_CASE("A family's p-values of both kinds are corrected, each in its own order",
+          "[statistics]") {
+  std::vector<PairedTest> family{{.p_difference = 0.01, .p_equivalence = 0.04},
+                                 {.p_difference = 0.3, .p_equivalence = 0.015}};
+  correct_family(family);
+  CHECK(std::vector{family[0].p_difference, family[1].p_difference} == std::vector{0.02, 0.3});
+  CHECK(std::vector{family[0].p_equivalence, family[1].p_equivalence} == std::vector{0.04, 0.03});
+}
+
+TEST_CASE("The deviation is at least the measure's resolution", "[statistics]") {
+  const PairedTest alike = paired_test({5, 5, 5}, 0.2, 5);
+  CHECK_THAT(alike.high, WithinAbs(5 + 4.3027 * 5 / std::sqrt(3), 1e-3));
+  CHECK_THAT(alike.p_difference, WithinAbs(0.2254, 1e-4));
+  CHECK(paired_test({1, 2, 3}, 0.2, 0.9).high == paired_test({1, 2, 3}, 0.2).high);
+}
+
 TEST_CASE("A verdict claims no more than its interval", "[statistics]") {
   const auto judge = [](const std::vector<double>& differences, bool higher_is_better = true) {
     return std::string(verdict(paired_test(differences, 0.2), 0.2, higher_is_better));

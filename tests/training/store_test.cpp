@@ -67,7 +67,8 @@ TEST_CASE("The store ignores half-written files and names damaged ones", "[study
   CHECK(std::isnan(results.costs[0].step_joules));
 
   put(folder / "runs/small.dropout.0.json", GENERATE("{", "[]", R"({"format_version": 1})"));
-  CHECK_THROWS_WITH(store.publish(), ContainsSubstring("small.dropout.0.json: is damaged"));
+  CHECK_THROWS_WITH(store.publish(), ContainsSubstring("small.dropout.0.json: is damaged") &&
+                                         ContainsSubstring("Remove it to make that run again"));
 }
 
 }  // namespace halfwave::training::testing

@@ -80,6 +80,8 @@ TEST_CASE("The study runs every arm and ends with its verdicts", "[study][progra
     const bool is_plain = run.at("arm") == "fp32-direct" || run.at("arm") == "dropout";
     CAPTURE(run.at("arm"));
     CHECK((evaluations.at("as_trained") == evaluations.at("fp32")) == is_plain);
+    CHECK(run.at("noise_levels").size() ==
+          (run.at("arm") == "e4m3-noise" ? run.at("layers").size() : 0));
   }
   CHECK(errors.size() == all_arms().size());
   CHECK(errors["bf16-autocast"] > 1e-3);
@@ -94,7 +96,8 @@ TEST_CASE("The study runs every arm and ends with its verdicts", "[study][progra
   REQUIRE(costs.size() == all_arms().size());
   for (const auto& cost : costs) {
     const std::string arm = cost.at("arm");
-    CHECK(cost.at("simulated") == (arm.ends_with("-fft") && arm != "fp32-fft"));
+    CHECK(cost.at("simulated") ==
+          ((arm.ends_with("-fft") && arm != "fp32-fft") || arm == "e4m3-noise"));
     CHECK(cost.at("peak_bytes") > 20 * 16 * 6 * 6 * 2);  // The first layer's output, in bf16.
     CHECK(cost.at("step_joules").is_null());
   }
@@ -119,6 +122,7 @@ TEST_CASE("A study that was stopped resumes to the same figures", "[study][progr
   const ToyStudy study;
   Process(study.short_command("whole")).finish();
   const std::string command = study.short_command("stopped", "--jobs 1 --checkpoint-seconds 0");
+  std::string resumption;
 
   SECTION("by kill -9") {
     Process victim(command);
@@ -132,6 +136,11 @@ TEST_CASE("A study that was stopped resumes to the same figures", "[study][progr
     }
     kill(victim.id(), SIGKILL);
     victim.finish(128 + SIGKILL);
+    const std::string checkpoint =
+        contents(study.path("stopped/checkpoints/scrambled.e4m3-noise.0.checkpoint"));
+    const auto header = nlohmann::json::parse(checkpoint.substr(0, checkpoint.find('\n')));
+    resumption =
+        "e4m3-noise seed 0: resumed at epoch " + std::to_string(header.at("curve").size()) + "\n";
   }
   SECTION("by a full disk") {
     // The limit is in blocks of 512 bytes. It lets a run's record through, but no checkpoint.
@@ -146,7 +155,13 @@ TEST_CASE("A study that was stopped resumes to the same figures", "[study][progr
 
   const fs::path finished = study.path("stopped/runs/scrambled.fp16-fft.0.json");
   const fs::file_time_type written = fs::last_write_time(finished);
-  CHECK_THAT(Process(command).finish(), !ContainsSubstring(" 0 are to do"));
+  const std::string output = Process(command).finish();
+  CHECK_THAT(output, !ContainsSubstring(" 0 are to do"));
+  if (resumption.empty()) {
+    CHECK_THAT(output, !ContainsSubstring("resumed"));
+  } else {
+    CHECK_THAT(output, ContainsSubstring(resumption));
+  }
   CHECK((fs::last_write_time(finished) == written));
   CHECK(study.results("stopped") == study.results("whole"));
   CHECK(!holds_file(study.path("stopped/checkpoints"), ".checkpoint"));
@@ -162,6 +177,18 @@ TEST_CASE("A study refuses a folder of other data or other sizes", "[study][prog
   put_toy_data(study.path("data"), 2);
   CHECK_THAT(Process(study.command("out", idle + "--epochs 3")).finish(1),
              ContainsSubstring("data_checksum"));
+}
+
+TEST_CASE("No real-valued option takes NaN", "[study][program]") {
+  const ToyStudy study;
+  constexpr int kInvalidOption = 105;
+  for (const std::string option : {"--time-limit", "--cost-seconds", "--checkpoint-seconds"}) {
+    CHECK_THAT(Process(study.command("out", option + " nan")).finish(kInvalidOption),
+               ContainsSubstring(option + ": nan is not a number"));
+  }
+  CHECK_THAT(Process("train --learning-rate NaN --data " + quote(study.path("data")))
+                 .finish(kInvalidOption),
+             ContainsSubstring("--learning-rate: NaN is not a number"));
 }
 
 TEST_CASE("On a GPU, graphs and jobs change no figure", "[study][program][gpu]") {
