@@ -44,7 +44,7 @@ std::vector<Call> assorted_calls() {
 }
 
 at::Tensor signal_like(const at::Tensor& like, const std::string& kind, at::ScalarType dtype) {
-  const at::Tensor gaussian = at::randn(like.sizes(), at::kDouble);
+  at::Tensor gaussian = at::randn(like.sizes(), at::kDouble);
   if (kind == "large mean") return gaussian.add(8);
   if (kind == "constant") return at::full_like(gaussian, 1.7);
   if (kind == "impulse")

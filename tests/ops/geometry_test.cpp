@@ -129,7 +129,7 @@ TEMPLATE_TEST_CASE("Each gradient can be asked for alone", "", ALL_ENGINES) {
   call = call.as(variant);
   const Results exact = call.reference();
   size_t result = 0;
-  for (at::Tensor leaf : {call.input, call.weight, call.options.bias()}) {
+  for (const at::Tensor& leaf : {call.input, call.weight, call.options.bias()}) {
     ++result;
     INFO(kResultNames[result]);
     leaf.requires_grad_(true);
