@@ -68,6 +68,7 @@ struct Problem {
   int rank = 1;
   std::array<Axis, kMaxRank> all_axes{};
   Format dtype = kFp32;
+  bool channels_last = false;  // Of the input.
 
   [[nodiscard]] std::span<const Axis> axes() const {
     return {all_axes.data(), static_cast<size_t>(rank)};

@@ -159,7 +159,8 @@ Problem make_problem(const Settings& settings, const at::Tensor& input, const at
                   .group_inputs = weight.size(1),
                   .group_outputs = weight.size(0) / settings.groups,
                   .rank = static_cast<int>(weight.dim() - 2),
-                  .dtype = format_of(input)};
+                  .dtype = format_of(input),
+                  .channels_last = input.suggest_memory_format() != at::MemoryFormat::Contiguous};
   for (int64_t i = 0; i < problem.rank; ++i) {
     problem.all_axes[i] = {.size = input.size(2 + i),
                            .taps = weight.size(2 + i),

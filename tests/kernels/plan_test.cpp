@@ -50,6 +50,17 @@ TEST_CASE("auto never simulates, and a named precision is honoured") {
   CHECK(choice(square(56, 31), "e4m3", "fft", kH100) == "simulated e4m3");
 }
 
+TEST_CASE("auto counts the copies that a channels-last tensor needs") {
+  const auto engine = [](int64_t taps, bool channels_last) {
+    Problem problem = square(56, taps);
+    problem.channels_last = channels_last;
+    return plan_for(problem, "auto", "auto").engine;
+  };
+  CHECK(engine(7, false) == Engine::kFused);
+  CHECK(engine(7, true) == Engine::kDirect);
+  CHECK(engine(31, true) == Engine::kFused);
+}
+
 TEST_CASE("A named engine that cannot serve says why") {
   CHECK_THROWS_WITH(plan_for(square(65, 3), "auto", "fused"), ContainsSubstring("64x64"));
   CHECK_THROWS_WITH(plan_for(square(8, 3), "fp16", "direct"), ContainsSubstring("own precision"));
