@@ -164,8 +164,8 @@ std::string_view plane_obstacle(const Problem& problem, Format precision, const 
   const Plan plan{
       .engine = Engine::kFused, .precision = precision, .axes = plan_matrix_axes(problem)};
   for (const PlanePass pass : {PlanePass::forward(), PlanePass{true, true, true, true}}) {
-    // Tensors that are aligned differently share no tables, which is the worst case.
-    const PlaneLaunch launch = plan_plane(problem, plan, pass, device, {1, 16});
+    // Misaligned rows take the most registers, and so leave the most to shared memory.
+    const PlaneLaunch launch = plan_plane(problem, plan, pass, device, 1);
     if (launch.kernel.shape.shared_bytes() > device.shared_bytes_per_block) {
       return "this filter needs more shared memory than the card has";
     }
@@ -174,7 +174,7 @@ std::string_view plane_obstacle(const Problem& problem, Format precision, const 
 }
 
 PlaneLaunch plan_plane(const Problem& problem, const Plan& plan, PlanePass pass,
-                       const Device& device, RowAlignment alignment) {
+                       const Device& device, int alignment) {
   PlaneLaunch launch;
   std::array<Axis, 2>& axes = launch.kernel.axes;
   axes = {size_class(problem.axes()[0]), size_class(problem.axes()[1])};
@@ -183,8 +183,8 @@ PlaneLaunch plan_plane(const Problem& problem, const Plan& plan, PlanePass pass,
   shape.pass = pass;
   shape.data = scalar_of(problem.dtype);
   shape.operand = plan.splits_operands() ? Scalar::kSplit : scalar_of(plan.precision);
-  shape.source = extent_of(problem, pass.backward ? Role::kOutput : Role::kInput, alignment.source);
-  shape.result = extent_of(problem, pass.backward ? Role::kInput : Role::kOutput, alignment.result);
+  shape.source = extent_of(problem, pass.backward ? Role::kOutput : Role::kInput, alignment);
+  shape.result = extent_of(problem, pass.backward ? Role::kInput : Role::kOutput, alignment);
   shape.taps = extent_of(problem, Role::kTaps, 1);
   shape.period_down = static_cast<int>(plan.axes[0].period);
   shape.period_across = static_cast<int>(plan.axes[1].period);

@@ -33,16 +33,11 @@ struct PlaneLaunch {
   int64_t blocks = 0;
 };
 
-// The bytes, up to 16, to which every row of the source's and the result's tensors is aligned.
-struct RowAlignment {
-  int source = 16;
-  int result = 16;
-};
-
 // Why the plane kernel cannot serve the problem, or nothing if it can.
 std::string_view plane_obstacle(const Problem& problem, Format precision, const Device& device);
 
+// `alignment` is the bytes, up to 16, to which every row of every plane is aligned.
 PlaneLaunch plan_plane(const Problem& problem, const Plan& plan, PlanePass pass,
-                       const Device& device, RowAlignment alignment = {});
+                       const Device& device, int alignment = 16);
 
 }  // namespace halfwave

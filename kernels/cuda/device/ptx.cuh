@@ -24,7 +24,11 @@ HW_INLINE void sync_threads(int barrier, int threads) {
   asm volatile("bar.sync %0, %1;" ::"r"(barrier), "r"(threads) : "memory");
 }
 
+// Older GPUs compile this header too, for kernels that need no tensor cores.
+#if __CUDA_ARCH__ >= 800
 HW_INLINE Word warp_max(Word value) { return __reduce_max_sync(~0U, value); }
+#endif
+
 HW_INLINE int from_first_lane(int value) { return __shfl_sync(~0U, value, 0); }
 HW_INLINE float shuffle_xor(float value, int mask) { return __shfl_xor_sync(~0U, value, mask); }
 

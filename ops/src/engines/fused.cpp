@@ -1,4 +1,5 @@
 // The fused engine: hands tensors to the plane kernel.
+#include <algorithm>
 #include <bit>
 
 #include "kernels/plan/plane_plan.h"
@@ -50,9 +51,9 @@ int row_alignment(const PlaneBatch& planes, Format dtype) {
 
 PlaneLaunch plan_launch(const Job& job, PlanePass pass, PlaneArguments& arguments) {
   const Format dtype = job.problem.dtype;
-  const RowAlignment alignment{
-      row_alignment(arguments.source, dtype),
-      std::min(row_alignment(arguments.result, dtype), row_alignment(arguments.input, dtype))};
+  const int alignment =
+      std::min({row_alignment(arguments.source, dtype), row_alignment(arguments.result, dtype),
+                row_alignment(arguments.input, dtype)});
   const PlaneLaunch launch = plan_plane(job.problem, job.plan, pass, job.device, alignment);
   arguments.batch = static_cast<int>(job.problem.batch);
   arguments.channels = static_cast<int>(job.problem.groups);
