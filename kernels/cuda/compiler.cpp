@@ -1,5 +1,6 @@
 #include "kernels/cuda/compiler.h"
 
+#include <cuda_runtime_api.h>
 #include <nvrtc.h>
 #include <unistd.h>
 
@@ -17,8 +18,12 @@ namespace {
 constexpr std::string_view kFileVersion = "halfwave cubin 1";
 
 std::vector<std::string> options(int architecture) {
-  return {"--gpu-architecture=sm_" + std::to_string(architecture), "--std=c++20",
-          "--device-as-default-execution-space", "--ptxas-options=--verbose"};
+  std::vector<std::string> flags{"--gpu-architecture=sm_" + std::to_string(architecture),
+                                 "--std=c++20", "--device-as-default-execution-space",
+                                 "--ptxas-options=--verbose"};
+  // With a driver, NVRTC has a cache of its own, which doubles ours and loses ptxas's report.
+  if (CUDART_VERSION >= 12090) flags.emplace_back("--no-cache");
+  return flags;
 }
 
 void check(nvrtcResult result, const std::string& log = "") {
