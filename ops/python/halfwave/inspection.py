@@ -17,7 +17,7 @@ class Explanation:
     engine: str
     precision: str
     sizes: tuple[int, ...]  # The transform's length on each axis; empty for "direct".
-    workspace: int  # Bytes beyond the results, at most.
+    workspace: int  # Bytes for spectra, at most.
     reason: str
     summary: str = field(repr=False)
 
