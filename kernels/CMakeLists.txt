@@ -1,33 +1,12 @@
-add_library(halfwave_kernels STATIC
-  cpu/round.cpp
-  plan/cost.cpp
-  plan/format.cpp
-  plan/periods.cpp
-  plan/plan.cpp
-  plan/plane_plan.cpp
-  plan/plane_source.cpp
-  plan/problem.cpp
-  plan/request.cpp
-  plan/tables.cpp)
+file(GLOB sources CONFIGURE_DEPENDS cpu/*.cpp plan/*.cpp)
+add_library(halfwave_kernels STATIC ${sources})
 target_include_directories(halfwave_kernels PUBLIC ${PROJECT_SOURCE_DIR})
 # Lets the rounding loop's selects become vector instructions.
 set_source_files_properties(cpu/round.cpp PROPERTIES COMPILE_OPTIONS -fno-trapping-math)
 
 if(HALFWAVE_WITH_CUDA)
-  set(device_headers
-    cuda/device/plane_io.cuh
-    cuda/device/plane_kernel.cuh
-    cuda/device/plane_reader.cuh
-    cuda/device/plane_taps.cuh
-    cuda/device/plane_transform.cuh
-    cuda/device/ptx.cuh
-    cuda/device/round_kernel.cuh
-    cuda/device/scaling.cuh
-    cuda/device/team.cuh
-    cuda/device/tile.cuh
-    plan/arithmetic.h
-    plan/plane_shape.h
-    plan/rounding.h)
+  file(GLOB device_headers CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}
+    cuda/device/*.cuh plan/*_shape.h plan/arithmetic.h plan/rounding.h plan/window.h)
   set(embedded ${CMAKE_CURRENT_BINARY_DIR}/device_headers.cpp)
   set(embed_script ${PROJECT_SOURCE_DIR}/scripts/cmake/EmbedHeaders.cmake)
   add_custom_command(OUTPUT ${embedded}
@@ -36,8 +15,8 @@ if(HALFWAVE_WITH_CUDA)
     WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}
     COMMENT "Embedding the device headers" VERBATIM)
 
-  add_library(halfwave_cuda STATIC
-    cuda/compiler.cpp cuda/fft_plan.cpp cuda/kernel.cpp cuda/launch.cpp ${embedded})
+  file(GLOB sources CONFIGURE_DEPENDS cuda/*.cpp)
+  add_library(halfwave_cuda STATIC ${sources} ${embedded})
   target_link_libraries(halfwave_cuda PUBLIC halfwave_kernels CUDA::cudart CUDA::cufft)
   # By path: CMake's CUDA::nvrtc also links the driver, which need not be there.
   target_link_libraries(halfwave_cuda PRIVATE ${CUDA_nvrtc_LIBRARY})

@@ -1,25 +1,6 @@
-add_library(halfwave SHARED
-  src/autocast.cpp
-  src/autograd.cpp
-  src/bindings.cpp
-  src/convolution.cpp
-  src/engines/direct.cpp
-  src/engines/fused.cpp
-  src/engines/placement.cpp
-  src/engines/simulated.cpp
-  src/engines/spectral.cpp
-  src/engines/stage_tensors.cpp
-  src/engines/transform.cpp
-  src/engines/vendor.cpp
-  src/error/direct_model.cpp
-  src/error/factors.cpp
-  src/error/fft_model.cpp
-  src/error/magnitudes.cpp
-  src/error/norms.cpp
-  src/functional.cpp
-  src/geometry.cpp
-  src/round_to.cpp
-  src/schema.cpp)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cpp)
+list(FILTER sources EXCLUDE REGEX "gpu\\.cpp$")
+add_library(halfwave SHARED ${sources})
 target_include_directories(halfwave PUBLIC include ${PROJECT_SOURCE_DIR})
 target_link_libraries(halfwave PUBLIC halfwave::torch PRIVATE halfwave_kernels)
 # Nothing here is an inner loop, and most of the build's time goes to torch's templates.

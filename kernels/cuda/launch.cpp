@@ -1,43 +1,11 @@
 #include "kernels/cuda/launch.h"
 
-#include <algorithm>
-#include <map>
-#include <mutex>
-#include <optional>
 #include <type_traits>
 
+#include "kernels/cuda/kernel_table.h"
 #include "kernels/plan/plane_source.h"
 
 namespace halfwave::cuda {
-namespace {
-
-// Threads that want one kernel wait for one compilation; others compile theirs meanwhile.
-template <class Key>
-class KernelTable {
- public:
-  template <class Make>
-  const Kernel& get(const Key& key, Make make) {
-    Entry& entry = find(key);
-    const std::scoped_lock lock(entry.mutex);
-    return entry.kernel ? *entry.kernel : entry.kernel.emplace(make());
-  }
-
- private:
-  struct Entry {
-    std::mutex mutex;
-    std::optional<Kernel> kernel;
-  };
-
-  Entry& find(const Key& key) {
-    const std::scoped_lock lock(mutex_);
-    return entries_[key];
-  }
-
-  std::mutex mutex_;
-  std::map<Key, Entry> entries_;
-};
-
-}  // namespace
 
 void launch_plane(const PlaneLaunch& launch, const PlaneArguments& arguments, Queue queue) {
   static KernelTable<std::pair<int, PlaneKernel>> kernels;

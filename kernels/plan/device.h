@@ -1,6 +1,8 @@
 // What the planner knows of the processor that a convolution will run on.
 #pragma once
 
+#include <compare>
+
 namespace halfwave {
 
 struct Device {
@@ -12,6 +14,8 @@ struct Device {
 
   [[nodiscard]] constexpr bool has_cufft() const { return architecture > 0; }
   [[nodiscard]] constexpr bool has_tensor_cores() const { return architecture >= 80; }
+
+  auto operator<=>(const Device&) const = default;
 };
 
 inline constexpr Device kHost{};

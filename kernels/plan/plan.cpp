@@ -4,14 +4,13 @@
 #include <sstream>
 #include <stdexcept>
 
+#include "kernels/plan/chunks.h"
 #include "kernels/plan/cost.h"
 #include "kernels/plan/plane_plan.h"
+#include "kernels/plan/tile_search.h"
 
 namespace halfwave {
 namespace {
-
-// Arrays the size of a channel's spectrum that are alive at once, in the engines that keep them.
-constexpr int64_t kLiveSpectra = 8;
 
 bool is_16_bit(Format format) { return format == kFp16 || format == kBf16; }
 
@@ -38,24 +37,6 @@ std::string_view obstacle(Engine engine, Format precision, const Problem& proble
       break;
   }
   return {};
-}
-
-// Takes whole items while they fit in the limit, then some groups of one item, and at last some
-// filters of one group.
-void plan_chunks(const Problem& problem, int64_t limit, Plan& plan) {
-  const int64_t inputs = problem.group_inputs;
-  const int64_t outputs = problem.group_outputs;
-  const int64_t spectrum_bytes = kLiveSpectra * point_count(plan.axes) * plan.sums.bytes();
-  const int64_t room = limit / spectrum_bytes;
-  const int64_t item = inputs + outputs;
-  const int64_t filter_room = item + inputs * outputs <= room ? room : (room - item) / 2;
-  plan.output_chunk = std::clamp<int64_t>(filter_room / inputs, 1, outputs);
-  plan.input_chunk = std::clamp<int64_t>(filter_room / outputs, 1, inputs);
-  const int64_t filters = std::max(plan.output_chunk * inputs, plan.input_chunk * outputs);
-  plan.group_chunk = std::clamp<int64_t>(room / (inputs * outputs + item), 1, problem.groups);
-  plan.batch_chunk =
-      std::clamp<int64_t>((room / plan.group_chunk - filters) / item, 1, problem.batch);
-  plan.workspace = plan.group_chunk * (filters + plan.batch_chunk * item) * spectrum_bytes;
 }
 
 class Planner {
@@ -123,6 +104,9 @@ class Planner {
     if (engine == Engine::kDirect) return plan;
     plan.axes = engine == Engine::kVendor ? plan_library_axes(problem_, is_16_bit(format))
                                           : plan_matrix_axes(problem_);
+    if (engine != Engine::kVendor && problem_.depthwise() && problem_.rank > 1) {
+      plan.tilings = plan_tiles(problem_, format, device_.has_tensor_cores() ? device_ : kH100);
+    }
     if (engine != Engine::kFused && !problem_.empty()) {
       plan_chunks(problem_, request_.workspace_limit, plan);
     }

@@ -9,6 +9,7 @@
 #include "kernels/plan/device.h"
 #include "kernels/plan/periods.h"
 #include "kernels/plan/problem.h"
+#include "kernels/plan/tiling.h"
 
 namespace halfwave {
 
@@ -33,6 +34,9 @@ struct Plan {
   Format sums{};       // Of their sums, the filter's spectrum and the products: fp32 or fp64.
   bool precision_named = false;
   AxisPlans axes{};
+  // Of the fused engine, and of the simulated one where it stands for that. Their periods take the
+  // place of `axes`.
+  std::optional<Tilings> tilings{};
   // Engines that keep spectra in memory take this many items and groups at a time.
   int64_t batch_chunk = 0;
   int64_t group_chunk = 0;

@@ -12,9 +12,7 @@ Placement Axis::placement(Role role) const {
 }
 
 int64_t Axis::source(int64_t position) const {
-  if (mode == PaddingMode::kCircular) return (position + size) % size;
-  if (mode == PaddingMode::kReplicate) return std::clamp<int64_t>(position, 0, size - 1);
-  return position < size ? std::abs(position) : 2 * (size - 1) - position;
+  return repeated_sample(mode, position, size);
 }
 
 int64_t Axis::most_repeats() const {
@@ -29,7 +27,7 @@ int64_t Axis::most_repeats() const {
 int64_t Axis::shortest_period() const {
   if (repeats_samples()) return padded();
   // The zeros after the input serve as the padding of both ends.
-  return std::max({size + std::max(before, after), span(), placement(Role::kOutput).extent()});
+  return std::max({size + before, size + after, size, span(), placement(Role::kOutput).extent()});
 }
 
 int64_t Problem::plane_size(Role role) const {

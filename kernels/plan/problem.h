@@ -7,12 +7,11 @@
 #include <span>
 
 #include "kernels/plan/format.h"
+#include "kernels/plan/window.h"
 
 namespace halfwave {
 
 inline constexpr int kMaxRank = 3;
-
-enum class PaddingMode : std::uint8_t { kZeros, kReflect, kReplicate, kCircular };
 
 // Convolution is the form sum(output * (input ⋆ taps)), linear in each of three tensors. Each pass
 // analyses two of them into spectra and synthesises the third.
@@ -68,7 +67,7 @@ struct Problem {
   int rank = 1;
   std::array<Axis, kMaxRank> all_axes{};
   Format dtype = kFp32;
-  bool channels_last = false;  // Of the input.
+  bool channels_last = false;  // Of the output, and so of the input's gradient.
 
   [[nodiscard]] std::span<const Axis> axes() const {
     return {all_axes.data(), static_cast<size_t>(rank)};
@@ -77,6 +76,8 @@ struct Problem {
   [[nodiscard]] bool empty() const { return batch == 0 || group_inputs == 0; }
   // Values in one channel of one item, or in one filter.
   [[nodiscard]] int64_t plane_size(Role role) const;
+
+  auto operator<=>(const Problem&) const = default;
 };
 
 }  // namespace halfwave

@@ -4,6 +4,7 @@
 #include <cstring>
 #include <random>
 
+#include "kernels/plan/plane_source.h"
 #include "tests/kernels/emulator/launch.h"
 #include "tests/kernels/emulator/ptx.h"
 #include "tests/kernels/problems.h"
@@ -147,7 +148,9 @@ class Run {
     arguments.batch = static_cast<int>(problem_.batch);
     arguments.channels = static_cast<int>(problem_.groups);
     arguments.slices = planned.slices;
-    emulator::launch_plane(planned, arguments);
+    const PlaneShape& shape = planned.kernel.shape;
+    emulator::launch(plane_source(planned.kernel), planned.blocks, shape.threads(),
+                     shape.shared_bytes(), &arguments);
   }
 
   void convolve_directly() {

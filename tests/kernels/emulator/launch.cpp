@@ -7,13 +7,12 @@
 #include <map>
 #include <stdexcept>
 
-#include "kernels/plan/plane_source.h"
 #include "tests/kernels/temporary_folder.h"
 
 namespace halfwave::emulator {
 namespace {
 
-using Entry = void (*)(const PlaneArguments*, int);
+using Entry = void (*)(const void*, int, int, int);
 
 constexpr const char* kPrologue = R"(
 #include "tests/kernels/emulator/ptx.h"
@@ -24,18 +23,23 @@ constexpr const char* kPrologue = R"(
 )";
 
 constexpr const char* kEpilogue = R"(
-extern "C" __attribute__((visibility("default"))) void run(const PlaneArguments* arguments, int blocks) {
+template <class Argument>
+void call(void (*kernel)(Argument), const void* argument) {
+  kernel(*static_cast<const Argument*>(argument));
+}
+extern "C" __attribute__((visibility("default")))
+void run(const void* argument, int blocks, int threads, int shared_bytes) {
   for (int index = 0; index < blocks; ++index) {
-    emulator::Block(index, kShape.threads(), kShape.shared_bytes())
-        .run([&] { halfwave_kernel(*arguments); }, index % 2 == 1);
+    halfwave::emulator::Block(index, threads, shared_bytes)
+        .run([&] { call(halfwave_kernel, argument); }, index % 2 == 1);
   }
 })";
 
-Entry build(const PlaneKernel& kernel) {
+Entry build(const std::string& source) {
   static int built = 0;
   const TemporaryFolder folder;
   const std::string stem = folder.path() / std::to_string(built++);
-  std::ofstream(stem + ".cpp") << kPrologue << plane_source(kernel) << kEpilogue;
+  std::ofstream(stem + ".cpp") << kPrologue << source << kEpilogue;
   // A misaligned vector would fault on the GPU, so it traps here.
   const std::string command =
       HALFWAVE_CXX
@@ -51,11 +55,12 @@ Entry build(const PlaneKernel& kernel) {
 
 }  // namespace
 
-void launch_plane(const PlaneLaunch& launch, const PlaneArguments& arguments) {
-  static std::map<PlaneKernel, Entry> entries;
-  Entry& entry = entries[launch.kernel];
-  if (entry == nullptr) entry = build(launch.kernel);
-  entry(&arguments, static_cast<int>(launch.blocks));
+void launch(const std::string& source, int64_t blocks, int threads, int shared_bytes,
+            const void* argument) {
+  static std::map<std::string, Entry> entries;
+  Entry& entry = entries[source];
+  if (entry == nullptr) entry = build(source);
+  entry(argument, static_cast<int>(blocks), threads, shared_bytes);
 }
 
 }  // namespace halfwave::emulator

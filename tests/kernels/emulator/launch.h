@@ -1,10 +1,13 @@
-// Compiles a plane kernel's generated source for the CPU, and runs it there.
+// Compiles a kernel's generated source for the CPU, and runs it there.
 #pragma once
 
-#include "kernels/plan/plane_plan.h"
+#include <cstdint>
+#include <string>
 
 namespace halfwave::emulator {
 
-void launch_plane(const PlaneLaunch& launch, const PlaneArguments& arguments);
+// `source` defines `halfwave_kernel`, which takes one argument.
+void launch(const std::string& source, int64_t blocks, int threads, int shared_bytes,
+            const void* argument);
 
 }  // namespace halfwave::emulator

@@ -1,0 +1,38 @@
+// The kernels that this process has loaded.
+#pragma once
+
+#include <map>
+#include <mutex>
+#include <optional>
+
+#include "kernels/cuda/kernel.h"
+
+namespace halfwave::cuda {
+
+// Threads that want one kernel wait for one compilation; others compile theirs meanwhile.
+template <class Key>
+class KernelTable {
+ public:
+  template <class Make>
+  const Kernel& get(const Key& key, Make make) {
+    Entry& entry = find(key);
+    const std::scoped_lock lock(entry.mutex);
+    return entry.kernel ? *entry.kernel : entry.kernel.emplace(make());
+  }
+
+ private:
+  struct Entry {
+    std::mutex mutex;
+    std::optional<Kernel> kernel;
+  };
+
+  Entry& find(const Key& key) {
+    const std::scoped_lock lock(mutex_);
+    return entries_[key];
+  }
+
+  std::mutex mutex_;
+  std::map<Key, Entry> entries_;
+};
+
+}  // namespace halfwave::cuda
