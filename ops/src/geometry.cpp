@@ -81,6 +81,17 @@ c10::SymInt check_axis(const Settings& settings, const at::Tensor& input, const 
   return (padded - span) / settings.stride[axis] + 1;
 }
 
+// Channels-last if the input or the weight is, as in torch, which sees a line as a plane of one row
+// and makes its input contiguous.
+at::MemoryFormat output_layout(const at::Tensor& input, const at::Tensor& weight) {
+  if (weight.dim() == 3) {
+    const bool plain = weight.sym_stride(1) != 1;
+    return plain ? at::MemoryFormat::Contiguous : weight.unsqueeze(2).suggest_memory_format();
+  }
+  const at::MemoryFormat layout = input.suggest_memory_format();
+  return layout != at::MemoryFormat::Contiguous ? layout : weight.suggest_memory_format();
+}
+
 at::Tensor infer_output(const Settings& settings, const at::Tensor& input, const at::Tensor& weight,
                         const OptionalTensor& bias) {
   check_settings(settings.precision, settings.algorithm);
@@ -130,15 +141,7 @@ ResultShape output_shape(const Settings& settings, const at::Tensor& input,
   for (int64_t axis = 0; axis < rank; ++axis) {
     sizes.push_back(check_axis(settings, input, weight, axis));
   }
-  // Channels-last if the input or the weight is, as in torch, which sees a line as a plane of one
-  // row and makes its input contiguous.
-  if (rank == 1) {
-    const bool plain = weight.sym_stride(1) != 1;
-    return {sizes,
-            plain ? at::MemoryFormat::Contiguous : weight.unsqueeze(2).suggest_memory_format()};
-  }
-  const at::MemoryFormat layout = input.suggest_memory_format();
-  return {sizes, layout != at::MemoryFormat::Contiguous ? layout : weight.suggest_memory_format()};
+  return {sizes, output_layout(input, weight)};
 }
 
 std::array<ResultShape, 3> gradient_shapes(const Settings& settings, const at::Tensor& grad_output,
@@ -160,7 +163,7 @@ Problem make_problem(const Settings& settings, const at::Tensor& input, const at
                   .group_outputs = weight.size(0) / settings.groups,
                   .rank = static_cast<int>(weight.dim() - 2),
                   .dtype = format_of(input),
-                  .channels_last = input.suggest_memory_format() != at::MemoryFormat::Contiguous};
+                  .channels_last = output_layout(input, weight) != at::MemoryFormat::Contiguous};
   for (int64_t i = 0; i < problem.rank; ++i) {
     problem.all_axes[i] = {.size = input.size(2 + i),
                            .taps = weight.size(2 + i),
