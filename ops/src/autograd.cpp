@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "ops/src/settings.h"
+#include "ops/src/settings_text.h"
 
 namespace halfwave {
 namespace {
@@ -14,35 +14,14 @@ namespace {
 using torch::autograd::AutogradContext;
 using torch::autograd::variable_list;
 
-// Settings that outlive the call, as plain values that compiled autograd can trace.
-class SavedSettings {
- public:
-  static void save(AutogradContext* context, const Settings& settings) {
-    context->saved_data[kKey] = c10::ivalue::Tuple::create(
-        settings.stride, settings.padding, settings.dilation, settings.groups,
-        settings.padding_mode, settings.precision, settings.algorithm);
-  }
+// Settings outlive the call as a plain value, which compiled autograd can trace.
+void save_settings(AutogradContext* context, const Settings& settings) {
+  context->saved_data["settings"] = to_text(settings);
+}
 
-  explicit SavedSettings(AutogradContext* context)
-      : fields_(context->saved_data[kKey].toTupleRef().elements()),
-        lists_{fields_[0].toDimVector(), fields_[1].toDimVector(), fields_[2].toDimVector()} {}
-
-  [[nodiscard]] Settings view() const {
-    return {lists_[0],
-            lists_[1],
-            lists_[2],
-            fields_[3].toInt(),
-            fields_[4].toStringView(),
-            fields_[5].toStringView(),
-            fields_[6].toStringView()};
-  }
-
- private:
-  static constexpr const char* kKey = "settings";
-
-  c10::ArrayRef<c10::IValue> fields_;
-  std::array<at::DimVector, 3> lists_;
-};
+ParsedSettings saved_settings(AutogradContext* context) {
+  return ParsedSettings(context->saved_data["settings"].toStringView());
+}
 
 // An undefined gradient is zero.
 at::Tensor sum_of(const at::Tensor& a, const at::Tensor& b) {
@@ -56,8 +35,8 @@ struct Convolution : torch::autograd::Function<Convolution> {
                             const at::Tensor& weight, const OptionalTensor& bias,
                             const Settings& settings) {
     context->save_for_backward({input, weight});
-    context->saved_data["has_bias"] = bias && bias->defined();
-    SavedSettings::save(context, settings);
+    if (bias && bias->defined()) context->saved_data["has_bias"] = true;
+    save_settings(context, settings);
     const at::AutoDispatchBelowADInplaceOrView below_autograd;
     return dispatch_convolution(settings, input, weight, bias);
   }
@@ -66,9 +45,9 @@ struct Convolution : torch::autograd::Function<Convolution> {
     const variable_list saved = context->get_saved_variables();
     const GradientMask mask{
         context->needs_input_grad(0), context->needs_input_grad(1),
-        context->saved_data["has_bias"].toBool() && context->needs_input_grad(2)};
+        context->saved_data.count("has_bias") > 0 && context->needs_input_grad(2)};
     const auto [input, weight, bias] = dispatch_convolution_backward(
-        SavedSettings(context).view(), gradients[0], saved[0], saved[1], mask);
+        saved_settings(context).view(), gradients[0], saved[0], saved[1], mask);
     return {input, weight, bias, at::Tensor()};
   }
 };
@@ -83,7 +62,7 @@ struct ConvolutionBackward : torch::autograd::Function<ConvolutionBackward> {
     context->save_for_backward({grad_output, input, weight});
     context->set_materialize_grads(false);
     context->saved_data["mask"] = std::vector<int64_t>(mask.begin(), mask.end());
-    SavedSettings::save(context, settings);
+    save_settings(context, settings);
     const at::AutoDispatchBelowADInplaceOrView below_autograd;
     const auto [grad_input, grad_weight, grad_bias] =
         dispatch_convolution_backward(settings, grad_output, input, weight, mask);
@@ -104,8 +83,8 @@ struct ConvolutionBackward : torch::autograd::Function<ConvolutionBackward> {
     const at::Tensor& grad_output = saved[0];
     const at::Tensor& input = saved[1];
     const at::Tensor& weight = saved[2];
-    const SavedSettings saved_settings(context);
-    const Settings settings = saved_settings.view();
+    const ParsedSettings parsed = saved_settings(context);
+    const Settings settings = parsed.view();
     // These have the shapes of input, weight and bias, and take their places in the form.
     const auto [like_input, like_weight, like_bias] =
         spread(gradients, context->saved_data["mask"].toIntVector());

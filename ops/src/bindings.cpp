@@ -4,10 +4,23 @@
 
 #include <string>
 
-#include "ops/src/settings.h"
+#include "ops/src/settings_text.h"
 
 namespace halfwave {
 namespace {
+
+// `given` has its lists as the user wrote them.
+ConvFuncOptions options_of(const OptionalTensor& bias, const Settings& given,
+                           std::optional<std::string_view> padding_rule) {
+  ConvFuncOptions options;
+  if (bias) options.bias(*bias);
+  options.stride(given.stride).dilation(given.dilation).groups(given.groups);
+  options.padding(padding_rule ? Padding(std::string(*padding_rule)) : given.padding);
+  options.padding_mode() = given.padding_mode;
+  options.precision() = given.precision;
+  options.algorithm() = given.algorithm;
+  return options;
+}
 
 // Gives a function that takes options the flat signature of its schema.
 template <auto Function>
@@ -22,17 +35,14 @@ struct Binding<Function> {
                      std::optional<std::string_view> padding_rule, at::IntArrayRef dilation,
                      int64_t groups, std::string_view padding_mode, std::string_view precision,
                      std::string_view algorithm, Extra... extra) {
-    return Function(input, weight,
-                    ConvFuncOptions()
-                        .bias(bias.value_or(at::Tensor()))
-                        .stride(stride)
-                        .padding(padding_rule ? Padding(std::string(*padding_rule)) : padding)
-                        .dilation(dilation)
-                        .groups(groups)
-                        .padding_mode(std::string(padding_mode))
-                        .precision(std::string(precision))
-                        .algorithm(std::string(algorithm)),
-                    extra...);
+    const Settings given{stride, padding, dilation, groups, padding_mode, precision, algorithm};
+    return Function(input, weight, options_of(bias, given, padding_rule), extra...);
+  }
+
+  static Result from_text(const at::Tensor& input, const at::Tensor& weight,
+                          const OptionalTensor& bias, std::string_view text, Extra... extra) {
+    const ParsedSettings given(text);
+    return Function(input, weight, options_of(bias, given.view(), given.padding_rule()), extra...);
   }
 };
 
@@ -67,6 +77,15 @@ TORCH_LIBRARY_FRAGMENT(halfwave, library) {
   define("conv1d", ") -> Tensor", TORCH_FN(Binding<conv1d>::call));
   define("conv2d", ") -> Tensor", TORCH_FN(Binding<conv2d>::call));
   define("conv3d", ") -> Tensor", TORCH_FN(Binding<conv3d>::call));
+  // The Python package's way to the same three, for calls that nothing watches.
+  const auto define_from_text = [&](const std::string& name, auto kernel) {
+    const std::string schema =
+        "_" + name + "_from_text(Tensor input, Tensor weight, Tensor? bias, str text) -> Tensor";
+    library.def(schema.c_str(), kernel, {at::Tag::pt2_compliant_tag});
+  };
+  define_from_text("conv1d", TORCH_FN(Binding<conv1d>::from_text));
+  define_from_text("conv2d", TORCH_FN(Binding<conv2d>::from_text));
+  define_from_text("conv3d", TORCH_FN(Binding<conv3d>::from_text));
   define("explain", ") -> (str, str, int[], int, str, str)",
          TORCH_FN(Binding<explain_fields>::call));
   const char* const norms = ", Tensor? grad_output) -> (Tensor, Tensor?, Tensor?)";

@@ -50,10 +50,15 @@ def extents(name: str, value: Extents) -> Sequence[int]:
     return value
 
 
-def convolution(
-    input: Tensor,
-    weight: Tensor,
-    bias: Tensor | None,
+def tensors(input: Tensor, weight: Tensor, bias: Tensor | None) -> tuple[Any, ...]:
+    return (
+        tensor("input", input),
+        tensor("weight", weight),
+        None if bias is None else tensor("bias", bias),
+    )
+
+
+def settings(
     stride: Extents,
     padding: Padding,
     dilation: Extents,
@@ -62,12 +67,8 @@ def convolution(
     precision: str,
     algorithm: str,
 ) -> tuple[Any, ...]:
-    """The leading arguments of every operator that describes a convolution."""
     amounts, rule = ((0,), padding) if isinstance(padding, str) else (padding, None)
     return (
-        tensor("input", input),
-        tensor("weight", weight),
-        None if bias is None else tensor("bias", bias),
         extents("stride", stride),
         extents("padding", amounts),
         rule,
@@ -77,3 +78,8 @@ def convolution(
         string("precision", precision),
         string("algorithm", algorithm),
     )
+
+
+def convolution(input: Tensor, weight: Tensor, bias: Tensor | None, *rest: Any) -> tuple[Any, ...]:
+    """The leading arguments of every operator that describes a convolution."""
+    return (*tensors(input, weight, bias), *settings(*rest))

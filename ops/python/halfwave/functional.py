@@ -1,17 +1,11 @@
 """The convolution functions."""
 
-from collections.abc import Callable
-
 from torch import Tensor
 
 from halfwave import _arguments
 from halfwave._arguments import Extents, Padding
+from halfwave._calling import convolve
 from halfwave._library import ops
-
-# Naming the overload once saves resolving it at each call.
-_conv1d: Callable[..., Tensor] = ops.conv1d.default
-_conv2d: Callable[..., Tensor] = ops.conv2d.default
-_conv3d: Callable[..., Tensor] = ops.conv3d.default
 
 
 def conv1d(
@@ -28,10 +22,8 @@ def conv1d(
     algorithm: str = "auto",
 ) -> Tensor:
     """`torch.nn.functional.conv1d`, with the further arguments of `conv2d`."""
-    arguments = _arguments.convolution(
-        input, weight, bias, stride, padding, dilation, groups, padding_mode, precision, algorithm
-    )
-    return _conv1d(*arguments)
+    settings = stride, padding, dilation, groups, padding_mode, precision, algorithm
+    return convolve(1, input, weight, bias, settings)
 
 
 def conv2d(
@@ -57,10 +49,8 @@ def conv2d(
         algorithm: "auto" for the fastest engine, "fft" for the fastest FFT engine, or one of
             "fused", "vendor", "simulated" and "direct".
     """
-    arguments = _arguments.convolution(
-        input, weight, bias, stride, padding, dilation, groups, padding_mode, precision, algorithm
-    )
-    return _conv2d(*arguments)
+    settings = stride, padding, dilation, groups, padding_mode, precision, algorithm
+    return convolve(2, input, weight, bias, settings)
 
 
 def conv3d(
@@ -77,10 +67,8 @@ def conv3d(
     algorithm: str = "auto",
 ) -> Tensor:
     """`torch.nn.functional.conv3d`, with the further arguments of `conv2d`."""
-    arguments = _arguments.convolution(
-        input, weight, bias, stride, padding, dilation, groups, padding_mode, precision, algorithm
-    )
-    return _conv3d(*arguments)
+    settings = stride, padding, dilation, groups, padding_mode, precision, algorithm
+    return convolve(3, input, weight, bias, settings)
 
 
 def round_to(tensor: Tensor, format: str) -> Tensor:

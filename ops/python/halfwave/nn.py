@@ -1,6 +1,5 @@
 """Convolution modules, with the initialisation, attributes and state_dict of torch's."""
 
-from collections.abc import Callable
 from typing import Any, ClassVar
 
 import torch
@@ -9,6 +8,7 @@ from torch.nn.modules.conv import _ConvNd
 
 from halfwave import functional
 from halfwave._arguments import Extents, Padding
+from halfwave._calling import convolve
 
 __all__ = ["Conv1d", "Conv2d", "Conv3d"]
 
@@ -16,7 +16,7 @@ __all__ = ["Conv1d", "Conv2d", "Conv3d"]
 class _Conv(_ConvNd):
     """What the three modules share. It comes before torch's class among their bases."""
 
-    _convolve: ClassVar[Callable[..., Tensor]]
+    _rank: ClassVar[int]
     precision: str
     algorithm: str
 
@@ -59,17 +59,9 @@ class _Conv(_ConvNd):
         self.algorithm = algorithm
 
     def _conv_forward(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        return self._convolve(
-            input,
-            weight,
-            bias,
-            self.stride,
-            self.padding,
-            self.dilation,
-            self.groups,
-            padding_mode=self.padding_mode,
-            precision=self.precision,
-            algorithm=self.algorithm,
+        geometry = self.stride, self.padding, self.dilation, self.groups, self.padding_mode
+        return convolve(
+            self._rank, input, weight, bias, (*geometry, self.precision, self.algorithm)
         )
 
     def extra_repr(self) -> str:
@@ -80,16 +72,16 @@ class _Conv(_ConvNd):
 class Conv1d(_Conv, torch.nn.Conv1d):
     """`torch.nn.Conv1d`, with "causal" padding, a precision and an algorithm."""
 
-    _convolve = staticmethod(functional.conv1d)
+    _rank = 1
 
 
 class Conv2d(_Conv, torch.nn.Conv2d):
     """`torch.nn.Conv2d`, with "causal" padding, a precision and an algorithm."""
 
-    _convolve = staticmethod(functional.conv2d)
+    _rank = 2
 
 
 class Conv3d(_Conv, torch.nn.Conv3d):
     """`torch.nn.Conv3d`, with "causal" padding, a precision and an algorithm."""
 
-    _convolve = staticmethod(functional.conv3d)
+    _rank = 3
