@@ -1,6 +1,7 @@
 """Time and memory of one call, on the CPU or a GPU."""
 
 import itertools
+import math
 import statistics
 import time
 from collections.abc import Callable, Sequence
@@ -33,13 +34,14 @@ class Meter:
         ms = 1e3 * (time.perf_counter() - start)
         return Timing(ms, ms)
 
-    def time(self, call: Call) -> Timing:
-        """The median over calls. The caller has warmed `call` up."""
+    def time(self, call: Call, cap_ms: float = math.inf) -> Timing:
+        """The median over calls, of which none starts after `cap_ms`. `call` has been warmed up."""
         samples: list[Timing] = []
-        while len(samples) < _FEWEST_SAMPLES or (
-            len(samples) < _MOST_SAMPLES and sum(each.ms for each in samples) < self.patience_ms
-        ):
+        while len(samples) < _MOST_SAMPLES:
             samples.append(self.sample(call))
+            spent = sum(each.ms for each in samples)
+            if spent >= cap_ms or (spent >= self.patience_ms and len(samples) >= _FEWEST_SAMPLES):
+                break
         return Timing(*(statistics.median(column) for column in zip(*samples, strict=True)))
 
     def peak(self, call: Call) -> tuple[Sequence[Tensor], int]:
@@ -90,3 +92,11 @@ class CudaMeter(Meter):
         torch.cuda.reset_peak_memory_stats()
         results = call()
         return results, torch.cuda.max_memory_allocated() - before
+
+
+def meter_for(device: str) -> Meter:
+    return CudaMeter() if device == "cuda" else Meter()
+
+
+def synchronize(device: str) -> None:
+    torch.get_device_module(device).synchronize()

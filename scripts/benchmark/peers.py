@@ -12,7 +12,8 @@ from torch import Tensor
 
 from benchmark.cases import Case
 
-NAMES = ("direct", "fft32", "fft16", "flashfftconv")
+TORCH = ("direct", "fft32", "fft16")
+NAMES = (*TORCH, "flashfftconv")
 DIRECT_CHANNELS_LAST = "direct/channels-last"
 
 

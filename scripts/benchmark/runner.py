@@ -1,6 +1,7 @@
 """Measures Halfwave and its peers on one case."""
 
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -9,7 +10,7 @@ import torch
 import halfwave
 from benchmark import peers
 from benchmark.cases import Case
-from benchmark.meters import Meter
+from benchmark.meters import Call, Meter
 from benchmark.peers import Way
 from benchmark.workload import Workload, in_layout
 
@@ -21,8 +22,9 @@ class Settings:
     dtype: torch.dtype | None = None  # None for the case's own.
     precision: str = "auto"
     algorithm: str = "auto"
-    channels_last: bool = False
+    layouts: list[str] = field(default_factory=lambda: ["contiguous"])  # Halfwave's.
     peers: list[str] = field(default_factory=peers.installed)
+    batch: int | None = None  # None for the case's own.
 
 
 @dataclass
@@ -36,9 +38,11 @@ class Measurement:
 
 @dataclass
 class Row:
-    """One case, forward or with backward."""
+    """One case in one of Halfwave's layouts, forward or with backward."""
 
     case: str
+    batch: int
+    layout: str
     device: str
     dtype: str
     backward: bool
@@ -75,41 +79,76 @@ def _compare(row: Row, case: Case, channels_last: bool) -> None:
         row.speedup = row.ways[row.best_peer].ms / ours.ms if row.best_peer else None
 
 
-def run(case: Case, settings: Settings, meter: Meter, copy_rate: float) -> list[Row]:
-    dtype = settings.dtype or case.dtype
-    workload = Workload(case, meter.device, dtype)
-    options: dict[str, Any] = {
+def _measure_each(
+    workload: Workload, ways: list[Way], backward: bool, meter: Meter
+) -> tuple[dict[str, Measurement], dict[str, str]]:
+    measurements, failures = {}, {}
+    for way in ways:
+        # An engine that refuses this case, or a lack of memory, need not end a long run.
+        try:
+            measurements[way.name] = _measure(workload, way, backward, meter)
+        except (RuntimeError, ValueError) as error:
+            failures[way.name] = str(error)
+    return measurements, failures
+
+
+def _options(case: Case, settings: Settings) -> dict[str, Any]:
+    return {
         "padding": case.padding,
         "groups": case.groups,
         "precision": settings.precision,
         "algorithm": settings.algorithm,
     }
+
+
+def workload_for(case: Case, settings: Settings, device: str) -> Workload:
+    resized = replace(case, batch=settings.batch or case.batch)
+    return Workload(resized, device, settings.dtype or case.dtype)
+
+
+def our_way(case: Case, settings: Settings, layout: str = "contiguous") -> Way:
     function = (halfwave.conv1d, halfwave.conv2d, halfwave.conv3d)[len(case.size) - 1]
-    ours = Way(OURS, partial(function, **options), settings.channels_last)
-    ways = [ours, *peers.ways(case, settings.peers, meter.device, dtype)]
+    return Way(OURS, partial(function, **_options(case, settings)), layout == "channels-last")
+
+
+def our_calls(case: Case, settings: Settings, device: str) -> Iterator[Call]:
+    """Calls that between them use each kernel that this case needs."""
+    workload = workload_for(case, settings, device)
+    for layout in settings.layouts:
+        yield workload.call(our_way(case, settings, layout), backward=True)
+
+
+def run(case: Case, settings: Settings, meter: Meter, copy_rate: float) -> list[Row]:
+    """A row for each pass and layout. The layouts share one measurement of the peers."""
+    workload = workload_for(case, settings, meter.device)
+    dtype, batch = workload.input.dtype, workload.case.batch
+    rivals = list(peers.ways(case, settings.peers, meter.device, dtype))
 
     rows = []
     for backward in (False, True):
-        row = Row(
-            case.name,
-            meter.device,
-            str(dtype).removeprefix("torch."),
-            backward,
-            floor_ms=workload.least_traffic(backward) / copy_rate,
-            target=case.target_for(meter.device, dtype, settings.channels_last),
-            rounding_errors=workload.rounding_errors(),
-        )
-        for way in ways:
-            # An engine that refuses this case, or a lack of memory, need not end a long run.
-            try:
-                row.ways[way.name] = _measure(workload, way, backward, meter)
-            except (RuntimeError, ValueError) as error:
-                row.failures[way.name] = str(error)
-        if OURS in row.ways:
-            operands = (workload.input, workload.weight)
-            input, weight = (in_layout(each, settings.channels_last) for each in operands)
-            plan = halfwave.explain(input, weight, **options)
-            row.engine, row.precision = plan.engine, plan.precision
-        _compare(row, case, settings.channels_last)
-        rows.append(row)
+        theirs, their_failures = _measure_each(workload, rivals, backward, meter)
+        for layout in settings.layouts:
+            way = our_way(case, settings, layout)
+            ours, our_failures = _measure_each(workload, [way], backward, meter)
+            target = case.target_for(meter.device, dtype, way.channels_last)
+            row = Row(
+                case.name,
+                batch,
+                layout,
+                meter.device,
+                str(dtype).removeprefix("torch."),
+                backward,
+                floor_ms=workload.least_traffic(backward) / copy_rate,
+                target=target if batch == case.batch else None,
+                rounding_errors=workload.rounding_errors(),
+                ways=ours | theirs,
+                failures=our_failures | their_failures,
+            )
+            if ours:
+                operands = (workload.input, workload.weight)
+                input, weight = (in_layout(each, way.channels_last) for each in operands)
+                plan = halfwave.explain(input, weight, **_options(case, settings))
+                row.engine, row.precision = plan.engine, plan.precision
+            _compare(row, case, way.channels_last)
+            rows.append(row)
     return rows

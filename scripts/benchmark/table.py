@@ -1,8 +1,10 @@
 """Prints results a row at a time, so that a long run shows them as they come."""
 
+import itertools
 import statistics
 
 from benchmark.runner import OURS, Row
+from benchmark.workload import LAYOUTS
 
 _LEGEND = """\
 Times are medians in ms; "host" is the time until the call returns. "x floor" is the multiple of
@@ -11,6 +13,7 @@ L2 against float64, the worst of a pass's results; "~" marks the exact result's 
 shown where direct convolution did not run."""
 
 _WIDTHS = {
+    "layout": 13,
     "pass": 7,
     "engine": 14,
     "ms": 8,
@@ -29,7 +32,7 @@ def _number(value: float | None, style: str) -> str:
     return "-" if value is None else format(value, style)
 
 
-def _worst(errors: dict[str, float | None]) -> str:
+def worst(errors: dict[str, float | None]) -> str:
     finite = [error for error in errors.values() if error is not None]
     return f"{max(finite):.2e}" if len(finite) == len(errors) else "nan"
 
@@ -48,6 +51,7 @@ class Table:
 
     def row(self, row: Row) -> str:
         cells = {"pass": "fwd+bwd" if row.backward else "fwd", "target": _number(row.target, ".3g")}
+        cells["layout"] = row.layout
         if row.speedup and row.target:
             cells["target"] += " met" if row.speedup >= row.target else " MISS"
         for peer in self._peers:
@@ -64,16 +68,18 @@ class Table:
                 "host ms": f"{ours.host_ms:.3f}" if row.device == "cuda" else "-",
                 "peak MB": f"{ours.peak_bytes / 1e6:.1f}",
                 "extra": f"{ours.workspace_bytes / 1e6:.1f}",
-                "error": _worst(ours.errors),
-                "direct's": _worst(direct.errors) if direct else f"~{_worst(rounding)}",
+                "error": worst(ours.errors),
+                "direct's": worst(direct.errors) if direct else f"~{worst(rounding)}",
             }
         failures = (f"    {name} failed: {message}" for name, message in row.failures.items())
         return "\n".join([self._line(row.case, cells), *failures])
 
     def footer(self, rows: list[Row]) -> str:
         lines = []
-        for backward, title in ((False, "forward"), (True, "with backward")):
-            if speedups := [r.speedup for r in rows if r.backward == backward and r.speedup]:
+        for layout, backward in itertools.product(LAYOUTS, (False, True)):
+            alike = [row for row in rows if (row.layout, row.backward) == (layout, backward)]
+            if speedups := [row.speedup for row in alike if row.speedup]:
+                title = f"{layout}, {'with backward' if backward else 'forward'}"
                 mean = statistics.geometric_mean(speedups)
                 lines.append(f"Geometric mean of the speed-ups, {title}: {mean:.2f}")
         return "\n".join(lines)

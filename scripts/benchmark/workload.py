@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -9,6 +10,8 @@ from torch import Tensor
 from benchmark.cases import Case
 from benchmark.meters import Call
 from benchmark.peers import Way, fft_convolve
+
+LAYOUTS = ("contiguous", "channels-last")
 
 _CHECKED_CHANNELS = 8
 _RESULTS = {"output": 1, "grad_input": 1, "grad_weight": 0}  # The channel axis of each.
@@ -32,11 +35,13 @@ class Workload:
         self.weight = gaussian(*case.weight_shape, scale=math.prod(case.weight_shape[1:]) ** -0.5)
         self.grad_output = gaussian(case.batch, case.weight_shape[0], *case.size)
 
+    @cached_property
+    def _exact(self) -> list[Tensor]:
         input = self._checked(self.input, 1).requires_grad_()
         weight = self._checked(self.weight, 0).requires_grad_()
-        output = fft_convolve(case, torch.float64, input, weight)
+        output = fft_convolve(self.case, torch.float64, input, weight)
         gradients = torch.autograd.grad(output, (input, weight), self._checked(self.grad_output, 1))
-        self._exact = [output.detach(), *gradients]
+        return [output.detach(), *gradients]
 
     def _checked(self, tensor: Tensor, axis: int) -> Tensor:
         """In float64. Depthwise channels are independent, so a few, first to last, will do."""

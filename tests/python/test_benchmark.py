@@ -6,10 +6,12 @@ from functools import partial
 import pytest
 import torch
 
-from benchmark import cases, peers
+import halfwave
+from benchmark import cases, host, models, networks, peers, plot, sweep
 from benchmark.__main__ import main
 from benchmark.cases import Case
-from benchmark.meters import CudaMeter, Meter
+from benchmark.meters import CudaMeter, Meter, Timing
+from benchmark.warm_up import warm_up
 from benchmark.workload import Workload
 from support import leaves, relative_error, stock
 
@@ -86,6 +88,116 @@ def test_a_run_saves_every_figure(bench, capsys):
     assert rows[0]["best_peer"] == min(rivals, key=rivals.get)
     assert rows[2]["best_peer"] == "direct"
     assert "tiny-dense" in capsys.readouterr().out
+
+
+def test_layouts_share_one_measurement_of_the_peers(bench):
+    status, saved = bench("tiny-plane", "--algorithm", "fft", "--layout", "both", "--batch", "3")
+    rows = saved["rows"]
+    assert status == 0
+    assert [row["layout"] for row in rows] == ["contiguous", "channels-last"] * 2
+    assert {(row["batch"], row["target"]) for row in rows} == {(3, None)}
+    for plain, last in (rows[:2], rows[2:]):
+        assert plain["ways"].pop("halfwave") != last["ways"].pop("halfwave")
+        assert plain["ways"] == last["ways"] != {}
+
+
+@pytest.mark.parametrize(
+    ("ms", "cap_ms", "count"), [(1, 1e9, 20), (600, 1e9, 3), (600, 30, 1), (4, 30, 8)]
+)
+def test_slow_calls_get_fewer_samples(monkeypatch, ms, cap_ms, count):
+    monkeypatch.setattr(Meter, "sample", lambda _, call: call())
+    calls = []
+    assert Meter().time(lambda: calls.append(1) or Timing(ms, ms), cap_ms).ms == ms
+    assert len(calls) == count
+
+
+def test_warming_up_runs_each_distinct_pass_once(device):
+    def differentiate(input):
+        output = halfwave.conv2d(input, weight, groups=4, algorithm="fft")
+        assert (output.shape, output.device) == ((2, 4, 7, 7), input.device)
+        torch.autograd.grad(output, weight, torch.ones_like(output))
+
+    input, weight = leaves((2, 4, 9, 9), (4, 1, 3, 3), device=device, dtype=torch.float32)
+    inputs = input, input.clone(), input.contiguous(memory_format=torch.channels_last)
+    assert warm_up(partial(differentiate, each) for each in inputs) == 4
+
+
+def test_host_times_cover_each_interface_and_pass(bench, monkeypatch):
+    monkeypatch.setattr(host, "_BURST", 1)
+    status, saved = bench("host", "--rounds", "2")
+    assert status == 0
+    assert saved["engine"] != "direct"
+    assert [row["work"] for row in saved["rows"]] == list(host.PASSES) * 2
+    assert all(row["ratio"] == row["halfwave_us"] / row["torch_us"] for row in saved["rows"])
+
+
+def depthwise_kernels(model):
+    layers = (each for each in model.modules() if isinstance(each, torch.nn.Conv2d))
+    return [layer.kernel_size[0] for layer in layers if layer.groups > 1]
+
+
+@pytest.mark.parametrize(
+    ("name", "millions", "kernels"),
+    [
+        (
+            "replknet-31b",
+            79,
+            [3, 3, *[31, 5] * 2, 3, *[29, 5] * 2, 3, *[27, 5] * 18, 3, *[13, 5] * 2],
+        ),
+        ("convnext-tiny", 28, [7] * 18),
+    ],
+)
+def test_the_networks_have_their_published_sizes(name, millions, kernels):
+    if name == "convnext-tiny":
+        pytest.importorskip("timm")
+    with torch.device("meta"):
+        model = models.MODELS[name].build()
+    assert sum(each.numel() for each in model.parameters()) // 10**6 == millions
+    assert depthwise_kernels(model) == kernels
+    assert depthwise_kernels(networks.without_depthwise(model)) == []
+
+
+def test_training_steps_compare_the_best_layouts(bench, monkeypatch):
+    tiny = models.Model(partial(networks.replknet, (8, 16), (1, 1), (9, 7)), batch=4, target=1)
+    monkeypatch.setattr(models, "MODELS", {"tiny": tiny})
+    status, saved = bench("models", "--size", "32", "--steps", "1", "--algorithm", "fft")
+    assert status == 0
+    stock, converted, limit = (
+        [row for row in saved["rows"] if row["variant"] == variant] for variant in models.VARIANTS
+    )
+    assert len(stock) == len(converted) == len(limit) == 2
+    best = [min(row["ms"] for row in rows) for rows in (stock, converted)]
+    assert saved["speedups"] == {"tiny": best[0] / best[1]}
+    assert converted[0]["first_loss"] == pytest.approx(stock[0]["first_loss"], rel=1e-2)
+    assert limit[0]["first_loss"] != stock[0]["first_loss"]
+
+    _, saved = bench("models", "--size", "32", "--steps", "1", "--rows", "limit")
+    assert (len(saved["rows"]), saved["speedups"]) == (2, {"tiny": None})
+
+
+def test_a_sweep_is_drawn_with_the_best_of_each_kind(bench, monkeypatch, tmp_path):
+    monkeypatch.setattr(sweep, "IMAGES", {12: (2, 3)})
+    status, saved = bench("sweep", "--kernels", "3", "13", "--algorithm", "fft", "--cap-ms", "1")
+    assert status == 0
+    points = saved["points"]
+    assert [point["taps"] for point in points] == [3, 3, 13, 13]
+    assert all(0 < max(point["errors"].values()) < 4e-3 for point in points)
+
+    for axes, times in zip(plot.draw(saved).axes, (points[::2], points[1::2]), strict=True):
+        lines = {line.get_label(): list(line.get_ydata()) for line in axes.lines}
+        ms = [point["ms"] for point in times]
+        assert lines["Halfwave"] == [each["halfwave"] for each in ms]
+        assert lines["direct"] == [min(each["direct"], each["direct/channels-last"]) for each in ms]
+    picture = tmp_path / "sweep.png"
+    assert main(["plot", str(tmp_path / "results.json"), "--out", str(picture)]) == 0
+    assert picture.read_bytes().startswith(b"\x89PNG")
+
+
+def test_plotting_other_results_says_so(tmp_path, capsys):
+    (tmp_path / "other.json").write_text('{"rows": []}')
+    with pytest.raises(SystemExit):
+        main(["plot", str(tmp_path / "other.json")])
+    assert "other.json as a sweep" in capsys.readouterr().err
 
 
 def test_a_refusal_is_recorded_and_fails_the_run(bench):
