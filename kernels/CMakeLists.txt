@@ -6,7 +6,8 @@ set_source_files_properties(cpu/round.cpp PROPERTIES COMPILE_OPTIONS -fno-trappi
 
 if(HALFWAVE_WITH_CUDA)
   file(GLOB device_headers CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}
-    cuda/device/*.cuh plan/*_shape.h plan/arithmetic.h plan/rounding.h plan/window.h)
+    cuda/device/*.cuh plan/*_shape.h plan/arithmetic.h plan/plane_arguments.h plan/plane_memory.h
+    plan/rounding.h plan/window.h)
   set(embedded ${CMAKE_CURRENT_BINARY_DIR}/device_headers.cpp)
   set(embed_script ${PROJECT_SOURCE_DIR}/scripts/cmake/EmbedHeaders.cmake)
   add_custom_command(OUTPUT ${embedded}

@@ -1,19 +1,29 @@
 #include "kernels/cuda/launch.h"
 
+#include <tuple>
 #include <type_traits>
 
 #include "kernels/cuda/kernel_table.h"
+#include "kernels/plan/plane_memory.h"
 #include "kernels/plan/plane_source.h"
 
 namespace halfwave::cuda {
 
 void launch_plane(const PlaneLaunch& launch, const PlaneArguments& arguments, Queue queue) {
-  static KernelTable<std::pair<int, PlaneKernel>> kernels;
-  const PlaneShape& shape = launch.kernel.shape;
-  const Kernel& kernel = kernels.get({queue.device, launch.kernel}, [&] {
-    return Kernel(plane_source(launch.kernel), queue.device, shape.threads(), shape.shared_bytes());
+  static KernelTable<std::tuple<int, std::array<Axis, 2>, std::vector<int>>> kernels;
+  const PlaneKernel& planned = launch.kernel;
+  const Kernel& kernel = kernels.get({queue.device, planned.axes, planned.shape_fields()}, [&] {
+    return Kernel(plane_source(planned), queue.device, planned.shape.threads(),
+                  PlaneMemory(planned.shape).bytes);
   });
-  kernel.launch(launch.blocks, &arguments, queue.stream);
+  kernel.launch(launch.blocks(), &arguments, queue.stream);
+}
+
+void sum_slices(const SumArguments& arguments, Queue queue) {
+  static KernelTable<int> kernels;
+  const Kernel& kernel = kernels.get(
+      queue.device, [&] { return Kernel(sum_source(), queue.device, SumArguments::kThreads, 0); });
+  kernel.launch(divide_up(arguments.count, SumArguments::kThreads), &arguments, queue.stream);
 }
 
 template <class Real>

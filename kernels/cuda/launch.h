@@ -7,6 +7,7 @@
 namespace halfwave::cuda {
 
 void launch_plane(const PlaneLaunch& launch, const PlaneArguments& arguments, Queue queue);
+void sum_slices(const SumArguments& arguments, Queue queue);
 
 // Real is float or double, and `format` fits in it.
 template <class Real>

@@ -20,8 +20,6 @@ constexpr Rates kGpuRates{6e-6, 3e12, 5e12, 2e14, 2e12};
 
 constexpr double kVendorCalls = 30;
 constexpr double kVendorTrips = 16;  // Reads and writes of a spectrum, for each channel.
-constexpr double kFusedPointsPerSecond = 6e11;
-constexpr double kTransposedBytesPerSecond = 3.5e11;
 
 }  // namespace
 
@@ -39,13 +37,7 @@ double estimated_seconds(const Problem& problem, const Plan& plan, const Device&
     return rates.call_seconds + pairs * real(problem.plane_size(Role::kOutput)) *
                                     real(problem.plane_size(Role::kTaps)) / rate;
   }
-  if (plan.engine == Engine::kFused) {
-    // The kernel reads rows, so a channels-last input and its output are each copied.
-    const int64_t samples = problem.plane_size(Role::kInput) + problem.plane_size(Role::kOutput);
-    const double copied = problem.channels_last ? pairs * real(samples * problem.dtype.bytes()) : 0;
-    return rates.call_seconds + copied / kTransposedBytesPerSecond +
-           (plan.splits_operands() ? 3 : 1) * pairs * points / kFusedPointsPerSecond;
-  }
+  if (plan.engine == Engine::kFused) return plan.tilings->forward_seconds;
   // Each piece of a group's filters transforms the input anew.
   const int64_t pieces = divide_up(problem.group_outputs, std::max<int64_t>(plan.output_chunk, 1));
   const double channels = real(problem.batch * problem.groups *

@@ -3,10 +3,11 @@
 #include <algorithm>
 #include <sstream>
 #include <stdexcept>
+#include <utility>
 
 #include "kernels/plan/chunks.h"
 #include "kernels/plan/cost.h"
-#include "kernels/plan/plane_plan.h"
+#include "kernels/plan/plane_memory.h"
 #include "kernels/plan/tile_search.h"
 
 namespace halfwave {
@@ -25,7 +26,11 @@ std::string_view obstacle(Engine engine, Format precision, const Problem& proble
                           const Device& device) {
   switch (engine) {
     case Engine::kFused:
-      return plane_obstacle(problem, precision, device);
+      if (precision != kFp32 && !is_16_bit(precision))
+        return "it has only fp32, fp16 and bf16 operands";
+      if (!device.has_tensor_cores())
+        return "it needs a GPU of sm_80 or later and a build with CUDA";
+      return problem.dtype == kFp64 ? "it does not read fp64 tensors" : tiling_obstacle(problem);
     case Engine::kVendor:
       if (precision == kFp32 || precision == kFp64) return {};
       if (!is_16_bit(precision)) return "it has only fp64, fp32, fp16 and bf16 transforms";
@@ -47,7 +52,7 @@ class Planner {
   [[nodiscard]] Plan choose() const {
     if (request_.engine) return named(*request_.engine);
     if (request_.fft_only || request_.precision) return fastest_fft();
-    if (has_too_many_points(problem_))
+    if (has_too_many_points(problem_) && !obstacle_to(Engine::kFused).empty())
       return plan(Engine::kDirect, "a channel is too large to transform");
     const Plan fft = fastest_fft();
     if (fft.workspace > request_.workspace_limit) {
@@ -63,7 +68,19 @@ class Planner {
   }
 
   [[nodiscard]] std::string_view obstacle_to(Engine engine) const {
-    return obstacle(engine, precision(engine), problem_, device_);
+    const std::string_view why = obstacle(engine, precision(engine), problem_, device_);
+    const bool fits = engine != Engine::kFused || !why.empty() || tilings();
+    return fits ? why : "no tile of this filter and stride fits the card";
+  }
+
+  // Where there is no GPU to plan for, the simulated engine stands for an H100.
+  [[nodiscard]] const std::optional<Tilings>& tilings() const {
+    if (!std::exchange(searched_, true)) {
+      const Format format = precision(Engine::kFused);
+      tilings_ = plan_tiles(problem_, format.fits_in({8, 10}) ? kFp16 : kFp32,
+                            device_.has_tensor_cores() ? device_ : kH100);
+    }
+    return tilings_;
   }
 
   [[nodiscard]] double seconds(const Plan& plan) const {
@@ -81,11 +98,17 @@ class Planner {
   }
 
   [[nodiscard]] Plan fastest_fft() const {
-    if (obstacle_to(Engine::kFused).empty()) {
-      return plan(Engine::kFused, "a depthwise plane fits on the chip");
-    }
     // cuFFT's 16-bit transforms need not sum in fp32, so they run only when asked for by name.
-    if (const Format format = precision(Engine::kVendor); format == kFp32 || format == kFp64) {
+    const bool has_vendor =
+        precision(Engine::kVendor) == kFp32 || precision(Engine::kVendor) == kFp64;
+    if (obstacle_to(Engine::kFused).empty()) {
+      const Plan fused = plan(Engine::kFused, "a depthwise tile fits on the chip");
+      if (!has_vendor || has_too_many_points(problem_)) return fused;
+      const Plan vendor =
+          plan(Engine::kVendor, "the filter would leave little of a tile for outputs");
+      return seconds(vendor) < seconds(fused) ? vendor : fused;
+    }
+    if (has_vendor) {
       return plan(Engine::kVendor, "no fused kernel serves this shape, precision and device");
     }
     return plan(Engine::kSimulated,
@@ -102,10 +125,11 @@ class Planner {
               .precision_named = request_.precision.has_value(),
               .reason = reason};
     if (engine == Engine::kDirect) return plan;
-    plan.axes = engine == Engine::kVendor ? plan_library_axes(problem_, is_16_bit(format))
-                                          : plan_matrix_axes(problem_);
-    if (engine != Engine::kVendor && problem_.depthwise() && problem_.rank > 1) {
-      plan.tilings = plan_tiles(problem_, format, device_.has_tensor_cores() ? device_ : kH100);
+    if (engine == Engine::kVendor) {
+      plan.axes = plan_library_axes(problem_, is_16_bit(format));
+    } else {
+      plan.tilings = tilings();
+      plan.axes = tilings() ? tilings()->making(Role::kOutput).periods : plan_matrix_axes(problem_);
     }
     if (engine != Engine::kFused && !problem_.empty()) {
       plan_chunks(problem_, request_.workspace_limit, plan);
@@ -116,6 +140,8 @@ class Planner {
   const Problem& problem_;
   const Request& request_;
   const Device& device_;
+  mutable bool searched_ = false;
+  mutable std::optional<Tilings> tilings_;
 };
 
 }  // namespace
@@ -132,18 +158,29 @@ std::string describe(const Problem& problem, const Plan& plan, const Device& dev
   text << "\n  transform: ";
   for (int i = 0; i < problem.rank; ++i) {
     const AxisPlan& axis = plan.axes[i];
-    text << (i > 0 ? " x " : "") << axis.period;
+    text << (i > 0 ? " x " : "");
+    plan.tilings&& axis.stages == 0 ? text << "direct sum" : text << axis.period;
     if (axis.stages < 2) continue;
     text << " (radices";
     for (int stage = 0; stage < axis.stages; ++stage) text << ' ' << axis.radices[stage];
     text << ')';
   }
   text << ", sums in " << plan.sums.name();
+  if (plan.tilings && plan.tilings->making(Role::kOutput).count() > 1) {
+    const Tiling& tiling = plan.tilings->making(Role::kOutput);
+    text << "\n  tiles: " << tiling.count() << " in a channel, each of ";
+    for (int i = 0; i < problem.rank; ++i)
+      text << (i > 0 ? " x " : "") << tiling.axes[i].output.count;
+    text << " outputs";
+  }
   if (plan.engine == Engine::kFused) {
-    const PlaneLaunch launch = plan_plane(problem, plan, PlanePass::forward(), device);
-    text << "\n  kernel: " << launch.blocks << " blocks of " << launch.kernel.shape.teams
-         << " planes, " << launch.kernel.shape.team_warps() << " warps a plane, "
-         << launch.kernel.shape.shared_bytes() << " bytes of shared memory";
+    const PlaneLaunch launch = plan_plane({problem, plan.precision, PlanePass::forward(), device},
+                                          plan.tilings->making(Role::kOutput))
+                                   .value();
+    const PlaneShape& shape = launch.kernel.shape;
+    text << "\n  kernel: " << launch.blocks() << " blocks of " << shape.teams() << " planes, "
+         << shape.team_warps() << " warps a plane, " << PlaneMemory(shape).bytes
+         << " bytes of shared memory";
   } else {
     text << "\n  workspace: " << plan.workspace << " bytes, for " << plan.batch_chunk
          << " items and " << plan.group_chunk << " groups at a time";

@@ -23,6 +23,8 @@ struct Request {
   std::optional<Engine> engine;     // None for "auto" and "fft".
   bool fft_only = false;
   int64_t workspace_limit = int64_t{1} << 30;
+
+  auto operator<=>(const Request&) const = default;
 };
 
 // Throws std::invalid_argument for a name that it does not know.

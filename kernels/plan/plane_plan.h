@@ -1,43 +1,55 @@
-// Plans the fused kernel for depthwise planes: its shape, its teams and its grid.
+// Plans one launch of the fused kernel on given tiles: its shape, its blocks and its grid.
 #pragma once
 
 #include <array>
 #include <cstdint>
-#include <string_view>
+#include <functional>
+#include <optional>
 #include <utility>
+#include <vector>
 
 #include "kernels/plan/plan.h"
-#include "kernels/plan/plane_shape.h"
+#include "kernels/plan/plane_arguments.h"
 
 namespace halfwave {
-
-inline constexpr int kMaxPlaneSide = 64;
 
 // All that a compiled kernel depends on. Problems of one size class give equal values.
 struct PlaneKernel {
   PlaneShape shape;
-  // Down and across. With zero padding, `size` and `after` are those of the class's largest plane.
+  // A tile's, down and across. A whole one with zero padding is the largest of its size class.
   std::array<Axis, 2> axes;
 
   // The numbers that initialise `shape`, in the order of its fields.
-  [[nodiscard]] std::array<int, 27> shape_fields() const;
-
-  std::strong_ordering operator<=>(const PlaneKernel& other) const {
-    return std::pair(shape_fields(), axes) <=> std::pair(other.shape_fields(), other.axes);
-  }
+  [[nodiscard]] std::vector<int> shape_fields() const;
 };
 
 struct PlaneLaunch {
   PlaneKernel kernel;
-  int slices = 1;
-  int64_t blocks = 0;
+  PlaneArguments arguments;  // All but the tensors.
+  double seconds = 0;        // Estimated.
+
+  [[nodiscard]] int64_t blocks() const {
+    return int64_t{arguments.channel_groups.value} * arguments.slices;
+  }
 };
 
-// Why the plane kernel cannot serve the problem, or nothing if it can.
-std::string_view plane_obstacle(const Problem& problem, Format precision, const Device& device);
+struct PlaneTask {
+  Problem problem;
+  Format precision;
+  PlanePass pass;
+  Device device;
+  // The bytes, up to 16, to which every row, or every channels-last pixel, is aligned.
+  int alignment = 16;
+};
 
-// `alignment` is the bytes, up to 16, to which every row of every plane is aligned.
-PlaneLaunch plan_plane(const Problem& problem, const Plan& plan, PlanePass pass,
-                       const Device& device, int alignment = 16);
+// The kernel, before its blocks are arranged.
+PlaneKernel plane_kernel(const PlaneTask& task, const Tiling& tiling);
+
+// Visits the arrangements that fit the card and are worth a thought.
+void for_each_launch(const PlaneTask& task, const Tiling& tiling,
+                     const std::function<void(const PlaneLaunch&)>& visit);
+
+// The fastest of those. Whether there is one does not depend on the alignment.
+std::optional<PlaneLaunch> plan_plane(const PlaneTask& task, const Tiling& tiling);
 
 }  // namespace halfwave

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/plan/arithmetic.h"
+#include "kernels/plan/window.h"
 
 namespace halfwave {
 
@@ -41,6 +42,33 @@ struct PlaneExtent {
   bool operator==(const PlaneExtent&) const = default;
 };
 
+// How a kernel sees one axis of a tensor.
+struct AxisCut {
+  Window window;  // With no step, the axis is whole.
+  // Padding that repeats samples, which a cut axis applies as it reads.
+  PaddingMode mode = PaddingMode::kZeros;
+  int before = 0;
+  int after = 0;
+
+  [[nodiscard]] constexpr bool whole() const { return window.step == 0; }
+};
+
+// How a kernel sees one tensor.
+struct PlaneSide {
+  PlaneExtent extent;
+  Scalar data = Scalar::kBf16;
+  bool channels_last = false;
+  AxisCut deep{};
+  AxisCut down{};
+  AxisCut across{};
+  // A volume's planes pass through one by one. Plane i of a tile is due at step delay + i * every.
+  int delay = 0;
+  int every = 1;
+
+  // Of the samples of one 8x8 block, in each lane.
+  [[nodiscard]] constexpr int block_words() const { return scalar_bytes(data) / 2; }
+};
+
 // What one launch computes. Forward and input gradient are one computation, with input and output
 // exchanged: both filter a `source` plane into a `result` plane.
 struct PlanePass {
@@ -61,103 +89,88 @@ struct HeldTables {
   bool back = false;
 };
 
+// A block is `streams` groups of `channels` teams of warps. A group works on one tile at a time,
+// and each of its teams on one channel of that tile.
+struct Arrangement {
+  int strips = 1;  // Strips of 16 frequencies across that one warp owns.
+  int channels = 1;
+  int streams = 1;
+  int blocks_per_multiprocessor = 1;
+  HeldTables held{};
+  bool tables_in_place = false;  // In main memory, since shared memory has no room for them.
+};
+
+// The 8x8 blocks of a channels-last tile, and how many of them a group moves side by side.
+struct BlockGrid {
+  int bands = 0;
+  int blocks = 0;
+  int movers_down = 1;
+  int movers_across = 1;
+
+  [[nodiscard]] constexpr int turns(const PlaneExtent& plane) const {
+    return divide_up(plane.rows / 8, movers_down) * divide_up(plane.columns / 8, movers_across);
+  }
+};
+
 struct PlaneShape {
   PlanePass pass;
-  Scalar data = Scalar::kBf16;
   Scalar operand = Scalar::kFp16;
-  PlaneExtent source;  // The input; in the backward pass, the output's gradient.
-  PlaneExtent result;  // The output; in the backward pass, the input and its gradient.
-  PlaneExtent taps;
+  PlaneSide source;  // The input; in the backward pass, the output's gradient.
+  PlaneSide result;  // The output; in the backward pass, the input's gradient.
+  PlaneSide input;   // Read for the taps' gradient.
+  PlaneSide taps;
   int period_down = 0;    // A multiple of 8.
   int period_across = 0;  // A multiple of 16.
+  int depth_taps = 1;
+  int steps = 1;  // For each tile.
   int peak_exponent = 0;
-  bool same_tables = false;  // Source and result are sampled alike.
+  bool same_tables = false;  // Source and input are sampled alike.
+  Arrangement block{};
 
-  int strips = 1;  // Strips of 16 frequencies across that one warp owns.
-  int teams = 1;   // Planes in flight in a block, each with its own team of warps.
-  int blocks_per_multiprocessor = 1;
-  HeldTables held;
+  [[nodiscard]] constexpr bool is_volume() const { return !source.deep.whole(); }
+  [[nodiscard]] constexpr int team_warps() const { return period_across / 16 / block.strips; }
+  [[nodiscard]] constexpr int teams() const { return block.channels * block.streams; }
+  [[nodiscard]] constexpr int threads() const { return 32 * team_warps() * teams(); }
 
-  [[nodiscard]] constexpr int team_warps() const { return period_across / 16 / strips; }
-  [[nodiscard]] constexpr int threads() const { return 32 * team_warps() * teams; }
+  // Neighbouring channels that a lane moves with one instruction.
+  [[nodiscard]] constexpr int channel_vector() const {
+    return lesser(block.channels, 16 / scalar_bytes(source.data));
+  }
+
+  // The result leaves through the memory by which the source came, so the two share a grid.
+  [[nodiscard]] constexpr BlockGrid grid(const PlaneExtent& a, const PlaneExtent& b) const {
+    const PlaneExtent both{greater(a.rows, b.rows), greater(a.columns, b.columns)};
+    const int movers = channel_vector() * team_warps();
+    BlockGrid best{both.rows / 8, both.columns / 8, movers, 1};
+    for (int across = 2; across <= movers; ++across) {
+      const BlockGrid trial{best.bands, best.blocks, movers / across, across};
+      if (movers % across == 0 && trial.turns(a) < best.turns(a)) best = trial;
+    }
+    return best;
+  }
+  [[nodiscard]] constexpr BlockGrid source_grid() const {
+    return grid(source.extent, pass.result && result.channels_last ? result.extent : source.extent);
+  }
+  [[nodiscard]] constexpr BlockGrid input_grid() const { return grid(input.extent, input.extent); }
 
   // Registers that hold a lane's part of the next planes.
   [[nodiscard]] constexpr int fetch_words() const {
-    const auto of = [&](const PlaneExtent& plane) {
-      const int block_words = plane.vector == 1 ? 2 : scalar_bytes(data) / 2;
+    const auto of = [&](const PlaneSide& side) {
+      const PlaneExtent& plane = side.extent;
+      if (side.channels_last) {
+        return grid(plane, plane).turns(plane) * greater(channel_vector() * side.block_words(), 2);
+      }
+      const int block_words = plane.vector == 1 ? 2 : side.block_words();
       return divide_up(plane.rows / 8, team_warps()) * plane.columns / 8 * block_words;
     };
-    return of(source) + (pass.grad_taps ? of(result) : 0);
+    return of(source) + (pass.grad_taps ? of(input) : 0);
   }
   // If those are many, the loads wait until analysis has freed its registers.
   [[nodiscard]] constexpr bool fetches_late() const { return fetch_words() > 16; }
 
-  // Shared memory, in words: a word for each warp in each of three reductions, then the tables,
-  // then each team's planes.
   [[nodiscard]] constexpr int words(int rows, int columns) const {
     return rows * columns * scalar_bytes(operand) / 4;
   }
-  [[nodiscard]] static constexpr int reduction_words() { return 3 * 32; }
-  [[nodiscard]] constexpr int filter_words() const {
-    return held.filter || !pass.result ? 0 : period_down * period_across;
-  }
-  [[nodiscard]] constexpr int across_words(const PlaneExtent& plane) const {
-    return held.across ? 0 : words(period_across, plane.columns);
-  }
-  [[nodiscard]] constexpr int analysis_words(const PlaneExtent& plane) const {
-    return across_words(plane) + (held.down ? 0 : words(period_down, plane.rows));
-  }
-  [[nodiscard]] constexpr int input_analysis_words() const {
-    return pass.grad_taps && !same_tables ? analysis_words(result) : 0;
-  }
-  [[nodiscard]] constexpr int up_words() const {
-    return held.up || !pass.result ? 0 : words(round_up(result.rows, 16), period_down);
-  }
-  [[nodiscard]] constexpr int back_words() const {
-    return held.back || !pass.result ? 0 : words(result.columns, period_across);
-  }
-  // A team of one warp keeps its planes in registers.
-  [[nodiscard]] constexpr int exchange_words(int rows, int columns) const {
-    return team_warps() == 1 ? 0 : words(rows, columns);
-  }
-  [[nodiscard]] constexpr int team_words() const {
-    return exchange_words(source.rows, source.columns) +
-           (pass.grad_taps ? exchange_words(result.rows, result.columns) : 0) +
-           (pass.result ? exchange_words(round_up(result.rows, 16), period_across) : 0);
-  }
-  [[nodiscard]] constexpr int shared_bytes() const {
-    const int loop = filter_words() + analysis_words(source) + input_analysis_words() + up_words() +
-                     back_words() + teams * team_words();
-    // After the loop, the same memory sums the teams' spectra and then transforms the sum.
-    const int after =
-        pass.grad_taps ? greater(period_down, round_up(taps.rows, 16)) * period_across : 0;
-    return 4 * (reduction_words() + greater(loop, after));
-  }
-};
-
-// Planes [batch, channels, rows, columns] whose rows are contiguous. Strides count elements.
-struct PlaneBatch {
-  void* data = nullptr;
-  long long item_stride = 0;
-  long long channel_stride = 0;
-  int row_stride = 0;
-  int rows = 0;
-  int columns = 0;
-};
-
-struct PlaneArguments {
-  PlaneBatch source;
-  PlaneBatch result;
-  PlaneBatch input;  // Read for the taps' gradient.
-  PlaneBatch taps;
-  const void* bias = nullptr;
-  // With one slice these have the data's type. With more they are fp32 [slices, channels, ...],
-  // which the caller sums.
-  PlaneBatch grad_taps;
-  void* grad_bias = nullptr;
-  int batch = 0;
-  int channels = 0;
-  int slices = 1;  // Blocks that share a channel's items.
 };
 
 }  // namespace halfwave

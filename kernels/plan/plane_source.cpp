@@ -60,12 +60,13 @@ class SourceWriter {
     write_shape();
     const Role source = pass.backward ? Role::kOutput : Role::kInput;
     const Role result = pass.backward ? Role::kInput : Role::kOutput;
-    std::string tables = side("source", source, shape_.source, true, false);
-    tables +=
-        side("result", result, shape_.result, pass.grad_taps && !shape_.same_tables, pass.result);
-    tables += side("taps", Role::kTaps, shape_.taps, pass.result, pass.grad_taps);
+    const bool own_tables = pass.grad_taps && !shape_.same_tables;
+    std::string tables = side("source", source, shape_.source.extent, true, false);
+    tables += side("result", result, shape_.result.extent, false, pass.result);
+    tables += side("input", Role::kInput, shape_.input.extent, own_tables, false);
+    tables += side("taps", Role::kTaps, shape_.taps.extent, pass.result, pass.grad_taps);
     text_ << "extern \"C\" __global__ void __launch_bounds__(" << shape_.threads() << ", "
-          << shape_.blocks_per_multiprocessor
+          << shape_.block.blocks_per_multiprocessor
           << ") halfwave_kernel(const __grid_constant__ PlaneArguments arguments) {\n"
           << "  PlaneConvolution<kShape>(arguments, {" << tables << "}).run();\n}\n";
     return text_.str();
@@ -130,5 +131,12 @@ class SourceWriter {
 }  // namespace
 
 std::string plane_source(const PlaneKernel& kernel) { return SourceWriter(kernel).write(); }
+
+std::string sum_source() {
+  return R"(#include "kernels/cuda/device/sum_kernel.cuh"
+extern "C" __global__ void halfwave_kernel(halfwave::SumArguments arguments) {
+  halfwave::sum_slices(arguments);
+})";
+}
 
 }  // namespace halfwave

@@ -63,6 +63,13 @@ AxisTiles cut_axis(const Axis& axis, Cut cut) {
           .whole = false};
 }
 
+bool folds_gradient(const Problem& problem, const Tiling& tiling) {
+  for (int i = 0; i < problem.rank; ++i) {
+    if (!tiling.axes[i].whole && problem.axes()[i].repeats_samples()) return true;
+  }
+  return false;
+}
+
 Problem tile_problem(const Problem& problem, const Tiling& tiling) {
   Problem tiles = problem;
   tiles.batch *= tiling.count();

@@ -58,10 +58,15 @@ struct Tiling {
 // Each result has its own tiles: the output forward ones, and the two gradients backward ones.
 struct Tilings {
   std::array<Tiling, 3> by_role{};
+  bool joint_gradients = false;  // One launch makes both, on the same tiles.
+  double forward_seconds = 0;    // Estimated, for the fused kernel.
 
   Tiling& making(Role role) { return by_role[static_cast<size_t>(role)]; }
   [[nodiscard]] const Tiling& making(Role role) const { return by_role[static_cast<size_t>(role)]; }
 };
+
+// Whether the input's gradient is made with the padding of some cut axis, to be folded afterwards.
+bool folds_gradient(const Problem& problem, const Tiling& tiling);
 
 // Each tile of each item is an item.
 Problem tile_problem(const Problem& problem, const Tiling& tiling);

@@ -7,7 +7,9 @@
 
 #include <atomic>
 #include <stdexcept>
+#include <tuple>
 
+#include "kernels/lru_cache.h"
 #include "ops/src/geometry.h"
 #include "ops/src/gpu.h"
 
@@ -23,6 +25,10 @@ Request checked_request(std::string_view precision, std::string_view algorithm) 
     C10_THROW_ERROR(ValueError, error.what());
   }
 }
+
+struct CachedPlan : Plan {
+  static int64_t cost() { return 1; }
+};
 
 // The ATen calls inside an engine are neither recorded nor cast.
 class EngineScope {
@@ -56,16 +62,22 @@ int64_t set_workspace_limit(int64_t bytes) {
 }
 
 Job plan_job(const Settings& settings, const at::Tensor& input, const at::Tensor& weight) {
+  // The search for tiles takes milliseconds.
+  constexpr int64_t kCachedPlans = 1024;
+  static LruCache<std::tuple<Problem, Request, Device>, CachedPlan> plans(kCachedPlans);
   Request request = checked_request(settings.precision, settings.algorithm);
   request.workspace_limit = workspace_limit;
-  Job job{.problem = make_problem(settings, input, weight),
-          .device = gpu::describe(input.device())};
+  Problem problem = make_problem(settings, input, weight);
+  // One channel lies alike in both layouts, and is quicker to read by rows.
+  problem.channels_last = problem.channels_last && weight.size(0) > 1;
+  const Device device = gpu::describe(input.device());
   try {
-    job.plan = make_plan(job.problem, request, job.device);
+    return {problem, device, *plans.get({problem, request, device}, /*pin=*/false, [&] {
+              return std::make_shared<CachedPlan>(CachedPlan{make_plan(problem, request, device)});
+            })};
   } catch (const std::runtime_error& error) {
     C10_THROW_ERROR(Error, error.what());
   }
-  return job;
 }
 
 at::Tensor run_convolution(const Settings& settings, const at::Tensor& input,

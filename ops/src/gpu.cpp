@@ -83,4 +83,8 @@ void launch_plane(const PlaneLaunch& launch, const PlaneArguments& arguments, at
   cuda::launch_plane(launch, arguments, current_queue(device));
 }
 
+void sum_slices(const SumArguments& arguments, at::Device device) {
+  cuda::sum_slices(arguments, current_queue(device));
+}
+
 }  // namespace halfwave::gpu

@@ -32,5 +32,6 @@ at::Tensor real_fft(const at::Tensor& samples, std::span<const int64_t> periods)
 at::Tensor inverse_real_fft(const at::Tensor& spectrum, std::span<const int64_t> periods);
 
 void launch_plane(const PlaneLaunch& launch, const PlaneArguments& arguments, at::Device device);
+void sum_slices(const SumArguments& arguments, at::Device device);
 
 }  // namespace halfwave::gpu

@@ -21,8 +21,9 @@ int stack_bytes(int64_t size, int64_t taps, Format dtype, const char* precision,
                 int architecture) {
   const Problem problem =
       depthwise_planes(64, 512, same_axis(size, taps), same_axis(size, taps), dtype);
-  const PlaneLaunch launch =
-      plan_plane(problem, plan_for(problem, precision, "fused"), pass, kH100);
+  const Plan plan = plan_for(problem, precision, "fused");
+  const Tiling& tiling = plan.tilings->making(pass.backward ? Role::kInput : Role::kOutput);
+  const PlaneLaunch launch = plan_plane({problem, plan.precision, pass, kH100}, tiling).value();
   const Compiled compiled = compile(plane_source(launch.kernel), architecture);
   CHECK(compiled.cubin.starts_with("\177ELF"));
   std::smatch match;

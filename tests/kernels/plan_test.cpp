@@ -4,6 +4,7 @@
 #include <catch2/matchers/catch_matchers_string.hpp>
 #include <set>
 
+#include "kernels/plan/plane_memory.h"
 #include "kernels/plan/plane_plan.h"
 #include "kernels/plan/tables.h"
 #include "tests/kernels/problems.h"
@@ -18,6 +19,11 @@ constexpr Device kOldGpu{true, 75, 40, 64 << 10, 64 << 10};
 
 Problem square(int64_t size, int64_t taps, Format dtype = kBf16) {
   return depthwise_planes(64, 128, same_axis(size, taps), same_axis(size, taps), dtype);
+}
+
+Problem cube(int64_t size, int64_t taps) {
+  const Axis axis = same_axis(size, taps);
+  return depthwise_volumes(2, 32, axis, axis, axis);
 }
 
 TEST_CASE("Formats are read by name") {
@@ -44,59 +50,93 @@ TEST_CASE("auto never simulates, and a named precision is honoured") {
   CHECK(choice(square(56, 31, kFp32), "auto", "fft", kH100) == "fused fp32");
   CHECK(choice(square(56, 31, kFp64), "auto", "fft", kH100) == "vendor fp64");
   CHECK(choice(square(56, 1), "auto", "auto", kH100) == "direct bf16");
-  CHECK(choice(square(99, 1), "fp32", "auto", kH100) == "vendor fp32");
-  CHECK(choice(square(99, 31), "fp16", "auto", kH100) == "simulated fp16");
+  CHECK(choice(square(99, 1), "fp32", "auto", kH100) == "fused fp32");
+  CHECK(choice(square(99, 131), "fp32", "auto", kH100) == "vendor fp32");
+  CHECK(choice(square(99, 131), "fp16", "auto", kH100) == "simulated fp16");
   CHECK(choice(square(99, 31), "fp16", "vendor", kH100) == "vendor fp16");
   CHECK(choice(square(56, 31), "e4m3", "fft", kH100) == "simulated e4m3");
 }
 
-TEST_CASE("auto counts the copies that a channels-last tensor needs") {
-  const auto engine = [](int64_t taps, bool channels_last) {
-    Problem problem = square(56, taps);
-    problem.channels_last = channels_last;
-    return plan_for(problem, "auto", "auto").engine;
-  };
-  CHECK(engine(7, false) == Engine::kFused);
-  CHECK(engine(7, true) == Engine::kDirect);
-  CHECK(engine(31, true) == Engine::kFused);
+TEST_CASE("auto takes the fused engine in either layout, for images and volumes") {
+  Problem problem = GENERATE(square(56, 7), square(300, 31), cube(48, 7));
+  problem.channels_last = GENERATE(false, true);
+  CHECK(plan_for(problem, "auto", "auto").engine == Engine::kFused);
 }
 
 TEST_CASE("A named engine that cannot serve says why") {
-  CHECK_THROWS_WITH(plan_for(square(65, 3), "auto", "fused"), ContainsSubstring("64x64"));
+  CHECK_THROWS_WITH(plan_for(square(65, 131), "auto", "fused"), ContainsSubstring("128 taps"));
+  CHECK_THROWS_WITH(plan_for(cube(32, 21), "auto", "fused"), ContainsSubstring("in depth"));
   CHECK_THROWS_WITH(plan_for(square(8, 3), "fp16", "direct"), ContainsSubstring("own precision"));
   CHECK_THROWS_WITH(plan_for(square(8, 3), "fp16", "vendor", kHost),
                     ContainsSubstring("need a GPU"));
 }
 
-TEST_CASE("Every plane has a kernel that fits the card") {
+TEST_CASE("Every image and volume has kernels that fit the card, however it is aligned") {
   const Device device = GENERATE(kH100, kSmallGpu);
-  for (int64_t size = 1; size <= kMaxPlaneSide; ++size) {
-    for (const int64_t taps : {1, 7, 31, 51, 127}) {
-      for (const PlanePass pass : {PlanePass::forward(), PlanePass{true, true, true, true}}) {
-        const Problem problem = square(size, taps, kFp32);
-        const Plan plan = plan_for(problem, "fp16", "fft", device);
-        if (plan.engine != Engine::kFused) {
-          REQUIRE((device.architecture != 90 && taps > 31));
-          continue;
-        }
-        const PlaneShape shape = plan_plane(problem, plan, pass, device).kernel.shape;
-        INFO(size << " with " << taps << " taps");
-        REQUIRE(shape.shared_bytes() <= device.shared_bytes_per_block);
-        REQUIRE(shape.threads() <= 1024);
-      }
+  Problem problem = GENERATE(square(1, 1), square(5, 101), square(64, 51), square(57, 7),
+                             square(1000, 3), square(333, 101), cube(3, 7), cube(100, 11));
+  problem.dtype = GENERATE(kBf16, kFp32);
+  problem.channels_last = GENERATE(false, true);
+  const Plan plan = plan_for(problem, "auto", "fused", device);
+  const bool joint = plan.tilings->joint_gradients;
+  for (const auto& [made, pass] : {std::pair{Role::kOutput, PlanePass::forward()},
+                                   {Role::kInput, {true, true, joint, true}},
+                                   {Role::kTaps, {true, false, true, true}}}) {
+    for (const int alignment : {problem.dtype.bytes(), 16}) {
+      const auto launch = plan_plane({problem, plan.precision, pass, device, alignment},
+                                     plan.tilings->making(made));
+      REQUIRE(launch);
+      CHECK(PlaneMemory(launch->kernel.shape).bytes <= device.shared_bytes_per_block);
+      CHECK(launch->kernel.shape.threads() <= 1024);
     }
   }
 }
 
+PlaneLaunch forward_launch(const Problem& problem) {
+  const Plan plan = plan_for(problem, "auto", "fused");
+  return plan_plane({problem, plan.precision, {}, kH100}, plan.tilings->making(Role::kOutput))
+      .value();
+}
+
+TEST_CASE("One item of a few channels is spread over the card") {
+  Problem problem = GENERATE(square(512, 31), cube(96, 5));
+  problem.batch = 1;
+  problem.groups = 8;
+  problem.channels_last = GENERATE(false, true);
+  CHECK(forward_launch(problem).blocks() > kH100.multiprocessors * 3 / 4);
+}
+
 TEST_CASE("Varying sizes share kernels") {
-  std::set<PlaneKernel> kernels;
-  for (int64_t rows = 1; rows <= kMaxPlaneSide; ++rows) {
-    for (int64_t columns = 1; columns <= kMaxPlaneSide; columns += 2) {
+  std::set<std::pair<std::vector<int>, std::array<Axis, 2>>> kernels;
+  for (int64_t rows = 200; rows < 800; rows += 24) {
+    for (int64_t columns = 400; columns < 800; columns += 40) {
       const Problem problem = depthwise_planes(8, 64, same_axis(rows, 17), same_axis(columns, 17));
-      kernels.insert(plan_plane(problem, plan_for(problem, "auto", "fused"), {}, kH100).kernel);
+      const PlaneKernel kernel = forward_launch(problem).kernel;
+      kernels.emplace(kernel.shape_fields(), kernel.axes);
     }
   }
-  CHECK(kernels.size() <= 72);
+  CHECK(kernels.size() <= 25);
+}
+
+TEST_CASE("Planes of one size class share a kernel") {
+  const auto kernel = [](int64_t rows, int64_t columns) {
+    const Axis down = same_axis(rows, 17);
+    return forward_launch(depthwise_planes(8, 64, down, same_axis(columns, 17))).kernel;
+  };
+  for (int64_t size = 25; size < 32; size += 2) {
+    CHECK(kernel(size, size).shape_fields() == kernel(32, 31).shape_fields());
+    CHECK(kernel(size, size).axes == kernel(32, 31).axes);
+  }
+}
+
+TEST_CASE("A divisor is exact up to 2^31") {
+  for (const int divisor : {1, 2, 3, 7, 641, 65537, (1 << 30) - 1, 1 << 30}) {
+    for (const int number : {0, divisor - 1, divisor, 1000003, INT32_MAX - 1, INT32_MAX}) {
+      int quotient = number;
+      CHECK(Divisor(divisor).split(quotient) == number % divisor);
+      CHECK(quotient == number / divisor);
+    }
+  }
 }
 
 TEST_CASE("Radices cover every length with little to spare") {

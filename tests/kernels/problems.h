@@ -14,6 +14,15 @@ inline Problem depthwise_planes(int64_t batch, int64_t channels, Axis down, Axis
       .batch = batch, .groups = channels, .rank = 2, .all_axes = {down, across}, .dtype = dtype};
 }
 
+inline Problem depthwise_volumes(int64_t batch, int64_t channels, Axis deep, Axis down, Axis across,
+                                 Format dtype = kBf16) {
+  return {.batch = batch,
+          .groups = channels,
+          .rank = 3,
+          .all_axes = {deep, down, across},
+          .dtype = dtype};
+}
+
 inline Plan plan_for(const Problem& problem, std::string_view precision, std::string_view algorithm,
                      const Device& device = kH100) {
   return make_plan(problem, parse_request(precision, algorithm), device);

@@ -2,7 +2,7 @@
 // shared memory. Samples outside the plane read as zero and are not written.
 #pragma once
 
-#include "kernels/cuda/device/tile.cuh"
+#include "kernels/cuda/device/plane_view.cuh"
 
 namespace halfwave {
 
@@ -26,57 +26,49 @@ HW_INLINE void store_scalar(void* values, long long index, float value) {
   }
 }
 
-// One plane of a batch, and the way to the next.
-template <Scalar Data>
-struct PlaneView {
-  static constexpr long long kBytes = scalar_bytes(Data);
-
-  HW_INLINE PlaneView(const PlaneBatch& planes, int item, int channel, int item_step = 0)
-      : start(static_cast<char*>(planes.data) +
-              (item * planes.item_stride + channel * planes.channel_stride) * kBytes),
-        step(item_step * planes.item_stride * kBytes),
-        row_bytes(planes.row_stride * scalar_bytes(Data)),
-        rows(planes.rows),
-        columns(planes.columns) {}
-
-  HW_INLINE void advance() { start += step; }
-
-  char* start;
-  long long step;
-  unsigned row_bytes;
-  int rows;
-  int columns;
-};
-
 // A lane's samples of one band, in the tensor's own type.
-template <Scalar Data, PlaneExtent Extent>
+template <PlaneSide Side>
 class Samples {
- public:
-  static constexpr int kBands = Extent.rows / 8;
-  static constexpr int kBlocks = Extent.columns / 8;
+  static constexpr Scalar kData = Side.data;
+  static constexpr PlaneExtent kExtent = Side.extent;
 
-  HW_INLINE void load(const PlaneView<Data>& plane, int band, bool wanted = true) {
+ public:
+  static constexpr int kBands = kExtent.rows / 8;
+  static constexpr int kBlocks = kExtent.columns / 8;
+
+  HW_INLINE void load(const PlaneView<Side>& plane, int band, bool wanted = true) {
     *this = {};
-    move<false>(plane, band, wanted);
+    move<false>(plane, band, wanted && plane.exists);
   }
 
-  HW_INLINE void store(const PlaneView<Data>& plane, int band) { move<true>(plane, band, true); }
+  HW_INLINE void store(const PlaneView<Side>& plane, int band) { move<true>(plane, band, true); }
+
+  // A channels-last tile passes through shared memory, word by word: see plane_pixels.cuh.
+  HW_INLINE void load(InShared band) {
+    HW_UNROLL
+    for (int i = 0; i < kBlocks * kBlockWords; ++i) words_[i] = band.own(1)[32 * i];
+  }
+
+  HW_INLINE void store(InShared band) const {
+    HW_UNROLL
+    for (int i = 0; i < kBlocks * kBlockWords; ++i) band.own(1)[32 * i] = words_[i];
+  }
 
   HW_INLINE void get(int block, float& first, float& second) const {
-    if constexpr (Data == Scalar::kFp32) {
+    if constexpr (kData == Scalar::kFp32) {
       first = __builtin_bit_cast(float, words_[2 * block]);
       second = __builtin_bit_cast(float, words_[2 * block + 1]);
     } else {
-      ptx::unpack<Data>(pair(block), first, second);
+      ptx::unpack<kData>(pair(block), first, second);
     }
   }
 
   HW_INLINE void set(int block, float first, float second) {
-    if constexpr (Data == Scalar::kFp32) {
+    if constexpr (kData == Scalar::kFp32) {
       words_[2 * block] = __builtin_bit_cast(Word, first);
       words_[2 * block + 1] = __builtin_bit_cast(Word, second);
     } else {
-      const Word packed = ptx::pack<Data>(first, second);
+      const Word packed = ptx::pack<kData>(first, second);
       words_[kBlockWords * block] = packed;
       if constexpr (kSingly) words_[2 * block + 1] = packed >> 16;
     }
@@ -89,34 +81,29 @@ class Samples {
     Word pairs = 0;
     HW_UNROLL
     for (int i = 0; i < Count * kBlocks; ++i) {
-      if constexpr (Data == Scalar::kFp32) {
+      if constexpr (kData == Scalar::kFp32) {
         float first, second;
         bands[i / kBlocks].get(i % kBlocks, first, second);
         largest = ptx::max_magnitude(ptx::max_magnitude(largest, first), second);
       } else {
-        pairs = ptx::max_magnitudes<Data>(pairs, bands[i / kBlocks].pair(i % kBlocks));
+        pairs = ptx::max_magnitudes<kData>(pairs, bands[i / kBlocks].pair(i % kBlocks));
       }
     }
-    if constexpr (Data == Scalar::kFp32) return largest;
+    if constexpr (kData == Scalar::kFp32) return largest;
     float first, second;
-    ptx::unpack<Data>(pairs, first, second);
+    ptx::unpack<kData>(pairs, first, second);
     return ptx::max_magnitude(ptx::magnitude(first), second);
   }
 
-  HW_INLINE float sum() const {
-    float total = 0;
-    HW_UNROLL
-    for (int block = 0; block < kBlocks; ++block) {
-      float first, second;
-      get(block, first, second);
-      total += first + second;
-    }
-    return total;
+  // Of the samples that the tile owns.
+  HW_INLINE float sum(int band) const {
+    const float total = sum_from<0>();
+    return AxisView<Side.down>::owns(8 * band + lane() / 4) ? total : 0;
   }
 
   template <Scalar Operand>
-  HW_INLINE Band<Operand, Extent.columns> scaled(float scale) const {
-    Band<Operand, Extent.columns> band;
+  HW_INLINE Band<Operand, kExtent.columns> scaled(float scale) const {
+    Band<Operand, kExtent.columns> band;
     HW_UNROLL
     for (int block = 0; block < kBlocks; ++block) {
       float first, second;
@@ -127,10 +114,10 @@ class Samples {
   }
 
  private:
-  static constexpr int kBytes = scalar_bytes(Data);
+  static constexpr int kBytes = scalar_bytes(kData);
   // Samples that are moved one at a time keep a word each, so that nothing waits on a load until
   // its value is used.
-  static constexpr bool kSingly = Extent.vector == 1;
+  static constexpr bool kSingly = kExtent.vector == 1;
   static constexpr int kBlockWords = kSingly || kBytes == 4 ? 2 : 1;
 
   HW_INLINE Word pair(int block) const {
@@ -138,33 +125,41 @@ class Samples {
     return words_[block];
   }
 
-  template <bool Store>
-  HW_INLINE void move(const PlaneView<Data>& plane, int band, bool wanted) {
-    move_runs<Store>(plane, band,
-                     wanted && (band + 1 < kBands || 8 * band + lane() / 4 < plane.rows));
+  template <int Block>
+  HW_INLINE float sum_from() const {
+    constexpr int kRun = kExtent.run_length(Block);
+    float total = -0.F;
+    if constexpr (Block + kRun < kBlocks) total = sum_from<Block + kRun>();
+    HW_UNROLL
+    for (int i = 0; i < 2 * kRun; ++i) {
+      float values[2];
+      get(Block + i / 2, values[0], values[1]);
+      if (AxisView<Side.across>::owns(8 * Block + 2 * kRun * (lane() % 4) + i)) {
+        total += values[i % 2];
+      }
+    }
+    return total;
   }
 
   template <bool Store, int Block = 0>
-  HW_INLINE void move_runs(const PlaneView<Data>& plane, int band, bool wanted) {
-    constexpr int kRun = Extent.run_length(Block);
-    constexpr bool kLast = Block + kRun == kBlocks;  // Only this run can reach past the plane.
+  HW_INLINE void move(const PlaneView<Side>& plane, int band, bool wanted) {
+    constexpr int kRun = kExtent.run_length(Block);
+    constexpr bool kLast = Block + kRun == kBlocks;
     constexpr int kMoveBytes = kSingly ? kBytes : 2 * kRun * kBytes;
     const int own_column = 2 * kRun * (lane() % 4);
-    // Runs of one length differ by a constant, which costs no instruction.
-    char* const own =
-        ptx::opaque(plane.start + (lane() / 4 * plane.row_bytes + own_column * kBytes)) +
-        8ULL * band * plane.row_bytes;
+    wanted = wanted && (Block > 0 || plane.down.holds(8 * band + lane() / 4, band + 1 >= kBands));
     HW_UNROLL
     for (int i = 0; i < (kSingly ? 2 : 1); ++i) {
-      const bool inside = wanted && (!kLast || 8 * Block + own_column + i < plane.columns);
+      const bool inside = wanted && plane.across.holds(8 * Block + own_column + i, kLast);
       Word* const words = words_ + Block * kBlockWords + i;
+      char* const address = plane.address(lane() / 4, own_column, 8 * band, 8 * Block + i);
       if constexpr (Store) {
-        ptx::store_if<kMoveBytes>(inside, words, own + (8 * Block + i) * kBytes);
+        ptx::store_if<kMoveBytes>(inside, words, address);
       } else {
-        ptx::load_if<kMoveBytes>(inside, words, own + (8 * Block + i) * kBytes);
+        ptx::load_if<kMoveBytes>(inside, words, address);
       }
     }
-    if constexpr (!kLast) move_runs<Store, Block + kRun>(plane, band, wanted);
+    if constexpr (!kLast) move<Store, Block + kRun>(plane, band, wanted);
   }
 
   Word words_[kBlocks * kBlockWords] = {};

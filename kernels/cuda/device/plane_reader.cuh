@@ -2,79 +2,115 @@
 #pragma once
 
 #include "kernels/cuda/device/plane_io.cuh"
+#include "kernels/cuda/device/plane_pixels.cuh"
 #include "kernels/cuda/device/scaling.cuh"
-#include "kernels/cuda/device/team.cuh"
 
 namespace halfwave {
 
-// Brings a team one plane after another, each scaled and rounded to operands.
-template <PlaneShape S, PlaneExtent Extent, Slot ReductionSlot>
+// Brings a team one plane after another, each scaled and rounded to operands. Each plane is
+// fetched, deposited, measured and published, in that order.
+template <PlaneShape S, PlaneSide Side, BlockGrid Grid, Slot ReductionSlot>
 class PlaneReader {
  public:
-  HW_INLINE PlaneReader(const TeamOf<S>& team, const PlaneView<S.data>& first, Word* memory)
-      : team_(team), next_(first), bands_(memory) {}
+  // `offset` is the reader's place in the team's memory.
+  HW_INLINE PlaneReader(const TeamOf<S>& team, int offset)
+      : team_(team),
+        memory_(team_memory<S>(team.stream(), team.channel()) + offset),
+        pixels_(team, offset),
+        bands_(memory_) {}
 
-  // Starts loading the next plane into registers.
-  HW_INLINE void fetch(bool exists) {
-    HW_UNROLL
-    for (int i = 0; i < kOwn; ++i)
-      fetched_[i].load(next_, own_band(i), exists && own_band(i) < kBands);
-    next_.advance();
-  }
-
-  // Starts bringing the plane `ahead` of the next into L2, which takes no registers.
-  HW_INLINE void prefetch(int ahead, bool exists) const {
-    constexpr int kStride = 64;  // What L2 fetches on a miss.
-    const unsigned last =
-        (next_.rows - 1) * next_.row_bytes + next_.columns * scalar_bytes(S.data) - 1;
-    const char* const plane = next_.start + ahead * next_.step;
-    HW_UNROLL
-    for (int first = 0; first < Extent.rows * Extent.columns * scalar_bytes(S.data);
-         first += 32 * kWarps * kStride) {
-      const unsigned offset = first + (32 * team_.member() + lane()) * kStride;
-      ptx::prefetch_to_l2_if(exists && offset <= last, plane + offset);
+  // Starts loading a plane into registers. `plane` is of the group's first channel.
+  HW_INLINE void fetch(const PlaneView<Side>& plane) {
+    if constexpr (Side.channels_last) {
+      pixels_.fetch(plane);
+    } else {
+      HW_UNROLL
+      for (int i = 0; i < kOwn; ++i) own_[i].load(plane, own_band(i), own_band(i) < kBands);
     }
   }
 
-  // Waits for that plane. The team must sync before `publish`, and again before `get`.
-  HW_INLINE void measure() { peak_ = team_.offer(ReductionSlot, Raw::peak(fetched_)); }
+  // Starts bringing a plane into L2, which takes no registers.
+  HW_INLINE void prefetch(const PlaneView<Side>& plane) const {
+    constexpr int kStride = 64 / scalar_bytes(Side.data);  // What L2 fetches on a miss.
+    const int own = 32 * team_.member() + lane();
+    if constexpr (Side.across.whole() && Side.down.whole()) {
+      const int last = (plane.down.size - 1) * plane.row_bytes + plane.across.size * plane.kBytes;
+      HW_UNROLL
+      for (int first = 0; first < Side.extent.rows * Side.extent.columns;
+           first += 32 * kWarps * kStride) {
+        const int column = first + own * kStride;
+        ptx::prefetch_to_l2_if(plane.exists && column * plane.kBytes < last,
+                               plane.address(0, own * kStride, 0, first));
+      }
+    } else {
+      constexpr unsigned kPieces = divide_up(Side.extent.columns, kStride);  // In a row.
+      HW_UNROLL
+      for (int first = 0; first < Side.extent.rows * kPieces; first += 32 * kWarps) {
+        const int row = (first + own) / kPieces;
+        const int column =
+            lesser((first + own) % kPieces * kStride + kStride / 2, Side.extent.columns - 8);
+        ptx::prefetch_to_l2_if(plane.exists && plane.down.holds(row) && plane.across.holds(column),
+                               plane.address(row, column));
+      }
+    }
+  }
 
-  // Returns the exponent that undoes the scale.
-  HW_INLINE int publish() {
-    const int exponent = scale_exponent(team_.collect(ReductionSlot, peak_), S.peak_exponent);
+  // Only for channels-last planes. The group must sync before `measure`.
+  HW_INLINE void deposit() { pixels_.deposit(); }
+
+  // The team must sync before `publish`.
+  HW_INLINE void measure() {
+    if constexpr (Side.channels_last) {
+      HW_UNROLL
+      for (int i = 0; i < kOwn; ++i) {
+        own_[i] = {};
+        if (own_band(i) < kBands) own_[i].load(staged_band<Side, Grid>(memory_, own_band(i)));
+      }
+    }
+    peak_ = team_.offer(ReductionSlot, Raw::peak(own_));
+  }
+
+  // Returns the exponent that undoes the scale, which is at least `least`. The team must sync
+  // before `get`.
+  HW_INLINE int publish(int least = kLeastExponent) {
+    constexpr Word kInfinity = 0x7f800000;
+    Word peak = team_.collect(ReductionSlot, peak_);
+    // Such a plane is lost under any scale, and must not flush the later ones to zero.
+    if (S.is_volume() && peak == kInfinity) peak = 0;
+    const int exponent = greater(scale_exponent(peak, S.peak_exponent), least);
     const float scale = power_of_two(-exponent);
     HW_UNROLL
     for (int i = 0; i < kOwn; ++i) {
-      if (own_band(i) < kBands)
-        bands_.put(own_band(i), fetched_[i].template scaled<S.operand>(scale));
+      if (own_band(i) < kBands) bands_.put(own_band(i), own_[i].template scaled<S.operand>(scale));
     }
     return exponent;
   }
 
   HW_INLINE auto get(int band) const { return bands_.get(band); }
 
-  // Of this lane's fetched samples.
+  // Of this lane's measured samples.
   HW_INLINE float sum() const {
-    float total = 0;
+    float total = -0.F;
     HW_UNROLL
-    for (int i = 0; i < kOwn; ++i) total += fetched_[i].sum();
+    for (int i = 0; i < kOwn; ++i) total += own_[i].sum(own_band(i));
     return total;
   }
 
  private:
-  using Raw = Samples<S.data, Extent>;
+  using Raw = Samples<Side>;
   static constexpr int kWarps = S.team_warps();
-  static constexpr int kBands = Extent.rows / 8;
+  static constexpr int kBands = Side.extent.rows / 8;
   static constexpr int kOwn = divide_up(kBands, kWarps);
 
   // Counted from the last warp, which has the least to do at the plane's other end.
   HW_INLINE int own_band(int i) const { return i * kWarps + kWarps - 1 - team_.member(); }
 
   TeamOf<S> team_;
-  PlaneView<S.data> next_;
-  Raw fetched_[kOwn];
+  Word* memory_;
+  Pixels<S, Side, Grid> pixels_;
+  Raw own_[kOwn];
   Word peak_ = 0;
-  Shelf<Band<S.operand, Extent.columns>, kBands, kWarps == 1> bands_;
+  Shelf<Band<S.operand, Side.extent.columns>, kBands, kWarps == 1> bands_;
 };
 
 }  // namespace halfwave

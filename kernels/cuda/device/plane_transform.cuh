@@ -24,11 +24,25 @@ struct SideTables {
 struct PlaneTables {
   SideTables source;
   SideTables result;
+  SideTables input;
   SideTables taps;
 };
 
-// Of both imaginary units, which mirrors a plane on both axes.
-HW_INLINE Sums conjugate(const Sums& z) { return {{z.at[0], -z.at[1], -z.at[2], z.at[3]}}; }
+// Setting j to i, and then to -i, makes two complex numbers of a bicomplex one. Spectra are
+// multiplied in that form, at half the cost.
+HW_INLINE Sums separate(const Sums& z) {
+  const auto& [a, b, c, d] = z.at;
+  return {{a - d, c + b, a + d, c - b}};
+}
+
+// Twice the inverse of `separate`.
+HW_INLINE Sums join(const Sums& z) {
+  const auto& [p, q, r, s] = z.at;
+  return {{p + r, q - s, q + s, r - p}};
+}
+
+// Mirrors a plane on both axes.
+HW_INLINE Sums conjugate(const Sums& z) { return {{z.at[0], -z.at[1], z.at[2], -z.at[3]}}; }
 
 HW_INLINE Sums times(const Sums& z, float factor) {
   return {{z.at[0] * factor, z.at[1] * factor, z.at[2] * factor, z.at[3] * factor}};
@@ -39,8 +53,14 @@ HW_INLINE Sums multiply_add(const Sums& x, const Sums& y,
                             const Sums& z = {{-0.F, -0.F, -0.F, -0.F}}) {
   const auto& [a, b, c, d] = x.at;
   const auto& [p, q, r, s] = y.at;
-  return {{z.at[0] + a * p - b * q - c * r + d * s, z.at[1] + a * q + b * p - c * s - d * r,
-           z.at[2] + a * r + c * p - b * s - d * q, z.at[3] + a * s + d * p + b * r + c * q}};
+  return {{z.at[0] + a * p - b * q, z.at[1] + a * q + b * p, z.at[2] + c * r - d * s,
+           z.at[3] + c * s + d * r}};
+}
+
+// No less than `peak`, or than the modulus of either complex number.
+HW_INLINE float max_modulus(float peak, const Sums& z) {
+  const auto size = [&](int i) { return ptx::magnitude(z.at[i]) + ptx::magnitude(z.at[i + 1]); };
+  return ptx::max_magnitude(ptx::max_magnitude(peak, size(0)), size(2));
 }
 
 // A warp's part of a spectrum, in fp32. Number i is of strip i % Strips and band i / Strips.
@@ -59,17 +79,10 @@ struct Spectrum {
   HW_INLINE void scale(float factor) {
     for_each([&](Sums& z, int /*index*/) { z = times(z, factor); });
   }
-
-  // No less than the gain of multiplying by any of this lane's numbers.
-  HW_INLINE float peak() {
-    float largest = 0;
-    for_each([&](const Sums& z, int /*index*/) {
-      const auto size = [&](int i) { return ptx::magnitude(z.at[i]); };
-      largest = ptx::max_magnitude(largest, size(0) + size(1) + size(2) + size(3));
-    });
-    return largest;
-  }
 };
+
+template <PlaneShape S>
+using SpectrumOf = Spectrum<S.block.strips, S.period_down>;
 
 // A plane transformed across, for a warp's strips.
 template <Scalar S, int Strips, int Rows, int Group>

@@ -10,9 +10,11 @@ HW_INLINE float power_of_two(int exponent) {
   return __builtin_bit_cast(float, (lesser(greater(exponent, -126), 127) + 127) << 23);
 }
 
+inline constexpr int kLeastExponent = -127;
+
 // The e for which peak / 2^e lies in [2^top, 2^(top + 1)), or below that if 2^-e would overflow.
 HW_INLINE int scale_exponent(Word peak_bits, int top) {
-  return greater(static_cast<int>(peak_bits >> 23) - 127 - top, -127);
+  return greater(static_cast<int>(peak_bits >> 23) - 127 - top, kLeastExponent);
 }
 
 // Whether power_of_two is exact.

@@ -45,8 +45,44 @@ class Team {
   int warp_;
 };
 
+// A team in a block of the plane kernel: see Arrangement.
 template <PlaneShape S>
-using TeamOf = Team<S.team_warps(), S.teams>;
+class TeamOf : public Team<S.team_warps(), S.teams()> {
+ public:
+  HW_INLINE int channel() const { return this->index() % kChannels; }
+  HW_INLINE int stream() const { return S.block.streams == 1 ? 0 : this->index() / kChannels; }
+  HW_INLINE int first_strip() const { return this->member() * S.block.strips; }
+
+  // The teams of one stream.
+  HW_INLINE void sync_group() const {
+    if constexpr (S.block.streams == 1) {
+      ptx::sync_block();
+    } else {
+      ptx::sync_threads(15 - stream(), S.threads() / S.block.streams);
+    }
+  }
+
+  // The warps of one channel, in all the streams. Values pass between them as in `offer`.
+  static constexpr int kChannelWarps = S.block.streams * S.team_warps();
+
+  HW_INLINE int channel_member() const { return stream() * S.team_warps() + this->member(); }
+
+  HW_INLINE void offer_to_channel(int slot, Word value) const {
+    if (lane() == 0) channel_words(slot)[channel_member()] = value;
+  }
+
+  // Lane i gets the value of warp i, and lanes beyond those get 0.
+  HW_INLINE Word channel_offers(int slot) const {
+    return lane() < kChannelWarps ? channel_words(slot)[lane()] : 0;
+  }
+
+ private:
+  static constexpr unsigned kChannels = S.block.channels;
+
+  HW_INLINE Word* channel_words(int slot) const {
+    return ptx::shared_memory() + slot * this->kSlotWords + channel() * kChannelWarps;
+  }
+};
 
 // The slots of Team's reductions.
 enum Slot { kSourceSlot, kInputSlot, kTapsSlot };

@@ -1,20 +1,18 @@
 // The fused engine: hands tensors to the plane kernel.
+#include <ATen/ops/empty.h>
+
 #include <algorithm>
 #include <bit>
+#include <tuple>
 
-#include "kernels/plan/plane_plan.h"
+#include "kernels/lru_cache.h"
+#include "kernels/plan/tile_search.h"
 #include "ops/src/engines/engine.h"
+#include "ops/src/engines/placement.h"
 #include "ops/src/gpu.h"
 
 namespace halfwave {
 namespace {
-
-constexpr int64_t kLargestRowStride = int64_t{1} << 22;  // Offsets in a plane are 32-bit.
-
-at::Tensor with_contiguous_rows(const at::Tensor& planes) {
-  const bool readable = planes.stride(3) == 1 && planes.stride(2) < kLargestRowStride;
-  return readable ? planes : planes.contiguous();
-}
 
 // For reading and for writing: the kernel's arguments do not tell the two apart.
 void* address_of(const at::Tensor& tensor) {
@@ -22,96 +20,188 @@ void* address_of(const at::Tensor& tensor) {
 }
 
 // An axis of size 1 may have any stride.
-int64_t stride_of(const at::Tensor& planes, int dim) {
-  return planes.size(dim) == 1 ? 0 : planes.stride(dim);
+int64_t stride_of(const at::Tensor& tensor, int64_t dim) {
+  return tensor.size(dim) == 1 ? 0 : tensor.stride(dim);
 }
 
-PlaneBatch batch_of(const at::Tensor& planes) {
-  if (!planes.defined()) return {};
-  return {.data = address_of(planes),
-          .item_stride = stride_of(planes, 0),
-          .channel_stride = stride_of(planes, 1),
-          .row_stride = static_cast<int>(stride_of(planes, 2)),
-          .rows = static_cast<int>(planes.size(2)),
-          .columns = static_cast<int>(planes.size(3))};
+PlaneBatch batch_of(const at::Tensor& tensor) {
+  if (!tensor.defined()) return {};
+  const bool volume = tensor.dim() == 5;
+  return {.data = address_of(tensor),
+          .item_stride = stride_of(tensor, 0),
+          .channel_stride = stride_of(tensor, 1),
+          .plane_stride = volume ? stride_of(tensor, 2) : 0,
+          .row_stride = static_cast<int>(stride_of(tensor, -2)),
+          .column_stride = static_cast<int>(stride_of(tensor, -1)),
+          .planes = volume ? static_cast<int>(tensor.size(2)) : 1,
+          .rows = static_cast<int>(tensor.size(-2)),
+          .columns = static_cast<int>(tensor.size(-1))};
 }
 
-// Filters [channels, 1, rows, columns], as one item.
+// Filters [channels, 1, ...], as one item.
 PlaneBatch batch_of_filters(const at::Tensor& filters) {
   PlaneBatch batch = batch_of(filters);
   std::swap(batch.item_stride, batch.channel_stride);
   return batch;
 }
 
-int row_alignment(const PlaneBatch& planes, Format dtype) {
-  const uint64_t strides = planes.item_stride | planes.channel_stride | planes.row_stride;
-  return 1 << std::countr_zero(reinterpret_cast<uintptr_t>(planes.data) | strides * dtype.bytes() |
-                               16U);
-}
+class Fused {
+ public:
+  Fused(const Job& job, at::Device device) : job_(job), device_(device) {}
 
-PlaneLaunch plan_launch(const Job& job, PlanePass pass, PlaneArguments& arguments) {
-  const Format dtype = job.problem.dtype;
-  const int alignment =
-      std::min({row_alignment(arguments.source, dtype), row_alignment(arguments.result, dtype),
-                row_alignment(arguments.input, dtype)});
-  const PlaneLaunch launch = plan_plane(job.problem, job.plan, pass, job.device, alignment);
-  arguments.batch = static_cast<int>(job.problem.batch);
-  arguments.channels = static_cast<int>(job.problem.groups);
-  arguments.slices = launch.slices;
-  return launch;
-}
+  [[nodiscard]] at::Tensor forward(const ForwardTensors& tensors) const {
+    const at::Tensor input = readable(tensors.input);
+    const at::Tensor weight = tensors.weight.contiguous();
+    const at::Tensor bias = tensors.bias.defined() ? tensors.bias.contiguous() : at::Tensor();
+    at::Tensor output = at::empty(sizes_of(problem_, Role::kOutput, input.sizes().slice(0, 2)),
+                                  input.options(), layout());
+    const auto launch = plan(PlanePass::forward(), {input, output});
+    PlaneArguments arguments = launch->arguments;
+    arguments.source = batch_of(input);
+    arguments.result = batch_of(output);
+    arguments.taps = batch_of_filters(weight);
+    arguments.bias = address_of(bias);
+    gpu::launch_plane(*launch, arguments, device_);
+    return output;
+  }
+
+  [[nodiscard]] GradientList backward(const BackwardTensors& given, GradientMask mask) const {
+    const BackwardTensors tensors{readable(given.grad_output),
+                                  mask[1] ? readable(given.input) : at::Tensor(),
+                                  given.weight.contiguous()};
+    GradientList gradients;
+    if (mask[0]) gradients[0] = empty_input_gradient(tensors.weight);
+    if (mask[1]) gradients[1] = tensors.weight.new_empty(tensors.weight.sizes());
+    if (mask[2]) gradients[2] = tensors.weight.new_empty(problem_.groups);
+    if (mask[0] && mask[1] && !job_.plan.tilings->joint_gradients) {
+      launch_backward(tensors, {gradients[0], {}, {}});
+      launch_backward(tensors, {at::Tensor(), gradients[1], gradients[2]});
+    } else {
+      launch_backward(tensors, gradients);
+    }
+    if (!mask[0] || !folds_gradient(problem_, tiling(Role::kInput))) return gradients;
+    for (int i = 0; i < problem_.rank; ++i) {
+      if (is_folded(i)) gradients[0] = fold(gradients[0], 2 + i, problem_.axes()[i]);
+    }
+    gradients[0] = gradients[0].to(tensors.weight.scalar_type(), false, false, layout());
+    return gradients;
+  }
+
+ private:
+  struct CachedLaunch : PlaneLaunch {
+    static int64_t cost() { return 1; }
+  };
+
+  [[nodiscard]] const Tiling& tiling(Role made) const { return job_.plan.tilings->making(made); }
+
+  [[nodiscard]] at::MemoryFormat layout() const {
+    if (!problem_.channels_last) return at::MemoryFormat::Contiguous;
+    return problem_.rank == 2 ? at::MemoryFormat::ChannelsLast : at::MemoryFormat::ChannelsLast3d;
+  }
+
+  // The tensor itself, if its rows or pixels are contiguous as the result's are.
+  [[nodiscard]] at::Tensor readable(const at::Tensor& tensor) const {
+    const int64_t inner = problem_.channels_last ? 1 : -1;
+    const int64_t row =
+        std::max(stride_of(tensor, -2) * problem_.axes()[problem_.rank - 2].dilation,
+                 stride_of(tensor, -1) * tensor.size(-1));
+    const bool dense = tensor.size(inner) == 1 || tensor.stride(inner) == 1;
+    return dense && row <= kLongestRow ? tensor : tensor.contiguous(layout());
+  }
+
+  [[nodiscard]] bool is_folded(int axis) const {
+    return !tiling(Role::kInput).axes[axis].whole && problem_.axes()[axis].repeats_samples();
+  }
+
+  [[nodiscard]] at::Tensor empty_input_gradient(const at::Tensor& like) const {
+    at::DimVector sizes{problem_.batch, problem_.groups};
+    bool has_gaps = false;
+    for (int i = 0; i < problem_.rank; ++i) {
+      sizes.push_back(is_folded(i) ? problem_.axes()[i].padded() : problem_.axes()[i].size);
+      const Window& window = tiling(Role::kInput).axes[i].input;
+      has_gaps = has_gaps || window.phases < window.pitch;
+    }
+    const at::Tensor gradient = folds_gradient(problem_, tiling(Role::kInput))
+                                    ? at::empty(sizes, like.options().dtype(at::kFloat))
+                                    : at::empty(sizes, like.options(), layout());
+    return has_gaps ? gradient.zero_() : gradient;
+  }
+
+  void launch_backward(const BackwardTensors& tensors, const GradientList& gradients) const {
+    const auto& [grad_input, grad_weight, grad_bias] = gradients;
+    const auto launch =
+        plan({true, grad_input.defined(), grad_weight.defined(), grad_bias.defined()},
+             {tensors.grad_output, tensors.input, grad_input});
+    PlaneArguments arguments = launch->arguments;
+    arguments.source = batch_of(tensors.grad_output);
+    arguments.result = batch_of(grad_input);
+    arguments.input = batch_of(tensors.input);
+    arguments.taps = batch_of_filters(tensors.weight);
+    arguments.grad_taps = batch_of_filters(grad_weight);
+    arguments.grad_bias.data = address_of(grad_bias);
+    const int64_t taps = grad_weight.defined() ? grad_weight.numel() : 0;
+    const int64_t count = taps + (grad_bias.defined() ? problem_.groups : 0);
+    if (arguments.slices == 1 || count == 0) return gpu::launch_plane(*launch, arguments, device_);
+
+    const at::Tensor parts =
+        at::empty({arguments.slices, count}, tensors.weight.options().dtype(at::kFloat));
+    const SumArguments sum{.parts = parts.const_data_ptr<float>(),
+                           .grad_taps = arguments.grad_taps.data,
+                           .grad_bias = arguments.grad_bias.data,
+                           .slices = arguments.slices,
+                           .taps = static_cast<int>(taps),
+                           .count = static_cast<int>(count),
+                           .data = launch->kernel.shape.taps.data};
+    arguments.grad_taps.data = parts.data_ptr<float>();
+    arguments.grad_bias.data = parts.data_ptr<float>() + taps;
+    arguments.grad_taps.item_stride = arguments.grad_bias.item_stride = count;
+    gpu::launch_plane(*launch, arguments, device_);
+    gpu::sum_slices(sum, device_);
+  }
+
+  [[nodiscard]] int alignment_of(std::initializer_list<at::Tensor> tensors) const {
+    uint64_t bits = 16;
+    for (const at::Tensor& tensor : tensors) {
+      if (!tensor.defined()) continue;
+      const PlaneBatch batch = batch_of(tensor);
+      const int64_t outer = problem_.channels_last ? batch.column_stride : batch.channel_stride;
+      bits |= reinterpret_cast<uintptr_t>(batch.data) |
+              (batch.item_stride | batch.plane_stride | batch.row_stride | outer) *
+                  tensor.element_size();
+    }
+    return 1 << std::countr_zero(bits);
+  }
+
+  [[nodiscard]] std::shared_ptr<const PlaneLaunch> plan(
+      PlanePass pass, std::initializer_list<at::Tensor> tensors) const {
+    constexpr int64_t kCachedLaunches = 2048;
+    using Key = std::tuple<int, std::array<bool, 4>, Problem, Format, Device>;
+    static LruCache<Key, CachedLaunch> launches(kCachedLaunches);
+    const PlaneTask task{problem_, job_.plan.precision, pass, job_.device, alignment_of(tensors)};
+    const Key key{task.alignment,
+                  {pass.backward, pass.result, pass.grad_taps, pass.grad_bias},
+                  problem_,
+                  task.precision,
+                  task.device};
+    return launches.get(key, /*pin=*/false, [&] {
+      const Role made = !pass.backward ? Role::kOutput : pass.result ? Role::kInput : Role::kTaps;
+      return std::make_shared<CachedLaunch>(CachedLaunch{plan_plane(task, tiling(made)).value()});
+    });
+  }
+
+  const Job& job_;
+  const Problem& problem_ = job_.problem;
+  at::Device device_;
+};
 
 }  // namespace
 
 at::Tensor fused_forward(const Job& job, const ForwardTensors& tensors) {
-  const at::Tensor input = with_contiguous_rows(tensors.input);
-  const at::Tensor weight = with_contiguous_rows(tensors.weight);
-  const at::Tensor bias = tensors.bias.defined() ? tensors.bias.contiguous() : at::Tensor();
-  at::Tensor output =
-      input.new_empty(sizes_of(job.problem, Role::kOutput, input.sizes().slice(0, 2)));
-
-  PlaneArguments arguments;
-  arguments.source = batch_of(input);
-  arguments.result = batch_of(output);
-  arguments.taps = batch_of_filters(weight);
-  arguments.bias = address_of(bias);
-  gpu::launch_plane(plan_launch(job, PlanePass::forward(), arguments), arguments, input.device());
-  return output;
+  return Fused(job, tensors.input.device()).forward(tensors);
 }
 
 GradientList fused_backward(const Job& job, const BackwardTensors& tensors, GradientMask mask) {
-  const at::Tensor grad_output = with_contiguous_rows(tensors.grad_output);
-  const at::Tensor input = mask[1] ? with_contiguous_rows(tensors.input) : at::Tensor();
-  const at::Tensor weight = with_contiguous_rows(tensors.weight);
-  GradientList gradients;
-  if (mask[0]) gradients[0] = weight.new_empty(tensors.input.sizes());
-
-  PlaneArguments arguments;
-  arguments.source = batch_of(grad_output);
-  arguments.result = batch_of(gradients[0]);
-  arguments.input = batch_of(input);
-  arguments.taps = batch_of_filters(weight);
-  const PlaneLaunch launch = plan_launch(job, {true, mask[0], mask[1], mask[2]}, arguments);
-
-  // Blocks that share a channel write their parts side by side. Adding those up afterwards, and not
-  // with atomics, gives the same bits every time.
-  const int64_t channels = job.problem.groups;
-  const auto parts = weight.options().dtype(launch.slices == 1 ? weight.scalar_type() : at::kFloat);
-  if (mask[1]) {
-    gradients[1] =
-        weight.new_empty(sizes_of(job.problem, Role::kTaps, {launch.slices, channels}), parts);
-  }
-  if (mask[2]) gradients[2] = weight.new_empty({launch.slices, channels}, parts);
-  arguments.grad_taps = batch_of(gradients[1]);
-  arguments.grad_bias = address_of(gradients[2]);
-  gpu::launch_plane(launch, arguments, weight.device());
-
-  const auto total = [&](const at::Tensor& slices, at::IntArrayRef sizes) {
-    return (launch.slices == 1 ? slices : slices.sum(0).to(weight.scalar_type())).view(sizes);
-  };
-  if (mask[1]) gradients[1] = total(gradients[1], weight.sizes());
-  if (mask[2]) gradients[2] = total(gradients[2], channels);
-  return gradients;
+  return Fused(job, tensors.input.device()).backward(tensors, mask);
 }
 
 }  // namespace halfwave
