@@ -77,9 +77,9 @@ TEST_CASE("auto goes direct where a transform would be too large") {
   const auto engine = [](at::IntArrayRef input, at::IntArrayRef weight) {
     return explain(at::empty(input, at::kMeta), at::empty(weight, at::kMeta)).engine;
   };
-  CHECK(engine({1, 1, 1300, 1300, 1300}, {1, 1, 31, 31, 31}) == "direct");
-  CHECK(engine({1, 1, 512, 512, 512}, {1, 1, 31, 31, 31}) == "direct");
-  CHECK(engine({1, 1, 128, 128, 128}, {1, 1, 31, 31, 31}) == "vendor");
+  CHECK(engine({1, 1, 1300, 1300, 1300}, {2, 1, 31, 31, 31}) == "direct");
+  CHECK(engine({1, 1, 512, 512, 512}, {2, 1, 31, 31, 31}) == "direct");
+  CHECK(engine({1, 1, 128, 128, 128}, {2, 1, 31, 31, 31}) == "vendor");
 }
 
 TEST_CASE("Direct fp32 leaves torch's precision flags as they were") {

@@ -1,7 +1,7 @@
 // Seeded random geometries against direct convolution in float64.
 #include <random>
 
-#include "tests/ops/support.h"
+#include "tests/ops/layers.h"
 
 namespace halfwave::test {
 namespace {
@@ -124,19 +124,9 @@ TEMPLATE_TEST_CASE("A small workspace limit cuts the work into pieces", "", GENE
 
 TEMPLATE_TEST_CASE("Each gradient can be asked for alone", "", ALL_ENGINES) {
   const Variant variant = TestType::all().front();
-  Call call = depthwise({3, 8, 12, 12}, {5, 5});
-  call.options.bias(at::randn(8));
-  call = call.as(variant);
-  const Results exact = call.reference();
-  size_t result = 0;
-  for (const at::Tensor& leaf : {call.input, call.weight, call.options.bias()}) {
-    ++result;
-    INFO(kResultNames[result]);
-    leaf.requires_grad_(true);
-    call.forward().backward(call.grad_output);
-    CHECK(relative_error(leaf.grad(), exact[result]) < variant.limit());
-    leaf.requires_grad_(false);
-  }
+  trial<TestType>({variant.precision.c_str(), variant.dtype},
+                  {.sizes = {3, 8, 12, 12}, .taps = {5, 5}, .bias = true})
+      .check_each_gradient_alone();
 }
 
 }  // namespace

@@ -88,8 +88,11 @@ TEMPLATE_TEST_CASE("Items of very different sizes each keep their relative error
                       });
 }
 
-TEMPLATE_TEST_CASE("Sizes need not be powers of two, nor views aligned", "", GENERAL_FFT_ENGINES) {
+TEMPLATE_TEST_CASE("Sizes need not be powers of two", "", FFT_ENGINES) {
   for_dtype<TestType>(at::kHalf, {depthwise({1, 1, 20, 20, 10}, {5, 5, 5})}, check_accuracy);
+}
+
+TEMPLATE_TEST_CASE("Lengths may be odd, and views misaligned", "", GENERAL_FFT_ENGINES) {
   for_dtype<TestType>(
       at::kBFloat16, {depthwise({2, 3, 14113}, {65})},
       [](const Call& call, const Variant& variant) {
@@ -183,8 +186,7 @@ TEMPLATE_TEST_CASE("Padding is right in both directions", "", ALL_ENGINES) {
 TEMPLATE_TEST_CASE("An input may be shorter than the filter", "", ALL_ENGINES) {
   for (const Variant& variant : {TestType::all().at(0), TestType::all().at(1)}) {
     INFO(variant);
-    const int64_t taps = variant.algorithm == "fused" ? 120 : 128;  // It has 128 points an axis.
-    const Call whole = for_engine(depthwise({4, 8, 256}, {taps}, "causal"), variant);
+    const Call whole = for_engine(depthwise({4, 8, 256}, {128}, "causal"), variant);
     const Call start{whole.input.narrow(-1, 0, 5), whole.weight, whole.options};
     CHECK(relative_error(start.forward(), whole.reference()[0].narrow(-1, 0, 5)) < variant.limit());
   }

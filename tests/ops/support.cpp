@@ -2,6 +2,8 @@
 
 #include <torch/csrc/autograd/autograd.h>
 
+#include <algorithm>
+
 namespace halfwave::test {
 namespace {
 
@@ -103,9 +105,10 @@ Call Call::as(const Variant& variant) const {
 }
 
 bool Call::suits(const Variant& variant) const {
-  return variant.algorithm != "fused" ||
-         (weight.dim() == 4 && weight.size(0) == options.groups() && weight.size(1) == 1 &&
-          std::max(input.size(2), input.size(3)) <= 64);
+  if (variant.algorithm != "fused") return true;
+  const int64_t most_taps = std::ranges::max(weight.sizes().slice(2));
+  return weight.size(0) == options.groups() && weight.size(1) == 1 && weight.dim() > 3 &&
+         most_taps <= (weight.dim() == 4 ? 101 : 11);
 }
 
 at::Tensor Call::forward() const {
@@ -145,16 +148,42 @@ double relative_error(const at::Tensor& actual, const at::Tensor& exact) {
   return std::isfinite(error) ? error : std::nan("");
 }
 
-void check_accuracy(const Call& call, const Variant& variant) {
-  const Call tested = call.as(variant);
-  INFO(variant << ": " << tested);
-  const Results results = tested.run();
-  const Results exact = tested.reference();
+void check_results(const Results& results, const Results& exact, const Variant& variant) {
   for (size_t i = 0; i < results.size() && exact[i].defined(); ++i) {
     INFO(kResultNames[i]);
     CHECK(results[i].scalar_type() == variant.dtype);
     CHECK(relative_error(results[i], exact[i]) < variant.limit());
   }
+}
+
+Norms error_norms(const Results& results, const Results& exact) {
+  Norms norms;
+  for (size_t i = 0; i < norms.size(); ++i) {
+    norms[i] = results[i].to(at::kDouble).sub(exact[i]).flatten(2).norm(2, 2);
+  }
+  return norms;
+}
+
+Norms predicted(decltype(error_bound) predict, const Call& call) {
+  const ErrorNorms norms = predict(call.input, call.weight, call.options, call.grad_output);
+  return {norms.output, norms.grad_input, norms.grad_weight};
+}
+
+void check_bound(const Call& call, const Norms& errors) {
+  const Norms bounds = predicted(error_bound, call);
+  for (size_t i = 0; i < errors.size(); ++i) {
+    REQUIRE(bounds[i].sizes() == errors[i].sizes());
+    INFO(kResultNames[i] << ": " << errors[i].div(bounds[i]).max().item<double>()
+                         << " of the bound");
+    CHECK(bounds[i].isfinite().all().item<bool>());
+    CHECK(errors[i].le(bounds[i]).all().item<bool>());
+  }
+}
+
+void check_accuracy(const Call& call, const Variant& variant) {
+  const Call tested = call.as(variant);
+  INFO(variant << ": " << tested);
+  check_results(tested.run(), tested.reference(), variant);
 }
 
 }  // namespace halfwave::test

@@ -77,6 +77,17 @@ at::Tensor line(const std::vector<double>& values);
 // NaN if anything is not finite, so that no comparison with a limit passes.
 double relative_error(const at::Tensor& actual, const at::Tensor& exact);
 
+void check_results(const Results& results, const Results& exact, const Variant& variant);
+
+// L2 norms over each plane of the output and of the gradients of input and weight.
+using Norms = std::array<at::Tensor, 3>;
+
+Norms error_norms(const Results& results, const Results& exact);
+// By error_bound or error_estimate.
+Norms predicted(decltype(error_bound) predict, const Call& call);
+// Checks that the call's bound is finite, and holds on every plane.
+void check_bound(const Call& call, const Norms& errors);
+
 // Checks every result of `call.as(variant)` against the reference.
 void check_accuracy(const Call& call, const Variant& variant);
 

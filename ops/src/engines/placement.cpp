@@ -3,6 +3,10 @@
 #include <ATen/ops/cat.h>
 #include <ATen/ops/constant_pad_nd.h>
 
+#include <algorithm>
+
+#include "kernels/plan/arithmetic.h"
+
 namespace halfwave {
 namespace {
 
@@ -32,6 +36,12 @@ at::Tensor rotate(const at::Tensor& samples, int64_t dim, int64_t count, bool ne
   return at::cat({negate_tail ? tail.neg() : tail, negate_head ? head.neg() : head}, dim);
 }
 
+// The samples of a placement. One that starts before the period has been rotated to its start.
+at::Tensor placed(const at::Tensor& periodic, int64_t dim, const Placement& placement) {
+  const int64_t first = std::max<int64_t>(placement.first, 0);
+  return periodic.slice(dim, first, first + placement.extent(), placement.step);
+}
+
 }  // namespace
 
 at::Tensor pad(const at::Tensor& samples, int64_t dim, const Axis& axis) {
@@ -58,25 +68,34 @@ at::Tensor fold(const at::Tensor& padded, int64_t dim, const Axis& axis) {
   return samples;
 }
 
+TapReach tap_reach(const Axis& axis, int64_t tap) {
+  const Placement input = axis.placement(Role::kInput);
+  const int64_t offset = tap * axis.dilation - axis.before - input.first;
+  const auto outputs_before = [&](int64_t sample) {
+    return std::min(divide_up(std::max<int64_t>(sample - offset, 0), axis.stride), axis.outputs());
+  };
+  const int64_t first = outputs_before(0);
+  return {offset + first * axis.stride, first, outputs_before(input.count) - first};
+}
+
 at::Tensor PeriodicAxis::embed(const at::Tensor& samples, int64_t dim, Role role) const {
   const Placement placement = axis.placement(role);
   const bool padded = role == Role::kInput && axis.repeats_samples();
   at::DimVector sizes(samples.sizes());
   sizes[dim] = period;
   at::Tensor periodic = samples.new_zeros(sizes);
-  periodic.slice(dim, 0, placement.extent(), placement.step)
-      .copy_(padded ? pad(samples, dim, axis) : samples);
-  if (placement.first == 0) return periodic;
+  placed(periodic, dim, placement).copy_(padded ? pad(samples, dim, axis) : samples);
+  if (placement.first >= 0) return periodic;
   return rotate(periodic, dim, -placement.first, wrap == Wrap::kNegacyclic, false);
 }
 
 at::Tensor PeriodicAxis::extract(const at::Tensor& periodic, int64_t dim, Role role) const {
   const Placement placement = axis.placement(role);
   const at::Tensor unwrapped =
-      placement.first == 0
+      placement.first >= 0
           ? periodic
           : rotate(periodic, dim, period + placement.first, false, wrap == Wrap::kNegacyclic);
-  const at::Tensor samples = unwrapped.slice(dim, 0, placement.extent(), placement.step);
+  const at::Tensor samples = placed(unwrapped, dim, placement);
   return role == Role::kInput && axis.repeats_samples() ? fold(samples, dim, axis) : samples;
 }
 

@@ -5,7 +5,10 @@
 
 #include <numeric>
 
+#include "kernels/plan/chunks.h"
+#include "ops/src/engines/depth.h"
 #include "ops/src/engines/engine.h"
+#include "ops/src/engines/tiles.h"
 #include "ops/src/engines/transform.h"
 #include "ops/src/formats.h"
 
@@ -39,13 +42,19 @@ at::Tensor correlate_items(const at::Tensor& input, const at::Tensor& grad_outpu
       .permute({0, 2, 3, 1});
 }
 
+std::unique_ptr<Transform> make_transform(const Job& job, at::Device device) {
+  if (job.plan.engine == Engine::kVendor) return make_vendor_transform(job);
+  return sums_along_depth(job) ? make_plane_by_plane_transform(job, device)
+                               : make_simulated_transform(job, device);
+}
+
 class Spectral {
  public:
   Spectral(const Job& job, at::Device device)
       : problem_(job.problem),
         plan_(job.plan),
-        transform_(plan_.engine == Engine::kVendor ? make_vendor_transform(job)
-                                                   : make_simulated_transform(job, device)) {}
+        has_depth_(sums_along_depth(job)),
+        transform_(make_transform(job, device)) {}
 
   [[nodiscard]] at::Tensor forward(const ForwardTensors& tensors) const {
     at::Tensor output = tensors.input.new_empty(
@@ -99,7 +108,7 @@ class Spectral {
     for (int64_t item = 0; item < problem_.batch; item += plan_.batch_chunk) {
       const Scaled input = analyse(chunk(tensors.input, item, piece.group), Role::kInput);
       synthesise(
-          {mix_channels(input.values, filters.values.conj()), input.scale.mul(filters.scale)},
+          {multiply(Role::kOutput, input.values, filters.values), input.scale.mul(filters.scale)},
           Role::kOutput, piece.channels(chunk(output, item, piece.group), 2), bias);
     }
   }
@@ -118,7 +127,7 @@ class Spectral {
       };
       const Scaled gradient = analyse(chunk(tensors.grad_output, item, piece.group), Role::kOutput);
       if (grad_input.defined()) {
-        synthesise({mix_channels(gradient.values, filters.values.transpose(1, 2)),
+        synthesise({multiply(Role::kInput, filters.values, gradient.values),
                     gradient.scale.mul(filters.scale)},
                    Role::kInput, own(grad_input));
       }
@@ -131,13 +140,29 @@ class Spectral {
     if (grad_weight.defined()) own_filters(grad_weight).copy_(weight_sum);
   }
 
+  // The spectra of `result`, from those of the two other roles, in Role's order.
+  [[nodiscard]] at::Tensor multiply(Role result, const at::Tensor& first,
+                                    const at::Tensor& second) const {
+    if (!has_depth_) {
+      if (result == Role::kTaps) return correlate_items(first, second);
+      return result == Role::kOutput ? mix_channels(first, second.conj())
+                                     : mix_channels(second, first.transpose(1, 2));
+    }
+    const Axis& depth = problem_.axes()[0];
+    if (result == Role::kTaps) {
+      return sum_along_depth(depth, result, first, second.conj()).sum(0).unsqueeze(2);
+    }
+    return result == Role::kOutput ? sum_along_depth(depth, result, first, second.squeeze(2).conj())
+                                   : sum_along_depth(depth, result, first.squeeze(2), second);
+  }
+
   // In fp64, so that chunks add up with no further rounding to speak of.
   [[nodiscard]] at::Tensor weight_gradient(const Scaled& input, const Scaled& gradient) const {
     const at::Tensor scales = input.scale.mul(gradient.scale);
     const at::Tensor common = scales.amax(0).clamp_min(kFp64.smallest_normal());
     const at::Tensor shares = scales.div(common).to(dtype_of(plan_.sums)).unsqueeze(-1);
     const at::Tensor taps = transform_->synthesise(
-        correlate_items(input.values.mul(shares), gradient.values), Role::kTaps);
+        multiply(Role::kTaps, input.values.mul(shares), gradient.values), Role::kTaps);
     return taps.mul(over_planes(common.unsqueeze(-1)));
   }
 
@@ -159,7 +184,7 @@ class Spectral {
 
   // The channels of a group are summed, so they share a scale: [items, groups, 1].
   [[nodiscard]] Scaled analyse(const at::Tensor& planes, Role role) const {
-    const Format wider = problem_.dtype == kFp64 ? kFp64 : plan_.sums;
+    const Format wider = unscaled_format(problem_, plan_);
     const at::Tensor peaks = planes.abs().amax(dims_from(3, planes)).to(dtype_of(wider));
     at::Tensor scale = power_of_two_below(peaks, wider.smallest_normal());
     if (scale.size(2) > 1) scale = scale.amax(2, /*keepdim=*/true);
@@ -184,16 +209,19 @@ class Spectral {
 
   const Problem& problem_;
   const Plan& plan_;
+  bool has_depth_;
   std::unique_ptr<Transform> transform_;
 };
 
 }  // namespace
 
 at::Tensor spectral_forward(const Job& job, const ForwardTensors& tensors) {
+  if (job.plan.tilings) return tiled_forward(job, tensors);
   return Spectral(job, tensors.input.device()).forward(tensors);
 }
 
 GradientList spectral_backward(const Job& job, const BackwardTensors& tensors, GradientMask mask) {
+  if (job.plan.tilings) return tiled_backward(job, tensors, mask);
   return Spectral(job, tensors.input.device()).backward(tensors, mask);
 }
 

@@ -6,6 +6,8 @@
 #include <cmath>
 
 #include "kernels/plan/arithmetic.h"
+#include "ops/src/engines/depth.h"
+#include "ops/src/engines/placement.h"
 #include "ops/src/engines/stage_tensors.h"
 #include "ops/src/formats.h"
 
@@ -15,8 +17,6 @@ namespace {
 constexpr double kTwiddleRoundoffs = 4;
 // The precision of a high and a low fp16 part together.
 constexpr Format kSplitPair{5, 21};
-
-double points(const Job& job) { return static_cast<double>(point_count(job.plan.axes)); }
 
 // Errors of steps in sequence.
 RelativeError operator+(RelativeError a, RelativeError b) {
@@ -42,33 +42,37 @@ RelativeError stage_sums_error(Format sums, int terms, bool split) {
 // What each part of an operand is rounded to.
 Format stored_format(const Plan& plan) { return plan.splits_operands() ? kFp16 : plan.precision; }
 
-// The products along an axis whose sample and output both exist.
+// The products along an axis whose sample and output both exist. Each belongs to one tile.
 int64_t product_count(const Axis& axis) {
-  const Placement input = axis.placement(Role::kInput);
   int64_t count = 0;
-  for (int64_t tap = 0; tap < axis.taps; ++tap) {
-    const int64_t offset = tap * axis.dilation - axis.before - input.first;
-    const auto outputs_before = [&](int64_t sample) {
-      return std::min(divide_up(std::max<int64_t>(sample - offset, 0), axis.stride),
-                      axis.outputs());
-    };
-    count += outputs_before(input.count) - outputs_before(0);
-  }
+  for (int64_t tap = 0; tap < axis.taps; ++tap) count += tap_reach(axis, tap).count;
   return count;
 }
 
 // The share of an error's energy that lands on the samples of `result`. On the axes from `first` to
-// `last` the error is spread over the whole period; on the others it lies where the signal does.
-RelativeError cropped(RelativeError error, const Job& job, Role result, int first, int last) {
+// `last` the error is spread over the whole period; on the others, and along a volume's depth, it
+// lies where the signal does. A tile's energy goes by the pairs of its operands' live samples.
+RelativeError cropped(RelativeError error, const Tiles& tiles, Role result, int first, int last) {
+  const Job& job = tiles.job();
+  if (sums_along_depth(job)) first = std::max(first, 1);
   for (int i = 0; i < job.problem.rank; ++i) {
-    const Axis& axis = job.problem.axes()[i];
-    const auto count = [&](Role role) { return static_cast<double>(axis.placement(role).count); };
-    const double each_sample =
-        i >= first && i <= last
-            ? 1 / static_cast<double>(job.plan.axes[i].period)
-            : static_cast<double>(product_count(axis)) /
-                  (count(Role::kInput) * count(Role::kTaps) * count(Role::kOutput));
-    error.variance *= count(result) * each_sample;
+    double pairs = 0;
+    double spread = 0;
+    for (int tile = 0; tile < tiles.tiling().axes[i].count; ++tile) {
+      const auto live = [&](Role role) {
+        return static_cast<double>(tiles.live_samples(i, role, tile));
+      };
+      double own_pairs = 1;
+      for (const Role role : {Role::kInput, Role::kTaps, Role::kOutput}) {
+        if (role != result) own_pairs *= live(role);
+      }
+      pairs += own_pairs;
+      spread += own_pairs * live(result) / static_cast<double>(job.plan.axes[i].period);
+    }
+    const double landed = i >= first && i <= last
+                              ? spread
+                              : static_cast<double>(product_count(tiles.whole().axes()[i]));
+    error.variance *= landed / std::max(pairs, 1.0);
   }
   return error;
 }
@@ -85,7 +89,8 @@ struct Pass {
 };
 
 // A stage applies a rounded matrix, sums inexactly, may apply twiddles, and may underflow.
-RelativeError matrix_stage_error(const Job& job, Pass pass, int axis, int stage) {
+RelativeError matrix_stage_error(const Tiles& tiles, Pass pass, int axis, int stage) {
+  const Job& job = tiles.job();
   const Plan& plan = job.plan;
   const Matrix table = stage_matrix(job.problem.axes()[axis], plan.axes[axis], pass.role, stage);
   const at::Tensor exact = to_tensor(table);
@@ -99,8 +104,8 @@ RelativeError matrix_stage_error(const Job& job, Pass pass, int axis, int stage)
   RelativeError sums = stage_sums_error(plan.sums, pass.synthesis() ? table.rows : table.columns,
                                         plan.splits_operands());
   sums.bound *= spectral_norm(used.abs());
-  return cropped(matrix + sums + roundings(plan.sums, kTwiddleRoundoffs, 1), job, pass.result, axis,
-                 axis) +
+  return cropped(matrix + sums + roundings(plan.sums, kTwiddleRoundoffs, 1), tiles, pass.result,
+                 axis, axis) +
          RelativeError{underflow_error(job)};
 }
 
@@ -116,36 +121,39 @@ RelativeError library_axis_error(Format format, int64_t period) {
   return roundings(format, 7 * levels, 2 * levels);
 }
 
-RelativeError library_error(const Job& job, Format format, Role result) {
+RelativeError library_error(const Tiles& tiles, Format format, Role result) {
+  const Job& job = tiles.job();
   RelativeError error = roundings(format, 1, 0);
   for (int axis = 0; axis < job.problem.rank; ++axis) {
-    error = error + cropped(library_axis_error(format, job.plan.axes[axis].period), job, result,
+    error = error + cropped(library_axis_error(format, job.plan.axes[axis].period), tiles, result,
                             axis, kMaxRank);
   }
   return error;
 }
 
-RelativeError transform_error(const Job& job, Pass pass) {
+RelativeError transform_error(const Tiles& tiles, Pass pass) {
+  const Job& job = tiles.job();
   const Plan& plan = job.plan;
   const Format format = plan.splits_operands() ? kSplitPair : plan.precision;
   const auto operand = [&](int first_spread_axis) {
     // Samples that are not yet transformed on any axis may be exact already.
     const bool exact = first_spread_axis == job.problem.rank &&
                        job.problem.dtype.mantissa_bits <= format.mantissa_bits;
-    return exact ? RelativeError{}
-                 : cropped(roundings(format, 1, 1), job, pass.result, first_spread_axis, kMaxRank);
+    return exact
+               ? RelativeError{}
+               : cropped(roundings(format, 1, 1), tiles, pass.result, first_spread_axis, kMaxRank);
   };
   // The folding of padding on the way out, or a cast to the sums' format on the way in.
   const double gain = synthesis_gain(job.problem, pass.role);
   RelativeError error = roundings(plan.sums, pass.synthesis() ? gain * gain : 1, 0);
   if (plan.engine == Engine::kVendor) {
     return error + operand(pass.synthesis() ? 0 : job.problem.rank) +
-           library_error(job, plan.precision, pass.result) + RelativeError{underflow_error(job)};
+           library_error(tiles, plan.precision, pass.result) + RelativeError{underflow_error(job)};
   }
   for (int axis = 0; axis < job.problem.rank; ++axis) {
     for (int stage = 0; stage < plan.axes[axis].stages; ++stage) {
       error = error + operand(pass.synthesis() || stage > 0 ? axis : axis + 1) +
-              matrix_stage_error(job, pass, axis, stage);
+              matrix_stage_error(tiles, pass, axis, stage);
     }
   }
   return error;
@@ -153,18 +161,33 @@ RelativeError transform_error(const Job& job, Pass pass) {
 
 }  // namespace
 
+int64_t covering_period(const Job& job, int axis) {
+  return axis == 0 && sums_along_depth(job) ? job.problem.axes()[0].shortest_period()
+                                            : job.plan.axes[axis].period;
+}
+
+double covered_points(const Job& job) {
+  double points = 1;
+  for (int i = 0; i < job.problem.rank; ++i) points *= static_cast<double>(covering_period(job, i));
+  return points;
+}
+
+int64_t depth_taps(const Job& job) {
+  return sums_along_depth(job) ? job.problem.axes()[0].taps : 1;
+}
+
 double rounding_variance(Format format) {
   // Uniform within half a place, for mantissas spread evenly on a logarithmic scale.
   return 0.18 * format.unit_roundoff() * format.unit_roundoff();
 }
 
-RelativeError analysis_error(const Job& job, Role role, Role result) {
-  return transform_error(job, {role, result});
+RelativeError analysis_error(const Tiles& tiles, Role role, Role result) {
+  return transform_error(tiles, {role, result});
 }
 
-RelativeError synthesis_error(const Job& job, Role result) {
-  RelativeError error = transform_error(job, {result, result});
-  error.bound *= synthesis_gain(job.problem, result);
+RelativeError synthesis_error(const Tiles& tiles, Role result) {
+  RelativeError error = transform_error(tiles, {result, result});
+  error.bound *= synthesis_gain(tiles.job().problem, result);
   return error;
 }
 
@@ -174,13 +197,15 @@ double synthesis_gain(const Problem& problem, Role role) {
   return role == Role::kInput ? std::sqrt(repeats) : 1;
 }
 
-RelativeError taps_error(const Job& job, Role result) {
+RelativeError taps_error(const Tiles& tiles, Role result) {
+  const Job& job = tiles.job();
   const Plan& plan = job.plan;
-  if (plan.engine == Engine::kVendor) return library_error(job, plan.sums, result);
+  if (plan.engine == Engine::kVendor) return library_error(tiles, plan.sums, result);
 
   const bool split = plan.engine == Engine::kFused;
-  // The low halves of split operands can underflow.
-  RelativeError error{split ? points(job) * 0x1p-30 : 0};
+  // The low halves of split operands can underflow, in each plane of taps.
+  const auto operands = static_cast<double>(point_count(plan.axes) * depth_taps(job));
+  RelativeError error{split ? operands * 0x1p-30 : 0};
   for (int axis = 0; axis < job.problem.rank; ++axis) {
     const AxisPlan& axis_plan = plan.axes[axis];
     for (int stage = 0; stage < axis_plan.stages; ++stage) {
@@ -191,15 +216,17 @@ RelativeError taps_error(const Job& job, Role result) {
     }
   }
   // From the errors of 2^rank real parts to that of a complex number.
-  error.bound *= std::pow(2, (job.problem.rank + 1) / 2.0);
-  return cropped(error, job, result, 0, kMaxRank);
+  const int rank = sums_along_depth(job) ? 2 : job.problem.rank;
+  error.bound *= std::pow(2, (rank + 1) / 2.0);
+  return cropped(error, tiles, result, 0, kMaxRank);
 }
 
-RelativeError product_error(const Job& job, int64_t terms, Role result) {
+RelativeError product_error(const Tiles& tiles, int64_t terms, Role result) {
+  const Job& job = tiles.job();
   const auto count = static_cast<double>(terms);
   const double first_order = (8 * count + 32) * job.plan.sums.unit_roundoff();
   const double variance = (2 + std::sqrt(count)) * rounding_variance(job.plan.sums);
-  return cropped({std::expm1(first_order), variance}, job, result, 0, kMaxRank);
+  return cropped({std::expm1(first_order), variance}, tiles, result, 0, kMaxRank);
 }
 
 double underflow_error(const Job& job) {
@@ -207,10 +234,10 @@ double underflow_error(const Job& job) {
   const double half_step = format.smallest_subnormal() / 2;
   // cuFFT's operand is scaled to a norm of 2^13.5 / sqrt(points) or more, and its levels grow the
   // signal faster than they add errors.
-  if (job.plan.engine == Engine::kVendor) return 8 * half_step * points(job) * 0x1p-13;
+  if (job.plan.engine == Engine::kVendor) return 8 * half_step * covered_points(job) * 0x1p-13;
   const int peak =
       is_narrow(format) ? format.max_exponent() - 1 : peak_exponent(job.problem, job.plan.axes);
-  return std::ldexp(half_step, -peak) * std::sqrt(points(job));
+  return std::ldexp(half_step, -peak) * std::sqrt(covered_points(job));
 }
 
 }  // namespace halfwave

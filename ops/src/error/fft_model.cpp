@@ -1,8 +1,12 @@
 // The error of the fused, vendor and simulated engines, in the notation of docs/numerics.md.
 #include <ATen/ops/einsum.h>
 
+#include <bit>
 #include <cmath>
+#include <limits>
 
+#include "kernels/plan/chunks.h"
+#include "ops/src/engines/depth.h"
 #include "ops/src/error/factors.h"
 #include "ops/src/error/magnitudes.h"
 #include "ops/src/error/models.h"
@@ -33,51 +37,69 @@ at::Tensor pooled(const at::Tensor& norms, at::IntArrayRef dims) {
   return norms.sum(dims, /*keepdim=*/true).expand_as(norms);
 }
 
+// The error of one result.
 class Model {
  public:
-  Model(ErrorKind kind, const Job& job)
+  Model(ErrorKind kind, const Job& job, Role result)
       : kind_(kind),
-        job_(job),
-        points_(static_cast<double>(point_count(job.plan.axes))),
-        // The channels of a group share a scale, and what is far below it underflows the sums.
-        floor_(job.plan.sums.smallest_normal() * points_) {}
+        result_(result),
+        tiles_(job, result),
+        // The channels of a group share a scale, as do the planes of a volume's tile, and what is
+        // far below it underflows the sums.
+        floor_(job.plan.sums.smallest_normal() * covered_points(tiles_.job())) {}
+
+  [[nodiscard]] Magnitudes measured(const at::Tensor& tensor, Role role) const {
+    return measure(tiles_, tensor, role);
+  }
 
   // The output, from the input; or the input's gradient, from the output's.
-  [[nodiscard]] at::Tensor filtered(const Magnitudes& signal, Role from, const Magnitudes& taps,
-                                    Role to) const {
-    const RelativeError alpha = analysis_error(job_, from, to);
-    const RelativeError beta = synthesis_error(job_, to);
-    const RelativeError rho = product_error(job_, signal.l2.size(2), to);
-    const RelativeError delta = taps_error(job_, to);
+  [[nodiscard]] at::Tensor filtered(const Magnitudes& signal, const Magnitudes& taps) const {
+    const Job& job = tiles_.job();
+    const Role from = result_ == Role::kOutput ? Role::kInput : Role::kOutput;
+    const RelativeError alpha = analysis_error(tiles_, from, result_);
+    const RelativeError beta = synthesis_error(tiles_, result_);
+    const RelativeError rho = product_error(tiles_, signal.l2.size(2) * depth_taps(job), result_);
+    const RelativeError delta = taps_error(tiles_, result_);
     const at::Tensor product = at::einsum("bgjf,gijf->bgif", {signal.spectrum, taps.spectrum});
-    const at::Tensor uncropped = plane_norms(product.flatten(1, 2)).div(std::sqrt(points_));
+    const at::Tensor uncropped =
+        plane_norms(product.flatten(1, 2)).div(std::sqrt(covered_points(job)));
 
     if (kind_ == ErrorKind::kEstimate) {
-      return in_quadrature(over_channels, signal.l2, taps.l2)
-          .mul(std::sqrt(alpha.variance + delta.variance + rho.variance))
-          .hypot(uncropped.mul(std::sqrt(beta.variance)));
+      return over_tiles(in_quadrature(over_channels, signal.l2, taps.l2)
+                            .mul(std::sqrt(alpha.variance + delta.variance + rho.variance))
+                            .hypot(uncropped.mul(std::sqrt(beta.variance))));
     }
 
     const at::Tensor peak_error = taps.l1.mul(delta.bound);
-    const double growth = alpha.bound + rho.bound + alpha.bound * rho.bound;
+    // No less than the sum, over a volume's planes of taps, of the peaks of their spectra.
+    const at::Tensor moduli = (depth_taps(job) > 1 ? taps.l1 : taps.peak).add(peak_error);
+    const at::Tensor growth =
+        taps.peak.mul(alpha.bound).add(peak_error.add(moduli, rho.bound), 1 + alpha.bound);
     const at::Tensor spectrum_error =
-        over_channels(signal.l2, taps.peak.mul(growth).add(peak_error, 1 + growth))
+        over_channels(signal.l2, growth)
             .add(over_channels(pooled(signal.l2, 2), pooled(taps.l1, {1, 2})), floor_);
-    // The fused kernel scales the product by the filter's peak, and not by the product's own.
+    // The fused kernel scales the product by the filter's peak, and not by the product's own. It
+    // leaves room for the sum along a volume's depth too.
+    const auto room = static_cast<double>(std::bit_ceil<uint64_t>(depth_taps(job)));
     const double unscaled =
-        job_.plan.engine == Engine::kFused ? 8 * underflow_error(job_) * (1 + beta.bound) : 0;
+        job.plan.engine == Engine::kFused ? 8 * room * underflow_error(job) * (1 + beta.bound) : 0;
     const at::Tensor underflow = over_channels(signal.l2, taps.peak.add(peak_error)).mul(unscaled);
-    return spectrum_error.add(underflow)
-        .mul(synthesis_gain(job_.problem, to))
-        .add(uncropped.add(spectrum_error), beta.bound);
+    const double gain = synthesis_gain(job.problem, result_);
+    const at::Tensor error = over_tiles(
+        spectrum_error.add(underflow).mul(gain).add(uncropped.add(spectrum_error), beta.bound));
+    if (result_ == Role::kOutput || !tiles_.pads()) return error;
+    return folded(error, over_tiles(uncropped).mul(gain));
   }
 
   [[nodiscard]] at::Tensor weight_gradient(const Magnitudes& x, const Magnitudes& dy) const {
-    const RelativeError alpha_x = analysis_error(job_, Role::kInput, Role::kTaps);
-    const RelativeError alpha_dy = analysis_error(job_, Role::kOutput, Role::kTaps);
-    const RelativeError rho = product_error(job_, job_.problem.batch, Role::kTaps);
-    const RelativeError delta = taps_error(job_, Role::kTaps);
-    const auto taps = static_cast<double>(job_.problem.plane_size(Role::kTaps));
+    const Job& job = tiles_.job();
+    const int64_t terms =
+        job.problem.batch * (sums_along_depth(job) ? job.problem.axes()[0].outputs() : 1);
+    const RelativeError alpha_x = analysis_error(tiles_, Role::kInput, Role::kTaps);
+    const RelativeError alpha_dy = analysis_error(tiles_, Role::kOutput, Role::kTaps);
+    const RelativeError rho = product_error(tiles_, terms, Role::kTaps);
+    const RelativeError delta = taps_error(tiles_, Role::kTaps);
+    const auto taps = static_cast<double>(job.problem.plane_size(Role::kTaps));
 
     if (kind_ == ErrorKind::kEstimate) {
       const double variance = alpha_x.variance + alpha_dy.variance + rho.variance + delta.variance;
@@ -95,14 +117,40 @@ class Model {
         .mul(alpha_x.bound)
         .add(over_items(gain(x), dy.l2), alpha_dy.bound)
         .add(over_items(x.l2, dy.l2), each_tap * std::sqrt(taps))
-        .add(over_items(pooled(x.l2, 2), pooled(dy.l2, 2)),
-             floor_ * static_cast<double>(job_.problem.batch));
+        .add(over_items(pooled(x.l2, 2), pooled(dy.l2, 2)), floor_ * static_cast<double>(terms))
+        // Blocks that share a channel store their parts unscaled.
+        .add(std::sqrt(taps) * static_cast<double>(terms) *
+             unscaled_format(job.problem, job.plan).smallest_subnormal());
   }
 
  private:
+  // Tiles make disjoint samples of a result.
+  [[nodiscard]] at::Tensor over_tiles(const at::Tensor& norms) const {
+    return plane_norms(norms.unflatten(0, {tiles_.all().count, -1}).movedim(0, -1));
+  }
+
+  // A padded gradient of norm up to `size`, with this error, is stored unscaled and then folded.
+  [[nodiscard]] at::Tensor folded(const at::Tensor& error, const at::Tensor& size) const {
+    const Problem& whole = tiles_.whole();
+    const Format format = unscaled_format(whole, tiles_.job().plan);
+    const double gain =
+        synthesis_gain(whole, Role::kInput) / synthesis_gain(tiles_.job().problem, Role::kInput);
+    double samples = 1;
+    for (int i = 0; i < whole.rank; ++i) {
+      samples *= static_cast<double>(tiles_.length(i, Role::kInput));
+    }
+    const at::Tensor stored = error.add(std::sqrt(samples) * format.smallest_subnormal());
+    const at::Tensor computed = size.add(stored).mul(gain);
+    const double sums = std::expm1((gain * gain + 2) * format.unit_roundoff());
+    return stored.mul(gain)
+        .add(computed, sums)
+        .masked_fill(computed.mul(1 + sums).gt(format.largest()),
+                     std::numeric_limits<double>::infinity());
+  }
+
   ErrorKind kind_;
-  const Job& job_;
-  double points_;
+  Role result_;
+  Tiles tiles_;
   double floor_;
 };
 
@@ -110,19 +158,27 @@ class Model {
 
 ErrorNorms fft_error(ErrorKind kind, const Job& job, const ForwardTensors& tensors,
                      const at::Tensor& grad_output) {
-  const Model model(kind, job);
-  const Magnitudes x = measure(job, tensors.input, Role::kInput);
-  const Magnitudes w = measure(job, tensors.weight, Role::kTaps);
+  const Model forward(kind, job, Role::kOutput);
+  Magnitudes x = forward.measured(tensors.input, Role::kInput);
+  Magnitudes w = forward.measured(tensors.weight, Role::kTaps);
   ErrorNorms norms;
-  norms.output = model.filtered(x, Role::kInput, {w.l1, w.l2, w.spectrum.conj_physical(), w.peak},
-                                Role::kOutput);
+  norms.output = forward.filtered(x, {w.l1, w.l2, w.spectrum.conj_physical(), w.peak});
   if (!grad_output.defined()) return norms;
 
-  const Magnitudes dy = measure(job, grad_output, Role::kOutput);
-  const Magnitudes transposed{w.l1.transpose(1, 2), w.l2.transpose(1, 2),
-                              w.spectrum.transpose(1, 2), w.peak.transpose(1, 2)};
-  norms.grad_input = model.filtered(dy, Role::kOutput, transposed, Role::kInput);
-  norms.grad_weight = model.weight_gradient(x, dy);
+  // Each result has its own tiles, if there are any.
+  const bool tiled = !is_uncut(job.plan);
+  const Model backward(kind, job, Role::kInput);
+  Magnitudes dy = backward.measured(grad_output, Role::kOutput);
+  if (tiled) w = backward.measured(tensors.weight, Role::kTaps);
+  norms.grad_input = backward.filtered(dy, {w.l1.transpose(1, 2), w.l2.transpose(1, 2),
+                                            w.spectrum.transpose(1, 2), w.peak.transpose(1, 2)});
+
+  const Model taps(kind, job, Role::kTaps);
+  if (tiled) {
+    x = taps.measured(tensors.input, Role::kInput);
+    dy = taps.measured(grad_output, Role::kOutput);
+  }
+  norms.grad_weight = taps.weight_gradient(x, dy);
   return norms;
 }
 

@@ -10,6 +10,7 @@
 
 #include "ops/src/engines/placement.h"
 #include "ops/src/engines/transform.h"
+#include "ops/src/error/factors.h"
 
 namespace halfwave {
 namespace {
@@ -25,11 +26,14 @@ at::Tensor half_step_shift(int64_t period, const at::Tensor& like, int64_t dim) 
 
 }  // namespace
 
-Magnitudes measure(const Job& job, const at::Tensor& tensor, Role role) {
+Magnitudes measure(const Tiles& tiles, const at::Tensor& tensor, Role role) {
+  const Job& job = tiles.job();
   const Wrap wrap = job.plan.engine == Engine::kVendor ? Wrap::kCyclic : Wrap::kNegacyclic;
   at::Tensor periodic = tensor.to(at::kDouble);
+  if (role == Role::kInput) periodic = tiles.padded(periodic);
+  if (role != Role::kTaps) periodic = tiles.cut(periodic, role, tiles.all());
   for (int i = 0; i < job.problem.rank; ++i) {
-    const PeriodicAxis axis{job.problem.axes()[i], job.plan.axes[i].period, wrap};
+    const PeriodicAxis axis{job.problem.axes()[i], covering_period(job, i), wrap};
     periodic = axis.embed(periodic, 2 + i, role);
   }
   at::Tensor spectrum = periodic;

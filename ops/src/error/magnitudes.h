@@ -1,19 +1,19 @@
 // The sizes of a convolution's operands that the error model needs, all in float64.
 #pragma once
 
-#include "ops/src/engines/engine.h"
+#include "ops/src/engines/tiles.h"
 
 namespace halfwave {
 
-// Each is [items, groups, channels], or [groups, out, in] for the taps.
+// Each is [tiles * items, groups, channels], or [groups, out, in] for the taps.
 struct Magnitudes {
   at::Tensor l1;
   at::Tensor l2;        // With the padding's repeated samples.
-  at::Tensor spectrum;  // Unnormalised, on the plan's frequencies, which form a last axis.
+  at::Tensor spectrum;  // Unnormalised, over the covering periods, which form a last axis.
   at::Tensor peak;      // The spectrum's largest magnitude.
 };
 
-Magnitudes measure(const Job& job, const at::Tensor& tensor, Role role);
+Magnitudes measure(const Tiles& tiles, const at::Tensor& tensor, Role role);
 
 // L2 norms over all axes after the first two.
 at::Tensor plane_norms(const at::Tensor& planes);

@@ -9,9 +9,7 @@
 #include "ops/src/error/models.h"
 
 namespace halfwave {
-namespace {
 
-// Adds the rounding of `exact + error` to the tensors' dtype.
 at::Tensor with_final_rounding(ErrorKind kind, Format dtype, const at::Tensor& error,
                                const at::Tensor& exact) {
   const at::Tensor size = plane_norms(exact);
@@ -31,8 +29,6 @@ at::Tensor with_final_rounding(ErrorKind kind, Format dtype, const at::Tensor& e
   const at::Tensor safe = magnitudes.amax(2).add(total).le(dtype.largest());
   return total.masked_fill(safe.logical_not(), std::numeric_limits<double>::infinity());
 }
-
-}  // namespace
 
 ErrorNorms exact_results(const Settings& settings, const ForwardTensors& tensors,
                          const at::Tensor& grad_output) {
