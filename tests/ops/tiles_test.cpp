@@ -122,8 +122,8 @@ TEMPLATE_TEST_CASE("Tiles: hard values", "", TILED_ENGINES) {
 TEMPLATE_TEST_CASE("Tiles: a small workspace limit takes a few at a time", "", CpuSimulated,
                    GpuSimulated) {
   for (const Layer& layer :
-       {Layer{.sizes = {2, 3, 2500, 9}, .taps = {5, 3}, .mode = "reflect", .bias = true},
-        Layer{.sizes = {2, 3, 3, 2500, 5}, .taps = {2, 3, 3}}}) {
+       {Layer{.sizes = {2, 3, 800, 9}, .taps = {5, 3}, .mode = "reflect", .bias = true},
+        Layer{.sizes = {2, 3, 2, 800, 3}, .taps = {2, 3, 3}}}) {
     const Trial tested = trial<TestType>(kAllFp32, layer);
     const Call& call = tested.call;
     const int64_t whole = explain(call.input, call.weight, call.options).workspace;
