@@ -51,8 +51,9 @@ struct PlaneArguments {
   Divisor tiles_down{};
   Divisor tiles_across{};
   int tiles = 0;  // Of all the items.
-  Divisor channel_groups{};
-  int slices = 1;  // Blocks that share a group's tiles.
+  int channels = 0;
+  Divisor channel_groups{};  // The last may not be full.
+  int slices = 1;            // Blocks that share a group's tiles.
 };
 
 // Adds up [slices, count] fp32 values, of which the first `taps` are one result and the rest

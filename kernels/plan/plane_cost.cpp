@@ -7,27 +7,27 @@ namespace halfwave {
 namespace {
 
 // Cycles, fitted to timings of many arrangements on an H100. Of a busy multiprocessor, for each:
-constexpr double kBusyProduct = 1.0;  // mma of depth 16
-constexpr double kBusyInstruction = 0.25;
+constexpr double kBusyProduct = 0.6;  // mma of depth 16
+constexpr double kBusyInstruction = 0.22;
 constexpr double kBusySharedRow = 0.4;  // 128 bytes of shared memory
-constexpr double kBusyRequest = 0.7;    // line of cache that an access touches
+constexpr double kBusyRequest = 0.9;    // line of cache that an access touches
 constexpr double kBusySector = 0.3;     // 32 bytes to or from L2
-constexpr double kBusySpill = 2.0;      // register that a warp lacks
+constexpr double kBusySpill = 6.0;      // register that a warp lacks
 constexpr double kBusyTableRow = 1.5;   // 128 bytes of a table read in place
 // Of a warp that runs alone, for each:
-constexpr double kAloneProduct = 12;
-constexpr double kAloneInstruction = 2.0;
+constexpr double kAloneProduct = 8;
+constexpr double kAloneInstruction = 1.6;
 constexpr double kAloneSharedRow = 1.0;
 constexpr double kAloneRequest = 1.0;
-constexpr double kAloneBarrier = 60;
-constexpr double kAloneSpill = 8;
+constexpr double kAloneBarrier = 150;
+constexpr double kAloneSpill = 30;
 constexpr double kAloneStep = 300;
 constexpr double kAloneStrip = 900;  // of the taps, which waits for its tables
 constexpr double kAloneGradient = 2500;
 constexpr double kAloneBlock = 3000;
 // Instructions of each warp in each step, and more for each axis that is cut.
-constexpr double kStepInstructions = 50;
-constexpr double kCutInstructions = 30;
+constexpr double kStepInstructions = 70;
+constexpr double kCutInstructions = 20;
 
 constexpr double kCyclesPerSecond = 1.75e9;
 constexpr double kBytesPerCycle = 12.5;  // Of main memory, for each multiprocessor.
@@ -86,6 +86,11 @@ double over_sides(const PlaneShape& shape, Measure measure) {
          (shape.pass.grad_taps ? measure(shape.input) : 0);
 }
 
+int cut_axes(const PlaneShape& shape) {
+  const PlaneSide& side = shape.source;
+  return int{!side.deep.whole()} + int{!side.down.whole()} + int{!side.across.whole()};
+}
+
 double tensor_bytes(const PlaneTask& task) {
   const Problem& problem = task.problem;
   const int64_t samples =
@@ -98,32 +103,47 @@ double tensor_bytes(const PlaneTask& task) {
 }  // namespace
 
 int needed_registers(const PlaneShape& shape) {
-  constexpr int kAddressesAndSums = 36;
+  constexpr int kAddressesAndSums = 40;
+  constexpr int kForEachCut = 4;
+  const PlanePass& pass = shape.pass;
   const HeldTables& held = shape.block.held;
+  const bool alone = shape.team_warps() == 1;
   const auto fragments = [&](int rows, int columns) { return shape.words(rows, columns) / 32; };
   const int own = 16 * shape.block.strips;
   const int spectrum = own * shape.period_down / 32;
-  const auto held_analysis = [&](const PlaneExtent& plane) {
-    return (held.across ? fragments(own, plane.columns) : 0) +
-           (held.down ? fragments(shape.period_down, plane.rows) : 0);
-  };
+  const int result_rows = round_up(shape.result.extent.rows, 16);
+  const int back = fragments(shape.result.extent.columns, shape.period_across);
 
-  int count = kAddressesAndSums + held_analysis(shape.source.extent);
-  int halves = fragments(own, shape.source.extent.rows);
-  if (shape.pass.grad_taps) {
-    halves += fragments(own, shape.input.extent.rows);
-    count += (2 * shape.depth_taps - 1) * spectrum +
-             (shape.same_tables ? 0 : held_analysis(shape.input.extent));
+  // What lives through the whole loop.
+  int always = kAddressesAndSums + kForEachCut * cut_axes(shape);
+  int halves = 0;
+  const auto analyse = [&](const PlaneExtent& plane, bool own_tables) {
+    halves += fragments(own, plane.rows);
+    if (own_tables && held.across) always += fragments(own, plane.columns);
+    if (own_tables && held.down) always += fragments(shape.period_down, plane.rows);
+  };
+  analyse(shape.source.extent, true);
+  if (pass.grad_taps) {
+    analyse(shape.input.extent, !shape.same_tables);
+    always += (2 * shape.depth_taps - 1) * spectrum;
   }
-  if (shape.pass.result) {
-    const PlaneExtent& result = shape.result.extent;
-    count += fragments(own, shape.period_down) +
-             (shape.depth_taps - 1 + (held.filter ? shape.depth_taps : 0)) * spectrum;
-    if (held.up) count += fragments(round_up(result.rows, 16), shape.period_down);
-    if (held.back) count += fragments(result.columns, shape.period_across);
+  if (pass.result) {
+    always += (shape.depth_taps - 1 + (held.filter ? shape.depth_taps : 0)) * spectrum +
+              (held.up ? fragments(result_rows, shape.period_down) : 0) + (held.back ? back : 0);
   }
-  const int fetched = shape.fetch_words();
-  return count + (shape.fetches_late() ? greater(halves, fetched) : halves + fetched);
+  const int late = shape.fetches_late() ? shape.fetch_words() : 0;
+  always += shape.fetch_words() - late;
+  if (shape.source.channels_last) always += shape.pixel_words(shape.pixel_lots());
+
+  // And what each of the four stages adds.
+  const int product = pass.result ? fragments(own, shape.period_down) : 0;
+  const int half = pass.result ? fragments(alone ? result_rows : 16, shape.period_across) : 0;
+  const int first =
+      greater(halves, late) + (held.across ? 0 : fragments(own, shape.source.extent.columns));
+  const int second = halves + product + (held.down ? 0 : fragments(16, shape.source.extent.rows));
+  const int third = product + (alone ? half : late);
+  const int fourth = half + late + (alone && pass.result && !held.back ? back : 0);
+  return always + std::max({first, second, third, fourth});
 }
 
 int allowed_registers(const PlaneShape& shape) {
@@ -181,12 +201,10 @@ PlaneCost::Cycles PlaneCost::step_cycles() const {
   });
 
   const PlaneSide& source = shape.source;
-  const int cuts =
-      int{!source.deep.whole()} + int{!source.down.whole()} + int{!source.across.whole()};
-  const double instructions =
-      work.instructions + shared / 4 + warps * (kStepInstructions + cuts * kCutInstructions);
+  const double instructions = work.instructions + shared / 4 +
+                              warps * (kStepInstructions + cut_axes(shape) * kCutInstructions);
   const int barriers = (warps > 1 ? 2 : 0) + (source.channels_last ? 2 : 0);
-  const double spills = greater(needed_registers(shape) * 9 / 8 - allowed_registers(shape), 0);
+  const double spills = greater(needed_registers(shape) - allowed_registers(shape), 0);
   const double in_place = shape.block.tables_in_place ? tables * kBusyTableRow : 0;
   return {kBusyProduct * work.mma + kBusyInstruction * instructions + kBusySharedRow * shared +
               kBusyRequest * requests + kBusySector * sectors + kBusySpill * spills * warps +
@@ -231,7 +249,8 @@ double PlaneCost::seconds(int64_t tiles, int slices) const {
   };
   // Of the multiprocessor with the most.
   const int multiprocessors = task_.device.multiprocessors;
-  const int64_t blocks = divide_up(task_.problem.groups / block.channels * slices, multiprocessors);
+  const int64_t blocks =
+      divide_up(divide_up(task_.problem.groups, block.channels) * slices, multiprocessors);
   const int resident = block.blocks_per_multiprocessor;
   const double compute = real(blocks / resident) * wave(resident) +
                          (blocks % resident > 0 ? wave(blocks % resident) : 0);

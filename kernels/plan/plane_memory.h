@@ -40,17 +40,19 @@ struct PlaneMemory {
     const auto shared = [&](int rows, int columns) {
       return shape.team_warps() == 1 ? 0 : shape.words(rows, columns);
     };
-    const auto arrival = [&](const PlaneSide& side, const BlockGrid& grid) {
-      return greater(shared(side.extent.rows, side.extent.columns),
-                     32 * grid.bands * grid.blocks * side.block_words());
+    const auto staged = [&](const BlockGrid& grid) {
+      return 32 * grid.bands * grid.blocks * shape.source.block_words();
     };
-    const bool pixels = shape.source.channels_last;
-    team_input = arrival(shape.source, pixels ? shape.source_grid() : BlockGrid{});
-    team_half = team_input;
-    if (pass.grad_taps)
-      team_half += arrival(shape.input, pixels ? shape.input_grid() : BlockGrid{});
-    team_words = team_half + (pass.result ? shared(result_rows, shape.period_across) : 0) +
-                 (shape.block.channels > shape.channel_vector() ? 32 : 0);
+    const PlaneExtent& input = shape.input.extent;
+    team_input = shared(shape.source.extent.rows, shape.source.extent.columns);
+    team_half = team_input + (pass.grad_taps ? shared(input.rows, input.columns) : 0);
+    team_words = team_half + (pass.result ? shared(result_rows, shape.period_across) : 0);
+    if (shape.source.channels_last) {
+      staged_source = team_words;
+      staged_input = staged_source + staged(shape.source_grid());
+      team_words = staged_input + (pass.grad_taps ? staged(shape.input_grid()) : 0) +
+                   (shape.block.channels > shape.block.channel_vector ? 32 : 0);
+    }
 
     // After the loop, all of it is free to sum the streams' spectra, and to transform the sum.
     const int half = shape.team_warps() == 1 ? 0 : round_up(shape.taps.extent.rows, 16);
@@ -73,6 +75,8 @@ struct PlaneMemory {
   // A team's memory starts with its source.
   int team_input = 0;
   int team_half = 0;
+  int staged_source = 0;  // And result.
+  int staged_input = 0;
   int team_words = 0;
   int scratch_words = 0;  // For each channel.
   int bytes = 0;

@@ -1,6 +1,7 @@
 #include "kernels/plan/plane_plan.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "kernels/plan/plane_cost.h"
 #include "kernels/plan/plane_memory.h"
@@ -24,6 +25,7 @@ class Arranger {
       const int axis = task.problem.rank - 1 - from_last;
       return Divisor(axis < 0 ? 1 : tiling.axes[axis].count);
     };
+    launch_.arguments.channels = static_cast<int>(task.problem.groups);
     launch_.arguments.tiles_deep = tiles(2);
     launch_.arguments.tiles_down = tiles(1);
     launch_.arguments.tiles_across = tiles(0);
@@ -37,7 +39,10 @@ class Arranger {
     for (const int strips : {all_strips, 1}) {
       for (int channels = 1; takes_channels(channels); channels *= 2) {
         for (const int streams : {1, 2, 3, 4, 6, 8}) {
-          block_ = {.strips = strips, .channels = channels, .streams = streams};
+          block_ = {.strips = strips,
+                    .channels = channels,
+                    .channel_vector = channel_vector(channels),
+                    .streams = streams};
           if (is_possible()) try_occupancies();
         }
       }
@@ -46,11 +51,16 @@ class Arranger {
   }
 
  private:
+  [[nodiscard]] int channel_vector(int channels) const {
+    const int aligned = greater(task_.alignment / task_.problem.dtype.bytes(), 1);
+    return static_cast<int>(std::gcd(task_.problem.groups, lesser(channels, aligned)));
+  }
+
   [[nodiscard]] bool takes_channels(int channels) const {
-    const int bytes = channels * task_.problem.dtype.bytes();
+    constexpr int kMostVectors = 8;
     return channels == 1 ||
-           (task_.problem.channels_last && task_.problem.groups % channels == 0 &&
-            channels <= kMostWarps && bytes <= 64 && lesser(bytes, 16) <= task_.alignment);
+           (task_.problem.channels_last && channels / 2 < task_.problem.groups &&
+            channels <= lesser(kMostWarps, kMostVectors * channel_vector(channels)));
   }
 
   [[nodiscard]] bool is_possible() const {
@@ -110,7 +120,7 @@ class Arranger {
   // of the gradients.
   void try_slices() {
     PlaneArguments& arguments = launch_.arguments;
-    const int64_t groups = task_.problem.groups / block_.channels;
+    const int64_t groups = divide_up(task_.problem.groups, block_.channels);
     const int64_t room = int64_t{task_.device.multiprocessors} * block_.blocks_per_multiprocessor;
     const int64_t most =
         std::min(divide_up<int64_t>(arguments.tiles, block_.streams), most_parts());

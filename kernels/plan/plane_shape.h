@@ -94,6 +94,7 @@ struct HeldTables {
 struct Arrangement {
   int strips = 1;  // Strips of 16 frequencies across that one warp owns.
   int channels = 1;
+  int channel_vector = 1;  // Neighbouring channels that a lane moves with one instruction.
   int streams = 1;
   int blocks_per_multiprocessor = 1;
   HeldTables held{};
@@ -107,8 +108,9 @@ struct BlockGrid {
   int movers_down = 1;
   int movers_across = 1;
 
-  [[nodiscard]] constexpr int turns(const PlaneExtent& plane) const {
-    return divide_up(plane.rows / 8, movers_down) * divide_up(plane.columns / 8, movers_across);
+  [[nodiscard]] constexpr int turns_across() const { return divide_up(blocks, movers_across); }
+  [[nodiscard]] constexpr int turns() const {
+    return divide_up(bands, movers_down) * turns_across();
   }
 };
 
@@ -132,19 +134,14 @@ struct PlaneShape {
   [[nodiscard]] constexpr int teams() const { return block.channels * block.streams; }
   [[nodiscard]] constexpr int threads() const { return 32 * team_warps() * teams(); }
 
-  // Neighbouring channels that a lane moves with one instruction.
-  [[nodiscard]] constexpr int channel_vector() const {
-    return lesser(block.channels, 16 / scalar_bytes(source.data));
-  }
-
   // The result leaves through the memory by which the source came, so the two share a grid.
   [[nodiscard]] constexpr BlockGrid grid(const PlaneExtent& a, const PlaneExtent& b) const {
     const PlaneExtent both{greater(a.rows, b.rows), greater(a.columns, b.columns)};
-    const int movers = channel_vector() * team_warps();
+    const int movers = block.channel_vector * team_warps();
     BlockGrid best{both.rows / 8, both.columns / 8, movers, 1};
     for (int across = 2; across <= movers; ++across) {
       const BlockGrid trial{best.bands, best.blocks, movers / across, across};
-      if (movers % across == 0 && trial.turns(a) < best.turns(a)) best = trial;
+      if (movers % across == 0 && trial.turns() < best.turns()) best = trial;
     }
     return best;
   }
@@ -153,20 +150,30 @@ struct PlaneShape {
   }
   [[nodiscard]] constexpr BlockGrid input_grid() const { return grid(input.extent, input.extent); }
 
-  // Registers that hold a lane's part of the next planes.
+  // Registers that hold a lane's part of the next planes, as its team will measure them.
   [[nodiscard]] constexpr int fetch_words() const {
     const auto of = [&](const PlaneSide& side) {
       const PlaneExtent& plane = side.extent;
-      if (side.channels_last) {
-        return grid(plane, plane).turns(plane) * greater(channel_vector() * side.block_words(), 2);
-      }
       const int block_words = plane.vector == 1 ? 2 : side.block_words();
       return divide_up(plane.rows / 8, team_warps()) * plane.columns / 8 * block_words;
     };
     return of(source) + (pass.grad_taps ? of(input) : 0);
   }
-  // If those are many, the loads wait until analysis has freed its registers.
-  [[nodiscard]] constexpr bool fetches_late() const { return fetch_words() > 16; }
+  // If those are many, the loads wait until the transforms have freed some.
+  [[nodiscard]] constexpr bool fetches_late() const {
+    return source.channels_last || fetch_words() > 16;
+  }
+
+  // Channels-last pixels are moved in so many lots, spread over a step, and a lot takes so many
+  // registers. Each pixel is a request of its own, so a whole tile at once would stall every warp.
+  [[nodiscard]] constexpr int pixel_lots() const {
+    return pixel_words(1) > 24 ? 4 : pixel_words(1) > 12 ? 2 : 1;
+  }
+  [[nodiscard]] constexpr int pixel_words(int lots) const {
+    const int turns = divide_up(source_grid().turns(), lots) +
+                      (pass.grad_taps ? divide_up(input_grid().turns(), lots) : 0);
+    return turns * greater(block.channel_vector * source.block_words(), 2);
+  }
 
   [[nodiscard]] constexpr int words(int rows, int columns) const {
     return rows * columns * scalar_bytes(operand) / 4;

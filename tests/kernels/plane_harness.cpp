@@ -186,7 +186,8 @@ class Run {
     arguments.tiles_down = planned.arguments.tiles_down;
     arguments.tiles_across = planned.arguments.tiles_across;
     arguments.tiles = planned.arguments.tiles;
-    arguments.channel_groups = Divisor(static_cast<int>(problem_.groups) / shape.block.channels);
+    arguments.channels = planned.arguments.channels;
+    arguments.channel_groups = Divisor(divide_up(arguments.channels, shape.block.channels));
     arguments.slices = case_.slices;
     planned.arguments = arguments;
     emulator::launch(plane_source(planned.kernel), planned.blocks(), shape.threads(),

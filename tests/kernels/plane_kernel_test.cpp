@@ -92,12 +92,16 @@ TEST_CASE("The emulated plane kernel is right on channels-last pixels") {
   check_emulated(GENERATE(
       Case{.name = "two vectors a pixel",
            .problem = channels_last(depthwise_planes(3, 32, same_axis(9, 3), {13, 5}, kFp16)),
-           .block = {.channels = 16, .streams = 2, .held = {.filter = true}}},
+           .block = {.channels = 16, .channel_vector = 8, .streams = 2, .held = {.filter = true}}},
+      Case{.name = "in four lots, with the last group not full",
+           .problem =
+               channels_last(depthwise_planes(3, 6, same_axis(33, 3), same_axis(42, 5), kFp16)),
+           .block = {.strips = 0, .channels = 4, .channel_vector = 2}},
       Case{.name = "teams, on fp32 tiles",
            .problem =
                channels_last(depthwise_planes(1, 4, same_axis(19, 5), same_axis(35, 7), kFp32)),
            .cuts = {Cut{0}, Cut{19}},
-           .block = {.channels = 2, .streams = 2},
+           .block = {.channels = 2, .channel_vector = 2, .streams = 2},
            .slices = 2},
       Case{.name = "one channel at a time, replicated",
            .problem = channels_last(depthwise_planes(2, 3, {20, 3, 2, 1, 2, 2, kReplicate},
@@ -117,7 +121,7 @@ TEST_CASE("The emulated plane kernel is right on volumes") {
            .problem = channels_last(depthwise_volumes(1, 4, {17, 3, 2, 3, 4, 2}, same_axis(11, 3),
                                                       same_axis(9, 2), kFp16)),
            .cuts = {deep(2), Cut{6}, Cut{0}},
-           .block = {.channels = 4},
+           .block = {.channels = 4, .channel_vector = 4},
            .slices = 2},
       Case{.name = "reflected, and strided beyond the span",
            .problem = depthwise_volumes(2, 1, {11, 2, 3, 1, 2, 1, kReflect}, {6, 2}, {7, 3}, kFp32),

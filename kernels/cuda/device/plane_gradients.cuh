@@ -44,7 +44,7 @@ class TapsGradient {
     Word* const scratch =
         ptx::shared_memory() + kMemory.kReductionWords + team.channel() * kMemory.scratch_words;
     if constexpr (S.block.streams > 1) gather(team, scratch);
-    if (team.stream() > 0) return;
+    if (team.stream() > 0 || channel >= arguments.channels) return;
 
     // One copy of the code serves every depth tap, as they move up in turn.
     for (int plane = 0; plane < arguments.grad_taps.planes; ++plane) {
@@ -133,7 +133,7 @@ HW_INLINE void write_bias_gradient(const TeamOf<S>& team, float part,
   team.offer_to_channel(kSourceSlot, __builtin_bit_cast(Word, warp_sum(part)));
   ptx::sync_block();
   const float total = warp_sum(__builtin_bit_cast(float, team.channel_offers(kSourceSlot)));
-  if (team.channel_member() > 0 || lane() > 0) return;
+  if (team.channel_member() > 0 || lane() > 0 || channel >= arguments.channels) return;
   const PlaneBatch& bias = arguments.grad_bias;
   if (arguments.slices == 1) {
     store_scalar<S.taps.data>(bias.data, channel, total);

@@ -19,24 +19,30 @@ class PlaneConvolution {
       : arguments_(arguments), all_tables_(tables) {}
 
   HW_INLINE void run() {
-    fetch(walk_);
-    prefetch<1>();
-    if constexpr (kPlanesAhead > 1) prefetch<2>();
-    tables_.fill(all_tables_, team_);
-    if constexpr (S.pass.result) {
-      if (!S.pass.backward && arguments_.bias) {
-        bias_ = load_scalar<S.taps.data>(arguments_.bias, channel());
-      }
-      filter_.make(team_, arguments_.taps, channel(), all_tables_.taps);
-      ptx::sync_block();
-      filter_.normalise(team_);
+    PixelTraffic<S, 1> ends(team_, arguments_, first_channel_);
+    if constexpr (kPixels) {
+      ends.fetch(walk_);
+    } else {
+      fetch(walk_);
+      prefetch<1>();
+      if constexpr (kPlanesAhead > 1) prefetch<2>();
     }
-    if constexpr (kMeasuresEarly) measure();
+    prepare_channel();
+    if constexpr (kPixels) {
+      ends.deposit();
+      traffic_.fetch(walk_.next());
+      collect();
+    }
+    if constexpr (!kAlone) measure();
     ptx::finish_copies();
     ptx::sync_block();
 
-    for (; walk_.tile < arguments_.tiles; walk_ = walk_.next()) convolve_plane();
+    for (; walk_.tile < arguments_.tiles; walk_ = walk_.next()) {
+      convolve_plane();
+      unsent_ = walk_;
+    }
 
+    if constexpr (kPixels) ends.send(unsent_);
     if constexpr (S.pass.grad_taps || S.pass.grad_bias) ptx::sync_block();
     if constexpr (S.pass.grad_bias)
       write_bias_gradient(team_, bias_, arguments_, slice_, channel());
@@ -49,8 +55,7 @@ class PlaneConvolution {
   static constexpr PlaneMemory kMemory{S};
   static constexpr bool kAlone = S.team_warps() == 1;
   static constexpr bool kPixels = S.source.channels_last;
-  // A team's peak then rides on the last barrier of the plane before.
-  static constexpr bool kMeasuresEarly = !kAlone && !kPixels;
+  static constexpr int kLots = S.pixel_lots();
   static constexpr bool kFetchesLate = S.fetches_late();
   // A small plane takes less time than a trip to main memory.
   static constexpr int kPlanesAhead = S.source.extent.rows * S.source.extent.columns > 1024 ? 1 : 2;
@@ -65,20 +70,27 @@ class PlaneConvolution {
   HW_INLINE int channel() const { return first_channel_ + team_.channel(); }
   HW_INLINE Word* own_memory() const { return team_memory<S>(team_.stream(), team_.channel()); }
 
+  HW_INLINE void prepare_channel() {
+    tables_.fill(all_tables_, team_);
+    if constexpr (S.pass.result) {
+      // Teams beyond the last channel go through the motions, since the others wait for them.
+      const int real = lesser(channel(), arguments_.channels - 1);
+      if (!S.pass.backward && arguments_.bias)
+        bias_ = load_scalar<S.taps.data>(arguments_.bias, real);
+      filter_.make(team_, arguments_.taps, real, all_tables_.taps);
+      ptx::sync_block();
+      filter_.normalise(team_);
+      if (kPixels && S.block.held.filter) ptx::sync_block();
+    }
+  }
+
   HW_INLINE void convolve_plane() {
-    if constexpr (kPixels) {
-      source_.deposit();
-      if constexpr (S.pass.grad_taps) input_.deposit();
-      team_.sync_group();
-    }
-    if constexpr (!kMeasuresEarly) {
-      measure();
-      team_.sync();
-    }
     const Step step = walk_.step(arguments_);
     if constexpr (S.pass.grad_bias) {
       if (PlaneView<S.source>(arguments_.source, step, 0).owned) bias_ += source_.sum();
     }
+    // A team has measured already, so that its peak could ride on the last barrier.
+    if constexpr (kAlone) measure();
     publish_source(step);
     float share = 0;
     if constexpr (S.pass.grad_taps) share = taps_gradient_.admit(exponent_ + input_.publish());
@@ -86,24 +98,42 @@ class PlaneConvolution {
     team_.sync();
 
     Inverse inverse;
-    if constexpr (S.pass.result || S.pass.grad_taps) multiply_spectra(share, inverse);
-    if constexpr (kFetchesLate) fetch(walk_.next());
-    const PlaneView<S.result> result(arguments_.result, step,
-                                     S.result.channels_last ? first_channel_ : channel());
-    const bool due = S.pass.result && (!S.is_volume() || result.exists);
+    multiply_spectra(share, inverse);
+    if constexpr (kFetchesLate && !kAlone && !kPixels) fetch(walk_.next());
+    const PlaneView<S.result> result(arguments_.result, step, channel());
+    const bool due = !S.is_volume() || result.exists;
     if constexpr (S.pass.result) {
       if (due) inverse.start(tables_.up, team_.first_strip(), half_);
     }
-    prefetch<kPlanesAhead + 1>();
-    if constexpr (kMeasuresEarly) measure();
-    if constexpr (S.pass.result || !kPixels) team_.sync();
+    if constexpr (kPixels) {
+      collect();
+    } else {
+      if constexpr (kFetchesLate && kAlone) fetch(walk_.next());
+      prefetch<kPlanesAhead + 1>();
+    }
+    if constexpr (!kAlone) measure();
+    team_.sync();
 
     if constexpr (S.pass.result) {
-      if (due) write_result(result);
+      if (due && (!kPixels || channel() < arguments_.channels)) write_result(result);
     }
     if constexpr (kPixels) team_.sync_group();
-    if constexpr (S.result.channels_last) {
-      if (due) Pixels<S, S.result, S.source_grid()>(team_, 0).send(result);
+  }
+
+  // Moves the pixels that are due at a quarter of the way through `multiply_spectra`.
+  HW_INLINE void move_pixels(int quarter) {
+    if (!kPixels || quarter * kLots % 4 != 0) return;
+    const int lot = quarter * kLots / 4;
+    traffic_.send(unsent_, lot);
+    traffic_.deposit(lot);
+    traffic_.fetch(lot + 1 < kLots ? walk_.next() : walk_.next().next(), (lot + 1) % kLots);
+  }
+
+  HW_INLINE void collect() {
+    team_.sync_group();
+    source_.template collect<S.source_grid()>(own_memory() + kMemory.staged_source);
+    if constexpr (S.pass.grad_taps) {
+      input_.template collect<S.input_grid()>(own_memory() + kMemory.staged_input);
     }
   }
 
@@ -126,12 +156,15 @@ class PlaneConvolution {
 
   // Analyses this warp's strips, and uses each number of the spectrum as soon as it is there.
   HW_INLINE void multiply_spectra(float share, Inverse& inverse) {
+    move_pixels(0);
     const Half<S.source> source(tables_.source.across, source_);
     const auto input = analyse_input();
+    move_pixels(1);
     constexpr int kCount = SpectrumOf<S>::kCount;
     constexpr int kEach = S.pass.grad_taps ? divide_up(kGroup, 2) : kGroup;
     HW_UNROLL
     for (int first = 0; first < kCount; first += kEach) {
+      if (first == kCount / 2 / kEach * kEach) move_pixels(2);
       auto spectrum = source.template finish<kEach, kCount>(tables_.source.down, first);
       HW_UNROLL
       for (Sums& z : spectrum.at) z = separate(z);
@@ -149,6 +182,7 @@ class PlaneConvolution {
         inverse.set(first + i, filter_.apply(first + i, spectrum.at[i]));
       }
     }
+    move_pixels(3);
   }
 
   HW_INLINE auto analyse_input() const {
@@ -164,7 +198,8 @@ class PlaneConvolution {
       Inverse::template finish<Samples<S.result>>(
           half_, tables_.back, team_.member(), convert, [&](int band, auto& samples) {
             if constexpr (S.result.channels_last) {
-              samples.store(staged_band<S.result, S.source_grid()>(own_memory(), band));
+              samples.store(staged_band<S.result, S.source_grid()>(
+                  own_memory() + kMemory.staged_source, band));
             } else {
               samples.store(result, band);
             }
@@ -185,10 +220,8 @@ class PlaneConvolution {
     if constexpr (S.pass.grad_taps) input_.fetch({arguments_.input, step, first_channel_});
   }
 
-  // Channels-last pixels lie far apart, so asking for them costs as much as loading them.
   template <int Ahead>
   HW_INLINE void prefetch() const {
-    if (kPixels) return;
     Walk<S> walk = walk_;
     HW_UNROLL
     for (int i = 0; i < Ahead; ++i) walk = walk.next();
@@ -208,9 +241,11 @@ class PlaneConvolution {
   int slice_ = ptx::block_index();
   const int first_channel_ = arguments_.channel_groups.split(slice_) * S.block.channels;
   Walk<S> walk_{slice_ * S.block.streams + team_.stream(), arguments_.slices* S.block.streams};
+  Walk<S> unsent_{arguments_.tiles, 0};  // Whose result waits in shared memory.
 
-  PlaneReader<S, S.source, S.source_grid(), kSourceSlot> source_{team_, 0};
-  PlaneReader<S, S.input, S.input_grid(), kInputSlot> input_{team_, kMemory.team_input};
+  PlaneReader<S, S.source, kSourceSlot> source_{team_, own_memory()};
+  PlaneReader<S, S.input, kInputSlot> input_{team_, own_memory() + kMemory.team_input};
+  PixelTraffic<S, kLots> traffic_{team_, arguments_, first_channel_};
   typename Inverse::Half half_{own_memory() + kMemory.team_half};
   LoopTables<S> tables_;
   Filter<S> filter_;

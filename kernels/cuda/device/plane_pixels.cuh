@@ -15,7 +15,7 @@ namespace halfwave {
 template <PlaneShape S>
 HW_INLINE Word* team_memory(int stream, int channel) {
   constexpr PlaneMemory kMemory(S);
-  constexpr unsigned kVector = S.channel_vector();
+  constexpr unsigned kVector = S.block.channel_vector;
   constexpr int kSkew = S.block.channels > kVector ? 32 * kVector / S.block.channels : 0;
   return ptx::shared_memory() + kMemory.teams +
          (stream * S.block.channels + channel) * kMemory.team_words + channel / kVector * kSkew;
@@ -27,16 +27,17 @@ HW_INLINE InShared staged_band(Word* memory, int band) {
   return {memory, band * Grid.blocks * Side.block_words() * 32};
 }
 
-// Tiles on one grid give each word of shared memory to the same lane, so a lane can send a result
-// and put the next source in its place with no barrier between.
-template <PlaneShape S, PlaneSide Side, BlockGrid Grid>
+// A tile is moved in `Lots` parts. Tiles on one grid give each word of shared memory to the same
+// lane and lot, so a lane can send a result and put a source in its place with no barrier between.
+template <PlaneShape S, PlaneSide Side, BlockGrid Grid, int Lots = 1>
 class Pixels {
  public:
-  // `offset` is the tile's place in each team's memory.
-  HW_INLINE Pixels(const TeamOf<S>& team, int offset) {
+  // `offset` is the tile's place in each team's memory. The group has `channels` of the tensor's.
+  HW_INLINE Pixels(const TeamOf<S>& team, int offset, int channels) {
     const unsigned warp = team.channel() * S.team_warps() + team.member();
     const unsigned slot = (32 * warp + lane()) / kVectors % 32;
     channel_ = lane() % kVectors * kVector;
+    has_channels_ = kVectors == 1 || channel_ < channels;
     band_ = warp / kVectors / Grid.movers_across;
     block_ = warp / kVectors % Grid.movers_across;
     row_ = 8 * band_ + slot / 4;
@@ -45,8 +46,8 @@ class Pixels {
   }
 
   // `tile` is of the group's first channel, here and below.
-  HW_INLINE void fetch(const PlaneView<Side>& tile) {
-    for_each_turn([&](int turn, int band, int block) {
+  HW_INLINE void fetch(const PlaneView<Side>& tile, int lot = 0) {
+    for_each_turn(lot, [&](int turn, int band, int block) {
       fetched_[turn] = {};
       for_both_pixels(tile, band, block, [&](int pixel, bool inside, char* address) {
         ptx::load_if<kMoveBytes>(inside, fetched_[turn].pixel[pixel], address);
@@ -54,17 +55,17 @@ class Pixels {
     });
   }
 
-  // Waits for the fetched tile. The group must sync before its teams read it.
-  HW_INLINE void deposit() {
-    for_each_turn([&](int turn, int band, int block) {
+  // Waits for the fetched lot. The group must sync before its teams read it.
+  HW_INLINE void deposit(int lot = 0) {
+    for_each_turn(lot, [&](int turn, int band, int block) {
       const Pair pair = transposed(fetched_[turn]);
       for_each_word(band, block, [&](Word& staged, int i) { staged = pair.pixel[i % 2][i / 2]; });
     });
   }
 
   // The group must have synced since its teams wrote the tile.
-  HW_INLINE void send(const PlaneView<Side>& tile) const {
-    for_each_turn([&](int /*turn*/, int band, int block) {
+  HW_INLINE void send(const PlaneView<Side>& tile, int lot = 0) const {
+    for_each_turn(lot, [&](int /*turn*/, int band, int block) {
       Pair pair;
       for_each_word(band, block, [&](Word& staged, int i) { pair.pixel[i % 2][i / 2] = staged; });
       pair = transposed(pair);
@@ -75,13 +76,13 @@ class Pixels {
   }
 
  private:
-  static constexpr int kVector = S.channel_vector();
+  static constexpr int kVector = S.block.channel_vector;
   static constexpr unsigned kVectors = S.block.channels / kVector;  // In a pixel.
   static constexpr int kMoveBytes = kVector * scalar_bytes(Side.data);
   static constexpr int kBlockWords = Side.block_words();
   static constexpr int kBands = Side.extent.rows / 8;
   static constexpr int kBlocks = Side.extent.columns / 8;
-  static constexpr int kTurns = Grid.turns(Side.extent);
+  static constexpr int kTurns = divide_up(Grid.turns(), Lots);  // In a lot.
   static constexpr int kTeamWords = PlaneMemory(S).team_words;
 
   struct Pair {
@@ -108,19 +109,21 @@ class Pixels {
 
   // Bands and blocks are counted from this warp's first.
   template <class Visit>
-  static HW_INLINE void for_each_turn(Visit visit) {
-    constexpr int kAcross = divide_up(kBlocks, Grid.movers_across);
+  static HW_INLINE void for_each_turn(int lot, Visit visit) {
+    constexpr int kAcross = Grid.turns_across();
     HW_UNROLL
     for (int turn = 0; turn < kTurns; ++turn) {
-      visit(turn, turn / kAcross * Grid.movers_down, turn % kAcross * Grid.movers_across);
+      const int band = (turn * Lots + lot) / kAcross * Grid.movers_down;
+      const int block = (turn * Lots + lot) % kAcross * Grid.movers_across;
+      if (band < kBands && block < kBlocks) visit(turn, band, block);
     }
   }
 
   template <class Visit>
   HW_INLINE void for_both_pixels(const PlaneView<Side>& tile, int band, int block,
                                  Visit visit) const {
-    const bool wanted =
-        tile.exists && tile.down.holds(row_ + 8 * band, band + Grid.movers_down >= kBands);
+    const bool wanted = has_channels_ && tile.exists &&
+                        tile.down.holds(row_ + 8 * band, band + Grid.movers_down >= kBands);
     HW_UNROLL
     for (int pixel = 0; pixel < 2; ++pixel) {
       const int column = 8 * block + pixel;
@@ -141,6 +144,7 @@ class Pixels {
     }
   }
 
+  bool has_channels_;
   int channel_;
   int band_;
   int block_;
@@ -148,6 +152,44 @@ class Pixels {
   int column_;
   Word* staged_;
   Pair fetched_[kTurns];
+};
+
+// All that a group moves in one step: the result of the step before, and the sources of the next.
+template <PlaneShape S, int Lots>
+class PixelTraffic {
+ public:
+  HW_INLINE PixelTraffic(const TeamOf<S>& team, const PlaneArguments& arguments, int first_channel)
+      : arguments_(arguments),
+        first_channel_(first_channel),
+        source_(team, kMemory.staged_source, arguments.channels - first_channel),
+        input_(team, kMemory.staged_input, arguments.channels - first_channel),
+        result_(team, kMemory.staged_source, arguments.channels - first_channel) {}
+
+  HW_INLINE void fetch(const Walk<S>& walk, int lot = 0) {
+    const Step step = walk.step(arguments_);
+    source_.fetch({arguments_.source, step, first_channel_}, lot);
+    if constexpr (S.pass.grad_taps) input_.fetch({arguments_.input, step, first_channel_}, lot);
+  }
+
+  HW_INLINE void deposit(int lot = 0) {
+    source_.deposit(lot);
+    if constexpr (S.pass.grad_taps) input_.deposit(lot);
+  }
+
+  HW_INLINE void send(const Walk<S>& walk, int lot = 0) const {
+    if constexpr (S.pass.result && S.result.channels_last) {
+      result_.send({arguments_.result, walk.step(arguments_), first_channel_}, lot);
+    }
+  }
+
+ private:
+  static constexpr PlaneMemory kMemory{S};
+
+  const PlaneArguments& arguments_;
+  int first_channel_;
+  Pixels<S, S.source, S.source_grid(), Lots> source_;
+  Pixels<S, S.input, S.input_grid(), Lots> input_;
+  Pixels<S, S.result, S.source_grid(), Lots> result_;
 };
 
 }  // namespace halfwave

@@ -8,24 +8,25 @@
 namespace halfwave {
 
 // Brings a team one plane after another, each scaled and rounded to operands. Each plane is
-// fetched, deposited, measured and published, in that order.
-template <PlaneShape S, PlaneSide Side, BlockGrid Grid, Slot ReductionSlot>
+// fetched or collected, then measured and published.
+template <PlaneShape S, PlaneSide Side, Slot ReductionSlot>
 class PlaneReader {
  public:
-  // `offset` is the reader's place in the team's memory.
-  HW_INLINE PlaneReader(const TeamOf<S>& team, int offset)
-      : team_(team),
-        memory_(team_memory<S>(team.stream(), team.channel()) + offset),
-        pixels_(team, offset),
-        bands_(memory_) {}
+  HW_INLINE PlaneReader(const TeamOf<S>& team, Word* memory) : team_(team), bands_(memory) {}
 
-  // Starts loading a plane into registers. `plane` is of the group's first channel.
+  // Starts loading a plane into registers.
   HW_INLINE void fetch(const PlaneView<Side>& plane) {
-    if constexpr (Side.channels_last) {
-      pixels_.fetch(plane);
-    } else {
-      HW_UNROLL
-      for (int i = 0; i < kOwn; ++i) own_[i].load(plane, own_band(i), own_band(i) < kBands);
+    HW_UNROLL
+    for (int i = 0; i < kOwn; ++i) own_[i].load(plane, own_band(i), own_band(i) < kBands);
+  }
+
+  // Takes a channels-last plane from where the group has put it.
+  template <BlockGrid Grid>
+  HW_INLINE void collect(Word* staged) {
+    HW_UNROLL
+    for (int i = 0; i < kOwn; ++i) {
+      own_[i] = {};
+      if (own_band(i) < kBands) own_[i].load(staged_band<Side, Grid>(staged, own_band(i)));
     }
   }
 
@@ -55,20 +56,8 @@ class PlaneReader {
     }
   }
 
-  // Only for channels-last planes. The group must sync before `measure`.
-  HW_INLINE void deposit() { pixels_.deposit(); }
-
-  // The team must sync before `publish`.
-  HW_INLINE void measure() {
-    if constexpr (Side.channels_last) {
-      HW_UNROLL
-      for (int i = 0; i < kOwn; ++i) {
-        own_[i] = {};
-        if (own_band(i) < kBands) own_[i].load(staged_band<Side, Grid>(memory_, own_band(i)));
-      }
-    }
-    peak_ = team_.offer(ReductionSlot, Raw::peak(own_));
-  }
+  // Waits for the plane. The team must sync before `publish`.
+  HW_INLINE void measure() { peak_ = team_.offer(ReductionSlot, Raw::peak(own_)); }
 
   // Returns the exponent that undoes the scale, which is at least `least`. The team must sync
   // before `get`.
@@ -106,8 +95,6 @@ class PlaneReader {
   HW_INLINE int own_band(int i) const { return i * kWarps + kWarps - 1 - team_.member(); }
 
   TeamOf<S> team_;
-  Word* memory_;
-  Pixels<S, Side, Grid> pixels_;
   Raw own_[kOwn];
   Word peak_ = 0;
   Shelf<Band<S.operand, Side.extent.columns>, kBands, kWarps == 1> bands_;
