@@ -28,11 +28,7 @@ struct TiledBytes {
     for (const Tiling& tiling : tilings.by_role) {
       tile = std::max(tile, tile_bytes(problem, plan, tiling));
       all_tiles = std::max(all_tiles, tiling.count() * tile_bytes(problem, plan, tiling));
-      for (int i = 0; i < problem.rank; ++i) {
-        if (!tiling.axes[i].whole && problem.axes()[i].repeats_samples()) {
-          padded = kLivePaddedPlanes * padded_plane;
-        }
-      }
+      if (folds_gradient(problem, tiling)) padded = kLivePaddedPlanes * padded_plane;
     }
   }
 

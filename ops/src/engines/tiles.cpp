@@ -37,8 +37,6 @@ bool Tiles::pads(int axis) const {
   return !tiling_.axes[axis].whole && whole_.all_axes[axis].repeats_samples();
 }
 
-bool Tiles::pads() const { return pads(0) || pads(1) || pads(2); }
-
 at::Tensor Tiles::padded(at::Tensor input) const {
   for (int i = 0; i < whole_.rank; ++i) {
     if (pads(i)) input = pad(input, 2 + i, whole_.axes()[i]);

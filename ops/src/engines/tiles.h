@@ -27,7 +27,7 @@ class Tiles {
 
   // Whether a cut axis has padding that repeats samples. Windows of the input and of its gradient
   // then lie on the tensor that `padded` gives, and that `folded` takes.
-  [[nodiscard]] bool pads() const;
+  [[nodiscard]] bool pads() const { return folds_gradient(whole_, tiling_); }
   [[nodiscard]] at::Tensor padded(at::Tensor input) const;
   [[nodiscard]] at::Tensor folded(at::Tensor gradient) const;
   [[nodiscard]] int64_t length(int axis, Role role) const;
