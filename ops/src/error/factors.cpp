@@ -203,21 +203,28 @@ RelativeError taps_error(const Tiles& tiles, Role result) {
   if (plan.engine == Engine::kVendor) return library_error(tiles, plan.sums, result);
 
   const bool split = plan.engine == Engine::kFused;
+  const int rank = sums_along_depth(job) ? 2 : job.problem.rank;
+  // The analysis of a plane by one stage an axis sums only over the taps, with no twiddles.
+  const bool plain =
+      result != Role::kTaps && rank == 2 &&
+      std::ranges::all_of(plan.axes, [](const AxisPlan& axis) { return axis.stages < 2; });
   // The low halves of split operands can underflow, in each plane of taps.
-  const auto operands = static_cast<double>(point_count(plan.axes) * depth_taps(job));
-  RelativeError error{split ? operands * 0x1p-30 : 0};
+  const int64_t operands =
+      plain ? job.problem.plane_size(Role::kTaps) : point_count(plan.axes) * depth_taps(job);
+  RelativeError error{split ? static_cast<double>(operands) * 0x1p-30 : 0};
   for (int axis = 0; axis < job.problem.rank; ++axis) {
     const AxisPlan& axis_plan = plan.axes[axis];
     for (int stage = 0; stage < axis_plan.stages; ++stage) {
+      const int terms =
+          plain ? static_cast<int>(job.problem.axes()[axis].taps) : 2 * axis_plan.radices[stage];
       // The operand and the table are rounded, and then come the sums and the twiddles.
       error = error + roundings(split ? kSplitPair : plan.sums, 2, 2) +
-              stage_sums_error(plan.sums, 2 * axis_plan.radices[stage], split) +
+              stage_sums_error(plan.sums, terms, split) +
               roundings(plan.sums, kTwiddleRoundoffs, 1);
     }
   }
   // From the errors of 2^rank real parts to that of a complex number.
-  const int rank = sums_along_depth(job) ? 2 : job.problem.rank;
-  error.bound *= std::pow(2, (rank + 1) / 2.0);
+  error.bound *= std::pow(2, plain ? 0.5 : (rank + 1) / 2.0);
   return cropped(error, tiles, result, 0, kMaxRank);
 }
 
