@@ -85,7 +85,7 @@ class Model {
         job.plan.engine == Engine::kFused ? 8 * room * underflow_error(job) * (1 + beta.bound) : 0;
     const at::Tensor underflow = over_channels(signal.l2, taps.peak.add(peak_error)).mul(unscaled);
     const double gain = synthesis_gain(job.problem, result_);
-    const at::Tensor error = over_tiles(
+    at::Tensor error = over_tiles(
         spectrum_error.add(underflow).mul(gain).add(uncropped.add(spectrum_error), beta.bound));
     if (result_ == Role::kOutput || !tiles_.pads()) return error;
     return folded(error, over_tiles(uncropped).mul(gain));
