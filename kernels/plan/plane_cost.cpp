@@ -12,6 +12,7 @@ constexpr double kBusyInstruction = 0.22;
 constexpr double kBusySharedRow = 0.4;  // 128 bytes of shared memory
 constexpr double kBusyRequest = 0.9;    // line of cache that an access touches
 constexpr double kBusySector = 0.3;     // 32 bytes to or from L2
+constexpr double kBusyPartStore = 1.0;  // part of a sector that is written
 constexpr double kBusySpill = 6.0;      // register that a warp lacks
 constexpr double kBusyTableRow = 1.5;   // 128 bytes of a table read in place
 // Of a warp that runs alone, for each:
@@ -25,9 +26,14 @@ constexpr double kAloneStep = 300;
 constexpr double kAloneStrip = 900;  // of the taps, which waits for its tables
 constexpr double kAloneGradient = 2500;
 constexpr double kAloneBlock = 3000;
-// Instructions of each warp in each step, and more for each axis that is cut.
+// Instructions of each warp in each step, and more for what complicates it.
 constexpr double kStepInstructions = 70;
 constexpr double kCutInstructions = 20;
+constexpr double kVolumeInstructions = 40;
+constexpr double kPixelInstructions = 30;
+constexpr double kTeamInstructions = 30;
+
+constexpr double kRegisterMargin = 1.05;  // The compiler starts to spill before it must.
 
 constexpr double kCyclesPerSecond = 1.75e9;
 constexpr double kBytesPerCycle = 12.5;  // Of main memory, for each multiprocessor.
@@ -199,16 +205,27 @@ PlaneCost::Cycles PlaneCost::step_cycles() const {
     return samples(side) * (side.channels_last ? std::max(bytes / 32.0, 1.0 / shape.block.channels)
                                                : bytes * side.across.window.pitch / 32.0);
   });
+  // L2 takes a part of a sector far more slowly than a whole one.
+  const int pixel_bytes = shape.block.channels * scalar_bytes(shape.result.data);
+  const bool parts =
+      shape.pass.result && shape.result.channels_last &&
+      (pixel_bytes < 32 || task_.problem.groups * task_.problem.dtype.bytes() % 32 != 0);
+  const double part_stores = parts ? samples(shape.result) / shape.block.channels : 0;
 
   const PlaneSide& source = shape.source;
-  const double instructions = work.instructions + shared / 4 +
-                              warps * (kStepInstructions + cut_axes(shape) * kCutInstructions);
+  const double instructions =
+      work.instructions + shared / 4 +
+      warps *
+          (kStepInstructions +
+           (shape.is_volume() ? kVolumeInstructions : cut_axes(shape) * kCutInstructions) +
+           (source.channels_last ? kPixelInstructions : 0) + (warps > 1 ? kTeamInstructions : 0));
   const int barriers = (warps > 1 ? 2 : 0) + (source.channels_last ? 2 : 0);
-  const double spills = greater(needed_registers(shape) - allowed_registers(shape), 0);
+  const double spills =
+      std::max(0.0, kRegisterMargin * needed_registers(shape) - allowed_registers(shape));
   const double in_place = shape.block.tables_in_place ? tables * kBusyTableRow : 0;
   return {kBusyProduct * work.mma + kBusyInstruction * instructions + kBusySharedRow * shared +
-              kBusyRequest * requests + kBusySector * sectors + kBusySpill * spills * warps +
-              in_place,
+              kBusyRequest * requests + kBusySector * sectors + kBusyPartStore * part_stores +
+              kBusySpill * spills * warps + in_place,
           (kAloneProduct * work.mma + kAloneInstruction * instructions + kAloneSharedRow * shared +
            kAloneRequest * requests + 8 * in_place) /
                   warps +

@@ -23,7 +23,8 @@ class Filter {
     exponent_ = scale_exponent(taps_peak(taps, channel), kSplitPeakExponent);
     float peak = 0;
     for (int job = team.channel_member(); job < kJobs; job += team.kChannelWarps) {
-      const TapsPlane plane{{taps, {.plane = job / kStrips}, channel}, power_of_two(-exponent_)};
+      TapsPlane plane{{taps, channel}, power_of_two(-exponent_)};
+      if constexpr (kPending > 0) plane.view.skip(job / kStrips, taps.plane_stride);
       Shelf<Strip<Scalar::kSplit, kTaps.columns>, 1, true> across;
       across.template fill<0>(tables.across, job % kStrips);
       const HalfSpectrum<Scalar::kSplit, 1, kTaps.rows, lesser(2, kTaps.rows / 8)> half(across,

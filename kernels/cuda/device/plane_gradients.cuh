@@ -48,7 +48,8 @@ class TapsGradient {
 
     // One copy of the code serves every depth tap, as they move up in turn.
     for (int plane = 0; plane < arguments.grad_taps.planes; ++plane) {
-      write(team, scratch, tables, arguments, {.item = slice, .plane = plane}, channel);
+      write(team, scratch, tables, arguments, channel,
+            slice * arguments.grad_taps.item_stride + plane * arguments.grad_taps.plane_stride);
       if constexpr (kEarlier == 0) break;
       HW_UNROLL
       for (int tap = 0; tap < kEarlier; ++tap) sums_[tap] = sums_[tap + 1];
@@ -87,7 +88,7 @@ class TapsGradient {
   }
 
   HW_INLINE void write(const TeamOf<S>& team, Word* scratch, const SideTables& tables,
-                       const PlaneArguments& arguments, const Step& step, int channel) {
+                       const PlaneArguments& arguments, int channel, long long offset) {
     float peak = 0;
     sums_[0].for_each([&](const Sums& z, int /*index*/) { peak = max_modulus(peak, z); });
     const Word own = team.offer(kTapsSlot, peak);
@@ -102,7 +103,8 @@ class TapsGradient {
     team.sync();
 
     const Rescale rescale(exponent_ + shift - 1);  // Joining doubled.
-    const auto store = [&]<PlaneSide Side>(const PlaneView<Side>& taps) {
+    const auto store = [&]<PlaneSide Side>(PlaneView<Side> taps) {
+      taps.skip(offset, 1);
       Inverse::template finish<Samples<Side>>(
           half, Table<Band<Scalar::kSplit, S.period_across>>{tables.back}, team.member(),
           [&](float value) { return rescale(value, 0); },
@@ -110,9 +112,9 @@ class TapsGradient {
     };
     constexpr PlaneSide kParts{S.taps.extent, Scalar::kFp32};
     if (arguments.slices == 1) {
-      store(PlaneView<S.taps>(arguments.grad_taps, step, channel));
+      store(PlaneView<S.taps>(arguments.grad_taps, channel));
     } else {
-      store(PlaneView<kParts>(arguments.grad_taps, step, channel));
+      store(PlaneView<kParts>(arguments.grad_taps, channel));
     }
   }
 

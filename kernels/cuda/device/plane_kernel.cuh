@@ -19,30 +19,18 @@ class PlaneConvolution {
       : arguments_(arguments), all_tables_(tables) {}
 
   HW_INLINE void run() {
-    PixelTraffic<S, 1> ends(team_, arguments_, first_channel_);
-    if constexpr (kPixels) {
-      ends.fetch(walk_);
+    int tile = slice_ * S.block.streams + team_.stream();
+    if constexpr (S.is_volume()) {
+      prepare_channel();
+      for (; tile < arguments_.tiles; tile += arguments_.slices * S.block.streams) {
+        exponent_ = kLeastExponent;
+        for_each_kept([](Sums& z) { z = {}; });
+        convolve_sequence(tile, [] {});
+      }
     } else {
-      fetch(walk_);
-      prefetch<1>();
-      if constexpr (kPlanesAhead > 1) prefetch<2>();
-    }
-    prepare_channel();
-    if constexpr (kPixels) {
-      ends.deposit();
-      traffic_.fetch(walk_.next());
-      collect();
-    }
-    if constexpr (!kAlone) measure();
-    ptx::finish_copies();
-    ptx::sync_block();
-
-    for (; walk_.tile < arguments_.tiles; walk_ = walk_.next()) {
-      convolve_plane();
-      unsent_ = walk_;
+      convolve_sequence(tile, [&] { prepare_channel(); });
     }
 
-    if constexpr (kPixels) ends.send(unsent_);
     if constexpr (S.pass.grad_taps || S.pass.grad_bias) ptx::sync_block();
     if constexpr (S.pass.grad_bias)
       write_bias_gradient(team_, bias_, arguments_, slice_, channel());
@@ -80,27 +68,55 @@ class PlaneConvolution {
       filter_.make(team_, arguments_.taps, real, all_tables_.taps);
       ptx::sync_block();
       filter_.normalise(team_);
-      if (kPixels && S.block.held.filter) ptx::sync_block();
     }
+    ptx::finish_copies();
+    ptx::sync_block();
   }
 
-  HW_INLINE void convolve_plane() {
-    const Step step = walk_.step(arguments_);
+  // `meanwhile` runs while the first plane is on its way.
+  template <class Meanwhile>
+  HW_INLINE void convolve_sequence(int tile, Meanwhile meanwhile) {
+    Sequence<S> planes(arguments_, first_channel_, channel(), tile);
+    PixelTraffic<S, 1> ends(team_, arguments_.channels - first_channel_);
+    if constexpr (kPixels) {
+      ends.fetch(planes, planes.place);
+    } else {
+      fetch(planes, 0);
+      HW_UNROLL
+      for (int ahead = 1; ahead <= kPlanesAhead; ++ahead) prefetch(planes, ahead);
+    }
+    meanwhile();
+    if constexpr (kPixels) {
+      ends.deposit();
+      traffic_.fetch(planes, planes.ahead(1));
+      collect();
+    }
+    if constexpr (!kAlone) measure();
+    kPixels ? team_.sync_group() : team_.sync();
+
+    for (unsent_ = planes.end; planes.place < planes.end; planes.place += planes.stride) {
+      convolve_plane(planes);
+      unsent_ = planes.place;
+    }
+    if constexpr (kPixels) ends.send(planes, unsent_);
+  }
+
+  HW_INLINE void convolve_plane(const Sequence<S>& planes) {
     if constexpr (S.pass.grad_bias) {
-      if (PlaneView<S.source>(arguments_.source, step, 0).owned) bias_ += source_.sum();
+      if (planes.source.at(planes.place).owned) bias_ += source_.sum();
     }
     // A team has measured already, so that its peak could ride on the last barrier.
     if constexpr (kAlone) measure();
-    publish_source(step);
+    publish_source();
     float share = 0;
     if constexpr (S.pass.grad_taps) share = taps_gradient_.admit(exponent_ + input_.publish());
-    if constexpr (!kFetchesLate) fetch(walk_.next());
+    if constexpr (!kFetchesLate) fetch(planes, 1);
     team_.sync();
 
     Inverse inverse;
-    multiply_spectra(share, inverse);
-    if constexpr (kFetchesLate && !kAlone && !kPixels) fetch(walk_.next());
-    const PlaneView<S.result> result(arguments_.result, step, channel());
+    multiply_spectra(planes, share, inverse);
+    if constexpr (kFetchesLate && !kAlone && !kPixels) fetch(planes, 1);
+    const PlaneView<S.result> result = planes.result.at(planes.place);
     const bool due = !S.is_volume() || result.exists;
     if constexpr (S.pass.result) {
       if (due) inverse.start(tables_.up, team_.first_strip(), half_);
@@ -108,8 +124,8 @@ class PlaneConvolution {
     if constexpr (kPixels) {
       collect();
     } else {
-      if constexpr (kFetchesLate && kAlone) fetch(walk_.next());
-      prefetch<kPlanesAhead + 1>();
+      if constexpr (kFetchesLate && kAlone) fetch(planes, 1);
+      prefetch(planes, kPlanesAhead + 1);
     }
     if constexpr (!kAlone) measure();
     team_.sync();
@@ -121,12 +137,12 @@ class PlaneConvolution {
   }
 
   // Moves the pixels that are due at a quarter of the way through `multiply_spectra`.
-  HW_INLINE void move_pixels(int quarter) {
+  HW_INLINE void move_pixels(const Sequence<S>& planes, int quarter) {
     if (!kPixels || quarter * kLots % 4 != 0) return;
     const int lot = quarter * kLots / 4;
-    traffic_.send(unsent_, lot);
+    traffic_.send(planes, unsent_, lot);
     traffic_.deposit(lot);
-    traffic_.fetch(lot + 1 < kLots ? walk_.next() : walk_.next().next(), (lot + 1) % kLots);
+    traffic_.fetch(planes, planes.ahead(lot + 1 < kLots ? 1 : 2), (lot + 1) % kLots);
   }
 
   HW_INLINE void collect() {
@@ -138,33 +154,32 @@ class PlaneConvolution {
   }
 
   // The planes of a volume's tile are summed, so they share a scale, which grows with their peak.
-  HW_INLINE void publish_source(const Step& step) {
-    const int before = step.plane == 0 ? kLeastExponent : exponent_;
+  HW_INLINE void publish_source() {
+    const int before = S.is_volume() ? exponent_ : kLeastExponent;
     exponent_ = source_.publish(before);
-    if constexpr (S.depth_taps > 1) {
-      const auto for_each_kept = [&](auto visit) {
-        if constexpr (S.pass.result) filter_.for_each_pending(visit);
-        if constexpr (S.pass.grad_taps) taps_gradient_.for_each_earlier(visit);
-      };
-      if (step.plane == 0) {
-        for_each_kept([](Sums& z) { z = {}; });
-      } else if (exponent_ > before) {
-        for_each_kept([&](Sums& z) { z = times(z, power_of_two(before - exponent_)); });
-      }
+    if (S.depth_taps > 1 && exponent_ > before) {
+      for_each_kept([&](Sums& z) { z = times(z, power_of_two(before - exponent_)); });
     }
   }
 
+  // Visits each number that is kept from the earlier planes of a volume.
+  template <class Visit>
+  HW_INLINE void for_each_kept(Visit visit) {
+    if constexpr (S.pass.result) filter_.for_each_pending(visit);
+    if constexpr (S.pass.grad_taps) taps_gradient_.for_each_earlier(visit);
+  }
+
   // Analyses this warp's strips, and uses each number of the spectrum as soon as it is there.
-  HW_INLINE void multiply_spectra(float share, Inverse& inverse) {
-    move_pixels(0);
+  HW_INLINE void multiply_spectra(const Sequence<S>& planes, float share, Inverse& inverse) {
+    move_pixels(planes, 0);
     const Half<S.source> source(tables_.source.across, source_);
     const auto input = analyse_input();
-    move_pixels(1);
+    move_pixels(planes, 1);
     constexpr int kCount = SpectrumOf<S>::kCount;
     constexpr int kEach = S.pass.grad_taps ? divide_up(kGroup, 2) : kGroup;
     HW_UNROLL
     for (int first = 0; first < kCount; first += kEach) {
-      if (first == kCount / 2 / kEach * kEach) move_pixels(2);
+      if (first == kCount / 2 / kEach * kEach) move_pixels(planes, 2);
       auto spectrum = source.template finish<kEach, kCount>(tables_.source.down, first);
       HW_UNROLL
       for (Sums& z : spectrum.at) z = separate(z);
@@ -182,7 +197,7 @@ class PlaneConvolution {
         inverse.set(first + i, filter_.apply(first + i, spectrum.at[i]));
       }
     }
-    move_pixels(3);
+    move_pixels(planes, 3);
   }
 
   HW_INLINE auto analyse_input() const {
@@ -214,20 +229,14 @@ class PlaneConvolution {
     }
   }
 
-  HW_INLINE void fetch(const Walk<S>& walk) {
-    const Step step = walk.step(arguments_);
-    source_.fetch({arguments_.source, step, first_channel_});
-    if constexpr (S.pass.grad_taps) input_.fetch({arguments_.input, step, first_channel_});
+  HW_INLINE void fetch(const Sequence<S>& planes, int ahead) {
+    source_.fetch(planes.source.at(planes.ahead(ahead)));
+    if constexpr (S.pass.grad_taps) input_.fetch(planes.input.at(planes.ahead(ahead)));
   }
 
-  template <int Ahead>
-  HW_INLINE void prefetch() const {
-    Walk<S> walk = walk_;
-    HW_UNROLL
-    for (int i = 0; i < Ahead; ++i) walk = walk.next();
-    const Step step = walk.step(arguments_);
-    source_.prefetch({arguments_.source, step, first_channel_});
-    if constexpr (S.pass.grad_taps) input_.prefetch({arguments_.input, step, first_channel_});
+  HW_INLINE void prefetch(const Sequence<S>& planes, int ahead) const {
+    source_.prefetch(planes.source.at(planes.ahead(ahead)));
+    if constexpr (S.pass.grad_taps) input_.prefetch(planes.input.at(planes.ahead(ahead)));
   }
 
   HW_INLINE void measure() {
@@ -240,12 +249,11 @@ class PlaneConvolution {
   const TeamOf<S> team_;
   int slice_ = ptx::block_index();
   const int first_channel_ = arguments_.channel_groups.split(slice_) * S.block.channels;
-  Walk<S> walk_{slice_ * S.block.streams + team_.stream(), arguments_.slices* S.block.streams};
-  Walk<S> unsent_{arguments_.tiles, 0};  // Whose result waits in shared memory.
+  int unsent_ = 0;  // The place of the channels-last result that waits in shared memory.
 
   PlaneReader<S, S.source, kSourceSlot> source_{team_, own_memory()};
   PlaneReader<S, S.input, kInputSlot> input_{team_, own_memory() + kMemory.team_input};
-  PixelTraffic<S, kLots> traffic_{team_, arguments_, first_channel_};
+  PixelTraffic<S, kLots> traffic_{team_, arguments_.channels - first_channel_};
   typename Inverse::Half half_{own_memory() + kMemory.team_half};
   LoopTables<S> tables_;
   Filter<S> filter_;

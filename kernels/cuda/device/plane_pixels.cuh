@@ -5,7 +5,7 @@
 // each channel. In shared memory each team then finds its own channel as tile.cuh lays it out.
 #pragma once
 
-#include "kernels/cuda/device/plane_view.cuh"
+#include "kernels/cuda/device/plane_walk.cuh"
 #include "kernels/cuda/device/team.cuh"
 #include "kernels/plan/plane_memory.h"
 
@@ -158,17 +158,14 @@ class Pixels {
 template <PlaneShape S, int Lots>
 class PixelTraffic {
  public:
-  HW_INLINE PixelTraffic(const TeamOf<S>& team, const PlaneArguments& arguments, int first_channel)
-      : arguments_(arguments),
-        first_channel_(first_channel),
-        source_(team, kMemory.staged_source, arguments.channels - first_channel),
-        input_(team, kMemory.staged_input, arguments.channels - first_channel),
-        result_(team, kMemory.staged_source, arguments.channels - first_channel) {}
+  HW_INLINE PixelTraffic(const TeamOf<S>& team, int channels)
+      : source_(team, kMemory.staged_source, channels),
+        input_(team, kMemory.staged_input, channels),
+        result_(team, kMemory.staged_source, channels) {}
 
-  HW_INLINE void fetch(const Walk<S>& walk, int lot = 0) {
-    const Step step = walk.step(arguments_);
-    source_.fetch({arguments_.source, step, first_channel_}, lot);
-    if constexpr (S.pass.grad_taps) input_.fetch({arguments_.input, step, first_channel_}, lot);
+  HW_INLINE void fetch(const Sequence<S>& sequence, int place, int lot = 0) {
+    source_.fetch(sequence.source.at(place), lot);
+    if constexpr (S.pass.grad_taps) input_.fetch(sequence.input.at(place), lot);
   }
 
   HW_INLINE void deposit(int lot = 0) {
@@ -176,17 +173,15 @@ class PixelTraffic {
     if constexpr (S.pass.grad_taps) input_.deposit(lot);
   }
 
-  HW_INLINE void send(const Walk<S>& walk, int lot = 0) const {
+  HW_INLINE void send(const Sequence<S>& sequence, int place, int lot = 0) const {
     if constexpr (S.pass.result && S.result.channels_last) {
-      result_.send({arguments_.result, walk.step(arguments_), first_channel_}, lot);
+      result_.send(sequence.result.at(place), lot);
     }
   }
 
  private:
   static constexpr PlaneMemory kMemory{S};
 
-  const PlaneArguments& arguments_;
-  int first_channel_;
   Pixels<S, S.source, S.source_grid(), Lots> source_;
   Pixels<S, S.input, S.input_grid(), Lots> input_;
   Pixels<S, S.result, S.source_grid(), Lots> result_;

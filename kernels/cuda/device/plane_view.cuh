@@ -1,4 +1,4 @@
-// Where a tile's samples lie in a tensor, and the order in which a stream takes its tiles.
+// Where a tile's samples lie in a tensor.
 #pragma once
 
 #include "kernels/cuda/device/tile.cuh"
@@ -6,44 +6,11 @@
 
 namespace halfwave {
 
-// One plane of one tile.
-struct Step {
-  int item = 0;
-  int deep = 0;
-  int down = 0;
-  int across = 0;
-  int plane = 0;
-  bool exists = true;
-};
-
-// A stream's place: it takes every `stride`-th tile, plane by plane.
-template <PlaneShape S>
-struct Walk {
-  int tile;
-  int stride;
-  int plane = 0;
-
-  HW_INLINE Walk next() const {
-    if (S.steps > 1 && plane + 1 < S.steps) return {tile, stride, plane + 1};
-    return {tile + stride, stride};
-  }
-
-  HW_INLINE Step step(const PlaneArguments& arguments) const {
-    Step step{.item = tile, .plane = S.steps > 1 ? plane : 0, .exists = tile < arguments.tiles};
-    if constexpr (!S.source.across.whole()) step.across = arguments.tiles_across.split(step.item);
-    if constexpr (!S.source.down.whole()) step.down = arguments.tiles_down.split(step.item);
-    if constexpr (!S.source.deep.whole()) step.deep = arguments.tiles_deep.split(step.item);
-    return step;
-  }
-};
-
 // One axis of a tile. Indices count the tile's samples, and positions the tensor's.
 template <AxisCut Cut>
 struct AxisView {
   static constexpr int kPitch = Cut.window.pitch;
   static constexpr bool kRepeats = Cut.mode != PaddingMode::kZeros;
-
-  HW_INLINE AxisView(int tile, int size) : origin(Cut.window.start(tile)), size(size) {}
 
   // Only an index among the last eight can be `past_end`.
   HW_INLINE bool holds(int index, bool past_end = true) const {
@@ -64,64 +31,75 @@ struct AxisView {
            static_cast<unsigned>(index + Cut.window.first / kPitch) < Cut.window.step / kPitch;
   }
 
-  int origin;
   int size;
+  int origin = 0;
 };
 
 // One plane of a tile, in one channel.
 template <PlaneSide Side>
-struct PlaneView {
+class PlaneView {
+ public:
   static constexpr int kBytes = scalar_bytes(Side.data);
 
-  HW_INLINE PlaneView(const PlaneBatch& tensor, const Step& step, int channel)
-      : down(step.down, tensor.rows),
-        across(step.across, tensor.columns),
+  // Of the first item, from its first row and column on.
+  HW_INLINE PlaneView(const PlaneBatch& tensor, int channel)
+      : down{tensor.rows},
+        across{tensor.columns},
         row_bytes(tensor.row_stride * kBytes),
-        column_bytes(Side.channels_last ? tensor.column_stride * kBytes : kBytes),
-        exists(step.exists) {
-    long long plane = step.plane;
+        column_bytes_(Side.channels_last ? tensor.column_stride * kBytes : kBytes),
+        corner_(static_cast<char*>(tensor.data) + channel * tensor.channel_stride * kBytes) {}
+
+  HW_INLINE void skip(long long count, long long stride) { corner_ += count * (stride * kBytes); }
+
+  HW_INLINE void move_to_tile(int tile_down, int tile_across) {
+    down.origin = Side.down.window.start(tile_down);
+    across.origin = Side.across.window.start(tile_across);
+    if constexpr (!kRepeats) corner_ = at(down.origin, across.origin);
+  }
+
+  // Hides how the view was made. Short of registers, the compiler would make it anew in each step.
+  HW_INLINE void pin() {
+    const auto bits = reinterpret_cast<unsigned long long>(corner_);
+    const unsigned low = ptx::from_first_lane(static_cast<int>(bits));
+    const unsigned long long high = ptx::from_first_lane(static_cast<int>(bits >> 32));
+    corner_ = reinterpret_cast<char*>(high << 32 | low);  // NOLINT(performance-no-int-to-ptr)
     if constexpr (!Side.deep.whole()) {
-      const AxisView<Side.deep> deep(step.deep, tensor.planes);
-      const int due = step.plane - Side.delay;
-      exists = exists && due >= 0 && due % Side.every == 0 && deep.holds(due / Side.every);
-      owned = deep.owns(due / Side.every);
-      plane = deep.position(due / Side.every);
+      if constexpr (!Side.down.whole()) down.origin = ptx::from_first_lane(down.origin);
+      if constexpr (!Side.across.whole()) across.origin = ptx::from_first_lane(across.origin);
     }
-    start_ = static_cast<char*>(tensor.data) +
-             kBytes * (step.item * tensor.item_stride + channel * tensor.channel_stride +
-                       plane * tensor.plane_stride);
   }
 
   // The sample at a lane's own indices, plus ones that are the same in all lanes. Unless padding
   // repeats, those only add an offset that costs at most one instruction.
   HW_INLINE char* address(int own_row, int own_column, int row = 0, int column = 0,
                           int own_channel = 0) const {
-    if constexpr (decltype(down)::kRepeats || decltype(across)::kRepeats) {
+    if constexpr (kRepeats) {
       return at(down.position(own_row + row), across.position(own_column + column)) +
              own_channel * kBytes;
     } else {
       const unsigned row_step = down.kPitch * row_bytes;
-      const unsigned column_step = across.kPitch * column_bytes;
-      char* const corner = at(down.origin, across.origin);
-      return ptx::opaque(corner +
-                         (own_row * row_step + own_column * column_step + own_channel * kBytes)) +
-             1ULL * row * row_step + 1ULL * column * column_step;
+      const unsigned column_step = across.kPitch * column_bytes_;
+      const unsigned own = own_row * row_step + own_column * column_step + own_channel * kBytes;
+      return ptx::opaque(corner_ + own) + 1ULL * static_cast<unsigned>(row) * row_step +
+             1ULL * static_cast<unsigned>(column) * column_step;
     }
   }
 
   AxisView<Side.down> down;
   AxisView<Side.across> across;
   int row_bytes;
-  int column_bytes;
-  bool exists;
-  bool owned = true;
+  bool exists = true;
+  bool owned = true;  // See AxisView::owns.
 
  private:
+  static constexpr bool kRepeats = AxisView<Side.down>::kRepeats || AxisView<Side.across>::kRepeats;
+
   HW_INLINE char* at(long long row, long long column) const {
-    return start_ + row * row_bytes + column * column_bytes;
+    return corner_ + row * row_bytes + column * column_bytes_;
   }
 
-  char* start_;
+  int column_bytes_;
+  char* corner_;
 };
 
 }  // namespace halfwave
