@@ -7,38 +7,38 @@ namespace halfwave {
 namespace {
 
 // Cycles, fitted to timings of many arrangements on an H100. Of a busy multiprocessor, for each:
-constexpr double kBusyProduct = 0.6;  // mma of depth 16
-constexpr double kBusyInstruction = 0.22;
-constexpr double kBusySharedRow = 0.4;  // 128 bytes of shared memory
-constexpr double kBusyRequest = 0.9;    // line of cache that an access touches
+constexpr double kBusyProduct = 1.1;  // mma of depth 16
+constexpr double kBusyInstruction = 0.14;
+constexpr double kBusySharedRow = 0.58;  // 128 bytes of shared memory
+constexpr double kBusyRequest = 0.65;    // line of cache that an access touches
 constexpr double kBusySector = 0.3;     // 32 bytes to or from L2
-constexpr double kBusyPartStore = 1.0;  // part of a sector that is written
-constexpr double kBusySpill = 6.0;      // register that a warp lacks
-constexpr double kBusyTableRow = 1.5;   // 128 bytes of a table read in place
+constexpr double kBusyPartStore = 1;  // part of a sector that is written
+constexpr double kBusySpill = 14;      // register that a warp lacks
+constexpr double kBusyTableRow = 1.7;   // 128 bytes of a table read in place
 // Of a warp that runs alone, for each:
-constexpr double kAloneProduct = 8;
-constexpr double kAloneInstruction = 1.6;
-constexpr double kAloneSharedRow = 1.0;
-constexpr double kAloneRequest = 1.0;
-constexpr double kAloneBarrier = 150;
-constexpr double kAloneSpill = 30;
-constexpr double kAloneStep = 300;
-constexpr double kAloneStrip = 900;  // of the taps, which waits for its tables
-constexpr double kAloneGradient = 2500;
-constexpr double kAloneBlock = 3000;
+constexpr double kAloneProduct = 7.6;
+constexpr double kAloneInstruction = 0.77;
+constexpr double kAloneSharedRow = 0.97;
+constexpr double kAloneRequest = 0.96;
+constexpr double kAloneBarrier = 540;
+constexpr double kAloneSpill = 32;
+constexpr double kAloneStep = 230;
+constexpr double kAloneStrip = 860;  // of the taps, which waits for its tables
+constexpr double kAloneGradient = 2100;
+constexpr double kAloneBlock = 1600;
 // Instructions of each warp in each step, and more for what complicates it.
-constexpr double kStepInstructions = 70;
-constexpr double kCutInstructions = 20;
+constexpr double kStepInstructions = 54;
+constexpr double kCutInstructions = 28;
 constexpr double kVolumeInstructions = 40;
-constexpr double kPixelInstructions = 30;
-constexpr double kTeamInstructions = 30;
+constexpr double kPixelInstructions = 34;
+constexpr double kTeamInstructions = 24;
 
-constexpr double kRegisterMargin = 1.05;  // The compiler starts to spill before it must.
+constexpr double kRegisterMargin = 0.853;  // The compiler starts to spill before it must.
 
 constexpr double kCyclesPerSecond = 1.75e9;
-constexpr double kBytesPerCycle = 12.5;  // Of main memory, for each multiprocessor.
-constexpr double kLaunchSeconds = 3e-6;
-constexpr double kSumSeconds = 3e-6;
+constexpr double kBytesPerCycle = 31;  // Of main memory, for each multiprocessor.
+constexpr double kLaunchSeconds = 3.2e-6;
+constexpr double kSumSeconds = 4.5e-6;
 
 double products(int rows, int columns, int depth) { return rows / 16.0 * columns / 8 * depth / 16; }
 
