@@ -6,7 +6,7 @@ function(halfwave_compile_as_one_file target)
   endif()
 endfunction()
 
-add_library(halfwave_models STATIC catalogue.cpp depthwise.cpp lenet.cpp)
+add_library(halfwave_models STATIC catalogue.cpp depthwise.cpp lenet.cpp sequence.cpp)
 target_link_libraries(halfwave_models PUBLIC halfwave)
 target_include_directories(halfwave_models PUBLIC ${PROJECT_SOURCE_DIR})
 # This code only queues tensor operations, so more optimisation would buy only compile time.

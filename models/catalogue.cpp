@@ -15,7 +15,8 @@ struct Entry {
 };
 
 constexpr std::array kCatalogue{Entry{"lenet", lenet}, Entry{"depthwise-small", depthwise_small},
-                                Entry{"depthwise-large", depthwise_large}};
+                                Entry{"depthwise-large", depthwise_large},
+                                Entry{"long-conv", long_conv_small}};
 
 }  // namespace
 
@@ -38,14 +39,6 @@ Network make_network(std::string_view name, const Task& task, const ConvSettings
     return entry.build(task, settings);
   }
   throw std::invalid_argument("there is no model named \"" + std::string(name) + "\"");
-}
-
-std::vector<std::shared_ptr<ConvolutionImpl>> NetworkImpl::convolutions() const {
-  std::vector<std::shared_ptr<ConvolutionImpl>> found;
-  for (const auto& module : body->modules()) {
-    if (auto layer = std::dynamic_pointer_cast<ConvolutionImpl>(module)) found.push_back(layer);
-  }
-  return found;
 }
 
 }  // namespace halfwave::models

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <halfwave/nn.h>
+#include <halfwave/sequences.h>
 #include <torch/nn/modules/container/sequential.h>
 #include <torch/nn/modules/linear.h>
 
@@ -30,6 +31,21 @@ struct ConvolutionImpl : nn::Conv2dImpl {
 };
 TORCH_MODULE(Convolution);
 
+/// A gated, causal long_conv with a learnt kernel. Its function can be replaced too.
+struct LongConvolutionImpl : torch::nn::Module {
+  LongConvolutionImpl(int64_t channels, int64_t taps, ConvSettings settings);
+
+  at::Tensor forward(const at::Tensor& input, const at::Tensor& pregate,
+                     const at::Tensor& postgate);
+
+  ConvSettings settings;
+  at::Tensor weight;
+  at::Tensor envelope;  ///< The kernel is `weight` times this fixed decay.
+  std::function<at::Tensor(const at::Tensor&, const at::Tensor&, const LongConvFuncOptions&)>
+      convolve = long_conv;
+};
+TORCH_MODULE(LongConvolution);
+
 struct NetworkImpl : torch::nn::Module {
   NetworkImpl(torch::nn::Sequential layers, int64_t features, int64_t classes)
       : body(register_module("body", std::move(layers))),
@@ -38,8 +54,15 @@ struct NetworkImpl : torch::nn::Module {
   /// [batch, channels, height, width] to logits.
   at::Tensor forward(const at::Tensor& images) { return classifier(body->forward(images)); }
 
-  /// The Halfwave layers, in the order in which they run.
-  [[nodiscard]] std::vector<std::shared_ptr<ConvolutionImpl>> convolutions() const;
+  /// The Halfwave layers of one kind, in the order in which they run.
+  template <class Layer = ConvolutionImpl>
+  [[nodiscard]] std::vector<std::shared_ptr<Layer>> convolutions() const {
+    std::vector<std::shared_ptr<Layer>> found;
+    for (const auto& module : body->modules()) {
+      if (auto layer = std::dynamic_pointer_cast<Layer>(module)) found.push_back(layer);
+    }
+    return found;
+  }
 
   torch::nn::Sequential body;
   torch::nn::Linear classifier;
@@ -54,6 +77,9 @@ Network depthwise_small(const Task& task, const ConvSettings& settings);
 
 /// Five residual blocks around 13x13 and 7x7 depthwise layers.
 Network depthwise_large(const Task& task, const ConvSettings& settings);
+
+/// Four residual blocks around gated causal convolutions as long as the image has pixels.
+Network long_conv_small(const Task& task, const ConvSettings& settings);
 
 /// Builds one of model_names() on the CPU. Its weights depend on the seed and not on the settings,
 /// even when threads call this together. It reseeds torch's default CPU generator.

@@ -7,9 +7,9 @@
 
 namespace halfwave::training {
 
-/// conv2d, with noise on its output and on both gradients. `levels` holds their three relative L2
+/// A convolution with noise on its output and on both gradients. `levels` holds their three relative L2
 /// sizes. Like a transform's error, the noise in each plane follows that plane's RMS.
-at::Tensor noisy_conv2d(const at::Tensor& input, const at::Tensor& weight,
+at::Tensor noisy_conv(const at::Tensor& input, const at::Tensor& weight,
                         const ConvFuncOptions& options, const at::Tensor& levels,
                         const at::Generator& generator);
 

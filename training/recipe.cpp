@@ -17,6 +17,13 @@ Recipe default_recipe(const std::string& model) {
             .label_smoothing = 0.1,
             .augment = true};
   }
+  if (model == "long-conv") {
+    return {.model = model,
+            .epochs = 5,
+            .batch_size = 128,
+            .learning_rate = 6e-3,
+            .weight_decay = 0.1};
+  }
   return {.model = model,
           .epochs = model == "lenet" ? 3 : 1,
           .batch_size = 64,

@@ -4,6 +4,7 @@
 #include <torch/csrc/autograd/autograd.h>
 
 #include "training/autocast.h"
+#include "training/convolve.h"
 
 namespace halfwave::training {
 namespace {
@@ -23,7 +24,7 @@ Pass run_pass(const LayerSample& sample, at::ScalarType type, const ConvFuncOpti
   const at::Tensor weight = sample.weight.to(type).detach().requires_grad_();
   const at::Tensor output = [&] {
     const Autocast guard(input.device(), autocast);
-    return conv2d(input, weight, options);
+    return conv_of_rank(input, weight, options);
   }();
   const auto gradients = torch::autograd::grad({output}, {input, weight},
                                                {sample.grad_output.to(output.scalar_type())});

@@ -6,6 +6,7 @@
 
 #include "models/network.h"
 #include "training/autocast.h"
+#include "training/convolve.h"
 #include "training/device.h"
 #include "training/noise.h"
 
@@ -20,11 +21,15 @@ Subject::Subject(const std::string& model, const models::Task& task, Treatment t
       generator_(make_generator(device)) {
   network_->to(device);
   int64_t layers = 0;
-  for (const auto& convolution : network_->convolutions()) {
-    convolution->convolve = [this, layer = layers++](const auto&... operands) {
-      return convolve(layer, operands...);
-    };
-  }
+  const auto take_over = [&](const auto& convolutions) {
+    for (const auto& convolution : convolutions) {
+      convolution->convolve = [this, layer = layers++](const auto&... operands) {
+        return convolve(layer, operands...);
+      };
+    }
+  };
+  take_over(network_->convolutions());
+  take_over(network_->convolutions<models::LongConvolutionImpl>());
   noise_levels_ = at::zeros({layers, 3}, device);
 }
 
@@ -101,16 +106,31 @@ at::Tensor Subject::convolve(int64_t layer, const at::Tensor& input, const at::T
                              const ConvFuncOptions& options) {
   if (mode_ == Mode::kTreated) {
     return treatment_.noise_format.empty()
-               ? conv2d(input, weight, options)
-               : noisy_conv2d(input, weight, options, noise_levels_[layer], generator_);
+               ? conv_of_rank(input, weight, options)
+               : noisy_conv(input, weight, options, noise_levels_[layer], generator_);
   }
   at::Tensor output =
-      conv2d(input, weight, ConvFuncOptions(options).precision("fp32").algorithm("direct"));
+      conv_of_rank(input, weight, ConvFuncOptions(options).precision("fp32").algorithm("direct"));
   if (mode_ == Mode::kSampling) {
     samples_.push_back({input.detach(), weight.detach(), {}, options});
     sampled_outputs_.push_back(output);
   }
   return output;
+}
+
+at::Tensor Subject::convolve(int64_t layer, const at::Tensor& input, const at::Tensor& kernel,
+                             const LongConvFuncOptions& options) {
+  if (mode_ == Mode::kTreated && treatment_.noise_format.empty()) {
+    return long_conv(input, kernel, options);
+  }
+  // Errors are measured, and noise is added, on the convolution between the gates.
+  const ConvFuncOptions causal = ConvFuncOptions()
+                                     .padding("causal")
+                                     .groups(kernel.size(0))
+                                     .precision(options.precision())
+                                     .algorithm(options.algorithm());
+  return convolve(layer, input * options.pregate(), kernel.flip(1).unsqueeze(1), causal) *
+         options.postgate();
 }
 
 std::vector<LayerSample> Subject::sample_layers(const Examples& batch) {

@@ -2,6 +2,7 @@
 
 #include <ATen/core/Generator.h>
 #include <ATen/core/Tensor.h>
+#include <halfwave/sequences.h>
 
 #include <cstdint>
 #include <memory>
@@ -53,6 +54,8 @@ class Subject {
   at::Tensor run(const at::Tensor& images, Mode mode);
   at::Tensor convolve(int64_t layer, const at::Tensor& input, const at::Tensor& weight,
                       const ConvFuncOptions& options);
+  at::Tensor convolve(int64_t layer, const at::Tensor& input, const at::Tensor& kernel,
+                      const LongConvFuncOptions& options);
   std::vector<LayerSample> sample_layers(const Examples& batch);
 
   Treatment treatment_;

@@ -75,7 +75,7 @@ TEST_CASE("Noise has the sizes asked for, on the output and both gradients", "[n
   const at::Tensor levels = at::tensor({0.1F, 0.02F, 0.3F});
   const auto clean = with_gradients(halfwave::conv2d(input, weight, options));
   const auto noisy =
-      with_gradients(noisy_conv2d(input, weight, options, levels, make_generator(at::kCPU)));
+      with_gradients(noisy_conv(input, weight, options, levels, make_generator(at::kCPU)));
   for (int i = 0; i < 3; ++i) {
     CHECK_THAT(((noisy[i] - clean[i]).norm() / clean[i].norm()).item<double>(),
                WithinRel(levels[i].item<double>(), 0.05));

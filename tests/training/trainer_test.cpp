@@ -72,6 +72,27 @@ TEST_CASE("Every model learns through fp16 convolution", "[trainer]") {
   CHECK(trainer.subject().evaluate(test, Arithmetic::kAsTrained).accuracy > 90);
 }
 
+TEST_CASE("Long convolutions are measured and disturbed like the others", "[trainer]") {
+  Lane lane(open_device("cpu"), false);
+  Trainer trainer = toy_trainer("long-conv", {.convolution = {"fp32", "fft"}}, 0, lane);
+  const std::vector<LayerError> errors = trainer.convolution_errors();
+  CHECK(errors.size() == 4);
+  CHECK((worst_output_error(errors) > 0 && worst_output_error(errors) < 2e-6));
+
+  // The first runs long_conv, and the second the convolution on which errors are measured.
+  const Examples test = to_examples(toy_images(6, 2));
+  const double treated = trainer.subject().evaluate(test, Arithmetic::kAsTrained).nll;
+  CHECK(std::abs(trainer.subject().evaluate(test, Arithmetic::kFp32).nll / treated - 1) < 1e-5);
+
+  const auto logits = [&](const Treatment& treatment) {
+    return Subject("long-conv", {1, 12, 12, 3}, treatment, 0, at::kCPU).forward(test.images);
+  };
+  Subject noisy("long-conv", {1, 12, 12, 3}, {.noise_format = "e4m3"}, 0, at::kCPU);
+  noisy.match_noise(test);
+  const auto change = ((noisy.forward(test.images) - logits({})).norm() / logits({}).norm());
+  CHECK((change.item<double>() > 1e-4 && change.item<double>() < 0.5));
+}
+
 TEST_CASE("Arms start from the same weights, and seeds do not", "[trainer]") {
   Lane lane(open_device("cpu"), false);
   const std::vector<float> start = toy_trainer("depthwise-small", {}, 4, lane).state();

@@ -3,3 +3,5 @@
 
 #include <halfwave/functional.h>
 #include <halfwave/nn.h>
+#include <halfwave/sequences.h>
+#include <halfwave/streaming.h>

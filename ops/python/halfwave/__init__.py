@@ -1,16 +1,18 @@
 """Mixed-precision FFT convolution for PyTorch."""
 
-from halfwave import nn
+from halfwave import compat, nn
 from halfwave.auditing import Report, audit
 from halfwave.conversion import convert, revert
 from halfwave.functional import conv1d, conv2d, conv3d, round_to, set_workspace_limit
 from halfwave.inspection import ErrorNorms, Explanation, error_bound, error_estimate, explain
+from halfwave.sequences import long_conv, long_conv_error_bound
 
 __all__ = [
     "ErrorNorms",
     "Explanation",
     "Report",
     "audit",
+    "compat",
     "conv1d",
     "conv2d",
     "conv3d",
@@ -18,6 +20,8 @@ __all__ = [
     "error_bound",
     "error_estimate",
     "explain",
+    "long_conv",
+    "long_conv_error_bound",
     "nn",
     "revert",
     "round_to",

@@ -1,0 +1,58 @@
+// Long convolutions of sequences: y[t] = sum over j of k[j] x[t - j]. See docs/sequences.md.
+// This header is quick to compile; the streaming module is in streaming.h.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+#include <halfwave/functional.h>
+#include <torch/arg.h>
+
+#include <string>
+#include <tuple>
+#include <vector>
+
+namespace halfwave {
+
+/// Options of long_conv and long_conv_error_bound.
+struct LongConvFuncOptions {
+  /// "causal", "circular", or "strict", which is causal to the bit.
+  TORCH_ARG(std::string, mode) = "causal";
+  /// The gates have the input's sizes and dtype.
+  TORCH_ARG(at::Tensor, pregate);
+  TORCH_ARG(at::Tensor, postgate);
+  /// [channels]
+  TORCH_ARG(at::Tensor, skip);
+  TORCH_ARG(std::string, precision) = "auto";
+  TORCH_ARG(std::string, algorithm) = "auto";
+};
+
+/// postgate * (conv(pregate * input, kernel) + skip * pregate * input).
+///
+/// `input` is [batch, channels, length], and `kernel` is [channels, taps] or [batch, channels,
+/// taps]. `kernel` and `skip` may be fp32 beside a 16-bit input.
+at::Tensor long_conv(const at::Tensor& input, const at::Tensor& kernel,
+                     const LongConvFuncOptions& options = {});
+
+/// A ceiling on the error of that call against exact arithmetic. `grad_weight` is the kernel's, and
+/// has its sizes without the taps.
+ErrorNorms long_conv_error_bound(const at::Tensor& input, const at::Tensor& kernel,
+                                 const LongConvFuncOptions& options = {},
+                                 const at::Tensor& grad_output = {});
+
+/// What nn::StreamingConv1d is made of.
+namespace streaming {
+
+/// The filter's spectra and the signal's past. It is empty before the first chunk.
+using State = std::vector<at::Tensor>;
+
+/// Throws unless a stream can have this kernel.
+void check_kernel(const at::Tensor& kernel);
+
+/// The output for the next chunk, and the state after it. `state` itself is left as it was.
+std::tuple<at::Tensor, State> step(const at::Tensor& chunk, const at::Tensor& kernel,
+                                   at::TensorList state);
+
+/// [batch, channels]: a ceiling on the L2 error of a whole stream, however `signal` is cut up.
+at::Tensor error_bound(const at::Tensor& signal, const at::Tensor& kernel);
+
+}  // namespace streaming
+}  // namespace halfwave

@@ -1,0 +1,125 @@
+"""Long convolutions of sequences: y[t] = sum over j of k[j] x[t - j]."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from halfwave import _arguments
+from halfwave._library import ops
+from halfwave.inspection import ErrorNorms
+
+_long_conv: Callable[..., Tensor] = ops.long_conv.default
+
+
+def _optional(name: str, value: Tensor | None) -> Tensor | None:
+    return None if value is None else _arguments.tensor(name, value)
+
+
+def _call(
+    input: Tensor,
+    kernel: Tensor,
+    pregate: Tensor | None,
+    postgate: Tensor | None,
+    skip: Tensor | None,
+    mode: str,
+    precision: str,
+    algorithm: str,
+) -> tuple[Any, ...]:
+    return (
+        _arguments.tensor("input", input),
+        _arguments.tensor("kernel", kernel),
+        _optional("pregate", pregate),
+        _optional("postgate", postgate),
+        _optional("skip", skip),
+        _arguments.string("mode", mode),
+        _arguments.string("precision", precision),
+        _arguments.string("algorithm", algorithm),
+    )
+
+
+def long_conv(
+    input: Tensor,
+    kernel: Tensor,
+    *,
+    mode: str = "causal",
+    pregate: Tensor | None = None,
+    postgate: Tensor | None = None,
+    skip: Tensor | None = None,
+    precision: str = "auto",
+    algorithm: str = "auto",
+) -> Tensor:
+    """`postgate * (conv(pregate * input, kernel) + skip * pregate * input)`.
+
+    Args:
+        input: [batch, channels, length]. If it is a transposed view, so is the result.
+        kernel: [channels, taps] or [batch, channels, taps]. It may be fp32 beside a 16-bit input.
+        mode: "causal", "circular", or "strict", in which no input changes a bit of an earlier
+            output.
+        pregate, postgate: with the input's sizes and dtype.
+        skip: [channels]. It too may be fp32 beside a 16-bit input.
+        precision, algorithm: as for `conv2d`.
+    """
+    return _long_conv(*_call(input, kernel, pregate, postgate, skip, mode, precision, algorithm))
+
+
+def long_conv_error_bound(
+    input: Tensor,
+    kernel: Tensor,
+    *,
+    mode: str = "causal",
+    pregate: Tensor | None = None,
+    postgate: Tensor | None = None,
+    skip: Tensor | None = None,
+    precision: str = "auto",
+    algorithm: str = "auto",
+    grad_output: Tensor | None = None,
+) -> ErrorNorms:
+    """A ceiling on the error of this call of `long_conv` against exact arithmetic.
+
+    `grad_weight` is the kernel's, and has its sizes without the taps.
+    """
+    call = _call(input, kernel, pregate, postgate, skip, mode, precision, algorithm)
+    gradient = _optional("grad_output", grad_output)
+    return ErrorNorms(*ops.long_conv_error_bound.default(*call, gradient))
+
+
+class StreamingConv1d(torch.nn.Module):
+    """Gives `long_conv`'s causal result chunk by chunk, with no added latency. For inference.
+
+    `kernel` is [channels, taps] or [batch, channels, taps]. It becomes a buffer that shares the
+    argument's memory, and a stream reads it once, at its first chunk.
+    """
+
+    kernel: Tensor
+
+    def __init__(self, kernel: Tensor) -> None:
+        super().__init__()
+        ops.check_stream_kernel.default(_arguments.tensor("kernel", kernel))
+        self.register_buffer("kernel", kernel.detach())
+        self._state: list[Tensor] = []
+
+    def reset(self) -> None:
+        """Starts a new stream."""
+        self._state = []
+
+    def forward(self, chunk: Tensor) -> Tensor:
+        """[batch, channels, any length] to the outputs for those same samples."""
+        # The steps that a chunk takes depend on where in a block it falls, so no graph fits twice.
+        step = torch.compiler.disable(self._step) if torch.compiler.is_compiling() else self._step
+        output: Tensor = step(_arguments.tensor("chunk", chunk))
+        return output
+
+    def _step(self, chunk: Tensor) -> Tensor:
+        output: Tensor
+        output, self._state = ops.stream_step.default(chunk, self.kernel, self._state)
+        return output
+
+    def error_bound(self, signal: Tensor) -> ErrorNorms:
+        """A ceiling on the error of a whole stream of `signal`, however it is cut into chunks."""
+        norms = ops.stream_error_bound.default(_arguments.tensor("signal", signal), self.kernel)
+        return ErrorNorms(norms, None, None)
+
+    def extra_repr(self) -> str:
+        return f"kernel={list(self.kernel.shape)}"

@@ -1,0 +1,239 @@
+// The error bounds of long_conv and of streams. docs/sequences.md derives them from convolution's.
+#include <ATen/ops/constant_pad_nd.h>
+#include <halfwave/sequences.h>
+#include <torch/library.h>
+
+#include <cmath>
+#include <limits>
+
+#include "kernels/plan/arithmetic.h"
+#include "ops/src/autocast.h"
+#include "ops/src/error/magnitudes.h"
+#include "ops/src/error/norms.h"
+#include "ops/src/formats.h"
+#include "ops/src/sequences/composed.h"
+#include "ops/src/sequences/long_conv.h"
+#include "ops/src/sequences/stream.h"
+#include "ops/src/sequences/strict.h"
+
+namespace halfwave {
+namespace sequences {
+namespace {
+
+// Adds the rounding of `exact + error` to the dtype, as for a convolution.
+at::Tensor with_final_rounding(ErrorKind /*kind*/, Format dtype, const at::Tensor& error,
+                               const at::Tensor& exact) {
+  const double u = dtype.unit_roundoff() + 2 * (dtype == kFp64 ? kFp64 : kFp32).unit_roundoff();
+  const at::Tensor total = error.mul(1 + u).add(plane_norms(exact), u).add(std::sqrt(exact.size(2)) * dtype.smallest_subnormal());
+  const at::Tensor safe = exact.abs().amax(2).add(total).le(dtype.largest());
+  return total.masked_fill(safe.logical_not(), std::numeric_limits<double>::infinity());
+}
+
+at::Tensor wide(const at::Tensor& tensor) {
+  return tensor.defined() ? tensor.to(at::kDouble) : tensor;
+}
+
+at::Tensor l1_norms(const at::Tensor& lines) { return wide(lines).abs().sum(-1); }
+at::Tensor l2_norms(const at::Tensor& lines) { return plane_norms(wide(lines)); }
+
+// From errors on blocks that do not overlap, [items * blocks, filters], to [items, filters].
+at::Tensor over_blocks(const at::Tensor& errors, int64_t items) {
+  const at::Tensor blocks = errors.unflatten(0, {items, -1}).transpose(1, 2);
+  return plane_norms(blocks);
+}
+
+// Each norm here is [items, filters].
+class Bound {
+ public:
+  explicit Bound(const Call& call)
+      : call_(call),
+        exact_{wide(call.input),
+               wide(call.kernel),
+               wide(call.pregate),
+               wide(call.postgate),
+               wide(call.skip),
+               call.mode == Mode::kCircular ? Mode::kCircular : Mode::kCausal,
+               "fp64",
+               "vendor"},
+        taps_(call.taps()),
+        working_(format_of(taps_)),
+        root_length_(std::sqrt(call.input.size(2))),
+        lines_(call.lines(call.gated(call.input, call.pregate))) {
+    Call magnitudes = exact_;
+    magnitudes.kernel = exact_.kernel.abs();
+    if (call.skip.defined()) magnitudes.skip = exact_.skip.abs();
+    gain_ = l1_norms(magnitudes.taps());
+  }
+
+  [[nodiscard]] ErrorNorms of_long_conv(const at::Tensor& grad_output) const {
+    const bool strict = call_.mode == Mode::kStrict;
+    const at::Tensor grad_lines =
+        grad_output.defined() ? call_.lines(call_.gated(grad_output, call_.postgate)) : grad_output;
+    ErrorNorms engine;
+    if (!strict || grad_output.defined()) {
+      engine = Filtering::whole(call_, lines_, taps_).error_bound(grad_lines);
+    }
+    ErrorNorms norms;
+    norms.output = finish(strict ? strict_error(lines_) : engine.output, lines_, call_.postgate,
+                          exact_output());
+    if (!grad_output.defined()) return norms;
+
+    const PerOperand<at::Tensor> exact = composed_backward(exact_, wide(grad_output), {true, true});
+    norms.grad_input = finish(strict ? strict_error(grad_lines.flip(2)) : engine.grad_input,
+                              grad_lines, call_.pregate, exact[kInput]);
+    norms.grad_weight = kernel_error(engine.grad_weight.squeeze(1), grad_lines, exact[kKernel]);
+    return norms;
+  }
+
+  [[nodiscard]] at::Tensor of_stream() const {
+    const at::Tensor taps = call_.kernel.flatten(0, -2).to(taps_.scalar_type());
+    const auto [size, count] = Partitioning(taps.size(1));
+    // The sum over partitions is a sum over channels, each of them the signal a block earlier.
+    const at::Tensor delayed =
+        at::constant_pad_nd(with_length(lines_, round_up(lines_.size(2), size)),
+                            {(count - 1) * size, 0})
+            .unfold(2, count * size, size)
+            .unflatten(3, {count, size})
+            .transpose(1, 2)
+            .flatten(0, 1)
+            .flatten(1, 2);
+    const at::Tensor partitions = partition_taps(taps, size, count).flip(1);
+    const at::Tensor past = over_blocks(
+        Filtering::past(call_, delayed, partitions).error_bound().output, lines_.size(0));
+
+    // A stream's spectra are not scaled, so they can underflow and overflow.
+    const at::Tensor signal = l1_norms(lines_).add(1);
+    const at::Tensor filter = l1_norms(taps).add(1);
+    const at::Tensor underflow =
+        signal.add(filter).add(count).mul(root_length_ * working_.smallest_normal());
+    const at::Tensor overflows = signal.mul(filter).gt(working_.largest() / (8.0 * size));
+    const at::Tensor error = with_triangles(past.add(underflow), lines_, size, 1)
+                                 .masked_fill(overflows, std::numeric_limits<double>::infinity());
+    return finish(error, lines_, {}, exact_output());
+  }
+
+ private:
+  // The relative error of `count` roundings in the working dtype, with one to spare.
+  [[nodiscard]] double roundings(double count) const {
+    return std::expm1((count + 1) * working_.unit_roundoff());
+  }
+
+  [[nodiscard]] at::Tensor exact_output() const {
+    at::Tensor output = exact_.empty_result();
+    composed_forward(exact_, output);
+    return output;
+  }
+
+  [[nodiscard]] at::Tensor strict_error(const at::Tensor& lines) const {
+    const StrictFiltering strict(call_, lines, taps_);
+    at::Tensor past = gain_.new_zeros({lines.size(0), lines.size(1)});
+    for (const auto level : strict.levels()) {
+      past = past.add(over_blocks(strict.squares(level).error_bound().output, lines.size(0)));
+    }
+    return with_triangles(past, lines, strict.diagonal_size(), std::ssize(strict.levels()));
+  }
+
+  // Adds the errors of the direct sums of `size` terms, and of adding `parts` results to those.
+  [[nodiscard]] at::Tensor with_triangles(const at::Tensor& past, const at::Tensor& lines,
+                                          int64_t size, int64_t parts) const {
+    const at::Tensor norms = l2_norms(lines);
+    const at::Tensor error = past.add(norms.mul(l1_norms(taps_.slice(1, 0, size))), roundings(size))
+                                 .add(root_length_ * size * working_.smallest_normal());
+    return error.add(norms.mul(gain_).add(error), roundings(parts));
+  }
+
+  // What the rounding of a gate's product can have moved `lines` by.
+  [[nodiscard]] at::Tensor gating_error(const at::Tensor& lines) const {
+    return l2_norms(lines).mul(roundings(1)).add(root_length_ * working_.smallest_subnormal());
+  }
+
+  // From the error of filtering `lines` as they were computed, to that of the gated, rounded result.
+  [[nodiscard]] at::Tensor finish(const at::Tensor& filtering, const at::Tensor& lines,
+                                  const at::Tensor& gate, const at::Tensor& exact) const {
+    const at::Tensor operands = gating_error(lines).add(l2_norms(lines), roundings(call_.laps()));
+    at::Tensor error = filtering.add(operands.mul(gain_)).reshape(exact.sizes().slice(0, 2));
+    if (gate.defined()) error = error.mul(wide(gate).abs().amax(2));
+    return with_final_rounding(ErrorKind::kBound, format_of(call_.input), error, exact);
+  }
+
+  [[nodiscard]] at::Tensor kernel_error(const at::Tensor& filtering, const at::Tensor& grad_lines,
+                                        const at::Tensor& exact) const {
+    const at::Tensor moved = gating_error(lines_);
+    const at::Tensor each_tap = moved.mul(l2_norms(grad_lines))
+                                    .add(gating_error(grad_lines).mul(l2_norms(lines_).add(moved)))
+                                    .sum(0);
+    const at::Tensor error =
+        filtering.add(each_tap, std::sqrt(taps_.size(1))).mul(std::sqrt(call_.laps()));
+    return with_final_rounding(ErrorKind::kBound, format_of(call_.kernel), error.unsqueeze(0),
+                               exact.flatten(0, -2).unsqueeze(0))
+        .reshape(exact.sizes().slice(0, exact.dim() - 1));
+  }
+
+  const Call& call_;
+  Call exact_;
+  at::Tensor taps_;
+  Format working_;
+  double root_length_;
+  at::Tensor lines_;
+  at::Tensor gain_;  // [filters]: the L1 norm of the taps that are used and of skip.
+};
+
+// Evaluates `bound` on the call that would run, unless that is empty.
+template <class Evaluate>
+ErrorNorms checked(const Call& given, const at::Tensor& grad_output, Evaluate bound) {
+  const at::NoGradGuard no_grad;
+  const Call call = given.autocast();
+  const at::Tensor gradient = autocast_operand(grad_output);
+  const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
+  call.check();
+  if (gradient.defined()) call.check_like_input("grad_output", gradient);
+  TORCH_CHECK(!call.input.is_meta(), "an error depends on the values, which meta tensors lack");
+  if (call.input.numel() > 0) return bound(Bound(call), gradient);
+
+  const auto zeros = [](const at::Tensor& like) {
+    return like.new_zeros(like.sizes().slice(0, like.dim() - 1), at::kDouble);
+  };
+  if (!gradient.defined()) return {zeros(call.input), {}, {}};
+  return {zeros(call.input), zeros(call.input), zeros(call.kernel)};
+}
+
+ErrorNorms bound_of(const Call& call, const at::Tensor& grad_output) {
+  return checked(call, grad_output, [](const Bound& bound, const at::Tensor& gradient) {
+    return bound.of_long_conv(gradient);
+  });
+}
+
+std::tuple<at::Tensor, OptionalTensor, OptionalTensor> bound_fields(
+    const Call& call, const OptionalTensor& grad_output) {
+  const ErrorNorms norms = bound_of(call, grad_output.value_or(at::Tensor()));
+  return {norms.output, if_given(norms.grad_input), if_given(norms.grad_weight)};
+}
+
+}  // namespace
+
+TORCH_LIBRARY_FRAGMENT(halfwave, library) {
+  const std::string schema = c10::str("long_conv_error_bound", kCallSchema,
+                             ", Tensor? grad_output) -> (Tensor, Tensor?, Tensor?)");
+  library.def(schema.c_str(), TORCH_FN(FlatCall<bound_fields>::call));
+  library.def("stream_error_bound(Tensor signal, Tensor kernel) -> Tensor",
+              TORCH_FN(streaming::error_bound));
+}
+
+}  // namespace sequences
+
+ErrorNorms long_conv_error_bound(const at::Tensor& input, const at::Tensor& kernel,
+                                 const LongConvFuncOptions& options,
+                                 const at::Tensor& grad_output) {
+  return sequences::bound_of(sequences::make_call(input, kernel, options), grad_output);
+}
+
+at::Tensor streaming::error_bound(const at::Tensor& signal, const at::Tensor& kernel) {
+  // A stream's transforms are the vendor engine's.
+  const sequences::Call call{.input = signal, .kernel = kernel, .algorithm = "vendor"};
+  const auto of_stream = [](const sequences::Bound& bound, const at::Tensor& /*gradient*/) {
+    return ErrorNorms{bound.of_stream(), {}, {}};
+  };
+  return sequences::checked(call, {}, of_stream).output;
+}
+
+}  // namespace halfwave

@@ -1,0 +1,74 @@
+#include "ops/src/sequences/filtering.h"
+
+#include "ops/src/convolution.h"
+#include "ops/src/error/norms.h"
+
+namespace halfwave::sequences {
+
+at::Tensor partition_taps(const at::Tensor& taps, int64_t size, int64_t count) {
+  return with_length(taps, (count + 1) * size).slice(1, 1).unfold(1, 2 * size - 1, size);
+}
+
+Filtering Filtering::whole(const Call& call, const at::Tensor& lines, const at::Tensor& taps) {
+  return {call,
+          lines,
+          taps.unsqueeze(1),
+          {taps.size(1) - 1, 0},
+          call.mode == Mode::kCircular ? "circular" : "zeros",
+          call.algorithm};
+}
+
+Filtering Filtering::past(const Call& call, const at::Tensor& blocks, const at::Tensor& taps) {
+  const int64_t reach = blocks.size(2) - 1;
+  // The blocks are items, and it is the FFT engines that promise to keep items' bits apart.
+  return {call,           blocks,  taps,
+          {reach, reach}, "zeros", call.algorithm == "auto" ? "fft" : call.algorithm};
+}
+
+Filtering::Filtering(const Call& call, const at::Tensor& input, const at::Tensor& taps,
+                     std::array<int64_t, 2> padding, std::string_view padding_mode,
+                     std::string_view algorithm)
+    : input_(input.to(taps.scalar_type())),
+      weight_(taps.flip(2)),  // The operator correlates.
+      padding_(padding),
+      padding_mode_(padding_mode),
+      precision_(call.precision),
+      algorithm_(algorithm) {
+  if (call.input.element_size() > 2) return;
+  precision_ = precision_for_16_bit_input(call.input.scalar_type() == at::kHalf ? "fp16" : "bf16");
+}
+
+// The operator sees fp32 tensors, so that the result is rounded to 16 bits only once. This is the
+// precision that makes it do what it would for the caller's own.
+std::string_view Filtering::precision_for_16_bit_input(std::string_view own) const {
+  if (algorithm_ == "direct") return precision_ == own ? "auto" : precision_;
+  if (precision_ != "auto" || algorithm_ == "vendor") return precision_;
+  if (algorithm_ == "fused" || algorithm_ == "simulated") return "fp16";
+  Settings trial = settings();
+  trial.precision = "fp16";
+  return plan_job(trial, input_, weight_).plan.engine == Engine::kFused ? "fp16" : "auto";
+}
+
+Settings Filtering::settings() const {
+  static constexpr std::array<int64_t, 1> kOne{1};
+  return {kOne, padding_, kOne, weight_.size(0), padding_mode_, precision_, algorithm_};
+}
+
+at::Tensor Filtering::forward() const {
+  return dispatch_convolution(settings(), input_, weight_, std::nullopt);
+}
+
+std::array<at::Tensor, 2> Filtering::backward(const at::Tensor& grad_output, bool lines,
+                                              bool taps) const {
+  if (!lines && !taps) return {};
+  const auto [grad_input, grad_weight, grad_bias] = dispatch_convolution_backward(
+      settings(), grad_output.to(input_.scalar_type()), input_, weight_, {lines, taps, false});
+  return {grad_input, taps ? grad_weight.squeeze(1).flip(1) : at::Tensor()};
+}
+
+ErrorNorms Filtering::error_bound(const at::Tensor& grad_output) const {
+  return error_norms(ErrorKind::kBound, settings(), {input_, weight_, {}},
+                     grad_output.defined() ? grad_output.to(input_.scalar_type()) : grad_output);
+}
+
+}  // namespace halfwave::sequences

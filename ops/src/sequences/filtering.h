@@ -1,0 +1,51 @@
+// One use of the convolution operator on behalf of a call of long_conv.
+#pragma once
+
+#include <halfwave/functional.h>
+
+#include <array>
+#include <string_view>
+
+#include "ops/src/sequences/call.h"
+#include "ops/src/settings.h"
+
+namespace halfwave::sequences {
+
+class Filtering {
+ public:
+  // Of whole lines [items, filters, length] with taps [filters, count], in the call's mode. For a
+  // strict call this is the plain causal convolution.
+  static Filtering whole(const Call& call, const at::Tensor& lines, const at::Tensor& taps);
+  // What blocks [items, filters * partitions, size] add to the `size` samples after the newest of
+  // them. `taps` is from `partition_taps`.
+  static Filtering past(const Call& call, const at::Tensor& blocks, const at::Tensor& taps);
+
+  // In the working dtype. Autograd sees both.
+  [[nodiscard]] at::Tensor forward() const;
+  // The gradients of the lines and of the taps.
+  [[nodiscard]] std::array<at::Tensor, 2> backward(const at::Tensor& grad_output, bool lines,
+                                                   bool taps) const;
+
+  [[nodiscard]] ErrorNorms error_bound(const at::Tensor& grad_output = {}) const;
+
+ private:
+  Filtering(const Call& call, const at::Tensor& input, const at::Tensor& taps,
+            std::array<int64_t, 2> padding, std::string_view padding_mode,
+            std::string_view algorithm);
+
+  [[nodiscard]] Settings settings() const;
+  [[nodiscard]] std::string_view precision_for_16_bit_input(std::string_view own) const;
+
+  at::Tensor input_;
+  at::Tensor weight_;
+  std::array<int64_t, 2> padding_;
+  std::string_view padding_mode_;
+  std::string_view precision_;
+  std::string_view algorithm_;
+};
+
+// [filters, count, 2 size - 1]. Partition p has the taps that reach from a block of `size` samples
+// into the block p + 1 later.
+at::Tensor partition_taps(const at::Tensor& taps, int64_t size, int64_t count);
+
+}  // namespace halfwave::sequences

@@ -1,0 +1,104 @@
+// The operators long_conv and long_conv_backward: schemas, shapes, autocast and the choice of engine.
+#include "ops/src/sequences/long_conv.h"
+
+#include <ATen/core/dispatch/Dispatcher.h>
+#include <halfwave/sequences.h>
+#include <torch/library.h>
+
+#include <string>
+
+#include "ops/src/sequences/composed.h"
+
+namespace halfwave {
+namespace sequences {
+namespace {
+
+// An engine is chosen in these two. It gets a checked call that is not empty, and fills results
+// that have their final dtype and strides. Gradients that are not wanted are undefined.
+
+void run_forward(const Call& call, at::Tensor& output) { composed_forward(call, output); }
+
+void run_backward(const Call& call, const at::Tensor& grad_output, PerOperand<bool> wanted,
+                  const PerOperand<at::Tensor>& gradients) {
+  const PerOperand<at::Tensor> values = composed_backward(call, grad_output, wanted);
+  for (int i = 0; i < kOperandCount; ++i) {
+    if (wanted[i]) gradients[i].copy_(values[i]);
+  }
+}
+
+// The same kernels serve meta tensors, whose sizes may be symbolic.
+
+at::Tensor forward(const Call& call) {
+  call.check();
+  at::Tensor output = call.empty_result();
+  if (!output.is_meta() && output.numel() > 0) run_forward(call, output);
+  return output;
+}
+
+OperandGradients backward(const Call& call, const at::Tensor& grad_output,
+                          PerOperand<bool> wanted) {
+  call.check();
+  call.check_like_input("grad_output", grad_output);
+  const bool empty = !grad_output.is_meta() && grad_output.numel() == 0;
+  PerOperand<at::Tensor> gradients;
+  for (const Operand operand : {kInput, kKernel, kPregate, kPostgate, kSkip}) {
+    if (!wanted[operand]) continue;
+    TORCH_CHECK(call.operands()[operand].defined(), "output_mask asks for the gradient of operand ",
+                static_cast<int>(operand), ", which was not given");
+    gradients[operand] = call.empty_result(operand);
+    if (empty) gradients[operand].zero_();
+  }
+  if (!grad_output.is_meta() && !empty) run_backward(call, grad_output, wanted, gradients);
+  return std::tuple_cat(gradients);
+}
+
+at::Tensor forward_under_autocast(const Call& call) {
+  const Call cast = call.autocast();
+  const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
+  return dispatch_long_conv(cast);
+}
+
+template <auto Like, class... Extra>
+auto call_operator(const char* name, const Call& call, const Extra&... extra) {
+  static const auto handle = c10::Dispatcher::singleton()
+                                 .findSchemaOrThrow(name, "")
+                                 .typed<decltype(FlatCall<Like>::call)>();
+  return handle.call(call.input, call.kernel, if_given(call.pregate), if_given(call.postgate),
+                     if_given(call.skip), mode_name(call.mode), call.precision, call.algorithm,
+                     extra...);
+}
+
+}  // namespace
+
+at::Tensor dispatch_long_conv(const Call& call) {
+  return call_operator<forward>("halfwave::long_conv", call);
+}
+
+OperandGradients dispatch_long_conv_backward(const Call& call, const at::Tensor& grad_output,
+                                             PerOperand<bool> wanted) {
+  return call_operator<backward>("halfwave::long_conv_backward", call, grad_output, wanted);
+}
+
+TORCH_LIBRARY_FRAGMENT(halfwave, library) {
+  const auto define = [&](const std::string& name, const char* rest, auto kernel) {
+    library.def((name + kCallSchema + rest).c_str(), {at::Tag::pt2_compliant_tag});
+    library.impl(name.c_str(), c10::DispatchKey::CompositeExplicitAutograd, kernel);
+    library.impl(name.c_str(), c10::DispatchKey::Meta, kernel);
+  };
+  define("long_conv", ") -> Tensor", TORCH_FN(FlatCall<forward>::call));
+  define("long_conv_backward",
+         ", Tensor grad_output, bool[5] output_mask) -> (Tensor, Tensor, Tensor, Tensor, Tensor)",
+         TORCH_FN(FlatCall<backward>::call));
+  for (const auto key : {c10::DispatchKey::AutocastCPU, c10::DispatchKey::AutocastCUDA}) {
+    library.impl("long_conv", key, TORCH_FN(FlatCall<forward_under_autocast>::call));
+  }
+}
+
+}  // namespace sequences
+
+at::Tensor long_conv(const at::Tensor& input, const at::Tensor& kernel,
+                     const LongConvFuncOptions& options) {
+  return sequences::dispatch_long_conv(sequences::make_call(input, kernel, options));
+}
+
+}  // namespace halfwave

@@ -1,0 +1,132 @@
+import copy
+import pickle
+
+import pytest
+import torch
+
+from halfwave.sequences import StreamingConv1d
+from sequence_support import bits, by_definition, in_float64, operands, streamed
+from support import LIMITS, relative_error
+
+
+def assert_streams(tensors, sizes):
+    output = streamed(StreamingConv1d(tensors["kernel"]), tensors["input"], sizes)
+    assert output.dtype == tensors["input"].dtype
+    assert relative_error(output, by_definition(**in_float64(tensors))) < LIMITS[output.dtype]
+
+
+@pytest.mark.parametrize("sizes", [1, 37, 64, 2000, [0, 63, 1, 0, 129, 1000, 65, 742]])
+def test_any_chunks_give_the_one_shot_result(device, sizes):
+    assert_streams(operands((2, 3, 2000), 500, (), device=device), sizes)
+
+
+@pytest.mark.parametrize("dtype", LIMITS)
+@pytest.mark.parametrize("per_item", [False, True])
+def test_every_dtype(device, dtype, per_item):
+    assert_streams(operands((2, 3, 700), 200, (), per_item=per_item, dtype=dtype, device=device), 150)
+
+
+@pytest.mark.parametrize("taps", [1, 2, 16, 17, 18, 33, 20000])
+def test_any_number_of_taps(device, taps):
+    assert_streams(operands((2, 2, 900), taps, (), dtype=torch.float64, device=device), [77, 823])
+
+
+def test_a_chunk_larger_than_the_workspace(device):
+    tensors = operands((4, 8, 6000), 16000, (), device=device)
+    signal, kernel = in_float64(tensors).values()
+    exact = torch.fft.irfft(torch.fft.rfft(signal, 22000) * torch.fft.rfft(kernel, 22000))
+    output = StreamingConv1d(tensors["kernel"])(tensors["input"])
+    assert relative_error(output, exact[..., :6000]) < 2e-6
+
+
+def test_reset_begins_anew_with_the_kernel_as_it_is_then(device):
+    signal, kernel = operands((2, 3, 300), 100, (), device=device).values()
+    stream = StreamingConv1d(torch.nn.Parameter(kernel))
+    first = streamed(stream, signal, 70)
+    stream.reset()
+    assert torch.equal(stream(signal[..., :70]), first[..., :70])
+    kernel *= 2
+    assert torch.equal(streamed(stream, signal[..., 70:], 70), first[..., 70:])
+    stream.reset()
+    assert relative_error(stream(signal[:1]), 2 * first[:1]) < 2e-6
+
+
+def test_the_state_does_not_grow_and_holds_no_chunk():
+    stream = StreamingConv1d(torch.randn(2, 500))
+    sizes = []
+    for length in [64, 64000, *[640] * 20]:
+        stream(torch.randn(1, 2, length))
+        sizes.append(sum(tensor.untyped_storage().nbytes() for tensor in stream._state))
+    assert set(sizes) == {sizes[0]}
+
+
+def test_the_caller_may_reuse_its_chunk():
+    signal, kernel = operands((1, 2, 100), 30, ()).values()
+    stream, chunk = StreamingConv1d(kernel), torch.empty(1, 2, 5)
+    outputs = [stream(chunk.copy_(each)) for each in signal.split(5, -1)]
+    assert relative_error(torch.cat(outputs, -1), by_definition(signal, kernel)) < 2e-6
+
+
+def test_a_nan_spares_the_past_and_the_neighbours_and_passes(device):
+    signal, kernel = operands((2, 2, 1000), 100, (), device=device).values()
+    clean = streamed(StreamingConv1d(kernel), signal, 200)
+    signal[0, 0, 300] = torch.nan
+    spoilt = streamed(StreamingConv1d(kernel), signal, 200)
+    assert spoilt[0, 0, 300:400].isnan().all()
+    spoilt[0, 0, 300:500] = clean[0, 0, 300:500]
+    assert torch.equal(bits(spoilt), bits(clean))
+
+
+@pytest.mark.parametrize(
+    ("chunk", "message"),
+    [
+        (torch.ones(1, 3, 4), "began with batch size 2, but the chunk has 1"),
+        (torch.ones(2, 4, 4), "began with channel count 3"),
+        (torch.ones(2, 3, 4).bfloat16(), "began with dtype Float"),
+        (torch.ones(2, 3, 4, device="meta"), "began with device cpu"),
+        (torch.ones(3, 4), r"\[batch, channels, length\]"),
+        (torch.ones(2, 3, 4, requires_grad=True), "no gradients"),
+    ],
+)
+def test_a_wrong_chunk_is_refused_and_the_stream_goes_on(chunk, message):
+    signal, kernel = operands((2, 3, 100), 30, ()).values()
+    stream = StreamingConv1d(kernel)
+    start = stream(signal[..., :32])
+    with pytest.raises(RuntimeError, match=message):
+        stream(chunk)
+    output = torch.cat([start, stream(signal[..., 32:])], -1)
+    assert relative_error(output, by_definition(signal, kernel)) < 2e-6
+
+
+@pytest.mark.parametrize("kernel", [torch.ones(5), torch.ones(2, 0), torch.ones(2, 5).int()])
+def test_a_wrong_kernel_is_refused_at_once(kernel):
+    with pytest.raises(RuntimeError, match="kernel must be"):
+        StreamingConv1d(kernel)
+
+
+def test_it_moves_and_copies_like_any_module(device):
+    signal, kernel = operands((2, 3, 100), 30, (), dtype=torch.float64).values()
+    stream = StreamingConv1d(kernel.float()).to(device, torch.float64)
+    assert list(stream.state_dict()) == ["kernel"]
+    first, second = signal.to(device).split(50, -1)
+    stream(first)
+    copies = copy.deepcopy(stream), pickle.loads(pickle.dumps(stream))
+    expected = stream(second)
+    assert relative_error(expected, by_definition(signal, kernel)[..., 50:]) < 1e-13
+    assert all(torch.equal(each(second), expected) for each in copies)
+
+
+def test_autocast_layout_and_an_empty_batch(device):
+    signal, kernel = operands((2, 3, 100), 30, (), device=device).values()
+    with torch.autocast(device, torch.bfloat16), torch.inference_mode():
+        output = StreamingConv1d(kernel)(signal.mT.contiguous().mT)
+    assert torch.equal(output, StreamingConv1d(kernel)(signal.bfloat16()))
+    assert output.mT.is_contiguous()
+    assert StreamingConv1d(kernel)(signal[:0]).shape == (0, 3, 100)
+
+
+def test_a_compiled_model_streams():
+    signal, kernel = operands((2, 3, 100), 30, ()).values()
+    model = torch.nn.Sequential(StreamingConv1d(kernel), torch.nn.Tanh())
+    output = streamed(torch.compile(model, backend="eager"), signal, 7)
+    assert relative_error(output, by_definition(signal, kernel).tanh()) < 2e-6
