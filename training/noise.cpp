@@ -31,8 +31,8 @@ at::Tensor with_noisy_gradient(const at::Tensor& planes, const at::Tensor& level
 }  // namespace
 
 at::Tensor noisy_conv(const at::Tensor& input, const at::Tensor& weight,
-                        const ConvFuncOptions& options, const at::Tensor& levels,
-                        const at::Generator& generator) {
+                      const ConvFuncOptions& options, const at::Tensor& levels,
+                      const at::Generator& generator) {
   const at::Tensor watched_input = with_noisy_gradient(input, levels[1], generator);
   const at::Tensor watched_weight = with_noisy_gradient(weight, levels[2], generator);
   return add_noise(conv_of_rank(watched_input, watched_weight, options), levels[0], generator);

@@ -18,11 +18,8 @@ Recipe default_recipe(const std::string& model) {
             .augment = true};
   }
   if (model == "long-conv") {
-    return {.model = model,
-            .epochs = 5,
-            .batch_size = 128,
-            .learning_rate = 6e-3,
-            .weight_decay = 0.1};
+    return {
+        .model = model, .epochs = 5, .batch_size = 128, .learning_rate = 6e-3, .weight_decay = 0.1};
   }
   return {.model = model,
           .epochs = model == "lenet" ? 3 : 1,

@@ -29,8 +29,8 @@ TEST_CASE("long_conv takes its operands as options", "[sequences]") {
                      .skip(at::randn({3}))
                      .algorithm("fft");
   const at::Tensor signal = input.to(at::kDouble) * options.pregate();
-  const at::Tensor exact =
-      options.postgate() * (causal_reference(signal, kernel) + options.skip().view({3, 1}) * signal);
+  const at::Tensor exact = options.postgate() * (causal_reference(signal, kernel) +
+                                                 options.skip().view({3, 1}) * signal);
   for (const char* mode : {"causal", "strict"}) {
     const at::Tensor output = long_conv(input, kernel, options.mode(mode));
     REQUIRE(relative_error(output, exact) < 2e-6);

@@ -1,5 +1,7 @@
 """long_conv's values, gradients, layouts and errors, and its place among torch's tools."""
 
+import re
+
 import pytest
 import torch
 
@@ -15,7 +17,7 @@ from sequence_support import (
     operands,
     with_gradients,
 )
-from support import LIMITS, relative_error
+from support import LIMITS, ROOT, relative_error
 
 every_mode = pytest.mark.parametrize("mode", MODES)
 
@@ -150,7 +152,9 @@ def test_a_nan_stays_in_its_line_and_is_not_lost(device, mode):
 @pytest.mark.parametrize("sizes", [(0, 2, 16), (2, 0, 16), (2, 2, 0)])
 def test_empty_inputs_give_zero_gradients(device, mode, sizes):
     tensors = operands(sizes, 5, device=device)
-    results = with_gradients(lambda **each: long_conv(**each, mode=mode), tensors, torch.ones(sizes))
+    results = with_gradients(
+        lambda **each: long_conv(**each, mode=mode), tensors, torch.ones(sizes)
+    )
     assert results["output"].shape == sizes
     for name, tensor in tensors.items():
         assert torch.equal(results[name], torch.zeros_like(tensor))
@@ -193,7 +197,11 @@ def test_meta_tensors_get_shapes_and_strides(mode):
     )
     for ours, theirs in zip(meta.values(), real.values(), strict=True):
         assert ours.is_meta
-        assert (ours.shape, ours.stride(), ours.dtype) == (theirs.shape, theirs.stride(), theirs.dtype)
+        assert (ours.shape, ours.stride(), ours.dtype) == (
+            theirs.shape,
+            theirs.stride(),
+            theirs.dtype,
+        )
 
 
 @pytest.mark.parametrize(("mode", "extras"), [("circular", EXTRAS), ("strict", ("postgate",))])
@@ -246,3 +254,9 @@ def test_one_graph_serves_every_length_and_kernel(device, mode):
 def test_a_wrong_argument_is_named(function, change, error, message):
     with pytest.raises(error, match=message):
         function(**operands((2, 3, 8), 5) | change)
+
+
+def test_the_python_in_the_docs_runs():
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/sequences.md").read_text(), re.DOTALL)
+    assert blocks
+    exec("\n".join(blocks), {})

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from halfwave import long_conv_error_bound
-from halfwave.sequences import StreamingConv1d
+from halfwave.nn import StreamingConv1d
 from sequence_support import (
     EXTRAS,
     MODES,

@@ -4,7 +4,7 @@ import pickle
 import pytest
 import torch
 
-from halfwave.sequences import StreamingConv1d
+from halfwave.nn import StreamingConv1d
 from sequence_support import bits, by_definition, in_float64, operands, streamed
 from support import LIMITS, relative_error
 
@@ -23,7 +23,9 @@ def test_any_chunks_give_the_one_shot_result(device, sizes):
 @pytest.mark.parametrize("dtype", LIMITS)
 @pytest.mark.parametrize("per_item", [False, True])
 def test_every_dtype(device, dtype, per_item):
-    assert_streams(operands((2, 3, 700), 200, (), per_item=per_item, dtype=dtype, device=device), 150)
+    assert_streams(
+        operands((2, 3, 700), 200, (), per_item=per_item, dtype=dtype, device=device), 150
+    )
 
 
 @pytest.mark.parametrize("taps", [1, 2, 16, 17, 18, 33, 20000])

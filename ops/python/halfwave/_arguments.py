@@ -25,6 +25,10 @@ def tensor(name: str, value: Tensor) -> Tensor:
     raise _wrong_type(name, "Tensor", value)
 
 
+def optional_tensor(name: str, value: Tensor | None) -> Tensor | None:
+    return None if value is None else tensor(name, value)
+
+
 def string(name: str, value: str) -> str:
     if isinstance(value, str):
         return value
@@ -51,11 +55,7 @@ def extents(name: str, value: Extents) -> Sequence[int]:
 
 
 def tensors(input: Tensor, weight: Tensor, bias: Tensor | None) -> tuple[Any, ...]:
-    return (
-        tensor("input", input),
-        tensor("weight", weight),
-        None if bias is None else tensor("bias", bias),
-    )
+    return tensor("input", input), tensor("weight", weight), optional_tensor("bias", bias)
 
 
 def settings(

@@ -9,8 +9,9 @@ from torch.nn.modules.conv import _ConvNd
 from halfwave import functional
 from halfwave._arguments import Extents, Padding
 from halfwave._calling import convolve
+from halfwave.sequences import StreamingConv1d
 
-__all__ = ["Conv1d", "Conv2d", "Conv3d"]
+__all__ = ["Conv1d", "Conv2d", "Conv3d", "StreamingConv1d"]
 
 
 class _Conv(_ConvNd):

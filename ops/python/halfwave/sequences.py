@@ -13,10 +13,6 @@ from halfwave.inspection import ErrorNorms
 _long_conv: Callable[..., Tensor] = ops.long_conv.default
 
 
-def _optional(name: str, value: Tensor | None) -> Tensor | None:
-    return None if value is None else _arguments.tensor(name, value)
-
-
 def _call(
     input: Tensor,
     kernel: Tensor,
@@ -30,9 +26,9 @@ def _call(
     return (
         _arguments.tensor("input", input),
         _arguments.tensor("kernel", kernel),
-        _optional("pregate", pregate),
-        _optional("postgate", postgate),
-        _optional("skip", skip),
+        _arguments.optional_tensor("pregate", pregate),
+        _arguments.optional_tensor("postgate", postgate),
+        _arguments.optional_tensor("skip", skip),
         _arguments.string("mode", mode),
         _arguments.string("precision", precision),
         _arguments.string("algorithm", algorithm),
@@ -81,7 +77,7 @@ def long_conv_error_bound(
     `grad_weight` is the kernel's, and has its sizes without the taps.
     """
     call = _call(input, kernel, pregate, postgate, skip, mode, precision, algorithm)
-    gradient = _optional("grad_output", grad_output)
+    gradient = _arguments.optional_tensor("grad_output", grad_output)
     return ErrorNorms(*ops.long_conv_error_bound.default(*call, gradient))
 
 

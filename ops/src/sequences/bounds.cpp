@@ -24,7 +24,9 @@ namespace {
 at::Tensor with_final_rounding(ErrorKind /*kind*/, Format dtype, const at::Tensor& error,
                                const at::Tensor& exact) {
   const double u = dtype.unit_roundoff() + 2 * (dtype == kFp64 ? kFp64 : kFp32).unit_roundoff();
-  const at::Tensor total = error.mul(1 + u).add(plane_norms(exact), u).add(std::sqrt(exact.size(2)) * dtype.smallest_subnormal());
+  const at::Tensor total = error.mul(1 + u)
+                               .add(plane_norms(exact), u)
+                               .add(std::sqrt(exact.size(2)) * dtype.smallest_subnormal());
   const at::Tensor safe = exact.abs().amax(2).add(total).le(dtype.largest());
   return total.masked_fill(safe.logical_not(), std::numeric_limits<double>::infinity());
 }
@@ -147,7 +149,8 @@ class Bound {
     return l2_norms(lines).mul(roundings(1)).add(root_length_ * working_.smallest_subnormal());
   }
 
-  // From the error of filtering `lines` as they were computed, to that of the gated, rounded result.
+  // From the error of filtering `lines` as they were computed, to that of the gated, rounded
+  // result.
   [[nodiscard]] at::Tensor finish(const at::Tensor& filtering, const at::Tensor& lines,
                                   const at::Tensor& gate, const at::Tensor& exact) const {
     const at::Tensor operands = gating_error(lines).add(l2_norms(lines), roundings(call_.laps()));
@@ -213,7 +216,7 @@ std::tuple<at::Tensor, OptionalTensor, OptionalTensor> bound_fields(
 
 TORCH_LIBRARY_FRAGMENT(halfwave, library) {
   const std::string schema = c10::str("long_conv_error_bound", kCallSchema,
-                             ", Tensor? grad_output) -> (Tensor, Tensor?, Tensor?)");
+                                      ", Tensor? grad_output) -> (Tensor, Tensor?, Tensor?)");
   library.def(schema.c_str(), TORCH_FN(FlatCall<bound_fields>::call));
   library.def("stream_error_bound(Tensor signal, Tensor kernel) -> Tensor",
               TORCH_FN(streaming::error_bound));

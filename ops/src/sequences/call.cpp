@@ -40,7 +40,14 @@ std::string_view mode_name(Mode mode) { return kModeNames[static_cast<size_t>(mo
 
 Call make_call(const at::Tensor& input, const at::Tensor& kernel,
                const LongConvFuncOptions& options) {
-  return {input, kernel, options.pregate(), options.postgate(), options.skip(), parse_mode(options.mode()), options.precision(), options.algorithm()};
+  return {input,
+          kernel,
+          options.pregate(),
+          options.postgate(),
+          options.skip(),
+          parse_mode(options.mode()),
+          options.precision(),
+          options.algorithm()};
 }
 
 void check_kernel(const at::Tensor& kernel) {

@@ -18,8 +18,9 @@ at::Tensor convolve_within_blocks(const at::Tensor& blocks, const at::Tensor& ta
   const int64_t size = blocks.size(2);
   const int64_t filters_at_once = std::max<int64_t>(kMatrixEntriesAtOnce / (size * size), 1);
   // Row t holds the taps t, t - 1, ..., 0 and then zeros, once it is flipped.
-  const at::Tensor rows =
-      at::constant_pad_nd(with_length(taps, size), {size - 1, 0}).unfold(1, size, 1).slice(1, first);
+  const at::Tensor rows = at::constant_pad_nd(with_length(taps, size), {size - 1, 0})
+                              .unfold(1, size, 1)
+                              .slice(1, first);
 
   // The matrix's zeros must meet only finite values.
   const at::Tensor finite = blocks.nan_to_num(0, 0, 0);

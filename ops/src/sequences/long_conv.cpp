@@ -1,4 +1,5 @@
-// The operators long_conv and long_conv_backward: schemas, shapes, autocast and the choice of engine.
+// The operators long_conv and long_conv_backward: schemas, shapes, autocast and the choice of
+// engine.
 #include "ops/src/sequences/long_conv.h"
 
 #include <ATen/core/dispatch/Dispatcher.h>

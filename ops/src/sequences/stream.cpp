@@ -56,8 +56,8 @@ class Stream {
   void check_continues(const at::Tensor& chunk) const {
     if (chunk.dim() != 3) return;  // That is for Call::check to report.
     const auto check = [](const char* what, const auto& had, const auto& has) {
-      TORCH_CHECK(had == has, "this stream began with ", what, " ", had, ", but the chunk has ", has,
-                  ". Call reset() to begin a new one");
+      TORCH_CHECK(had == has, "this stream began with ", what, " ", had, ", but the chunk has ",
+                  has, ". Call reset() to begin a new one");
     };
     check("batch size", pending_.size(0), chunk.size(0));
     check("channel count", pending_.size(1), chunk.size(1));
