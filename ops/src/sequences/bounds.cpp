@@ -20,17 +20,6 @@ namespace halfwave {
 namespace sequences {
 namespace {
 
-// Adds the rounding of `exact + error` to the dtype, as for a convolution.
-at::Tensor with_final_rounding(ErrorKind /*kind*/, Format dtype, const at::Tensor& error,
-                               const at::Tensor& exact) {
-  const double u = dtype.unit_roundoff() + 2 * (dtype == kFp64 ? kFp64 : kFp32).unit_roundoff();
-  const at::Tensor total = error.mul(1 + u)
-                               .add(plane_norms(exact), u)
-                               .add(std::sqrt(exact.size(2)) * dtype.smallest_subnormal());
-  const at::Tensor safe = exact.abs().amax(2).add(total).le(dtype.largest());
-  return total.masked_fill(safe.logical_not(), std::numeric_limits<double>::infinity());
-}
-
 at::Tensor wide(const at::Tensor& tensor) {
   return tensor.defined() ? tensor.to(at::kDouble) : tensor;
 }

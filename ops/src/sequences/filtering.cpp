@@ -43,10 +43,10 @@ Filtering::Filtering(const Call& call, const at::Tensor& input, const at::Tensor
 std::string_view Filtering::precision_for_16_bit_input(std::string_view own) const {
   if (algorithm_ == "direct") return precision_ == own ? "auto" : precision_;
   if (precision_ != "auto" || algorithm_ == "vendor") return precision_;
-  if (algorithm_ == "fused" || algorithm_ == "simulated") return "fp16";
+  if (algorithm_ != "auto" && algorithm_ != "fft") return "fp16";
   Settings trial = settings();
   trial.precision = "fp16";
-  return plan_job(trial, input_, weight_).plan.engine == Engine::kFused ? "fp16" : "auto";
+  return plan_job(trial, input_, weight_).plan.engine == Engine::kSimulated ? "auto" : "fp16";
 }
 
 Settings Filtering::settings() const {
