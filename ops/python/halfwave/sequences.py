@@ -11,6 +11,7 @@ from halfwave._library import ops
 from halfwave.inspection import ErrorNorms
 
 _long_conv: Callable[..., Tensor] = ops.long_conv.default
+_stream_step: Callable[..., tuple[Tensor, list[Tensor]]] = ops.stream_step.default
 
 
 def _call(
@@ -108,8 +109,7 @@ class StreamingConv1d(torch.nn.Module):
         return output
 
     def _step(self, chunk: Tensor) -> Tensor:
-        output: Tensor
-        output, self._state = ops.stream_step.default(chunk, self.kernel, self._state)
+        output, self._state = _stream_step(chunk, self.kernel, self._state)
         return output
 
     def error_bound(self, signal: Tensor) -> ErrorNorms:
