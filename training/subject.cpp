@@ -24,7 +24,7 @@ Subject::Subject(const std::string& model, const models::Task& task, Treatment t
   const auto take_over = [&](const auto& convolutions) {
     for (const auto& convolution : convolutions) {
       convolution->convolve = [this, layer = layers++](const auto&... operands) {
-        return convolve(layer, operands...);
+        return this->convolve(layer, operands...);
       };
     }
   };
