@@ -6,6 +6,7 @@
 #include <c10/cuda/CUDAGuard.h>
 
 #include "kernels/cuda/check.h"
+#include "kernels/cuda/diagonal_launch.h"
 #include "kernels/cuda/fft_plan.h"
 #include "kernels/cuda/launch.h"
 #include "ops/src/formats.h"
@@ -77,6 +78,11 @@ at::Tensor real_fft(const at::Tensor& samples, std::span<const int64_t> periods)
 
 at::Tensor inverse_real_fft(const at::Tensor& spectrum, std::span<const int64_t> periods) {
   return run_fft(spectrum, periods, true);
+}
+
+void launch_diagonal(DiagonalShape shape, const DiagonalArguments& arguments, at::Device device) {
+  const c10::cuda::CUDAGuard guard(device);
+  cuda::launch_diagonal(shape, arguments, current_queue(device));
 }
 
 void launch_plane(const PlaneLaunch& launch, const PlaneArguments& arguments, at::Device device) {

@@ -7,6 +7,7 @@
 #include <span>
 
 #include "kernels/plan/device.h"
+#include "kernels/plan/diagonal_shape.h"
 #include "kernels/plan/format.h"
 #include "kernels/plan/plane_plan.h"
 
@@ -31,6 +32,7 @@ at::Tensor round_to(const at::Tensor& values, Format format);
 at::Tensor real_fft(const at::Tensor& samples, std::span<const int64_t> periods);
 at::Tensor inverse_real_fft(const at::Tensor& spectrum, std::span<const int64_t> periods);
 
+void launch_diagonal(DiagonalShape shape, const DiagonalArguments& arguments, at::Device device);
 void launch_plane(const PlaneLaunch& launch, const PlaneArguments& arguments, at::Device device);
 void sum_slices(const SumArguments& arguments, at::Device device);
 

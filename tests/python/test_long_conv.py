@@ -148,6 +148,19 @@ def test_a_nan_stays_in_its_line_and_is_not_lost(device, mode):
     assert torch.equal(bits(spoilt), bits(clean))
 
 
+@pytest.mark.gpu
+@every_mode
+def test_repeats_give_the_same_bits(mode):
+    def run():
+        return with_gradients(lambda **each: long_conv(**each, mode=mode), tensors, grad_output)
+
+    tensors = operands((8, 111, 4096), 4096, dtype=torch.bfloat16, device="cuda")
+    grad_output = torch.randn_like(tensors["input"])
+    first = run()
+    for _ in range(100):
+        assert all(torch.equal(bits(result), bits(first[name])) for name, result in run().items())
+
+
 @every_mode
 @pytest.mark.parametrize("sizes", [(0, 2, 16), (2, 0, 16), (2, 2, 0)])
 def test_empty_inputs_give_zero_gradients(device, mode, sizes):

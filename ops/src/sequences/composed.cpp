@@ -20,8 +20,16 @@ at::Tensor filtered(const Call& call, const at::Tensor& lines, const at::Tensor&
 
 void composed_forward(const Call& call, at::Tensor& output) {
   const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
-  const at::Tensor result =
-      filtered(call, call.lines(call.gated(call.input, call.pregate)), call.taps());
+  const at::Tensor lines = call.lines(call.gated(call.input, call.pregate));
+  at::Tensor result;
+  if (call.mode == Mode::kStrict) {
+    const StrictFiltering strict(call, lines, call.taps());
+    if (strict.has_kernel() && output.is_contiguous())
+      return strict.run_kernel(output, call.postgate);
+    result = strict.forward().reshape(output.sizes());
+  } else {
+    result = filtered(call, lines, call.taps());
+  }
   if (call.postgate.defined()) {
     at::mul_out(output, result, call.postgate);
   } else {

@@ -1,15 +1,33 @@
 #include "ops/src/sequences/strict.h"
 
+#include <c10/core/GradMode.h>
+
 #include <algorithm>
+#include <bit>
 
 #include "kernels/plan/arithmetic.h"
+#include "kernels/plan/diagonal_shape.h"
+#include "ops/src/gpu.h"
 #include "ops/src/sequences/diagonal.h"
 
 namespace halfwave::sequences {
 namespace {
 
-constexpr int64_t kLargestDiagonal = 128;
-constexpr int64_t kDiagonalStep = 16;
+// As a matrix product, a triangle costs its whole square.
+constexpr int64_t kLargestMatrix = 128;
+
+bool suits_kernel(const at::Tensor& lines, const at::Tensor& taps, int64_t reach) {
+  constexpr int64_t kLongestReach = DiagonalShape::kLargestSize
+                                    << (DiagonalArguments::kMostLevels - 1);
+  constexpr int64_t kLargestCount = int64_t{1} << 29;  // Its rows, with the padding, are ints.
+  const bool tracked =
+      c10::GradMode::is_enabled() && (lines.requires_grad() || taps.requires_grad());
+  return !tracked && taps.scalar_type() == at::kFloat && gpu::serves(lines.device()) &&
+         gpu::describe(lines.device()).has_tensor_cores() && reach <= kLongestReach &&
+         lines.size(2) < kLargestCount &&
+         lines.size(0) * lines.size(1) * divide_up(lines.size(2), DiagonalShape::kStrip) <
+             kLargestCount;
+}
 
 }  // namespace
 
@@ -18,9 +36,11 @@ StrictFiltering::StrictFiltering(const Call& call, const at::Tensor& lines, cons
   // The squares stop doubling once they span the line, or the taps if those are few.
   const int64_t longest_lag = taps.size(1) - 1;
   const int64_t reach = 2 * longest_lag < length_ ? std::max<int64_t>(longest_lag, 1) : length_;
+  has_kernel_ = suits_kernel(lines, taps, reach);
+  const int64_t largest = has_kernel_ ? DiagonalShape::kLargestSize : kLargestMatrix;
   int64_t triangles = 1;
-  while (triangles * kLargestDiagonal < reach) triangles *= 2;
-  diagonal_size_ = round_up(divide_up(reach, triangles), kDiagonalStep);
+  while (triangles * largest < reach) triangles *= 2;
+  diagonal_size_ = round_up(divide_up(reach, triangles), DiagonalShape::kStrip);
 
   const int64_t span = triangles * diagonal_size_;
   for (int64_t size = diagonal_size_; size < span; size *= 2) levels_.push_back({size, 2 * size});
@@ -36,7 +56,39 @@ Filtering StrictFiltering::squares(Level level) const {
   return Filtering::past(call_, blocks.transpose(0, 1), partition_taps(taps_, level.size, 1));
 }
 
+void StrictFiltering::run_kernel(const at::Tensor& result, const at::Tensor& gate) const {
+  // A copy, since the kernel reads aligned vectors.
+  const at::Tensor taps = with_length(taps_, diagonal_size_).clone(at::MemoryFormat::Contiguous);
+  const at::Tensor gates = gate.defined() ? gate.contiguous() : gate;
+  DiagonalArguments arguments{.lines = lines_.const_data_ptr<float>(),
+                              .taps = taps.const_data_ptr<float>(),
+                              .gate = gates.defined() ? gates.const_data_ptr() : nullptr,
+                              .result = result.data_ptr(),
+                              .filters = static_cast<int>(lines_.size(0)),
+                              .items = static_cast<int>(lines_.size(1)),
+                              .line_rows = static_cast<int>(lines_.size(2) / diagonal_size_),
+                              .length = static_cast<int>(length_)};
+  const auto log_rows = [&](int64_t samples) {
+    return std::countr_zero<uint64_t>(samples / diagonal_size_);
+  };
+  std::vector<at::Tensor> parts;
+  for (const Level level : levels_) {
+    parts.push_back(squares(level).forward().contiguous());
+    arguments.levels[arguments.level_count++] = {parts.back().const_data_ptr<float>(),
+                                                 log_rows(level.size), log_rows(level.step)};
+  }
+  const Scalar scalar = result.scalar_type() == at::kFloat  ? Scalar::kFp32
+                        : result.scalar_type() == at::kHalf ? Scalar::kFp16
+                                                            : Scalar::kBf16;
+  gpu::launch_diagonal({static_cast<int>(diagonal_size_), scalar}, arguments, result.device());
+}
+
 at::Tensor StrictFiltering::forward() const {
+  if (has_kernel_) {
+    const at::Tensor result = taps_.new_empty({lines_.size(1), lines_.size(0), length_});
+    run_kernel(result, {});
+    return result;
+  }
   const at::Tensor sums =
       convolve_within_blocks(lines_.view({taps_.size(0), -1, diagonal_size_}), taps_)
           .view(lines_.sizes());

@@ -32,6 +32,12 @@ class StrictFiltering {
   // In the working dtype. Autograd sees it.
   [[nodiscard]] at::Tensor forward() const;
 
+  // Whether one GPU kernel sums the triangles and adds the squares' results to them.
+  [[nodiscard]] bool has_kernel() const { return has_kernel_; }
+  // Only then: `forward()` times the gate, if there is one, into a contiguous result of the gate's
+  // dtype.
+  void run_kernel(const at::Tensor& result, const at::Tensor& gate) const;
+
   [[nodiscard]] int64_t diagonal_size() const { return diagonal_size_; }
   [[nodiscard]] const std::vector<Level>& levels() const { return levels_; }
   // Its items are each line's blocks, line after line.
@@ -40,6 +46,7 @@ class StrictFiltering {
  private:
   const Call& call_;
   int64_t length_;
+  bool has_kernel_;
   int64_t diagonal_size_;
   std::vector<Level> levels_;
   at::Tensor taps_;
