@@ -7,38 +7,46 @@ namespace halfwave {
 namespace {
 
 // Cycles, fitted to timings of many arrangements on an H100. Of a busy multiprocessor, for each:
-constexpr double kBusyProduct = 1.1;  // mma of depth 16
-constexpr double kBusyInstruction = 0.14;
-constexpr double kBusySharedRow = 0.58;  // 128 bytes of shared memory
-constexpr double kBusyRequest = 0.65;    // line of cache that an access touches
-constexpr double kBusySector = 0.3;     // 32 bytes to or from L2
-constexpr double kBusyPartStore = 1;  // part of a sector that is written
-constexpr double kBusySpill = 14;      // register that a warp lacks
-constexpr double kBusyTableRow = 1.7;   // 128 bytes of a table read in place
+constexpr double kBusyProduct = 1.2;  // mma of depth 16
+constexpr double kBusyInstruction = 0.1;
+constexpr double kBusySharedRow = 0.51;  // 128 bytes of shared memory
+constexpr double kBusyRequest = 0.56;    // line of cache that an access touches
+constexpr double kBusySector = 0.34;     // 32 bytes to or from L2
+constexpr double kBusyPartStore = 1.6;   // part of a sector that is written
+constexpr double kBusySpill = 14;        // register that a warp lacks
+constexpr double kBusyTableRow = 2.1;    // 128 bytes of a table read in place
 // Of a warp that runs alone, for each:
-constexpr double kAloneProduct = 7.6;
-constexpr double kAloneInstruction = 0.77;
-constexpr double kAloneSharedRow = 0.97;
-constexpr double kAloneRequest = 0.96;
-constexpr double kAloneBarrier = 540;
-constexpr double kAloneSpill = 32;
-constexpr double kAloneStep = 230;
-constexpr double kAloneStrip = 860;  // of the taps, which waits for its tables
-constexpr double kAloneGradient = 2100;
-constexpr double kAloneBlock = 1600;
+constexpr double kAloneProduct = 9.2;
+constexpr double kAloneInstruction = 0.46;
+constexpr double kAloneSharedRow = 1.2;
+constexpr double kAloneRequest = 0.86;
+constexpr double kAloneBarrier = 440;
+constexpr double kAloneWait = 60;  // for a wide product
+constexpr double kAloneSpill = 39;
+constexpr double kAloneStep = 210;
+constexpr double kAloneStrip = 1100;  // of the taps, which waits for its tables
+constexpr double kAloneGradient = 3300;
+constexpr double kAloneBlock = 1200;
 // Instructions of each warp in each step, and more for what complicates it.
-constexpr double kStepInstructions = 54;
-constexpr double kCutInstructions = 28;
-constexpr double kVolumeInstructions = 40;
-constexpr double kPixelInstructions = 34;
+constexpr double kStepInstructions = 77;
+constexpr double kCutInstructions = 49;
+constexpr double kVolumeInstructions = 110;
+constexpr double kPixelInstructions = 32;
 constexpr double kTeamInstructions = 24;
 
-constexpr double kRegisterMargin = 0.853;  // The compiler starts to spill before it must.
+constexpr double kRegisterMargin = 0.84;  // The compiler starts to spill before it must.
+
+constexpr double kRowEndSectors = 3;
+constexpr double kTeamMargin = 0.87;
+constexpr double kVolumeMargin = 0.877;
+constexpr double kPixelRegisters = 2.4;
+
+constexpr double kWideProducts = 0.69;  // Of the cost, with half of them wide.
 
 constexpr double kCyclesPerSecond = 1.75e9;
-constexpr double kBytesPerCycle = 31;  // Of main memory, for each multiprocessor.
-constexpr double kLaunchSeconds = 3.2e-6;
-constexpr double kSumSeconds = 4.5e-6;
+constexpr double kBytesPerCycle = 40;  // Of main memory, for each multiprocessor.
+constexpr double kLaunchSeconds = 6.5e-6;
+constexpr double kSumSeconds = 4.9e-6;
 
 double products(int rows, int columns, int depth) { return rows / 16.0 * columns / 8 * depth / 16; }
 
@@ -143,6 +151,17 @@ int needed_registers(const PlaneShape& shape) {
 
   // And what each of the four stages adds.
   const int product = pass.result ? fragments(own, shape.period_down) : 0;
+  if (shape.block.wide) {
+    // Strip by strip, with the planes alive until the last.
+    const int strip =
+        2 * halves / shape.block.strips + (pass.grad_taps ? 2 : 1) * shape.period_down / 2;
+    const int rows =
+        pass.result ? 2 * fragments(16, shape.period_across) + shape.result.extent.columns / 2 : 0;
+    const int planes = shape.block.strips > 1 ? shape.fetch_words() : 0;
+    return always +
+           std::max(planes + strip + product - product / shape.block.strips,
+                    (shape.source.channels_last ? late + product : greater(late, product)) + rows);
+  }
   const int half = pass.result ? fragments(alone ? result_rows : 16, shape.period_across) : 0;
   const int first =
       greater(halves, late) + (held.across ? 0 : fragments(own, shape.source.extent.columns));
@@ -171,11 +190,12 @@ PlaneCost::Cycles PlaneCost::step_cycles() const {
   const Work work(shape);
 
   const auto rows_of = [&](int rows, int columns) { return shape.words(rows, columns) / 32.0; };
+  const double readings = shape.block.wide ? shape.block.strips / 4.0 : warps;
   double tables = 0;
   double shared = 0;
   const auto analyse = [&](const PlaneExtent& plane) {
     if (!held.across) tables += rows_of(shape.period_across, plane.columns);
-    if (!held.down) tables += warps * rows_of(shape.period_down, plane.rows);
+    if (!held.down) tables += readings * rows_of(shape.period_down, plane.rows);
     if (warps > 1) shared += (1 + warps) * rows_of(plane.rows, plane.columns);
   };
   analyse(shape.source.extent);
@@ -185,8 +205,8 @@ PlaneCost::Cycles PlaneCost::step_cycles() const {
     if (!held.filter) shared += shape.depth_taps * shape.period_down * shape.period_across / 32.0;
     if (!held.up) tables += warps * rows_of(rows, shape.period_down);
     if (!held.back) {
-      tables +=
-          lesser(warps, rows / 16) * rows_of(shape.result.extent.columns, shape.period_across);
+      tables += (shape.block.wide ? rows / 64.0 : lesser(warps, rows / 16)) *
+                rows_of(shape.result.extent.columns, shape.period_across);
     }
     if (warps > 1) shared += 2 * rows_of(rows, shape.period_across);
   }
@@ -202,8 +222,11 @@ PlaneCost::Cycles PlaneCost::step_cycles() const {
   });
   const double sectors = over_sides(shape, [&](const PlaneSide& side) {
     const int bytes = scalar_bytes(side.data);
-    return samples(side) * (side.channels_last ? std::max(bytes / 32.0, 1.0 / shape.block.channels)
-                                               : bytes * side.across.window.pitch / 32.0);
+    if (side.channels_last)
+      return samples(side) * std::max(bytes / 32.0, 1.0 / shape.block.channels);
+    // A window's rows start and end inside sectors.
+    const double row = side.extent.columns * bytes * side.across.window.pitch / 32.0;
+    return side.extent.rows * (row + (side.across.whole() ? 0 : kRowEndSectors));
   });
   // L2 takes a part of a sector far more slowly than a whole one.
   const int pixel_bytes = shape.block.channels * scalar_bytes(shape.result.data);
@@ -221,13 +244,19 @@ PlaneCost::Cycles PlaneCost::step_cycles() const {
            (source.channels_last ? kPixelInstructions : 0) + (warps > 1 ? kTeamInstructions : 0));
   const int barriers = (warps > 1 ? 2 : 0) + (source.channels_last ? 2 : 0);
   const double spills =
-      std::max(0.0, kRegisterMargin * needed_registers(shape) - allowed_registers(shape));
+      std::max(0.0, (warps > 1           ? kTeamMargin
+                     : shape.is_volume() ? kVolumeMargin
+                                         : kRegisterMargin) *
+                            needed_registers(shape) +
+                        (source.channels_last ? kPixelRegisters : 0) - allowed_registers(shape));
   const double in_place = shape.block.tables_in_place ? tables * kBusyTableRow : 0;
-  return {kBusyProduct * work.mma + kBusyInstruction * instructions + kBusySharedRow * shared +
+  const double mma = work.mma * (shape.block.wide ? kWideProducts : 1);
+  const double waits = shape.block.wide ? shape.block.strips + shape.result.extent.rows / 16.0 : 0;
+  return {kBusyProduct * mma + kBusyInstruction * instructions + kBusySharedRow * shared +
               kBusyRequest * requests + kBusySector * sectors + kBusyPartStore * part_stores +
               kBusySpill * spills * warps + in_place,
-          (kAloneProduct * work.mma + kAloneInstruction * instructions + kAloneSharedRow * shared +
-           kAloneRequest * requests + 8 * in_place) /
+          (kAloneProduct * mma + kAloneWait * waits + kAloneInstruction * instructions +
+           kAloneSharedRow * shared + kAloneRequest * requests + 8 * in_place) /
                   warps +
               kAloneBarrier * barriers + kAloneSpill * spills + kAloneStep};
 }
@@ -281,7 +310,7 @@ double PlaneCost::least_seconds(const PlaneTask& task, const PlaneShape& shape, 
   const Work work(shape);
   const double steps =
       static_cast<double>(tiles) * static_cast<double>(task.problem.groups) * shape.steps;
-  return steps * (kBusyProduct * work.mma + kBusyInstruction * work.instructions) /
+  return steps * (kBusyProduct * kWideProducts * work.mma + kBusyInstruction * work.instructions) /
              task.device.multiprocessors / kCyclesPerSecond +
          kLaunchSeconds;
 }

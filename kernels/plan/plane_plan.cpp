@@ -20,7 +20,10 @@ class Arranger {
  public:
   Arranger(const PlaneTask& task, const Tiling& tiling,
            const std::function<void(const PlaneLaunch&)>& visit)
-      : task_(task), visit_(visit), launch_{plane_kernel(task, tiling), {}} {
+      : task_(task),
+        visit_(visit),
+        fold_seconds_(fold_seconds(tiling)),
+        launch_{plane_kernel(task, tiling), {}} {
     const auto tiles = [&](int from_last) {
       const int axis = task.problem.rank - 1 - from_last;
       return Divisor(axis < 0 ? 1 : tiling.axes[axis].count);
@@ -44,6 +47,10 @@ class Arranger {
                     .channel_vector = channel_vector(channels),
                     .streams = streams};
           if (is_possible()) try_occupancies();
+          block_.held = {};
+          block_.blocks_per_multiprocessor = 1;
+          block_.wide = true;
+          if (can_be_wide() && is_possible()) try_occupancies();
         }
       }
       if (all_strips == 1) break;
@@ -63,12 +70,20 @@ class Arranger {
             channels <= lesser(kMostWarps, kMostVectors * channel_vector(channels)));
   }
 
+  [[nodiscard]] bool can_be_wide() const {
+    constexpr int kWidest = 96;
+    // The four warps must take the same steps, which the tiles of volumes do not.
+    return task_.device.has_wide_mma() && shape_.team_warps() == 1 && shape_.teams() % 4 == 0 &&
+           !shape_.is_volume() && shape_.operand != Scalar::kSplit &&
+           greater(shape_.period_down, shape_.result.extent.columns) <= kWidest;
+  }
+
   [[nodiscard]] bool is_possible() const {
     const int barriers = (shape_.team_warps() > 1 ? shape_.teams() : 0) + block_.streams;
     const bool last_resort = block_.strips == 1 && shape_.teams() == 1;
     return shape_.threads() <= 32 * kMostWarps && barriers <= kNamedBarriers &&
            block_.streams <= launch_.arguments.tiles &&
-           (last_resort || needed_registers(shape_) <= allowed_registers(shape_) + 24);
+           (last_resort || needed_registers(shape_) <= allowed_registers(shape_) + 40);
   }
 
   void try_occupancies() {
@@ -97,7 +112,9 @@ class Arranger {
     };
     HeldTables& held = block_.held;
     if (shape_.team_warps() == 1) {
-      for (bool* table : {&held.across, &held.down, &held.up, &held.back}) hold_if_room(*table);
+      for (bool* table : {&held.across, &held.down, &held.up, &held.back}) {
+        if (!block_.wide || table == &held.across || table == &held.up) hold_if_room(*table);
+      }
     }
     if (shape_.pass.result) hold_if_room(held.filter);
   }
@@ -111,9 +128,20 @@ class Arranger {
 
   bool make_room() {
     while (block_.blocks_per_multiprocessor > 1 && !fits()) --block_.blocks_per_multiprocessor;
+    if (block_.wide) return fits();
     if (!fits()) block_.tables_in_place = true;
     if (!fits()) block_.held.filter = shape_.pass.result;
     return fits();
+  }
+
+  // Folding a gradient's padding takes several passes of ATen's over it, in fp32.
+  [[nodiscard]] double fold_seconds(const Tiling& tiling) const {
+    constexpr double kCallSeconds = 3e-5;
+    constexpr double kSampleSeconds = 2e-11;
+    const Problem& problem = task_.problem;
+    if (!task_.pass.backward || !task_.pass.result || !folds_gradient(problem, tiling)) return 0;
+    return kCallSeconds + kSampleSeconds * static_cast<double>(problem.batch * problem.groups) *
+                              static_cast<double>(problem.plane_size(Role::kInput));
   }
 
   // Blocks that slice a channel's tiles each repeat the filter's transform, and each writes a part
@@ -131,7 +159,7 @@ class Arranger {
       const int64_t slices = std::clamp<int64_t>(waves * room / groups, 1, most);
       if (slices == std::exchange(last, slices)) continue;
       arguments.slices = static_cast<int>(slices);
-      launch_.seconds = cost.seconds(arguments.tiles, arguments.slices);
+      launch_.seconds = cost.seconds(arguments.tiles, arguments.slices) + fold_seconds_;
       visit_(launch_);
     }
   }
@@ -145,6 +173,7 @@ class Arranger {
 
   const PlaneTask& task_;
   const std::function<void(const PlaneLaunch&)>& visit_;
+  double fold_seconds_;
   PlaneLaunch launch_;
   PlaneShape& shape_ = launch_.kernel.shape;
   Arrangement& block_ = shape_.block;

@@ -41,7 +41,9 @@ class Samples {
     move<false>(plane, band, wanted && plane.exists);
   }
 
-  HW_INLINE void store(const PlaneView<Side>& plane, int band) { move<true>(plane, band, true); }
+  HW_INLINE void store(const PlaneView<Side>& plane, int band) {
+    move<true>(plane, band, plane.exists);
+  }
 
   // A channels-last tile passes through shared memory, word by word: see plane_pixels.cuh.
   HW_INLINE void load(InShared band) {
