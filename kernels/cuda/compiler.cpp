@@ -18,10 +18,9 @@ namespace {
 constexpr std::string_view kFileVersion = "halfwave cubin 1";
 
 std::vector<std::string> options(int architecture) {
-  const char* const own_instructions = architecture == 90 ? "a" : "";  // For wgmma.
-  std::vector<std::string> flags{
-      "--gpu-architecture=sm_" + std::to_string(architecture) + own_instructions, "--std=c++20",
-      "--device-as-default-execution-space", "--ptxas-options=--verbose"};
+  std::vector<std::string> flags{"--gpu-architecture=sm_" + std::to_string(architecture),
+                                 "--std=c++20", "--device-as-default-execution-space",
+                                 "--ptxas-options=--verbose"};
   // With a driver, NVRTC has a cache of its own, which doubles ours and loses ptxas's report.
   if (CUDART_VERSION >= 12090) flags.emplace_back("--no-cache");
   return flags;

@@ -14,7 +14,6 @@ struct Device {
 
   [[nodiscard]] constexpr bool has_cufft() const { return architecture > 0; }
   [[nodiscard]] constexpr bool has_tensor_cores() const { return architecture >= 80; }
-  [[nodiscard]] constexpr bool has_wide_mma() const { return architecture == 90; }
 
   auto operator<=>(const Device&) const = default;
 };

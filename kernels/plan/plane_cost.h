@@ -5,10 +5,6 @@
 
 namespace halfwave {
 
-// That a thread needs at the height of the loop, and that it may have.
-int needed_registers(const PlaneShape& shape);
-int allowed_registers(const PlaneShape& shape);
-
 class PlaneCost {
  public:
   PlaneCost(const PlaneTask& task, const PlaneShape& shape);

@@ -117,10 +117,9 @@ struct FieldList {
     add_all(rows, columns, vector, data, channels_last, deep, down, across, delay, every);
   }
   void add(const Arrangement& block) {
-    const auto& [strips, channels, vector, streams, blocks, held, in_place, wide] = block;
+    const auto& [strips, channels, vector, streams, blocks, held, in_place] = block;
     const auto& [filter, across, down, up, back] = held;
-    add_all(strips, channels, vector, streams, blocks, filter, across, down, up, back, in_place,
-            wide);
+    add_all(strips, channels, vector, streams, blocks, filter, across, down, up, back, in_place);
   }
 
   std::vector<int> numbers;

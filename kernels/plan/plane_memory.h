@@ -22,11 +22,10 @@ struct PlaneMemory {
     const bool own_tables = pass.grad_taps && !shape.same_tables;
     const int result_rows = round_up(shape.result.extent.rows, 16);
     source_across = table(!held.across, shape.period_across, shape.source.extent.columns);
-    source_down = table(!held.down, shape.period_down, shape.table_depth(shape.source.extent.rows));
+    source_down = table(!held.down, shape.period_down, shape.source.extent.rows);
     input_across =
         table(own_tables && !held.across, shape.period_across, shape.input.extent.columns);
-    input_down = table(own_tables && !held.down, shape.period_down,
-                       shape.table_depth(shape.input.extent.rows));
+    input_down = table(own_tables && !held.down, shape.period_down, shape.input.extent.rows);
     up = table(pass.result && !held.up, result_rows, shape.period_down);
     back = table(pass.result && !held.back, shape.result.extent.columns, shape.period_across);
 

@@ -5,6 +5,7 @@
 
 #include "kernels/plan/plane_cost.h"
 #include "kernels/plan/plane_memory.h"
+#include "kernels/plan/plane_work.h"
 
 namespace halfwave {
 namespace {
@@ -47,10 +48,6 @@ class Arranger {
                     .channel_vector = channel_vector(channels),
                     .streams = streams};
           if (is_possible()) try_occupancies();
-          block_.held = {};
-          block_.blocks_per_multiprocessor = 1;
-          block_.wide = true;
-          if (can_be_wide() && is_possible()) try_occupancies();
         }
       }
       if (all_strips == 1) break;
@@ -68,14 +65,6 @@ class Arranger {
     return channels == 1 ||
            (task_.problem.channels_last && channels / 2 < task_.problem.groups &&
             channels <= lesser(kMostWarps, kMostVectors * channel_vector(channels)));
-  }
-
-  [[nodiscard]] bool can_be_wide() const {
-    constexpr int kWidest = 96;
-    // The four warps must take the same steps, which the tiles of volumes do not.
-    return task_.device.has_wide_mma() && shape_.team_warps() == 1 && shape_.teams() % 4 == 0 &&
-           !shape_.is_volume() && shape_.operand != Scalar::kSplit &&
-           greater(shape_.period_down, shape_.result.extent.columns) <= kWidest;
   }
 
   [[nodiscard]] bool is_possible() const {
@@ -112,9 +101,7 @@ class Arranger {
     };
     HeldTables& held = block_.held;
     if (shape_.team_warps() == 1) {
-      for (bool* table : {&held.across, &held.down, &held.up, &held.back}) {
-        if (!block_.wide || table == &held.across || table == &held.up) hold_if_room(*table);
-      }
+      for (bool* table : {&held.across, &held.down, &held.up, &held.back}) hold_if_room(*table);
     }
     if (shape_.pass.result) hold_if_room(held.filter);
   }
@@ -128,7 +115,6 @@ class Arranger {
 
   bool make_room() {
     while (block_.blocks_per_multiprocessor > 1 && !fits()) --block_.blocks_per_multiprocessor;
-    if (block_.wide) return fits();
     if (!fits()) block_.tables_in_place = true;
     if (!fits()) block_.held.filter = shape_.pass.result;
     return fits();

@@ -99,8 +99,6 @@ struct Arrangement {
   int blocks_per_multiprocessor = 1;
   HeldTables held{};
   bool tables_in_place = false;  // In main memory, since shared memory has no room for them.
-  // Four teams of one warp each make the second and fourth stage together, with Hopper's wgmma.
-  bool wide = false;
 };
 
 // The 8x8 blocks of a channels-last tile, and how many of them a group moves side by side.
@@ -177,9 +175,6 @@ struct PlaneShape {
     return turns * greater(block.channel_vector * source.block_words(), 2);
   }
 
-  [[nodiscard]] constexpr int table_depth(int depth) const {
-    return block.wide ? round_up(depth, 16) : depth;
-  }
   [[nodiscard]] constexpr int words(int rows, int columns) const {
     return rows * columns * scalar_bytes(operand) / 4;
   }

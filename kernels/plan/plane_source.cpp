@@ -26,18 +26,16 @@ Word encode_part(double value, Scalar scalar, int part) {
   return encode(part == 0 ? round(value) : round(value - round(value)), format);
 }
 
-// Lays out [rows, columns] as tile.cuh's strips (16 rows at a time) or bands (8). For wide products
-// the blocks are not interleaved.
+// Lays out [rows, columns] as tile.cuh's strips (16 rows at a time) or bands (8).
 template <class Entry>
-std::vector<Word> fragments(int rows, int columns, int height, Scalar scalar, bool wide,
-                            Entry entry) {
+std::vector<Word> fragments(int rows, int columns, int height, Scalar scalar, Entry entry) {
   const int stacked = height / 8;
   const int blocks = stacked * columns / 8;
   std::vector<Word> words;
   for (int top = 0; top < rows; top += height) {
     for (int part = 0; part < scalar_bytes(scalar) / 2; ++part) {
-      for (int first = 0, run = 0; first < blocks; first += run) {
-        run = wide ? 1 : fragment_run(blocks - first);
+      for (int first = 0; first < blocks; first += fragment_run(blocks - first)) {
+        const int run = fragment_run(blocks - first);
         for (int i = 0; i < 32 * run; ++i) {
           const int lane = i / run;
           const int block = first + i % run;
@@ -110,10 +108,7 @@ class SourceWriter {
     const auto table = [&](bool used, const char* kind, int height, int width, int rows_at_once,
                            const auto& entry) {
       pointers += (used ? name + kind : "nullptr") + ", ";
-      const bool wide = shape_.block.wide && role != Role::kTaps && rows_at_once == 8;
-      if (wide) width = shape_.table_depth(width);
-      if (used)
-        write_array(name + kind, fragments(height, width, rows_at_once, scalar, wide, entry));
+      if (used) write_array(name + kind, fragments(height, width, rows_at_once, scalar, entry));
     };
     table(analysis, "_across", shape_.period_across, extent.columns, 16, across);
     table(analysis, "_down", shape_.period_down, extent.rows, 8, down);

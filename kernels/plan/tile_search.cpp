@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "kernels/plan/plane_cost.h"
+#include "kernels/plan/plane_work.h"
 
 namespace halfwave {
 namespace {
@@ -107,7 +108,7 @@ struct Choice {
 // Tries the tilings with the least work first, until the rest cannot win.
 std::optional<Choice> fastest(const PlaneTask& task, const std::vector<Tiling>& tilings) {
   constexpr int kMostTried = 48;
-  constexpr double kWorthCutting = 1.1;  // Whole planes share kernels more, and are more accurate.
+  constexpr double kWorthCutting = 1.02;  // Whole planes share kernels more, and are more accurate.
   std::vector<std::pair<double, const Tiling*>> ranked;
   for (const Tiling& tiling : tilings) {
     const PlaneShape shape = plane_kernel(task, tiling).shape;

@@ -5,9 +5,9 @@
 
 #include "kernels/plan/plane_source.h"
 #include "tests/kernels/emulator/launch.h"
-#include "tests/kernels/emulator/ptx_warpgroup.h"
+#include "tests/kernels/emulator/ptx.h"
 
-// After the emulator's instructions, which stand in for the GPU's.
+// After the emulator's ptx.h, which stands in for the GPU's.
 #include "kernels/cuda/device/plane_kernel.cuh"
 #include "kernels/cuda/device/round_kernel.cuh"
 #include "kernels/cuda/device/sum_kernel.cuh"

@@ -109,20 +109,6 @@ TEST_CASE("The emulated plane kernel is right on channels-last pixels") {
            .cuts = {Cut{5}, Cut{0}}}));
 }
 
-TEST_CASE("The emulated plane kernel is right with wide products") {
-  check_emulated(GENERATE(
-      Case{.name = "with streams to spare, and scales beyond fp32's",
-           .problem = depthwise_planes(5, 2, same_axis(21, 7), same_axis(30, 5)),
-           .limit = 4e-3,
-           .block = {.strips = 0, .streams = 4, .wide = true},
-           .input_scale = 1e-37F},
-      Case{.name = "on channels-last tiles",
-           .problem =
-               channels_last(depthwise_planes(1, 3, same_axis(25, 7), same_axis(12, 5), kFp16)),
-           .cuts = {Cut{10}, Cut{0}},
-           .block = {.channels = 2, .streams = 2, .wide = true}}));
-}
-
 TEST_CASE("The emulated plane kernel is right on volumes") {
   const auto deep = [](int outputs) { return Cut{.outputs = outputs, .interleaved = true}; };
   check_emulated(GENERATE_COPY(

@@ -41,9 +41,7 @@ class Samples {
     move<false>(plane, band, wanted && plane.exists);
   }
 
-  HW_INLINE void store(const PlaneView<Side>& plane, int band) {
-    move<true>(plane, band, plane.exists);
-  }
+  HW_INLINE void store(const PlaneView<Side>& plane, int band) { move<true>(plane, band, true); }
 
   // A channels-last tile passes through shared memory, word by word: see plane_pixels.cuh.
   HW_INLINE void load(InShared band) {

@@ -70,7 +70,6 @@ class PlaneConvolution {
       filter_.normalise(team_);
     }
     ptx::finish_copies();
-    if constexpr (S.block.wide) ptx::share_with_wide_mma();
     ptx::sync_block();
   }
 
@@ -95,10 +94,7 @@ class PlaneConvolution {
     if constexpr (!kAlone) measure();
     kPixels ? team_.sync_group() : team_.sync();
 
-    // The streams that share wide products go on while the first of them has tiles.
-    const int end =
-        planes.end + (S.block.wide ? team_.stream() % divide_up(4, S.block.channels) : 0);
-    for (unsent_ = planes.end; planes.place < end; planes.place += planes.stride) {
+    for (unsent_ = planes.end; planes.place < planes.end; planes.place += planes.stride) {
       convolve_plane(planes);
       unsent_ = planes.place;
     }
@@ -118,33 +114,24 @@ class PlaneConvolution {
     team_.sync();
 
     Inverse inverse;
-    if constexpr (S.block.wide) {
-      multiply_wide(planes, share, inverse);
-    } else {
-      multiply_spectra(planes, share, inverse);
-    }
+    multiply_spectra(planes, share, inverse);
     if constexpr (kFetchesLate && !kAlone && !kPixels) fetch(planes, 1);
-    PlaneView<S.result> result = planes.result.at(planes.place);
+    const PlaneView<S.result> result = planes.result.at(planes.place);
     const bool due = !S.is_volume() || result.exists;
-    if constexpr (S.pass.result && !S.block.wide) {
+    if constexpr (S.pass.result) {
       if (due) inverse.start(tables_.up, team_.first_strip(), half_);
     }
     if constexpr (kPixels) {
       collect();
     } else {
-      if constexpr (kFetchesLate && kAlone && !(S.block.wide && S.pass.result)) fetch(planes, 1);
+      if constexpr (kFetchesLate && kAlone) fetch(planes, 1);
       prefetch(planes, kPlanesAhead + 1);
     }
     if constexpr (!kAlone) measure();
     team_.sync();
 
-    result.exists = result.exists && (!kPixels || channel() < arguments_.channels);
-    if constexpr (S.pass.result && S.block.wide) {
-      write_wide(inverse, result, [&] {
-        if constexpr (kFetchesLate && !kPixels) fetch(planes, 1);
-      });
-    } else if constexpr (S.pass.result) {
-      if (due) write_result(result);
+    if constexpr (S.pass.result) {
+      if (due && (!kPixels || channel() < arguments_.channels)) write_result(result);
     }
     if constexpr (kPixels) team_.sync_group();
   }
@@ -193,60 +180,24 @@ class PlaneConvolution {
     HW_UNROLL
     for (int first = 0; first < kCount; first += kEach) {
       if (first == kCount / 2 / kEach * kEach) move_pixels(planes, 2);
-      const auto spectrum = source.template finish<kEach, kCount>(tables_.source.down, first);
-      auto other = spectrum;
-      if constexpr (S.pass.grad_taps)
-        other = input.template finish<kEach, kCount>(tables_.input().down, first);
+      auto spectrum = source.template finish<kEach, kCount>(tables_.source.down, first);
+      HW_UNROLL
+      for (Sums& z : spectrum.at) z = separate(z);
+      if constexpr (S.pass.grad_taps) {
+        const auto other = input.template finish<kEach, kCount>(tables_.input().down, first);
+        HW_UNROLL
+        for (int i = 0; i < kEach; ++i) {
+          if (first + i >= kCount) continue;
+          taps_gradient_.add(first + i, separate(other.at[i]), spectrum.at[i], share);
+        }
+      }
       HW_UNROLL
       for (int i = 0; i < kEach; ++i) {
-        if (first + i < kCount) multiply(first + i, spectrum.at[i], other.at[i], share, inverse);
+        if (!S.pass.result || first + i >= kCount) continue;
+        inverse.set(first + i, filter_.apply(first + i, spectrum.at[i]));
       }
     }
     move_pixels(planes, 3);
-  }
-
-  // The same strip by strip. Each one's second stage is under way during the next one's first.
-  HW_INLINE void multiply_wide(const Sequence<S>& planes, float share, Inverse& inverse) {
-    constexpr int kStrips = S.block.strips;
-    using Source = HalfSpectrum<S.operand, 1, S.source.extent.rows, kGroup>;
-    using Input = HalfSpectrum<S.operand, 1, S.input.extent.rows, kGroup>;
-    Strip<S.operand, S.source.extent.rows> source_half;
-    Strip<S.operand, S.input.extent.rows> input_half;
-    const auto analyse_across = [&](int strip) {
-      source_half = Source(tables_.source.across, source_, strip).strip(0);
-      if constexpr (S.pass.grad_taps)
-        input_half = Input(tables_.input().across, input_, strip).strip(0);
-    };
-    move_pixels(planes, 0);
-    analyse_across(0);
-    HW_UNROLL
-    for (int strip = 0; strip < kStrips; ++strip) {
-      WideProducts<S.operand, S.source.extent.rows, S.period_down / 8> source;
-      WideProducts<S.operand, S.input.extent.rows, S.period_down / 8> input;
-      source.start(source_half, ptx::shared_memory() + kMemory.source_down);
-      if constexpr (S.pass.grad_taps) {
-        input.start(input_half, ptx::shared_memory() +
-                                    (S.same_tables ? kMemory.source_down : kMemory.input_down));
-      }
-      if (strip + 1 < kStrips) analyse_across(strip + 1);
-      source.finish();
-      if constexpr (S.pass.grad_taps) input.finish();
-      HW_UNROLL
-      for (int band = 0; band < S.period_down / 8; ++band) {
-        multiply(band * kStrips + strip, source.at[band], input.at[band], share, inverse);
-      }
-      HW_UNROLL
-      for (int quarter = 1; quarter < 4; ++quarter) {
-        if ((quarter * kStrips - 1) / 3 == strip) move_pixels(planes, quarter);
-      }
-    }
-  }
-
-  // Takes number i of the spectra.
-  HW_INLINE void multiply(int i, const Sums& source, const Sums& input, float share,
-                          Inverse& inverse) {
-    if constexpr (S.pass.grad_taps) taps_gradient_.add(i, separate(input), separate(source), share);
-    if constexpr (S.pass.result) inverse.set(i, filter_.apply(i, separate(source)));
   }
 
   HW_INLINE auto analyse_input() const {
@@ -257,50 +208,17 @@ class PlaneConvolution {
     }
   }
 
-  HW_INLINE void store(const PlaneView<S.result>& result, int band, Samples<S.result>& samples) {
-    if constexpr (S.result.channels_last) {
-      samples.store(
-          staged_band<S.result, S.source_grid()>(own_memory() + kMemory.staged_source, band));
-    } else {
-      samples.store(result, band);
-    }
-  }
-
-  template <class Freed>
-  HW_INLINE void write_wide(const Inverse& inverse, const PlaneView<S.result>& result,
-                            Freed freed) {
-    constexpr int kBlocks = Samples<S.result>::kBlocks;
-    const int exponent = exponent_ + filter_.exponent();
-    const int early = is_in_range(exponent) ? 0 : exponent >> 1;
-    const float scale = power_of_two(exponent - early);
-    const float addend = S.pass.backward ? -0.F : bias_;
-    inverse.template finish_wide<kBlocks>(tables_.up, ptx::shared_memory() + kMemory.back, freed,
-                                          [&](int band, Sums(&sums)[kBlocks]) {
-                                            if (early != 0) {
-                                              HW_UNROLL
-                                              for (Sums& y : sums)
-                                                y = times(y, power_of_two(early));
-                                            }
-                                            HW_UNROLL
-                                            for (int lower = 0; lower < 2; ++lower) {
-                                              Samples<S.result> samples;
-                                              HW_UNROLL
-                                              for (int block = 0; block < kBlocks; ++block) {
-                                                const float* const y = sums[block].at + 2 * lower;
-                                                samples.set(block, y[0] * scale + addend,
-                                                            y[1] * scale + addend);
-                                              }
-                                              if (band + lower < samples.kBands)
-                                                store(result, band + lower, samples);
-                                            }
-                                          });
-  }
-
   HW_INLINE void write_result(const PlaneView<S.result>& result) {
     const auto write = [&](auto convert) {
       Inverse::template finish<Samples<S.result>>(
-          half_, tables_.back, team_.member(), convert,
-          [&](int band, auto& samples) { store(result, band, samples); });
+          half_, tables_.back, team_.member(), convert, [&](int band, auto& samples) {
+            if constexpr (S.result.channels_last) {
+              samples.store(staged_band<S.result, S.source_grid()>(
+                  own_memory() + kMemory.staged_source, band));
+            } else {
+              samples.store(result, band);
+            }
+          });
     };
     const int exponent = exponent_ + filter_.exponent();
     const float addend = S.pass.backward ? -0.F : bias_;

@@ -37,15 +37,12 @@ class LoopTable {
   const Word* words_ = nullptr;
 };
 
-template <PlaneShape S, int Rows, int Depth, bool Held>
-using BandTable = LoopTable<S, Band<S.operand, S.table_depth(Depth)>, Rows / 8, Held>;
-
 template <PlaneShape S, PlaneExtent Extent>
 struct AnalysisTables {
   LoopTable<S, Strip<S.operand, Extent.columns>, S.block.strips, S.block.held.across,
             S.period_across / 16>
       across;
-  BandTable<S, S.period_down, Extent.rows, S.block.held.down> down;
+  LoopTable<S, Band<S.operand, Extent.rows>, S.period_down / 8, S.block.held.down> down;
 };
 
 template <PlaneShape S>
@@ -77,7 +74,8 @@ class LoopTables {
   LoopTable<S, Strip<S.operand, S.period_down>, divide_up(S.result.extent.rows, 16),
             S.block.held.up>
       up;
-  BandTable<S, S.result.extent.columns, S.period_across, S.block.held.back> back;
+  LoopTable<S, Band<S.operand, S.period_across>, S.result.extent.columns / 8, S.block.held.back>
+      back;
 
  private:
   AnalysisTables<S, S.input.extent> input_;

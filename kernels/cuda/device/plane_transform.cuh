@@ -9,7 +9,7 @@
 // imaginary parts in turn. So a lane's four sums are one bicomplex number a + bj + ci + dij.
 #pragma once
 
-#include "kernels/cuda/device/wide_products.cuh"
+#include "kernels/cuda/device/tile.cuh"
 
 namespace halfwave {
 
@@ -89,10 +89,9 @@ template <Scalar S, int Strips, int Rows, int Group>
 class HalfSpectrum {
  public:
   template <class Across, class Plane>
-  HW_INLINE HalfSpectrum(const Across& across, const Plane& plane, int first_strip = 0) {
+  HW_INLINE HalfSpectrum(const Across& across, const Plane& plane) {
     for_each_product<Rows / 8 * Strips, Group>(
-        [&](int i) { return across.get(first_strip + i % Strips); },
-        [&](int i) { return plane.get(i / Strips); },
+        [&](int i) { return across.get(i % Strips); }, [&](int i) { return plane.get(i / Strips); },
         [&](int i, const Sums& sums) { strips_[i % Strips].set_pair(i / Strips, sums); });
   }
 
@@ -102,8 +101,6 @@ class HalfSpectrum {
     return {first, [&](int i) { return strips_[i % Strips]; },
             [&](int i) { return down.get(i / Strips); }};
   }
-
-  HW_INLINE const Strip<S, Rows>& strip(int i) const { return strips_[i]; }
 
  private:
   Strip<S, Rows> strips_[Strips];
@@ -158,31 +155,6 @@ class Synthesis {
           });
       write(2 * rows, upper);
       if (2 * rows + 1 < Rows / 8) write(2 * rows + 1, lower);
-    }
-  }
-
-  // Both steps, for a warp that has all the strips, with `back` as a table of WideProducts.
-  // `write(band, sums)` gets the sums of that band and the next, and `freed()` is called once the
-  // spectrum's registers are free.
-  template <int Blocks, class Up, class Freed, class Write>
-  HW_INLINE void finish_wide(const Up& up, const Word* back, Freed freed, Write write) const {
-    const auto rows_down = [&](int rows) {
-      Strip<S, PeriodAcross> strip;
-      const auto table = up.get(rows);
-      for_each_product<2 * Strips, Group>(
-          [&](int /*band*/) { return table; }, [&](int band) { return bands_[band]; },
-          [&](int band, const Sums& z) { strip.set_pair(band, z); });
-      return strip;
-    };
-    auto strip = rows_down(0);
-    HW_UNROLL
-    for (int rows = 0; rows < kRowStrips; ++rows) {
-      WideProducts<S, PeriodAcross, Blocks> products;
-      products.start(strip, back);
-      if (rows + 1 < kRowStrips) strip = rows_down(rows + 1);
-      if (rows == greater(kRowStrips - 2, 0)) freed();
-      products.finish();
-      write(2 * rows, products.at);
     }
   }
 

@@ -15,7 +15,7 @@ namespace {
 using Entry = void (*)(const void*, int, int, int);
 
 constexpr const char* kPrologue = R"(
-#include "tests/kernels/emulator/ptx_warpgroup.h"
+#include "tests/kernels/emulator/ptx.h"
 #define __device__
 #define __global__
 #define __grid_constant__

@@ -13,7 +13,6 @@ namespace halfwave::emulator {
 
 class Block {
  public:
-  static constexpr int kNamedBarriers = 16;
   static inline Block* current = nullptr;
 
   // Shared memory starts as NaNs, so that reading what nobody wrote shows in the results.
@@ -101,7 +100,7 @@ class Block {
 
   std::vector<Fiber> fibers_;
   std::vector<Warp> warps_;
-  std::array<Barrier, kNamedBarriers + 8> barriers_{};  // Then one for each four warps.
+  std::array<Barrier, 16> barriers_{};
   ucontext_t scheduler_{};
   const std::function<void()>* kernel_ = nullptr;
   int finished_ = 0;
