@@ -12,46 +12,48 @@ namespace {
 // Cycles, fitted to timings of many arrangements on an H100 and an H200. Of a busy multiprocessor,
 // for each:
 constexpr double kBusyProduct = 1.5;  // mma of depth 16
-constexpr double kBusyInstruction = 0.092;
-constexpr double kBusySharedRow = 0.44;      // 128 bytes of shared memory
-constexpr double kBusyRequest = 0.21;        // line of cache that an access touches
-constexpr double kBusyCrowdedRequest = 1.1;  // more for a pixel, with little cache
-constexpr double kBusySector = 0.38;         // 32 bytes to or from L2
+constexpr double kBusyInstruction = 0.094;
+constexpr double kBusySharedRow = 0.43;      // 128 bytes of shared memory
+constexpr double kBusyRequest = 0.17;        // line of cache that an access touches
+constexpr double kBusyCrowdedRequest = 1.2;  // more for a pixel, with little cache
+constexpr double kBusySector = 0.36;         // 32 bytes to or from L2
 constexpr double kBusyPartStore = 1.5;       // part of a sector that is written
-constexpr double kBusySpill = 2;             // register that a warp lacks
-constexpr double kBusyTableRow = 0.95;       // 128 bytes of a table read in place
+constexpr double kBusySpill = 1.1;             // register that a warp lacks
+constexpr double kBusyTableRow = 0.72;       // 128 bytes of a table read in place
 // Of a warp that runs alone, for each:
-constexpr double kAloneProduct = 7.9;
-constexpr double kAloneInstruction = 0.36;
-constexpr double kAloneSharedRow = 2.2;
-constexpr double kAloneRequest = 0.62;
-constexpr double kAloneTableRow = 45;
+constexpr double kAloneProduct = 8;
+constexpr double kAloneInstruction = 0.28;
+constexpr double kAloneSharedRow = 2.3;
+constexpr double kAloneRequest = 0.64;
+constexpr double kAloneTableRow = 37;
 constexpr double kAloneTeam = 840;       // step of a team, which meets twice
-constexpr double kAloneLot = 690;        // of pixels
-constexpr double kAlonePixelSpill = 28;  // whose reloads queue behind the pixels
-constexpr double kAloneSpill = 66;
-constexpr double kAloneStep = 150;
-constexpr double kAloneStrip = 3300;  // of the taps, which waits for its tables
-constexpr double kAloneGradient = 5200;
-constexpr double kAloneGather = 1000;  // of one stream's sum
+constexpr double kAloneLot = 680;        // of pixels
+constexpr double kAlonePixelSpill = 12;  // whose reloads queue behind the pixels
+constexpr double kAloneSpill = 53;
+constexpr double kAloneStep = 140;
+constexpr double kAloneStrip = 3600;  // of the taps, which waits for its tables
+constexpr double kAloneGradient = 5500;
+constexpr double kAloneGather = 930;  // of one stream's sum
 constexpr double kAloneBlock = 1200;
 // Instructions of each warp in each step, and more for what complicates it.
-constexpr double kStepInstructions = 140;
-constexpr double kCutInstructions = 69;
-constexpr double kVolumeInstructions = 190;
-constexpr double kPixelInstructions = 23;
+constexpr double kStepInstructions = 170;
+constexpr double kCutInstructions = 97;
+constexpr double kVolumeInstructions = 220;
+constexpr double kPixelInstructions = 21;
 
 // Shares of the needed registers that do stay in use, and more for pixels.
 constexpr double kRegisterMargin = 0.9;
 constexpr double kTeamMargin = 0.8;
-constexpr double kVolumeMargin = 0.92;
+constexpr double kVolumeMargin = 0.88;
 constexpr double kPixelRegisters = 10;
 constexpr double kRegisterDoubt = 8;
+constexpr double kVolumeSpill = 6;  // What a volume keeps is read and written in every step.
+constexpr double kIdleRegisters = 20;  // Spilt first, and seldom read back.
 
 constexpr double kCyclesPerSecond = 1.75e9;
-constexpr double kBytesPerCycle = 45;  // Of main memory, for each multiprocessor.
+constexpr double kBytesPerCycle = 50;  // Of main memory, for each multiprocessor.
 constexpr double kLaunchSeconds = 5.3e-6;
-constexpr double kSumSeconds = 2.4e-6;
+constexpr double kSumSeconds = 3.4e-6;
 
 // The count of registers is uncertain, so the expected spills set in gradually.
 double spills(const PlaneShape& shape) {
@@ -60,7 +62,8 @@ double spills(const PlaneShape& shape) {
                                                : kRegisterMargin;
   const double excess = margin * needed_registers(shape) - allowed_registers(shape) +
                         (shape.source.channels_last ? kPixelRegisters : 0);
-  return kRegisterDoubt * std::log1p(std::exp(excess / kRegisterDoubt));
+  const double lacking = kRegisterDoubt * std::log1p(std::exp(excess / kRegisterDoubt));
+  return lacking * (1 + lacking / kIdleRegisters) * (shape.is_volume() ? kVolumeSpill : 1);
 }
 
 // Shared memory is taken from the cache, in steps. Spills and the loads in flight need the rest,

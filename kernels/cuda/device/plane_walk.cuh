@@ -31,8 +31,8 @@ class Track {
       const TileIndex<S> index(arguments, tile);
       enter(start_, index);
       deep_.origin = ptx::from_first_lane(Side.deep.window.start(index.deep));
+      start_.pin();
     }
-    start_.pin();
   }
 
   // `place` is a step of the volume's tile, or the image's tile. Beyond the end, nothing exists.
