@@ -9,8 +9,8 @@
 namespace halfwave {
 namespace {
 
-// Cycles, fitted to timings of many arrangements on an H100 and an H200. Of a busy multiprocessor,
-// for each:
+// These are fitted together to timings of many arrangements on an H100 and an H200, so no one of
+// them is a fact about the card. First the cycles of a busy multiprocessor, for each:
 constexpr double kBusyProduct = 1.5;  // mma of depth 16
 constexpr double kBusyInstruction = 0.094;
 constexpr double kBusySharedRow = 0.43;      // 128 bytes of shared memory
@@ -18,7 +18,7 @@ constexpr double kBusyRequest = 0.17;        // line of cache that an access tou
 constexpr double kBusyCrowdedRequest = 1.2;  // more for a pixel, with little cache
 constexpr double kBusySector = 0.36;         // 32 bytes to or from L2
 constexpr double kBusyPartStore = 1.5;       // part of a sector that is written
-constexpr double kBusySpill = 1.1;             // register that a warp lacks
+constexpr double kBusySpill = 1.1;           // register that a warp lacks
 constexpr double kBusyTableRow = 0.72;       // 128 bytes of a table read in place
 // Of a warp that runs alone, for each:
 constexpr double kAloneProduct = 8;
@@ -28,7 +28,7 @@ constexpr double kAloneRequest = 0.64;
 constexpr double kAloneTableRow = 37;
 constexpr double kAloneTeam = 840;       // step of a team, which meets twice
 constexpr double kAloneLot = 680;        // of pixels
-constexpr double kAlonePixelSpill = 12;  // whose reloads queue behind the pixels
+constexpr double kAlonePixelSpill = 12;  // in place of the next, with pixels
 constexpr double kAloneSpill = 53;
 constexpr double kAloneStep = 140;
 constexpr double kAloneStrip = 3600;  // of the taps, which waits for its tables
@@ -47,7 +47,7 @@ constexpr double kTeamMargin = 0.8;
 constexpr double kVolumeMargin = 0.88;
 constexpr double kPixelRegisters = 10;
 constexpr double kRegisterDoubt = 8;
-constexpr double kVolumeSpill = 6;  // What a volume keeps is read and written in every step.
+constexpr double kVolumeSpill = 6;     // What a volume keeps is read and written in every step.
 constexpr double kIdleRegisters = 20;  // Spilt first, and seldom read back.
 
 constexpr double kCyclesPerSecond = 1.75e9;

@@ -11,9 +11,7 @@ Placement Axis::placement(Role role) const {
   return repeats_samples() ? Placement{-before, 1, padded()} : Placement{0, 1, size};
 }
 
-int64_t Axis::source(int64_t position) const {
-  return repeated_sample(mode, position, size);
-}
+int64_t Axis::source(int64_t position) const { return repeated_sample(mode, position, size); }
 
 int64_t Axis::most_repeats() const {
   if (!repeats_samples()) return 1;
