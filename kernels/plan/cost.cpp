@@ -23,6 +23,18 @@ constexpr double kVendorTrips = 16;  // Reads and writes of a spectrum, for each
 
 }  // namespace
 
+double least_fft_seconds(const Problem& problem, const Device& device) {
+  constexpr double kLeastTrips = 1.4;  // Times as long as a copy.
+  const Rates& rates = device.gpu ? kGpuRates : kHostRates;
+  const auto samples = [&](Role role, int64_t channels) {
+    return static_cast<double>(problem.batch * problem.groups * channels) *
+           static_cast<double>(problem.plane_size(role));
+  };
+  const double moved =
+      samples(Role::kInput, problem.group_inputs) + samples(Role::kOutput, problem.group_outputs);
+  return rates.call_seconds + kLeastTrips * moved * problem.dtype.bytes() / rates.bytes;
+}
+
 double estimated_seconds(const Problem& problem, const Plan& plan, const Device& device) {
   const Rates& rates = device.gpu ? kGpuRates : kHostRates;
   const auto real = [](int64_t count) { return static_cast<double>(count); };
@@ -37,7 +49,7 @@ double estimated_seconds(const Problem& problem, const Plan& plan, const Device&
     return rates.call_seconds + pairs * real(problem.plane_size(Role::kOutput)) *
                                     real(problem.plane_size(Role::kTaps)) / rate;
   }
-  if (plan.engine == Engine::kFused) return plan.tilings->forward_seconds;
+  if (plan.engine == Engine::kFused) return plan.tilings->pass_seconds;
   // Each piece of a group's filters transforms the input anew.
   const int64_t pieces = divide_up(problem.group_outputs, std::max<int64_t>(plan.output_chunk, 1));
   const double channels = real(problem.batch * problem.groups *

@@ -5,7 +5,10 @@
 
 namespace halfwave {
 
-// Seconds for the forward pass. Only comparisons between engines mean anything.
+// No FFT engine is expected to take less.
+double least_fft_seconds(const Problem& problem, const Device& device);
+
+// Seconds for one pass. Only comparisons between engines mean anything.
 double estimated_seconds(const Problem& problem, const Plan& plan, const Device& device);
 
 }  // namespace halfwave

@@ -52,14 +52,18 @@ class Planner {
   [[nodiscard]] Plan choose() const {
     if (request_.engine) return named(*request_.engine);
     if (request_.fft_only || request_.precision) return fastest_fft();
+    constexpr double kWorthCompiling = 1.15;
+    const Plan direct = plan(Engine::kDirect, "direct convolution is estimated to be as fast");
+    const double to_beat = seconds(direct) / kWorthCompiling;
+    // This spares small filters the search for tiles.
+    if (to_beat <= least_fft_seconds(problem_, device_)) return direct;
     if (has_too_many_points(problem_) && !obstacle_to(Engine::kFused).empty())
       return plan(Engine::kDirect, "a channel is too large to transform");
     const Plan fft = fastest_fft();
     if (fft.workspace > request_.workspace_limit) {
       return plan(Engine::kDirect, "one item's spectra would not fit in the workspace limit");
     }
-    const Plan direct = plan(Engine::kDirect, "direct convolution is estimated to be faster");
-    return seconds(direct) <= seconds(fft) ? direct : fft;
+    return to_beat <= seconds(fft) ? direct : fft;
   }
 
  private:

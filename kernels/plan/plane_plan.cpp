@@ -42,7 +42,7 @@ class Arranger {
     // A warp on its own reads each table once a plane and meets no barrier, but needs registers.
     for (const int strips : {all_strips, 1}) {
       for (int channels = 1; takes_channels(channels); channels *= 2) {
-        for (const int streams : {1, 2, 3, 4, 6, 8}) {
+        for (const int streams : {8, 6, 4, 3, 2, 1}) {
           block_ = {.strips = strips,
                     .channels = channels,
                     .channel_vector = channel_vector(channels),
@@ -181,7 +181,9 @@ void for_each_launch(const PlaneTask& task, const Tiling& tiling,
 std::optional<PlaneLaunch> plan_plane(const PlaneTask& task, const Tiling& tiling) {
   std::optional<PlaneLaunch> best;
   for_each_launch(task, tiling, [&](const PlaneLaunch& launch) {
-    if (!best || launch.seconds < best->seconds) best = launch;
+    // Near ties go to the first, so that problems of similar sizes get one kernel.
+    constexpr double kWorthwhile = 0.98;
+    if (!best || launch.seconds < kWorthwhile * best->seconds) best = launch;
   });
   return best;
 }

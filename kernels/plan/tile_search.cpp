@@ -1,6 +1,7 @@
 #include "kernels/plan/tile_search.h"
 
 #include <algorithm>
+#include <bit>
 #include <numeric>
 
 #include "kernels/plan/plane_cost.h"
@@ -10,6 +11,7 @@ namespace halfwave {
 namespace {
 
 constexpr int kLongestPeriod = 192;
+constexpr int64_t kShortAxis = 64;
 constexpr int kMostTaps = 128;
 constexpr int kMostDepthTaps = 16;
 // The kernel counts tiles and positions in 32 bits.
@@ -20,6 +22,40 @@ struct AxisChoice {
   AxisTiles tiles;
   AxisPlan plan;
 };
+
+// Each class of whole planes has its own kernels, so long axes are cut unless the filter is long
+// too.
+bool may_be_whole(const Axis& axis) {
+  return axis.shortest_period() <= kLongestPeriod &&
+         axis.size <= std::max(kShortAxis, 2 * axis.span());
+}
+
+// Rounds up to one of two values an octave, so that varying sizes share kernels.
+int64_t planning_size(int64_t size) {
+  const auto octave = static_cast<int64_t>(std::bit_floor<uint64_t>(size));
+  return round_up(size, std::max<int64_t>(octave / 2, 1));
+}
+
+// The problem that tiles are chosen for. Odd rows stay odd, since they are slower to move.
+Problem rounded_up(Problem problem) {
+  problem.batch = planning_size(problem.batch);
+  for (int i = 0; i < problem.rank; ++i) {
+    Axis& axis = problem.all_axes[i];
+    if (i + 2 >= problem.rank && may_be_whole(axis)) continue;
+    const bool odd = i + 1 == problem.rank && axis.size % 2 == 1 && !problem.channels_last;
+    axis.size = odd ? planning_size(axis.size + 1) - 1 : planning_size(axis.size);
+  }
+  return problem;
+}
+
+// Takes the tiles back to the true sizes.
+Tiling fitted(Tiling tiling, const Problem& problem) {
+  for (int i = 0; i < problem.rank; ++i) {
+    AxisTiles& tiles = tiling.axes[i];
+    if (!tiles.whole) tiles = cut_axis(problem.axes()[i], tiles.cut);
+  }
+  return tiling;
+}
 
 // The outputs that one phase's tiles must advance over.
 int64_t length_to_cover(const Axis& axis, Cut cut) {
@@ -45,10 +81,9 @@ std::vector<AxisChoice> depth_choices(const Axis& axis, bool backward) {
 
 class PlaneChoices {
  public:
-  // The last axis's frequencies are an mma's 16 rows; the other's are its 8 columns.
   PlaneChoices(const Axis& axis, bool backward, bool last, bool aligned)
-      : axis_(axis), unit_(last ? 16 : 8), aligned_(aligned) {
-    add(whole_axis(axis));
+      : axis_(axis), last_(last), aligned_(aligned) {
+    if (may_be_whole(axis)) add(whole_axis(axis));
     add_cuts({.backward = backward});
     if (axis.dilation > 1) add_cuts({.backward = backward, .interleaved = true});
   }
@@ -56,8 +91,9 @@ class PlaneChoices {
   std::vector<AxisChoice> choices;
 
  private:
+  // The last axis's frequencies are an mma's 16 rows; the other's are its 8 columns.
   [[nodiscard]] int64_t period_of(const AxisTiles& tiles) const {
-    return round_up(tiles.tile.shortest_period(), unit_);
+    return round_up(tiles.tile.shortest_period(), last_ ? 16 : 8);
   }
 
   void add(const AxisTiles& tiles) {
@@ -74,7 +110,7 @@ class PlaneChoices {
       const AxisTiles tiles = next;
       next = cut_axis(axis_, {cut.outputs + 1, cut.backward, cut.interleaved});
       const bool enough = cut.outputs >= length;
-      if (enough && !cut.interleaved && axis_.shortest_period() <= kLongestPeriod) return;
+      if (enough && !cut.interleaved && may_be_whole(axis_)) return;
       const bool largest = enough || period_of(next) > period_of(tiles);
       if (cut.outputs % 8 == 0 || largest) add(aligned_ ? best_aligned(cut, tiles) : tiles);
       if (enough) return;
@@ -96,7 +132,7 @@ class PlaneChoices {
   }
 
   const Axis& axis_;
-  int unit_;
+  bool last_;
   bool aligned_;
 };
 
@@ -146,8 +182,8 @@ std::string_view tiling_obstacle(const Problem& problem) {
   }
   for (const Axis& axis : problem.axes()) {
     if (axis.taps > kMostTaps) return "it serves up to 128 taps an axis";
-    if (std::max({axis.padded(), axis.stride * 256, axis.dilation * 256}) > kLongestAxis) {
-      return "it serves axes of up to 2^28 samples, and strides and dilations of up to 2^20";
+    if (axis.padded() > kLongestAxis || axis.stride * axis.dilation > kLongestAxis / 256) {
+      return "it serves axes of up to 2^28 samples, and a stride times dilation of up to 2^20";
     }
   }
   const int64_t row = problem.axes().back().padded() * problem.axes()[problem.rank - 2].dilation;
@@ -185,11 +221,12 @@ std::vector<Tiling> candidate_tilings(const Problem& problem, bool backward) {
 
 std::optional<Tilings> plan_tiles(const Problem& problem, Format precision, const Device& device) {
   if (!tiling_obstacle(problem).empty()) return std::nullopt;
+  const Problem planned = rounded_up(problem);
   const auto search = [&](PlanePass pass, const std::vector<Tiling>& tilings) {
-    return fastest({problem, precision, pass, device}, tilings);
+    return fastest({planned, precision, pass, device}, tilings);
   };
-  const auto output = search(PlanePass::forward(), candidate_tilings(problem, false));
-  const std::vector<Tiling> backward = candidate_tilings(problem, true);
+  const auto output = search(PlanePass::forward(), candidate_tilings(planned, false));
+  const std::vector<Tiling> backward = candidate_tilings(planned, true);
   const auto input = search({true, true, false, false}, backward);
   const auto taps = search({true, false, true, true}, backward);
   if (!output || !input || !taps) return std::nullopt;
@@ -197,10 +234,10 @@ std::optional<Tilings> plan_tiles(const Problem& problem, Format precision, cons
   const auto both = search({true, true, true, true}, backward);
   const double apart = input->seconds + taps->seconds;
   Tilings tilings{.joint_gradients = both && both->seconds <= apart};
-  tilings.making(Role::kOutput) = output->tiling;
-  tilings.making(Role::kInput) = tilings.joint_gradients ? both->tiling : input->tiling;
-  tilings.making(Role::kTaps) = tilings.joint_gradients ? both->tiling : taps->tiling;
-  tilings.forward_seconds = output->seconds;
+  tilings.making(Role::kOutput) = fitted(output->tiling, problem);
+  tilings.making(Role::kInput) = fitted((tilings.joint_gradients ? both : input)->tiling, problem);
+  tilings.making(Role::kTaps) = fitted((tilings.joint_gradients ? both : taps)->tiling, problem);
+  tilings.pass_seconds = (output->seconds + (tilings.joint_gradients ? both->seconds : apart)) / 3;
   return tilings;
 }
 

@@ -60,7 +60,8 @@ AxisTiles cut_axis(const Axis& axis, Cut cut) {
                           phases, axis.stride),
           .output = window(first_output * phases, cut.outputs * phases, outputs, phases, phases, 1),
           .count = static_cast<int>(steps * phases),
-          .whole = false};
+          .whole = false,
+          .cut = cut};
 }
 
 bool folds_gradient(const Problem& problem, const Tiling& tiling) {

@@ -14,6 +14,15 @@
 
 namespace halfwave {
 
+struct Cut {
+  int outputs = 1;  // That a tile advances by.
+  bool backward = false;
+  // A tile takes every dilation-th input, and so sees an undilated filter. Where stride and
+  // dilation share a factor, the inputs that no output uses are then in no tile.
+  bool interleaved = false;
+  int alignment = 1;  // Of where the overlapping windows start and end, if not interleaved.
+};
+
 struct AxisTiles {
   // The convolution inside a tile. Unless the axis is whole, its padding is zeros, and is negative
   // where a window has samples to spare.
@@ -25,6 +34,7 @@ struct AxisTiles {
   // samples is applied as the window is read, and the input's gradient is made for the padded input
   // and folded afterwards.
   bool whole = true;
+  Cut cut{};  // That made these tiles. It gives the same ones on an axis of any size.
 
   [[nodiscard]] const Window& window(Role role) const {
     return role == Role::kInput ? input : output;
@@ -32,16 +42,6 @@ struct AxisTiles {
 };
 
 AxisTiles whole_axis(const Axis& axis);
-
-struct Cut {
-  int outputs = 1;  // That a tile advances by.
-  bool backward = false;
-  // A tile takes every dilation-th input, and so sees an undilated filter. Where stride and
-  // dilation share a factor, the inputs that no output uses are then in no tile.
-  bool interleaved = false;
-  int alignment = 1;  // Of where the overlapping windows start and end, if not interleaved.
-};
-
 AxisTiles cut_axis(const Axis& axis, Cut cut);
 
 // How one pass is cut. A volume's first axis is not transformed: it has a period of 1 and no
@@ -59,7 +59,7 @@ struct Tiling {
 struct Tilings {
   std::array<Tiling, 3> by_role{};
   bool joint_gradients = false;  // One launch makes both, on the same tiles.
-  double forward_seconds = 0;    // Estimated, for the fused kernel.
+  double pass_seconds = 0;       // The fused kernel's, estimated: a mean over the three results.
 
   Tiling& making(Role role) { return by_role[static_cast<size_t>(role)]; }
   [[nodiscard]] const Tiling& making(Role role) const { return by_role[static_cast<size_t>(role)]; }

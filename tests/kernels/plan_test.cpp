@@ -2,6 +2,7 @@
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/generators/catch_generators.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
+#include <random>
 #include <set>
 
 #include "kernels/plan/plane_memory.h"
@@ -107,15 +108,24 @@ TEST_CASE("One item of a few channels is spread over the card") {
 }
 
 TEST_CASE("Varying sizes share kernels") {
+  const int64_t taps = GENERATE(7, 31);
+  std::mt19937 random(1);
   std::set<std::pair<std::vector<int>, std::array<Axis, 2>>> kernels;
-  for (int64_t rows = 200; rows < 800; rows += 24) {
-    for (int64_t columns = 400; columns < 800; columns += 40) {
-      const Problem problem = depthwise_planes(8, 64, same_axis(rows, 17), same_axis(columns, 17));
-      const PlaneKernel kernel = forward_launch(problem).kernel;
-      kernels.emplace(kernel.shape_fields(), kernel.axes);
-    }
+  for (int image = 0; image < 200; ++image) {
+    const Axis down = same_axis(120 + static_cast<int>(random() % 80), taps);
+    const Axis across = same_axis(160 + static_cast<int>(random() % 174), taps);
+    const PlaneKernel kernel = forward_launch(depthwise_planes(2, 96, down, across)).kernel;
+    kernels.emplace(kernel.shape_fields(), kernel.axes);
   }
   CHECK(kernels.size() <= 25);
+}
+
+TEST_CASE("auto leaves to direct what it would barely win, or lose in folding a gradient") {
+  CHECK(plan_for(square(56, 3), "auto", "auto").engine == Engine::kDirect);
+  Problem reflected = square(256, 5);
+  CHECK(plan_for(reflected, "auto", "auto").engine == Engine::kFused);
+  for (Axis& axis : reflected.all_axes) axis.mode = PaddingMode::kReflect;
+  CHECK(plan_for(reflected, "auto", "auto").engine == Engine::kDirect);
 }
 
 TEST_CASE("Planes of one size class share a kernel") {

@@ -134,6 +134,19 @@ TEMPLATE_TEST_CASE("Channels-last: hard values", "", TILED_ENGINES) {
   }
 }
 
+TEST_CASE("The fused engine reaches channels-last rows that lie over 4 GB apart") {
+  constexpr int64_t kRowStride = (int64_t{1} << 26) - 4096;
+  for (const int64_t taps : {7, 31}) {
+    Trial tested = trial<GpuFused>(
+        kBf16Tensors, {.sizes = {1, 256, 64, 40}, .taps = {taps, taps}, .channels_last = true});
+    at::Tensor& input = tested.call.input;
+    input = at::empty_strided(input.sizes(), {0, 1, kRowStride, 256}, input.options()).copy_(input);
+    const Results results = tested.call.run();
+    input = input.contiguous();
+    check_results(results, tested.call.reference(), tested.variant);
+  }
+}
+
 // The inputs are over 16 MB, so a copy of any tensor would show.
 void check_fused_memory(const Layer& layer) {
   const Trial tested = trial<GpuFused>(kBf16Tensors, layer);

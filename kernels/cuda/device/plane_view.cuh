@@ -79,8 +79,13 @@ class PlaneView {
     } else {
       const unsigned row_step = down.kPitch * row_bytes;
       const unsigned column_step = across.kPitch * column_bytes_;
-      const unsigned own = own_row * row_step + own_column * column_step + own_channel * kBytes;
-      return ptx::opaque(corner_ + own) + 1ULL * static_cast<unsigned>(row) * row_step +
+      const unsigned in_row = own_column * column_step + own_channel * kBytes;
+      // 32 bits hold the offset of eight rows, but the lanes that move pixels own rows further
+      // down.
+      char* const own = Side.channels_last
+                            ? corner_ + 1ULL * static_cast<unsigned>(own_row) * row_step + in_row
+                            : corner_ + (own_row * row_step + in_row);
+      return ptx::opaque(own) + 1ULL * static_cast<unsigned>(row) * row_step +
              1ULL * static_cast<unsigned>(column) * column_step;
     }
   }

@@ -129,9 +129,11 @@ class Fused {
 
   void launch_backward(const BackwardTensors& tensors, const GradientList& gradients) const {
     const auto& [grad_input, grad_weight, grad_bias] = gradients;
+    // A gradient that is to be folded has a layout of its own, which the planner knows.
+    const bool folds = folds_gradient(problem_, tiling(Role::kInput));
     const auto launch =
         plan({true, grad_input.defined(), grad_weight.defined(), grad_bias.defined()},
-             {tensors.grad_output, tensors.input, grad_input});
+             {tensors.grad_output, tensors.input, folds ? at::Tensor() : grad_input});
     PlaneArguments arguments = launch->arguments;
     arguments.source = batch_of(tensors.grad_output);
     arguments.result = batch_of(grad_input);
