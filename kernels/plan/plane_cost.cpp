@@ -43,7 +43,7 @@ constexpr double kPixelInstructions = 21;
 
 // Shares of the needed registers that do stay in use, and more for pixels.
 constexpr double kRegisterMargin = 0.9;
-constexpr double kTeamMargin = 0.8;
+constexpr double kTeamMargin = 0.82;
 constexpr double kVolumeMargin = 0.88;
 constexpr double kPixelRegisters = 10;
 constexpr double kRegisterDoubt = 8;

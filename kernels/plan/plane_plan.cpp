@@ -182,7 +182,7 @@ std::optional<PlaneLaunch> plan_plane(const PlaneTask& task, const Tiling& tilin
   std::optional<PlaneLaunch> best;
   for_each_launch(task, tiling, [&](const PlaneLaunch& launch) {
     // Near ties go to the first, so that problems of similar sizes get one kernel.
-    constexpr double kWorthwhile = 0.98;
+    constexpr double kWorthwhile = 0.99;
     if (!best || launch.seconds < kWorthwhile * best->seconds) best = launch;
   });
   return best;
