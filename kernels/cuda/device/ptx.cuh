@@ -7,6 +7,7 @@
 
 #define HW_INLINE __attribute__((always_inline)) inline
 #define HW_UNROLL _Pragma("unroll")
+#define HW_ROLLED _Pragma("unroll 1")
 
 namespace halfwave::ptx {
 
@@ -146,6 +147,52 @@ HW_INLINE void unpack(Word pair, float& first, float& second) {
         : "=f"(first), "=f"(second)
         : "r"(pair));
   }
+}
+
+// The low halves of two words, or their high halves.
+HW_INLINE Word gather_halves(Word first, Word second, bool high) {
+  return __byte_perm(first, second, high ? 0x7632 : 0x5410);
+}
+
+HW_INLINE float cos_pi(float half_turns) { return cospif(half_turns); }
+HW_INLINE double nearest_integer(double value) { return rint(value); }
+
+// An 8x8 block of 16-bit values, in the layout of tile.cuh.
+HW_INLINE Word transpose(Word block) {
+  asm("movmatrix.sync.aligned.m8n8.trans.b16 %0, %0;" : "+r"(block));
+  return block;
+}
+
+// These move four such blocks in shared memory: an upper and a lower one, and then the two beside
+// them, `BesideWords` on. A block's row is four words.
+template <int RowWords, int BesideWords>
+HW_INLINE unsigned row_address(const Word* corner) {
+  const int lane = threadIdx.x % 32;
+  return static_cast<unsigned>(__cvta_generic_to_shared(corner)) +
+         4 * (lane % 16 * RowWords + lane / 16 * BesideWords);
+}
+
+template <int RowWords, int BesideWords>
+HW_INLINE void load_transposed_blocks(Word* blocks, const Word* corner) {
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : "=r"(blocks[0]), "=r"(blocks[1]), "=r"(blocks[2]), "=r"(blocks[3])
+               : "r"(row_address<RowWords, BesideWords>(corner))
+               : "memory");
+}
+
+template <int RowWords, int BesideWords>
+HW_INLINE void store_blocks(const Word* blocks, Word* corner) {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(
+                   row_address<RowWords, BesideWords>(corner)),
+               "r"(blocks[0]), "r"(blocks[1]), "r"(blocks[2]), "r"(blocks[3])
+               : "memory");
+#else
+  Word* const own = corner + threadIdx.x % 32 / 4 * RowWords + threadIdx.x % 4;
+  __syncwarp();
+  HW_UNROLL
+  for (int i = 0; i < 4; ++i) own[i % 2 * 8 * RowWords + i / 2 * BesideWords] = blocks[i];
+#endif
 }
 
 // clang-format off

@@ -7,6 +7,7 @@
 #include <cmath>
 #include <cstdint>
 #include <cstring>
+#include <numbers>
 
 #include "kernels/plan/format.h"
 #include "kernels/plan/plane_shape.h"
@@ -14,6 +15,7 @@
 
 #define HW_INLINE inline
 #define HW_UNROLL
+#define HW_ROLLED
 
 namespace halfwave::ptx {
 
@@ -95,6 +97,38 @@ template <Scalar S>
 Word max_magnitudes(Word peaks, Word values) {
   return pack<S>(max_magnitude(widen<S>(peaks & 0xffff), widen<S>(values & 0xffff)),
                  max_magnitude(widen<S>(peaks >> 16), widen<S>(values >> 16)));
+}
+
+inline Word gather_halves(Word first, Word second, bool high) {
+  return high ? first >> 16 | (second & 0xffff0000U) : (first & 0xffff) | second << 16;
+}
+
+inline float cos_pi(float half_turns) {
+  return static_cast<float>(std::cos(std::numbers::pi * half_turns));
+}
+inline double nearest_integer(double value) { return std::rint(value); }
+
+inline Word transpose(Word own) {
+  const auto& lanes = block().exchange({own});
+  const int lane = thread_index() % 32;
+  const int holder = 8 * (lane % 4) + lane / 8;
+  return gather_halves(lanes[holder][0], lanes[holder + 4][0], lane / 4 % 2 == 1);
+}
+
+template <int RowWords, int BesideWords>
+int block_word(int i) {
+  return (i % 2 * 8 + thread_index() % 32 / 4) * RowWords + i / 2 * BesideWords +
+         thread_index() % 4;
+}
+
+template <int RowWords, int BesideWords>
+void load_transposed_blocks(Word* blocks, const Word* corner) {
+  for (int i = 0; i < 4; ++i) blocks[i] = transpose(corner[block_word<RowWords, BesideWords>(i)]);
+}
+
+template <int RowWords, int BesideWords>
+void store_blocks(const Word* blocks, Word* corner) {
+  for (int i = 0; i < 4; ++i) corner[block_word<RowWords, BesideWords>(i)] = blocks[i];
 }
 
 template <Scalar S, int Depth>

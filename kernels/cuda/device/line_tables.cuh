@@ -1,0 +1,93 @@
+// The constant matrices of a line's stages, made by each block in its own shared memory.
+//
+// A line of N points is transformed at the frequencies k + phase, where the phase is -1/4: that
+// makes its second half the imaginary part. Row k of a stage of radix r is then transformed at the
+// phase (k + phase) / r. So each row has matrices of its own, and needs no twiddles before them.
+#pragma once
+
+#include "kernels/cuda/device/tile.cuh"
+#include "kernels/plan/line_shape.h"
+
+namespace halfwave {
+
+HW_INLINE double phase_of_row(const LineArguments& arguments, int row) {
+  const int later_rows = arguments.rows / arguments.first_rows;
+  const int frequency = row / later_rows + row % later_rows * arguments.first_rows;
+  return (frequency - 0.25) / arguments.rows;
+}
+
+// The real part of exp(-2 pi i turns) if `part` is 0, and the imaginary part if it is 1.
+HW_INLINE float wave(double turns, int part) {
+  turns += 0.25 * part;
+  return ptx::cos_pi(static_cast<float>(2 * (turns - ptx::nearest_integer(turns))));
+}
+
+constexpr float inverse_root(int radix) {
+  double root = radix;
+  for (int i = 0; i < 32; ++i) root = (root + radix / root) / 2;
+  return static_cast<float>(1 / root);
+}
+
+// An entry of the unitary transform of `Radix` points.
+template <int Radix>
+HW_INLINE float fourier(double frequency, int position, int part) {
+  constexpr float kScale = inverse_root(Radix);
+  return kScale * wave(frequency * position * (1.0 / Radix), part);
+}
+
+// The same as a real matrix. Its rows are the real and imaginary parts of each frequency in turn,
+// and its columns are the real parts of all points, then their imaginary parts.
+template <int Radix>
+HW_INLINE float real_fourier(double phase, int row, int column) {
+  return fourier<Radix>(row / 2 + phase, column % Radix, row % 2 - column / Radix);
+}
+
+// The block writes `Count` strips (of height 16) or bands (8) of entry(piece, row, column), as
+// Fragment::load reads them.
+template <Scalar S, int Height, int Width, int Count, int Threads, class Entry>
+HW_INLINE void write_table(Word* memory, Entry entry) {
+  constexpr int kStacked = Height / 8;
+  constexpr int kBlocks = kStacked * Width / 8;
+  constexpr int kRun = fragment_run(kBlocks);
+  static_assert(kBlocks % kRun == 0);
+  HW_ROLLED
+  for (int i = ptx::thread_index(); i < Count * kBlocks * 32; i += Threads) {
+    const int piece = i / (32 * kBlocks);
+    const int word = i % (32 * kBlocks);
+    const int holder = word / kRun % 32;
+    const int block = word / (32 * kRun) * kRun + word % kRun;
+    const int row = 8 * (block % kStacked) + holder / 4;
+    const int column = 8 * (block / kStacked) + 2 * (holder % 4);
+    Fragment<S, 1> pair;
+    pair.set(0, entry(piece, row, column), entry(piece, row, column + 1));
+    HW_UNROLL
+    for (int part = 0; part < pair.kParts; ++part)
+      memory[(piece * pair.kParts + part) * 32 * kBlocks + word] = pair.part[part][0];
+  }
+}
+
+// The same for pieces that stay in fp32, as Sums::load reads them.
+template <int Count, int Threads, class Entry>
+HW_INLINE void write_sums(Word* memory, Entry entry) {
+  HW_ROLLED
+  for (int i = ptx::thread_index(); i < Count * Sums::kWords; i += Threads) {
+    const int holder = i / 4 % 32;
+    const float value =
+        entry(i / Sums::kWords, holder / 4 + i % 4 / 2 * 8, holder % 4 * 2 + i % 2);
+    memory[i] = __builtin_bit_cast(Word, value);
+  }
+}
+
+// A shelf of what was written at `memory`.
+template <class Piece, int Count, bool Held>
+HW_INLINE Shelf<Piece, Count, Held> shelve(Word* memory) {
+  Shelf<Piece, Count, Held> shelf(memory);
+  if constexpr (Held) {
+    const Shelf<Piece, Count, false> written(memory);
+    HW_UNROLL
+    for (int i = 0; i < Count; ++i) shelf.put(i, written.get(i));
+  }
+  return shelf;
+}
+
+}  // namespace halfwave

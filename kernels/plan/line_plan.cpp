@@ -1,0 +1,154 @@
+#include "kernels/plan/line_plan.h"
+
+#include <algorithm>
+#include <bit>
+#include <optional>
+
+#include "kernels/plan/line_arrangement.h"
+
+namespace halfwave {
+namespace {
+
+constexpr int64_t kLongestAxis = int64_t{1} << 30;  // Positions are 32-bit.
+constexpr int kMostPoints = 1 << 24;
+constexpr int64_t kMostLines = int64_t{1} << 30;
+
+constexpr auto kOnChip = std::to_array<LineRadices>({{.team_warps = 1, .down = 16, .across = 16},
+                                                     {.team_warps = 1, .down = 16, .across = 32},
+                                                     {.team_warps = 1, .down = 32, .across = 32},
+                                                     {.team_warps = 8, .down = 16, .across = 16},
+                                                     {.team_warps = 16, .down = 16, .across = 16},
+                                                     {.team_warps = 16, .down = 16, .across = 32}});
+constexpr std::array kPassRadices{16, 32, 48, 64, 96, 128};
+
+// Picoseconds for one transform, for each point.
+double transform_cost(const LineRadices& radices, Scalar operand) {
+  constexpr double kInWarp = 1.0;
+  constexpr double kInTeam = 0.5;
+  constexpr double kMeasuring = 0.6;
+  constexpr double kPass = 2.4;
+  constexpr double kPassRadix = 0.006;
+  double cost = kInWarp + (radices.team_warps > 1 ? kInTeam : 0);
+  if (radices.rows() > 1) cost += kMeasuring;
+  for (const int radix : radices.passes) cost += radix > 1 ? kPass + kPassRadix * radix : 0;
+  return operand == Scalar::kSplit ? 2.5 * cost : cost;
+}
+
+// The size classes that the device has room for, with all their ways of staging.
+std::vector<LineRadices> size_classes(Scalar operand, const Device& device, LineEngine engine) {
+  std::vector<int> pass_radices;
+  for (const int radix : kPassRadices) {
+    if (pass_fits(radix, operand, device)) pass_radices.push_back(radix);
+  }
+  std::vector<LineRadices> classes;
+  for (LineRadices radices : kOnChip) {
+    if (!rows_fit(radices, operand, device)) continue;
+    if (engine != LineEngine::kStaged) classes.push_back(radices);
+    if (engine == LineEngine::kFused) continue;
+    for (const int first : pass_radices) {
+      for (const int second : {1, 16, 32}) {
+        radices.passes = {first, second};
+        if (radices.points() <= kMostPoints) classes.push_back(radices);
+      }
+    }
+  }
+  return classes;
+}
+
+// Nothing if the taps leave no room for a tile.
+std::optional<LinePlan> place(const Axis& axis, const LineRadices& radices, Scalar operand) {
+  const int64_t reach = axis.taps - 1 - axis.before;
+  const int64_t shift = round_up(std::max<int64_t>(reach, 0), kLineVector);
+  const int64_t taps = axis.taps + shift - reach;
+  LinePlan plan{radices, operand, static_cast<int>(shift - reach), static_cast<int>(shift)};
+  // What wraps around may land only before the first output.
+  if (plan.period() >= std::max({shift + axis.outputs(), axis.size + axis.before, taps}))
+    return plan;
+  const int64_t step = plan.period() - round_up(taps - 1, kLineVector);
+  if (step < plan.period() / 8) return {};
+  plan.step = static_cast<int>(step);
+  return plan;
+}
+
+std::optional<LinePlan> cheapest(const Problem& problem, Format precision, const Device& device,
+                                 LineEngine engine) {
+  const Scalar operand = precision == kFp32 ? Scalar::kSplit : line_scalar(precision);
+  std::optional<LinePlan> best;
+  // One item's bits must not depend on how many others there are, so neither does the plan.
+  Problem typical = problem;
+  typical.batch = 4;
+  for (const LineRadices& radices : size_classes(operand, device, engine)) {
+    const std::optional<LinePlan> plan = place(problem.axes()[0], radices, operand);
+    if (plan && (!best || line_seconds(typical, *plan) < line_seconds(typical, *best))) best = plan;
+  }
+  return best;
+}
+
+}  // namespace
+
+std::vector<int> LineRadices::stages() const {
+  std::vector<int> radices{passes[0], passes[1], team_warps, down, across};
+  std::erase(radices, 1);
+  return radices;
+}
+
+int LinePlan::peak_exponent() const {
+  return 14 - divide_up(static_cast<int>(std::bit_width<unsigned>(period() - 1)), 2);
+}
+
+int LinePlan::tiles(const Axis& axis, bool backward) const {
+  return step == 0 ? 1 : static_cast<int>(divide_up(backward ? axis.size : axis.outputs(), step));
+}
+
+LineWindow LinePlan::window(const Axis& axis, Role role, bool backward) const {
+  const auto length = static_cast<int>(axis.length(role));
+  if (role == Role::kTaps) return {length + delay - 1, delay, length + delay};
+  if (step == 0) {
+    return role == Role::kInput ? LineWindow{0, 0, length}
+                                : LineWindow{-shift, shift, shift + length};
+  }
+  if (backward) return role == Role::kInput ? LineWindow{0, 0, step} : LineWindow{-shift, 0, period()};
+  const int overlap = period() - step;
+  return role == Role::kInput ? LineWindow{shift - overlap, 0, period()}
+                              : LineWindow{-overlap, overlap, period()};
+}
+
+Scalar line_scalar(Format format) {
+  return format == kFp16 ? Scalar::kFp16 : format == kBf16 ? Scalar::kBf16 : Scalar::kFp32;
+}
+
+double line_seconds(const Problem& problem, const LinePlan& plan) {
+  const double items = static_cast<double>(problem.batch) * plan.tiles(problem.axes()[0], false);
+  return 1e-12 * static_cast<double>(problem.groups) * (2 * items + 1) * plan.radices.points() *
+         transform_cost(plan.radices, plan.operand);
+}
+
+std::string_view line_obstacle(const Problem& problem, Format precision, const Device& device,
+                               LineEngine engine) {
+  if (precision != kFp32 && precision != kFp16 && precision != kBf16)
+    return "it has only fp32, fp16 and bf16 operands";
+  if (!device.has_tensor_cores()) return "it needs a GPU of sm_80 or later and a build with CUDA";
+  if (problem.rank != 1) return "it serves only 1-D convolution";
+  if (!problem.depthwise()) return "it serves only depthwise layers, with one filter a channel";
+  if (problem.dtype == kFp64) return "it does not read fp64 tensors";
+  const Axis& axis = problem.axes()[0];
+  if (axis.stride != 1 || axis.dilation != 1) return "it serves lines with no stride or dilation";
+  if (axis.repeats_samples()) return "it pads lines only with zeros";
+  if (axis.padded() > kLongestAxis) return "it serves padded lines of up to 2^30 samples";
+  const std::optional<LinePlan> plan = cheapest(problem, precision, device, engine);
+  if (!plan) {
+    return engine == LineEngine::kFused ? "this filter is too long for the chip"
+                                        : "this filter is too long for its largest transform";
+  }
+  const int tiles = std::max(plan->tiles(axis, false), plan->tiles(axis, true));
+  if (problem.groups > kMostLines || problem.batch > kMostLines / tiles)
+    return "it takes up to 2^30 channels and 2^30 tiles in each";
+  return {};
+}
+
+LinePlan plan_line(const Problem& problem, Format precision, const Device& device,
+                   LineEngine engine) {
+  return cheapest(problem, precision, device, engine).value();
+}
+
+}  // namespace halfwave

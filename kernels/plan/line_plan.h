@@ -1,0 +1,70 @@
+// Plans a depthwise 1-D convolution on tensor cores: its size class, its radices and its tiles.
+//
+// The taps are reversed and delayed by a few zeros. Output o is then at position o + shift of
+// their true convolution with the input, and `shift` is a whole number of vectors.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <string_view>
+#include <vector>
+
+#include "kernels/plan/device.h"
+#include "kernels/plan/line_shape.h"
+#include "kernels/plan/problem.h"
+
+namespace halfwave {
+
+// The stages of a line, from the first. Their product is its number of complex points.
+struct LineRadices {
+  std::array<int, 2> passes{1, 1};  // Through main memory. A radix of 1 is no stage.
+  int team_warps = 1;
+  int down = 16;
+  int across = 16;
+
+  [[nodiscard]] int rows() const { return passes[0] * passes[1]; }
+  [[nodiscard]] int row_points() const { return team_warps * down * across; }
+  [[nodiscard]] int points() const { return rows() * row_points(); }
+  [[nodiscard]] std::vector<int> stages() const;
+};
+
+// Which samples of a tensor each tile holds: see Lines.
+struct LineWindow {
+  int first = 0;
+  int begin = 0;
+  int end = 0;
+};
+
+struct LinePlan {
+  LineRadices radices;
+  Scalar operand = Scalar::kFp16;
+  int delay = 0;
+  int shift = 0;
+  int step = 0;  // That overlap-save tiles advance by, or 0 if one transform holds the whole line.
+
+  [[nodiscard]] bool staged() const { return radices.rows() > 1; }
+  [[nodiscard]] int period() const { return 2 * radices.points(); }
+  // As for a plane: with the peak in [2^e, 2^(e+1)), the norm is under 2^15.
+  [[nodiscard]] int peak_exponent() const;
+
+  // Forward tiles share out the outputs, and backward ones the inputs.
+  [[nodiscard]] int tiles(const Axis& axis, bool backward) const;
+  [[nodiscard]] LineWindow window(const Axis& axis, Role role, bool backward) const;
+};
+
+enum class LineEngine : std::uint8_t { kEither, kFused, kStaged };
+
+// Why the line kernels cannot serve the problem, or nothing if they can.
+std::string_view line_obstacle(const Problem& problem, Format precision, const Device& device,
+                               LineEngine engine = LineEngine::kEither);
+
+// The cheapest plan. There must be no obstacle.
+LinePlan plan_line(const Problem& problem, Format precision, const Device& device,
+                   LineEngine engine = LineEngine::kEither);
+
+// Of the forward pass on an H100, roughly, without the launches.
+double line_seconds(const Problem& problem, const LinePlan& plan);
+
+Scalar line_scalar(Format format);
+
+}  // namespace halfwave

@@ -1,0 +1,76 @@
+// Turns one pass of a planned line convolution into launches.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+
+#include "kernels/plan/line_plan.h"
+#include "kernels/plan/line_source.h"
+
+namespace halfwave {
+
+// Lines [items, channels, length] whose samples are contiguous. Strides count elements.
+struct LineTensor {
+  void* data = nullptr;
+  int64_t item_stride = 0;
+  int64_t channel_stride = 0;
+  Format dtype = kFp32;
+};
+
+// Forward and input gradient are one computation: both filter a `source` into a `result`.
+struct LineTensors {
+  LineTensor source;
+  LineTensor result;
+  LineTensor input;
+  LineTensor taps;
+  LineTensor grad_taps;        // With an item for each slice, which the caller sums.
+  const void* bias = nullptr;  // Contiguous, in the result's type.
+  void* workspace = nullptr;   // Aligned to 16 bytes.
+};
+
+struct LineGoal {
+  bool backward = false;
+  bool result = true;
+  bool grad_taps = false;
+};
+
+struct LineLaunch {
+  LineKernel kernel;
+  int64_t blocks = 0;
+  LineArguments arguments;
+};
+
+class LineSchedule {
+ public:
+  // It takes as many channels at a time as `workspace_limit` allows, but at least one.
+  LineSchedule(const Problem& problem, const LinePlan& plan, LineGoal goal, const Device& device,
+               int64_t workspace_limit);
+
+  // The most items, at least one, for which a channel of any pass stays under the limit.
+  static int64_t most_items(const Problem& problem, const LinePlan& plan, int64_t workspace_limit);
+
+  [[nodiscard]] int slices() const { return slices_; }
+  [[nodiscard]] int64_t chunk_channels() const { return chunk_channels_; }
+  [[nodiscard]] int64_t workspace_bytes() const;
+
+  using Launcher = std::function<void(const LineLaunch&)>;
+  void run(const LineTensors& tensors, const Launcher& launch) const;
+
+ private:
+  class Chunk;
+
+  [[nodiscard]] LineShape plain_shape() const;
+  [[nodiscard]] int64_t lines_per_channel() const;
+  [[nodiscard]] int choose_slices(const LineShape& shape, int64_t channels, int64_t most) const;
+
+  Problem problem_;
+  LinePlan plan_;
+  LineGoal goal_;
+  Device device_;
+  int tiles_;
+  int items_;
+  int slices_ = 1;
+  int64_t chunk_channels_;
+};
+
+}  // namespace halfwave
