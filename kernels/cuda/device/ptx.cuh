@@ -159,8 +159,9 @@ HW_INLINE double nearest_integer(double value) { return rint(value); }
 
 // An 8x8 block of 16-bit values, in the layout of tile.cuh.
 HW_INLINE Word transpose(Word block) {
-  asm("movmatrix.sync.aligned.m8n8.trans.b16 %0, %0;" : "+r"(block));
-  return block;
+  Word transposed;
+  asm("movmatrix.sync.aligned.m8n8.trans.b16 %0, %1;" : "=r"(transposed) : "r"(block));
+  return transposed;
 }
 
 // These move four such blocks in shared memory: an upper and a lower one, and then the two beside
