@@ -15,7 +15,7 @@ int registers(const LineShape& shape) {
   constexpr int kAddressesAndSums = 44;
   const int points = shape.row_points() / 32;
   const auto line = [&](const LineFormat& format) {
-    const int fetched = points * format.halves * scalar_bytes(format.data) / 4;
+    const int fetched = points * format.halves * scalar_bytes(format.data) * (1 + format.gates) / 4;
     const int row = shape.down == 16 ? 0 : points * format.halves * shape.parts() / 2;
     return fetched + row + shape.across / 2 * shape.parts();
   };
@@ -59,7 +59,7 @@ LinePassShape arrange(LinePassShape shape, const Device& device) {
   constexpr int kAddressesAndSums = 48;
   const LineFormat read = shape.kind == LinePassShape::kSynthesise ? shape.rows() : shape.line;
   const int rows = shape.kind == LinePassShape::kMeasure ? 16 : read.halves * shape.radix;
-  const int bytes = greater(scalar_bytes(read.data), scalar_bytes(shape.operand));
+  const int bytes = greater(scalar_bytes(read.data) * (1 + read.gates), scalar_bytes(shape.operand));
   const int needed = kAddressesAndSums + rows * bytes * 3 / 8;
   shape.warps = 8;
   shape.blocks_per_multiprocessor =

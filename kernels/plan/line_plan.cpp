@@ -9,7 +9,7 @@
 namespace halfwave {
 namespace {
 
-constexpr int64_t kLongestAxis = int64_t{1} << 30;  // Positions are 32-bit.
+constexpr int64_t kLongestAxis = int64_t{1} << 29;  // Positions are 32-bit.
 constexpr int kMostPoints = 1 << 24;
 constexpr int64_t kMostLines = int64_t{1} << 30;
 
@@ -62,8 +62,8 @@ std::optional<LinePlan> place(const Axis& axis, const LineRadices& radices, Scal
   const int64_t taps = axis.taps + shift - reach;
   LinePlan plan{radices, operand, static_cast<int>(shift - reach), static_cast<int>(shift)};
   // What wraps around may land only before the first output.
-  if (plan.period() >= std::max({shift + axis.outputs(), axis.size + axis.before, taps}))
-    return plan;
+  const int64_t shortest = std::max({shift + axis.outputs(), axis.size + axis.before, taps});
+  if (plan.period() >= shortest && !axis.repeats_samples()) return plan;
   const int64_t step = plan.period() - round_up(taps - 1, kLineVector);
   if (step < plan.period() / 8) return {};
   plan.step = static_cast<int>(step);
@@ -102,7 +102,7 @@ int LinePlan::tiles(const Axis& axis, bool backward) const {
 
 LineWindow LinePlan::window(const Axis& axis, Role role, bool backward) const {
   const auto length = static_cast<int>(axis.length(role));
-  if (role == Role::kTaps) return {length + delay - 1, delay, length + delay};
+  if (role == Role::kTaps) return {-delay, delay, length + delay};
   if (step == 0) {
     return role == Role::kInput ? LineWindow{0, 0, length}
                                 : LineWindow{-shift, shift, shift + length};
@@ -133,8 +133,10 @@ std::string_view line_obstacle(const Problem& problem, Format precision, const D
   if (problem.dtype == kFp64) return "it does not read fp64 tensors";
   const Axis& axis = problem.axes()[0];
   if (axis.stride != 1 || axis.dilation != 1) return "it serves lines with no stride or dilation";
-  if (axis.repeats_samples()) return "it pads lines only with zeros";
-  if (axis.padded() > kLongestAxis) return "it serves padded lines of up to 2^30 samples";
+  const bool cyclic = axis.mode == PaddingMode::kCircular && axis.outputs() == axis.size;
+  if (axis.repeats_samples() && !cyclic)
+    return "it pads lines with zeros, or circularly to keep their length";
+  if (axis.padded() > kLongestAxis) return "it serves padded lines of up to 2^29 samples";
   const std::optional<LinePlan> plan = cheapest(problem, precision, device, engine);
   if (!plan) {
     return engine == LineEngine::kFused ? "this filter is too long for the chip"

@@ -28,7 +28,7 @@ struct LineRadices {
   [[nodiscard]] std::vector<int> stages() const;
 };
 
-// Which samples of a tensor each tile holds: see Lines.
+// Which samples of a tensor each tile holds: see Lines. Taps count in convolution's order.
 struct LineWindow {
   int first = 0;
   int begin = 0;

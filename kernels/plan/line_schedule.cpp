@@ -43,7 +43,6 @@ class LineSchedule::Chunk {
   }
 
   void run() {
-    const Role source_role = goal_.backward ? Role::kOutput : Role::kInput;
     const Role result_role = goal_.backward ? Role::kInput : Role::kOutput;
     LineShape shape = schedule_.plain_shape();
     LineArguments arguments = common_;
@@ -51,7 +50,7 @@ class LineSchedule::Chunk {
       format = operand.format;
       lines = operand.lines;
     };
-    const Operand source = read(describe(tensors_.source, source_role, common_.items));
+    const Operand source = read(describe(tensors_.source, source_role(), common_.items));
     bind(shape.source, arguments.source, source);
     Operand result, grad_taps, grad_taps_rows;
     if (goal_.result) {
@@ -81,21 +80,37 @@ class LineSchedule::Chunk {
   [[nodiscard]] Operand describe(const LineTensor& tensor, Role role, int items) const {
     const Axis& axis = schedule_.problem_.axes()[0];
     const LineWindow window = plan_.window(axis, role, goal_.backward);
-    const bool reversed = role == Role::kTaps;
-    const auto length = static_cast<int>(axis.length(role));
-    const int bytes = tensor.dtype.bytes();
-    const int64_t offsets = tensor.item_stride | tensor.channel_stride | length | window.begin;
+    const bool reversed = role == Role::kTaps && tensors_.reversed_taps;
+    const int64_t length = axis.length(role);
+    const auto address = [](const void* data) { return reinterpret_cast<intptr_t>(data); };
+    const auto apart = [&](const void* data) {
+      return data == nullptr ? 0 : address(data) - address(tensor.data);
+    };
+    const Lines lines{.data = static_cast<char*>(tensor.data) +
+                              first_channel_ * tensor.channel_stride * tensor.dtype.bytes(),
+                      .item_stride = tensor.item_stride,
+                      .channel_stride = tensor.channel_stride,
+                      .length = static_cast<int>(length),
+                      .first = reversed ? window.end - 1 : window.first,
+                      .begin = window.begin,
+                      .end = window.end,
+                      .gate = apart(tensor.gate),
+                      .twin = apart(tensor.twin),
+                      .twin_gate = apart(tensor.twin_gate)};
+    const int64_t bytes = address(tensor.data) | lines.gate | lines.twin | lines.twin_gate;
+    const int64_t samples = tensor.item_stride | tensor.channel_stride | length | window.begin;
     return {{.data = line_scalar(tensor.dtype),
              .halves = window.end > plan_.radices.points() ? 2 : 1,
-             .aligned = reinterpret_cast<uintptr_t>(tensor.data) % 16 == 0 &&
-                        offsets % kLineVector == 0,
+             .aligned = bytes % 16 == 0 && samples % kLineVector == 0,
              .reversed = reversed,
-             .tiled = !reversed && plan_.step > 0},
-            {static_cast<char*>(tensor.data) + first_channel_ * tensor.channel_stride * bytes,
-             tensor.item_stride, tensor.channel_stride, length, window.first, window.begin,
-             window.end},
+             .tiled = role != Role::kTaps && plan_.step > 0,
+             .wraps = role == source_role() && axis.repeats_samples(),
+             .gates = (tensor.gate != nullptr ? 1 : 0) + (tensor.twin != nullptr ? 1 : 0)},
+            lines,
             items};
   }
+
+  [[nodiscard]] Role source_role() const { return goal_.backward ? Role::kOutput : Role::kInput; }
 
   // Spectra, as the last pass leaves them.
   Operand allocate(int items) {

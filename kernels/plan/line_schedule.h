@@ -15,6 +15,11 @@ struct LineTensor {
   int64_t item_stride = 0;
   int64_t channel_stride = 0;
   Format dtype = kFp32;
+  // These have the same type and strides. Samples are multiplied by the gate's as they are read or
+  // written, and a result is written to its twin too, under the twin's gate.
+  const void* gate = nullptr;
+  void* twin = nullptr;
+  const void* twin_gate = nullptr;
 };
 
 // Forward and input gradient are one computation: both filter a `source` into a `result`.
@@ -26,6 +31,8 @@ struct LineTensors {
   LineTensor grad_taps;        // With an item for each slice, which the caller sums.
   const void* bias = nullptr;  // Contiguous, in the result's type.
   void* workspace = nullptr;   // Aligned to 16 bytes.
+  // conv1d correlates, so its last tap meets the latest sample. long_conv's first one does.
+  bool reversed_taps = true;
 };
 
 struct LineGoal {

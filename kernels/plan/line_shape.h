@@ -21,6 +21,10 @@ struct LineFormat {
   bool reversed = false;  // Positions count backwards from the last sample, as the taps' do.
   bool tiled = false;     // Each item has several windows.
   bool spectra = false;   // Whole, contiguous rows that a pass has made, each with an exponent.
+  bool wraps = false;     // Beyond either end, the line starts again. Only tiles do this.
+  // With one, each sample is multiplied by its gate's as it is read or written. With two, a result
+  // is written a second time, under another gate.
+  int gates = 0;
 };
 
 // The constants that a warp keeps in registers. The rest are read from shared memory.
@@ -135,6 +139,10 @@ struct Lines {
   int begin = 0;
   int end = 0;
   int* exponents = nullptr;  // Of spectra: the true row is the stored one times 2^exponent.
+  // Bytes from `data` to tensors of the same type and strides.
+  long long gate = 0;
+  long long twin = 0;
+  long long twin_gate = 0;
 };
 
 struct LineArguments {

@@ -18,8 +18,8 @@ struct Fields {
   }
 
   void add(const LineFormat& format) {
-    const auto& [data, halves, aligned, reversed, tiled, spectra] = format;
-    add_all(data, halves, aligned, reversed, tiled, spectra);
+    const auto& [data, halves, aligned, reversed, tiled, spectra, wraps, gates] = format;
+    add_all(data, halves, aligned, reversed, tiled, spectra, wraps, gates);
   }
 
   void add(const LineHeld& held) {
