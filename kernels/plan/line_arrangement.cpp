@@ -41,8 +41,7 @@ std::optional<LineShape> arrange(LineShape shape, const Device& device) {
   for (const int warps : {16, 12, 8, 4}) {
     if (warps % shape.team_warps != 0) continue;
     shape.held = {};
-    const bool last = warps - 4 < shape.team_warps || warps <= 8;
-    if (registers(shape) > register_budget(warps) * (last ? 5 : 4) / 4 && warps > 8) continue;
+    if (registers(shape) > register_budget(warps) && warps > greater(shape.team_warps, 8)) continue;
     LineHeld& held = shape.held;
     for (bool* table : {&held.filter, &held.twiddles, &held.across, &held.down, &held.team}) {
       *table = true;

@@ -125,6 +125,10 @@ HW_INLINE Word* opaque_shared(Word* pointer) {
   return static_cast<Word*>(__cvta_shared_to_generic(address));
 }
 
+// Makes the compiler read shared memory again. It would else keep a loop's tables in registers,
+// and spill them.
+HW_INLINE void forget_memory() { asm volatile("" ::: "memory"); }
+
 // Rounds to nearest. `first` goes to the low half.
 template <Scalar S>
 HW_INLINE Word pack(float first, float second) {

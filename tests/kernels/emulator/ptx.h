@@ -57,6 +57,7 @@ inline void prefetch_to_l2_if(bool /*wanted*/, const void* /*address*/) {}
 
 inline void start_copy(Word* shared, const Word* global) { std::copy_n(global, 4, shared); }
 inline void finish_copies() {}
+inline void forget_memory() {}
 inline Word* opaque_shared(Word* pointer) { return pointer; }
 inline char* opaque(char* pointer) { return pointer; }
 
