@@ -82,30 +82,37 @@ class LineSchedule::Chunk {
     const LineWindow window = plan_.window(axis, role, goal_.backward);
     const bool reversed = role == Role::kTaps && tensors_.reversed_taps;
     const int64_t length = axis.length(role);
-    const auto address = [](const void* data) { return reinterpret_cast<intptr_t>(data); };
-    const auto apart = [&](const void* data) {
-      return data == nullptr ? 0 : address(data) - address(tensor.data);
+    const int bytes = tensor.dtype.bytes();
+    const auto start = [&](const LineStrides& of) {
+      return reinterpret_cast<intptr_t>(of.data) + first_channel_ * of.channel_stride * bytes;
+    };
+    const auto beside = [&](const LineStrides& other) {
+      return Beside{start(other) - start(tensor), (other.item_stride - tensor.item_stride) * bytes,
+                    (other.channel_stride - tensor.channel_stride) * bytes};
+    };
+    const auto is_aligned = [&](const LineStrides& of) {
+      return start(of) % 16 == 0 &&
+             (of.item_stride | of.channel_stride | length | window.begin) % kLineVector == 0;
     };
     const Lines lines{.data = static_cast<char*>(tensor.data) +
-                              first_channel_ * tensor.channel_stride * tensor.dtype.bytes(),
+                              first_channel_ * tensor.channel_stride * bytes,
                       .item_stride = tensor.item_stride,
                       .channel_stride = tensor.channel_stride,
                       .length = static_cast<int>(length),
                       .first = reversed ? window.end - 1 : window.first,
                       .begin = window.begin,
                       .end = window.end,
-                      .gate = apart(tensor.gate),
-                      .twin = apart(tensor.twin),
-                      .twin_gate = apart(tensor.twin_gate)};
-    const int64_t bytes = address(tensor.data) | lines.gate | lines.twin | lines.twin_gate;
-    const int64_t samples = tensor.item_stride | tensor.channel_stride | length | window.begin;
+                      .gate = beside(tensor.gate),
+                      .twin = beside(tensor.twin),
+                      .twin_gate = beside(tensor.twin_gate)};
     return {{.data = line_scalar(tensor.dtype),
              .halves = window.end > plan_.radices.points() ? 2 : 1,
-             .aligned = bytes % 16 == 0 && samples % kLineVector == 0,
+             .aligned = is_aligned(tensor) && is_aligned(tensor.gate) && is_aligned(tensor.twin) &&
+ is_aligned(tensor.twin_gate),
              .reversed = reversed,
              .tiled = role != Role::kTaps && plan_.step > 0,
              .wraps = role == source_role() && axis.repeats_samples(),
-             .gates = (tensor.gate != nullptr ? 1 : 0) + (tensor.twin != nullptr ? 1 : 0)},
+             .gates = tensor.twin.data != nullptr ? 2 : tensor.gate.data != nullptr ? 1 : 0},
             lines,
             items};
   }

@@ -10,16 +10,19 @@
 namespace halfwave {
 
 // Lines [items, channels, length] whose samples are contiguous. Strides count elements.
-struct LineTensor {
+struct LineStrides {
   void* data = nullptr;
   int64_t item_stride = 0;
   int64_t channel_stride = 0;
+};
+
+struct LineTensor : LineStrides {
   Format dtype = kFp32;
-  // These have the same type and strides. Samples are multiplied by the gate's as they are read or
+  // These have the same type and sizes. Samples are multiplied by the gate's as they are read or
   // written, and a result is written to its twin too, under the twin's gate.
-  const void* gate = nullptr;
-  void* twin = nullptr;
-  const void* twin_gate = nullptr;
+  LineStrides gate{};
+  LineStrides twin{};
+  LineStrides twin_gate{};
 };
 
 // Forward and input gradient are one computation: both filter a `source` into a `result`.

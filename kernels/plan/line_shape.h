@@ -127,6 +127,13 @@ struct LinePassShape {
   }
 };
 
+// A tensor of another one's type and sizes, by how many bytes its start and its strides differ.
+struct Beside {
+  long long start = 0;
+  long long item = 0;
+  long long channel = 0;
+};
+
 // Lines [items, channels, length] whose samples are contiguous. Strides count elements.
 struct Lines {
   void* data = nullptr;
@@ -139,10 +146,9 @@ struct Lines {
   int begin = 0;
   int end = 0;
   int* exponents = nullptr;  // Of spectra: the true row is the stored one times 2^exponent.
-  // Bytes from `data` to tensors of the same type and strides.
-  long long gate = 0;
-  long long twin = 0;
-  long long twin_gate = 0;
+  Beside gate{};
+  Beside twin{};
+  Beside twin_gate{};
 };
 
 struct LineArguments {
