@@ -73,7 +73,7 @@ std::string LineKernel::source() const {
   text << "};\nextern \"C\" __global__ void __launch_bounds__(" << threads() << ", "
        << std::visit([](const auto& any) { return any.blocks_per_multiprocessor; }, shape)
        << ") halfwave_kernel(const __grid_constant__ LineArguments arguments) {\n  "
-       << (pass ? "LinePass" : "LineConvolution") << "<kShape>::run(arguments);\n}\n";
+       << (pass ? "LinePass" : "LineConvolution") << "<kShape>(arguments).run();\n}\n";
   return text.str();
 }
 

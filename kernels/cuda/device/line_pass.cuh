@@ -8,16 +8,21 @@
 
 #include "kernels/cuda/device/line_team.cuh"
 
+#ifndef XX
+#define XX 3
+#endif
 namespace halfwave {
 
 template <LinePassShape S>
 class LinePass {
  public:
-  static HW_INLINE void run(const LineArguments& arguments) {
+  HW_INLINE explicit LinePass(const LineArguments& arguments) : arguments_(arguments) {}
+
+  HW_INLINE void run() const {
     if constexpr (S.kind == S.kMeasure) {
-      LinePass(arguments).measure();
+      measure();
     } else {
-      LinePass(arguments).transform();
+      transform();
     }
   }
 
@@ -32,26 +37,27 @@ class LinePass {
   static constexpr int kRead = kAnalyses ? kLineRows : 2 * S.radix;
   static constexpr int kWritten = kAnalyses ? 2 * S.radix : kLineRows;
 
-  HW_INLINE explicit LinePass(const LineArguments& arguments) : arguments_(arguments) {}
-
-  // A block takes one segment of one line.
+  // A block takes one segment of one line. The last line comes first, which leaves in L2 those that
+  // analysis starts with.
   HW_INLINE void measure() const {
     using Samples = LineSamples<S.line, 32, S.kColumns, kBands>;
     constexpr int kStep = 32 * S.kColumns;
-    const int number = ptx::block_index() / arguments_.segments;
+    const int number =
+        arguments_.items * arguments_.channels - 1 - ptx::block_index() / arguments_.segments;
+    const int segment = ptx::block_index() % arguments_.segments;
     const LineView<S.line> line(arguments_, arguments_.source, index_of(number, 0), 0);
     float peak = 0;
     HW_ROLLED
-    for (int first = (ptx::block_index() % arguments_.segments * S.warps + team_.warp()) * kStep;
+    for (int first = (segment * S.warps + team_.warp()) * kStep;
          first < arguments_.source.end; first += arguments_.segments * S.warps * kStep) {
-      Word words[Samples::kWords];
+      Word words[Samples::kWords] = {};
       Samples::load(words, line, first);
       peak = Samples::peak(words, peak);
     }
     const Word own = team_.offer(0, peak);
     team_.sync();
     const Word largest = team_.collect(0, own);
-    if (ptx::thread_index() == 0) arguments_.peaks[ptx::block_index()] = largest;
+    if (ptx::thread_index() == 0) arguments_.peaks[number * arguments_.segments + segment] = largest;
   }
 
   HW_INLINE void transform() const {
@@ -66,9 +72,12 @@ class LinePass {
 
     constexpr int kGroups = S.row_points / S.kColumns;
     const int groups = arguments_.items * arguments_.channels * kGroups;
+    const int stride = arguments_.row_blocks * S.warps;
     HW_ROLLED
     for (int group = ptx::block_index() / arguments_.rows * S.warps + team_.warp(); group < groups;
-         group += arguments_.row_blocks * S.warps) {
+         group += stride) {
+      if (XX & 128 && group + stride < groups)
+        prefetch(index_of((group + stride) / kGroups, row), (group + stride) % kGroups * S.kColumns);
       if constexpr (kAnalyses) {
         analyse(group / kGroups, row, group % kGroups * S.kColumns);
       } else {
@@ -85,11 +94,20 @@ class LinePass {
     return {arguments_, rows, {at.item, at.channel, at.row * S.radix}, 2 * S.row_points};
   }
 
+  HW_INLINE void prefetch(LineIndex at, int column) const {
+    if constexpr (kAnalyses) {
+      LineSamples<S.line, kRead, kPitch, kBands>::prefetch(
+          {arguments_, arguments_.source, at, kPositions}, column, 0);
+    } else {
+      LineSamples<kRows, kRead, kPitch, kBands>::prefetch(rows_of(arguments_.source, at), column, 0);
+    }
+  }
+
   HW_INLINE void analyse(int number, int row, int column) const {
     using Samples = LineSamples<S.line, kRead, kPitch, kBands>;
     const LineIndex at = index_of(number, row);
     const LineView<S.line> line(arguments_, arguments_.source, at, kPositions);
-    Word words[Samples::kWords];
+    Word words[Samples::kWords] = {};
     Samples::load(words, line, column);
     int exponent = 0;
     if constexpr (S.line.spectra) {
@@ -100,7 +118,7 @@ class LinePass {
     }
     const LineView<kRows> rows = rows_of(arguments_.result, at);
     multiply(Samples::template operands<S.operand>(words, exponent),
-             LineWriter<kRows, kWritten, kPitch>(rows, 0, 0), column);
+             LineWriter<kRows, kWritten, kPitch, Rescale>(rows, Rescale(0), 0), column);
     if (column > 0) return;
     for (int i = lane(); i < S.radix; i += 32) rows.exponents()[i] = exponent;
   }
@@ -111,7 +129,7 @@ class LinePass {
     constexpr int kBias = 1 << 16;  // Makes exponents positive.
     const LineIndex at = index_of(number, row);
     const LineView<kRows> rows = rows_of(arguments_.source, at);
-    Word words[Samples::kWords];
+    Word words[Samples::kWords] = {};
     Samples::load(words, rows, column);
     int exponent = -kBias;
     HW_UNROLL
@@ -124,7 +142,7 @@ class LinePass {
 
     const LineView<S.line> line(arguments_, arguments_.result, at, kPositions);
     multiply(columns,
-             LineWriter<S.line, kWritten, kPitch>(line, exponent,
+             LineWriter<S.line, kWritten, kPitch, Rescale>(line, Rescale(exponent),
                                                   bias_of<S.line>(arguments_, at.channel)),
              column);
     if (S.line.spectra && column == 0 && lane() == 0) *line.exponents() = exponent;

@@ -129,13 +129,13 @@ class RowTransform {
           return wave(frequency * column_at(piece / 2 % kBands, slot) * (1.0 / S.row_points()),
                       piece % 2);
         });
-    // For each member, the strips of F and then those of F^H.
+    // For each member, the strips of F and then those of its transpose.
     write_table<S.operand, 16, S.down, 4 * S.team_warps * kStrips, S.threads()>(
         table<S.kDown>(), [&](int piece, int row, int column) {
           row += 16 * (piece / 2 % kStrips);
           const bool back = piece / 2 / kStrips % 2 == 1;
           return fourier<S.down>((back ? column : row) + phase(piece / 4 / kStrips),
-                                 back ? -row : column, piece % 2);
+                                 back ? row : column, piece % 2);
         });
     write_table<S.operand, 8, S.across, 2 * kBands, S.threads()>(
         table<S.kAcross>(), [&](int piece, int row, int column) {
@@ -196,7 +196,7 @@ class RowTransform {
       Sums re[kBands], im[kBands];
       HW_UNROLL
       for (int j = 0; j < kBands; ++j) {
-        const Numbers z = multiply_matrices<false, 2>(table, half.band[j]);
+        const Numbers z = multiply_matrices<true, 2>(table, half.band[j]);
         re[j] = z.re;
         im[j] = z.im;
       }

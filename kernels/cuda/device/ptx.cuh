@@ -127,7 +127,7 @@ HW_INLINE Word* opaque_shared(Word* pointer) {
 
 // Makes the compiler read shared memory again. It would else keep a loop's tables in registers,
 // and spill them.
-HW_INLINE void forget_memory() { asm volatile("" ::: "memory"); }
+HW_INLINE void forget_memory() { __syncwarp(); }
 
 // Rounds to nearest. `first` goes to the low half.
 template <Scalar S>
