@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "kernels/plan/line_schedule.h"
+
 namespace halfwave {
 namespace {
 
@@ -53,6 +55,24 @@ int64_t tile_chunk(const Problem& problem, const Plan& plan, Role result) {
   const TiledBytes bytes(problem, plan, *plan.tilings);
   const int64_t plane = (plan.workspace / plan.group_chunk - bytes.filter()) / plan.batch_chunk;
   return (plane - bytes.padded) / tile_bytes(problem, plan, plan.tilings->making(result));
+}
+
+void plan_line_chunks(const Problem& problem, int64_t limit, const Device& device, Plan& plan) {
+  const LinePlan line = plan.line.value();
+  if (plan.engine == Engine::kSimulated) {
+    // It takes all the tiles of a line at once.
+    const Axis& axis = problem.axes()[0];
+    plan.axes[0].period *= std::max(line.tiles(axis, false), line.tiles(axis, true));
+    plan_chunks(problem, limit, plan);
+    plan.axes[0].period = line.period();
+    return;
+  }
+  Problem chunk = problem;
+  plan.batch_chunk = chunk.batch = LineSchedule::most_items(problem, line, limit);
+  const LineSchedule forward(chunk, line, {}, device, limit);
+  const LineSchedule backward(chunk, line, {true, true, true}, device, limit);
+  plan.group_chunk = forward.chunk_channels();
+  plan.workspace = std::max(forward.workspace_bytes(), backward.workspace_bytes());
 }
 
 // Takes whole items while they fit in the limit, then some groups of one item, and at last some

@@ -7,6 +7,8 @@ namespace halfwave {
 
 // Sets the plan's chunks and workspace. The problem is not empty.
 void plan_chunks(const Problem& problem, int64_t limit, Plan& plan);
+// The same for a plan with a LinePlan.
+void plan_line_chunks(const Problem& problem, int64_t limit, const Device& device, Plan& plan);
 
 // How many of each plane's tiles the plan's workspace holds, in the pass that makes `result`.
 int64_t tile_chunk(const Problem& problem, const Plan& plan, Role result);

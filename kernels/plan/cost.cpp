@@ -49,6 +49,8 @@ double estimated_seconds(const Problem& problem, const Plan& plan, const Device&
     return rates.call_seconds + pairs * real(problem.plane_size(Role::kOutput)) *
                                     real(problem.plane_size(Role::kTaps)) / rate;
   }
+  if (plan.runs_line_kernels())
+    return (plan.line->staged() ? 3 : 1) * rates.call_seconds + line_seconds(problem, *plan.line);
   if (plan.engine == Engine::kFused) return plan.tilings->pass_seconds;
   // Each piece of a group's filters transforms the input anew.
   const int64_t pieces = divide_up(problem.group_outputs, std::max<int64_t>(plan.output_chunk, 1));

@@ -21,6 +21,10 @@ constexpr auto kOnChip = std::to_array<LineRadices>({{.team_warps = 1, .down = 1
                                                      {.team_warps = 16, .down = 16, .across = 32}});
 constexpr std::array kPassRadices{16, 32, 48, 64, 96, 128};
 
+Scalar operand_of(Format precision) {
+  return precision == kFp32 ? Scalar::kSplit : line_scalar(precision);
+}
+
 // Picoseconds for one transform, for each point.
 double transform_cost(const LineRadices& radices, Scalar operand) {
   constexpr double kInWarp = 1.0;
@@ -55,30 +59,14 @@ std::vector<LineRadices> size_classes(Scalar operand, const Device& device, Line
   return classes;
 }
 
-// Nothing if the taps leave no room for a tile.
-std::optional<LinePlan> place(const Axis& axis, const LineRadices& radices, Scalar operand) {
-  const int64_t reach = axis.taps - 1 - axis.before;
-  const int64_t shift = round_up(std::max<int64_t>(reach, 0), kLineVector);
-  const int64_t taps = axis.taps + shift - reach;
-  LinePlan plan{radices, operand, static_cast<int>(shift - reach), static_cast<int>(shift)};
-  // What wraps around may land only before the first output.
-  const int64_t shortest = std::max({shift + axis.outputs(), axis.size + axis.before, taps});
-  if (plan.period() >= shortest && !axis.repeats_samples()) return plan;
-  const int64_t step = plan.period() - round_up(taps - 1, kLineVector);
-  if (step < plan.period() / 8) return {};
-  plan.step = static_cast<int>(step);
-  return plan;
-}
-
 std::optional<LinePlan> cheapest(const Problem& problem, Format precision, const Device& device,
                                  LineEngine engine) {
-  const Scalar operand = precision == kFp32 ? Scalar::kSplit : line_scalar(precision);
   std::optional<LinePlan> best;
   // One item's bits must not depend on how many others there are, so neither does the plan.
   Problem typical = problem;
   typical.batch = 4;
-  for (const LineRadices& radices : size_classes(operand, device, engine)) {
-    const std::optional<LinePlan> plan = place(problem.axes()[0], radices, operand);
+  for (const LineRadices& radices : size_classes(operand_of(precision), device, engine)) {
+    const std::optional<LinePlan> plan = place_line(problem.axes()[0], radices, precision);
     if (plan && (!best || line_seconds(typical, *plan) < line_seconds(typical, *best))) best = plan;
   }
   return best;
@@ -111,6 +99,20 @@ LineWindow LinePlan::window(const Axis& axis, Role role, bool backward) const {
   const int overlap = period() - step;
   return role == Role::kInput ? LineWindow{shift - overlap, 0, period()}
                               : LineWindow{-overlap, overlap, period()};
+}
+
+std::optional<LinePlan> place_line(const Axis& axis, const LineRadices& radices, Format precision) {
+  const int64_t reach = axis.taps - 1 - axis.before;
+  const int64_t shift = round_up(std::max<int64_t>(reach, 0), kLineVector);
+  const int64_t taps = axis.taps + shift - reach;
+  LinePlan plan{radices, operand_of(precision), static_cast<int>(shift - reach), static_cast<int>(shift)};
+  // What wraps around may land only before the first output.
+  const int64_t shortest = std::max({shift + axis.outputs(), axis.size + axis.before, taps});
+  if (plan.period() >= shortest && !axis.repeats_samples()) return plan;
+  const int64_t step = plan.period() - round_up(taps - 1, kLineVector);
+  if (step < plan.period() / 8) return {};
+  plan.step = static_cast<int>(step);
+  return plan;
 }
 
 Scalar line_scalar(Format format) {

@@ -6,6 +6,7 @@
 
 #include <array>
 #include <cstdint>
+#include <optional>
 #include <string_view>
 #include <vector>
 
@@ -51,6 +52,9 @@ struct LinePlan {
   [[nodiscard]] int tiles(const Axis& axis, bool backward) const;
   [[nodiscard]] LineWindow window(const Axis& axis, Role role, bool backward) const;
 };
+
+// Whole if it fits these radices, else in tiles. Nothing if the taps leave too little of a tile.
+std::optional<LinePlan> place_line(const Axis& axis, const LineRadices& radices, Format precision);
 
 enum class LineEngine : std::uint8_t { kEither, kFused, kStaged };
 

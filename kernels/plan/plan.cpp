@@ -25,7 +25,10 @@ Format default_precision(Engine engine, Format dtype) {
 std::string_view obstacle(Engine engine, Format precision, const Problem& problem,
                           const Device& device) {
   switch (engine) {
+    case Engine::kStaged:
+      return line_obstacle(problem, precision, device, LineEngine::kStaged);
     case Engine::kFused:
+      if (problem.rank == 1) return line_obstacle(problem, precision, device, LineEngine::kFused);
       if (precision != kFp32 && !is_16_bit(precision))
         return "it has only fp32, fp16 and bf16 operands";
       if (!device.has_tensor_cores())
@@ -73,7 +76,7 @@ class Planner {
 
   [[nodiscard]] std::string_view obstacle_to(Engine engine) const {
     const std::string_view why = obstacle(engine, precision(engine), problem_, device_);
-    const bool fits = engine != Engine::kFused || !why.empty() || tilings();
+    const bool fits = engine != Engine::kFused || problem_.rank == 1 || !why.empty() || tilings();
     return fits ? why : "no tile of this filter and stride fits the card";
   }
 
@@ -102,6 +105,12 @@ class Planner {
   }
 
   [[nodiscard]] Plan fastest_fft() const {
+    if (const Format format = precision(Engine::kFused);
+        line_obstacle(problem_, format, device_).empty()) {
+      return plan_line(problem_, format, device_).staged()
+                 ? plan(Engine::kStaged, "the filter is too long for tiles that fit on the chip")
+                 : plan(Engine::kFused, "a depthwise line, or a tile of it, fits on the chip");
+    }
     // cuFFT's 16-bit transforms need not sum in fp32, so they run only when asked for by name.
     const bool has_vendor =
         precision(Engine::kVendor) == kFp32 || precision(Engine::kVendor) == kFp64;
@@ -129,6 +138,7 @@ class Planner {
               .precision_named = request_.precision.has_value(),
               .reason = reason};
     if (engine == Engine::kDirect) return plan;
+    if (engine != Engine::kVendor && problem_.rank == 1 && put_on_lines(plan)) return plan;
     if (engine == Engine::kVendor) {
       plan.axes = plan_library_axes(problem_, is_16_bit(format));
     } else {
@@ -139,6 +149,25 @@ class Planner {
       plan_chunks(problem_, request_.workspace_limit, plan);
     }
     return plan;
+  }
+
+  // The simulated engine stands for the line kernels at the 16-bit precisions that they have.
+  bool put_on_lines(Plan& plan) const {
+    const Device& gpu = device_.has_tensor_cores() ? device_ : kH100;
+    const bool simulated = plan.engine == Engine::kSimulated;
+    if (simulated && (!is_16_bit(plan.precision) ||
+                      !line_obstacle(problem_, plan.precision, gpu).empty())) {
+      return false;
+    }
+    const LineEngine engine = simulated                       ? LineEngine::kEither
+                              : plan.engine == Engine::kFused ? LineEngine::kFused
+                                                              : LineEngine::kStaged;
+    const LinePlan line = plan_line(problem_, plan.precision, gpu, engine);
+    plan.line = line;
+    plan.axes[0] = {line.period(), 0, {}};
+    for (const int radix : line.radices.stages()) plan.axes[0].radices[plan.axes[0].stages++] = radix;
+    if (!problem_.empty()) plan_line_chunks(problem_, request_.workspace_limit, gpu, plan);
+    return true;
   }
 
   const Problem& problem_;
@@ -177,7 +206,13 @@ std::string describe(const Problem& problem, const Plan& plan, const Device& dev
       text << (i > 0 ? " x " : "") << tiling.axes[i].output.count;
     text << " outputs";
   }
-  if (plan.engine == Engine::kFused) {
+  if (plan.line && plan.line->step > 0) {
+    text << "\n  tiles: " << plan.line->tiles(problem.axes()[0], false) << " in a channel, each of "
+         << plan.line->step << " outputs";
+  }
+  if (plan.engine == Engine::kFused && plan.line) {
+    text << "\n  kernel: " << plan.line->radices.team_warps << " warps a line";
+  } else if (plan.engine == Engine::kFused) {
     const PlaneLaunch launch = plan_plane({problem, plan.precision, PlanePass::forward(), device},
                                           plan.tilings->making(Role::kOutput))
                                    .value();

@@ -7,13 +7,14 @@
 #include <string_view>
 
 #include "kernels/plan/device.h"
+#include "kernels/plan/line_plan.h"
 #include "kernels/plan/periods.h"
 #include "kernels/plan/problem.h"
 #include "kernels/plan/tiling.h"
 
 namespace halfwave {
 
-enum class Engine : std::uint8_t { kFused, kVendor, kSimulated, kDirect };
+enum class Engine : std::uint8_t { kFused, kVendor, kSimulated, kDirect, kStaged };
 
 std::string_view engine_name(Engine engine);
 
@@ -39,6 +40,8 @@ struct Plan {
   // Of the fused engine, and of the simulated one where it stands for that. Their periods take the
   // place of `axes`.
   std::optional<Tilings> tilings{};
+  // Of the fused and staged engines in 1-D, and of the simulated one where it stands for them.
+  std::optional<LinePlan> line{};
   // Engines that keep spectra in memory take this many items and groups at a time.
   int64_t batch_chunk = 0;
   int64_t group_chunk = 0;
@@ -50,8 +53,9 @@ struct Plan {
 
   // Tensor cores serve fp32 with each operand split into two fp16 parts, and three products.
   [[nodiscard]] bool splits_operands() const {
-    return engine == Engine::kFused && precision == kFp32;
+    return (engine == Engine::kFused || engine == Engine::kStaged) && precision == kFp32;
   }
+  [[nodiscard]] bool runs_line_kernels() const { return line && engine != Engine::kSimulated; }
 };
 
 // Throws std::runtime_error, with the reason, if a named engine cannot serve the problem.

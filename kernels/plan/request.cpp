@@ -7,7 +7,8 @@
 namespace halfwave {
 namespace {
 
-constexpr std::array<std::string_view, 4> kEngineNames{"fused", "vendor", "simulated", "direct"};
+constexpr std::array<std::string_view, 5> kEngineNames{"fused", "vendor", "simulated", "direct",
+                                                       "staged"};
 
 [[noreturn]] void refuse(std::string_view argument, std::string_view choices,
                          std::string_view value) {
@@ -30,7 +31,7 @@ Request parse_request(std::string_view precision, std::string_view algorithm) {
     if (algorithm == kEngineNames[i]) request.engine = static_cast<Engine>(i);
   }
   if (!request.engine && !request.fft_only && algorithm != "auto") {
-    refuse("algorithm", "'fft', 'fused', 'vendor', 'simulated' or 'direct'", algorithm);
+    refuse("algorithm", "'fft', 'fused', 'staged', 'vendor', 'simulated' or 'direct'", algorithm);
   }
   return request;
 }

@@ -10,6 +10,7 @@
 #include <tuple>
 
 #include "kernels/lru_cache.h"
+#include "ops/src/engines/lines.h"
 #include "ops/src/geometry.h"
 #include "ops/src/gpu.h"
 
@@ -29,6 +30,19 @@ Request checked_request(std::string_view precision, std::string_view algorithm) 
 struct CachedPlan : Plan {
   static int64_t cost() { return 1; }
 };
+
+struct Passes {
+  decltype(&direct_forward) forward;
+  decltype(&direct_backward) backward;
+};
+
+Passes passes_of(const Plan& plan) {
+  if (plan.engine == Engine::kDirect) return {direct_forward, direct_backward};
+  if (plan.runs_line_kernels()) return {lines_forward, lines_backward};
+  if (plan.line) return {simulated_lines_forward, simulated_lines_backward};
+  if (plan.engine == Engine::kFused) return {fused_forward, fused_backward};
+  return {spectral_forward, spectral_backward};
+}
 
 // The ATen calls inside an engine are neither recorded nor cast.
 class EngineScope {
@@ -86,9 +100,7 @@ at::Tensor run_convolution(const Settings& settings, const at::Tensor& input,
   const ResultShape output = output_shape(settings, input, weight, bias);
   const Job job = plan_job(settings, input, weight);
   if (job.problem.empty()) return output.empty_like(input);
-  const auto engine = job.plan.engine == Engine::kFused    ? fused_forward
-                      : job.plan.engine == Engine::kDirect ? direct_forward
-                                                           : spectral_forward;
+  const auto engine = passes_of(job.plan).forward;
   return output.conform(engine(job, {input, weight, bias.value_or(at::Tensor())}));
 }
 
@@ -98,9 +110,7 @@ Gradients run_convolution_backward(const Settings& settings, const at::Tensor& g
   const EngineScope scope(input.device());
   const std::array<ResultShape, 3> shapes = gradient_shapes(settings, grad_output, input, weight);
   const Job job = plan_job(settings, input, weight);
-  const auto engine = job.plan.engine == Engine::kFused    ? fused_backward
-                      : job.plan.engine == Engine::kDirect ? direct_backward
-                                                           : spectral_backward;
+  const auto engine = passes_of(job.plan).backward;
   GradientList gradients;
   if (!job.problem.empty() && mask != GradientMask{}) {
     gradients = engine(job, {grad_output, input, weight}, mask);

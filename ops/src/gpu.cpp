@@ -9,6 +9,7 @@
 #include "kernels/cuda/diagonal_launch.h"
 #include "kernels/cuda/fft_plan.h"
 #include "kernels/cuda/launch.h"
+#include "kernels/cuda/line_launch.h"
 #include "ops/src/formats.h"
 
 namespace halfwave::gpu {
@@ -87,6 +88,10 @@ void launch_diagonal(DiagonalShape shape, const DiagonalArguments& arguments, at
 
 void launch_plane(const PlaneLaunch& launch, const PlaneArguments& arguments, at::Device device) {
   cuda::launch_plane(launch, arguments, current_queue(device));
+}
+
+void launch_line(const LineLaunch& launch, at::Device device) {
+  cuda::launch_line(launch, current_queue(device));
 }
 
 void sum_slices(const SumArguments& arguments, at::Device device) {

@@ -9,6 +9,7 @@
 #include "kernels/plan/device.h"
 #include "kernels/plan/diagonal_shape.h"
 #include "kernels/plan/format.h"
+#include "kernels/plan/line_schedule.h"
 #include "kernels/plan/plane_plan.h"
 
 namespace halfwave::gpu {
@@ -34,6 +35,7 @@ at::Tensor inverse_real_fft(const at::Tensor& spectrum, std::span<const int64_t>
 
 void launch_diagonal(DiagonalShape shape, const DiagonalArguments& arguments, at::Device device);
 void launch_plane(const PlaneLaunch& launch, const PlaneArguments& arguments, at::Device device);
+void launch_line(const LineLaunch& launch, at::Device device);
 void sum_slices(const SumArguments& arguments, at::Device device);
 
 }  // namespace halfwave::gpu

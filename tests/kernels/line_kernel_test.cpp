@@ -31,6 +31,12 @@ class Values {
                                   : ptx::widen<Scalar::kBf16>(half);
   }
 
+  [[nodiscard]] LineTensor gated_by(const Values& gate, bool gated) const {
+    LineTensor both = tensor_;
+    if (gated) both.gate = gate.tensor_;
+    return both;
+  }
+
   std::vector<double> fill_gaussian(std::mt19937& random, float scale) {
     std::normal_distribution<float> gaussian(0, scale);
     const auto pack = tensor_.dtype == kFp16 ? ptx::pack<Scalar::kFp16> : ptx::pack<Scalar::kBf16>;
@@ -68,12 +74,10 @@ struct Case {
   int64_t channels;
   Axis axis;
   Format dtype;
-  std::vector<int> stages;  // That the planner must choose, unless they are forced.
+  LineRadices radices;
   Format precision = kFp16;
   float input_scale = 1;
-  int multiprocessors = 1;
-  int64_t workspace_limit = int64_t{1} << 30;
-  std::optional<LineRadices> forced{};
+  bool gated = false;
 };
 
 Axis causal(int64_t size, int64_t taps) { return {size, taps, 1, 1, taps - 1, 0}; }
@@ -82,17 +86,15 @@ class Trial {
  public:
   explicit Trial(const Case& tested) : case_(tested) {
     problem_.all_axes[0] = axis_;
-    device_.multiprocessors = tested.multiprocessors;
-    plan_ = plan_line(problem_, tested.precision, device_);
-    if (tested.forced) plan_ = {*tested.forced, plan_.operand, plan_.delay, plan_.shift, 0};
-    CHECK(plan_.radices.stages() == tested.stages);
+    device_.multiprocessors = 1;
+    plan_ = place_line(axis_, tested.radices, tested.precision).value();
     convolve_directly();
   }
 
   void check_forward() const {
     const Values y(case_.dtype, case_.batch, case_.channels, axis_.outputs());
-    run(schedule({}), {.source = x_.tensor(),
-                       .result = y.tensor(),
+    run(schedule({}), {.source = x_.gated_by(pregate_, case_.gated),
+                       .result = y.gated_by(postgate_, case_.gated),
                        .taps = w_.tensor(),
                        .bias = bias_.tensor().data});
     CHECK(y.relative_error(y_) < limit());
@@ -103,7 +105,15 @@ class Trial {
     const Values dx(case_.dtype, case_.batch, case_.channels, axis_.size);
     const Values dw(backward.slices() == 1 ? case_.dtype : kFp32, backward.slices(), case_.channels,
                     axis_.taps);
-    run(backward, {dy_.tensor(), dx.tensor(), x_.tensor(), w_.tensor(), dw.tensor()});
+    const Values twin(case_.dtype, case_.batch, case_.channels, axis_.size);
+    LineTensor result = dx.gated_by(pregate_, case_.gated);
+    if (case_.gated) {
+      result.twin = twin.tensor();
+      result.twin_gate = x_.tensor();
+    }
+    run(backward, {dy_.gated_by(postgate_, case_.gated), result, x_.gated_by(pregate_, case_.gated),
+                   w_.tensor(), dw.tensor()});
+    if (case_.gated) CHECK(twin.relative_error(grad_pregate_) < limit());
     CHECK(dx.relative_error(dx_) < limit());
     CHECK(dw.relative_error(dw_) < limit());
   }
@@ -115,8 +125,9 @@ class Trial {
     return case_.dtype == kBf16 ? 2.1e-3 : 1.2e-3;
   }
 
+  // With no room, the passes take a channel at a time.
   [[nodiscard]] LineSchedule schedule(LineGoal goal) const {
-    return {problem_, plan_, goal, device_, case_.workspace_limit};
+    return {problem_, plan_, goal, device_, 1};
   }
 
   static void run(const LineSchedule& schedule, LineTensors tensors) {
@@ -134,20 +145,29 @@ class Trial {
     const std::vector<double> w = w_.fill_gaussian(random, 1);
     const std::vector<double> dy = dy_.fill_gaussian(random, 1);
     const std::vector<double> bias = bias_.fill_gaussian(random, case_.input_scale);
+    const auto gate = [&](Values& values, size_t size) {
+      return case_.gated ? values.fill_gaussian(random, 1) : std::vector<double>(size, 1);
+    };
+    const std::vector<double> pre = gate(pregate_, x.size());
+    const std::vector<double> post = gate(postgate_, dy.size());
     y_.resize(dy.size());
     dx_.resize(x.size());
+    grad_pregate_.resize(x.size());
     dw_.resize(w.size());
     for (int64_t output = 0; output < std::ssize(dy); ++output) {
       const int64_t line = output / axis_.outputs();
-      const int64_t first = output % axis_.outputs() - axis_.before;
-      y_[output] = bias[line % case_.channels];
-      for (int64_t j = std::max<int64_t>(-first, 0); j < std::min(axis_.taps, axis_.size - first);
-           ++j) {
-        const int64_t input = line * axis_.size + first + j;
+      const double gradient = dy[output] * post[output];
+      y_[output] = bias[line % case_.channels] * post[output];
+      for (int64_t j = 0; j < axis_.taps; ++j) {
+        int64_t sample = output % axis_.outputs() - axis_.before + j;
+        if (axis_.repeats_samples()) sample = axis_.source(sample);
+        if (sample < 0 || sample >= axis_.size) continue;
+        const int64_t input = line * axis_.size + sample;
         const int64_t tap = line % case_.channels * axis_.taps + j;
-        y_[output] += x[input] * w[tap];
-        dx_[input] += dy[output] * w[tap];
-        dw_[tap] += dy[output] * x[input];
+        y_[output] += x[input] * pre[input] * w[tap] * post[output];
+        dx_[input] += gradient * w[tap] * pre[input];
+        grad_pregate_[input] += gradient * w[tap] * x[input];
+        dw_[tap] += gradient * x[input] * pre[input];
       }
     }
   }
@@ -161,35 +181,27 @@ class Trial {
   Values w_{case_.dtype, 1, case_.channels, axis_.taps};
   Values dy_{case_.dtype, case_.batch, case_.channels, axis_.outputs()};
   Values bias_{case_.dtype, 1, case_.channels, 1};
-  std::vector<double> y_, dx_, dw_;
+  Values pregate_{case_.dtype, case_.batch, case_.channels, axis_.size};
+  Values postgate_{case_.dtype, case_.batch, case_.channels, axis_.outputs()};
+  std::vector<double> y_, dx_, dw_, grad_pregate_;
 };
 
 TEST_CASE("The line kernels match direct convolution, forward and backward") {
   // clang-format off
   const Case tested = GENERATE(values<Case>({
-      {"teams with several slices", 3, 19, causal(256, 256), kBf16, {16, 16}, kFp16, 1e-20F},
-      {"a filter longer than the input", 2, 2, causal(5, 128), kFp16, {16, 16}},
-      {"misaligned tiles", 2, 2, {1413, 37, 1, 1, 18, 18}, kBf16, {16, 16}, kFp16, 1e20F},
-      {"aligned tiles, and more padding than taps", 1, 2, {1200, 24, 1, 1, 39, 24}, kFp32, {16, 16}},
-      {"split operands", 2, 2, causal(1024, 1024), kFp32, {32, 32}, kFp32},
-      {"bf16 operands, and both halves", 2, 1, {504, 504, 1, 1, 503, 503}, kBf16, {16, 32}, kBf16},
-      {"eight warps", 3, 3, causal(2047, 2047), kFp16, {8, 16, 16}},
-      {"sixteen warps", 2, 2, {4096, 8191, 1, 1, 4095, 4095}, kBf16, {16, 16, 16}},
-      {"a kernel for each gradient", 2, 1, causal(8192, 8192), kBf16, {16, 16, 32}},
-      {"a pass, a channel at a time", 2, 2, causal(4001, 4001), kFp16, {16, 16, 16}, kFp16, 1, 2, 1,
-       LineRadices{{16, 1}}},
+      {"teams with several slices", 3, 19, causal(256, 256), kBf16, {}, kFp16, 1e-20F},
+      {"misaligned tiles, and more padding than taps", 2, 2, {1413, 37, 1, 1, 50, 18}, kBf16,
+       {.across = 32}, kBf16, 1e20F},
+      {"split operands", 2, 1, causal(1024, 1024), kFp32, {.down = 32, .across = 32}, kFp32},
+      {"a team, circular, with gates", 2, 2, {1000, 904, 1, 1, 903, 0, PaddingMode::kCircular},
+       kFp16, {.team_warps = 8}, kFp16, 1, true},
+      {"a pass, with gates", 1, 2, causal(4001, 301), kFp16, {.passes = {16, 1}}, kFp16, 1, true},
   }));
   // clang-format on
   CAPTURE(tested.name);
   const Trial trial(tested);
   trial.check_forward();
   trial.check_backward();
-}
-
-TEST_CASE("A line goes through two passes") {
-  Case tested{"two passes", 1, 1, causal(100000, 40), kFp16, {16, 16, 16, 16}};
-  tested.forced = LineRadices{{16, 16}};
-  Trial(tested).check_forward();
 }
 
 }  // namespace

@@ -76,6 +76,29 @@ TEMPLATE_TEST_CASE("Lines: tiles, odd lengths, views and every padding", "", LIN
   }
 }
 
+TEMPLATE_TEST_CASE("Lines: small cases with known results", "", LINE_ENGINES) {
+  const Variant variant = TestType::with("fp16", at::kHalf);
+  const auto call_of = [&](const at::Tensor& input, const at::Tensor& taps, const Padding& padding) {
+    return Call{input.view({1, 1, -1}), taps.view({1, 1, -1}), ConvFuncOptions().padding(padding)}
+        .as(variant);
+  };
+  const auto check = [&](const at::Tensor& result, const at::Tensor& exact) {
+    CHECK(relative_error(result.flatten(), exact) < variant.limit());
+  };
+  const Call ones = call_of(at::ones(16), at::ones(5), 4);
+  ones.grad_output.fill_(1);
+  check(ones.run()[1], at::full(16, 5.0));
+  check(ones.run()[2], at::full(5, 16.0));
+  check(call_of(line({1, 2, 3, 4, 5}), line({1, 10}), "same").forward(), line({21, 32, 43, 54, 5}));
+  Call mean = call_of(at::full(16384, 5.0), at::full(64, 1.0 / 64), "same");
+  mean.options.padding_mode("circular");
+  check(mean.forward(), at::full(16384, 5.0));
+
+  const Call longer = lines({4, 8, 5}, 128).as(variant);
+  check_results(longer.run(), longer.reference(), variant);
+  CHECK(lines({0, 2, 16}, 5, "valid").as(variant).run()[2].eq(0).all().template item<bool>());
+}
+
 TEMPLATE_TEST_CASE("Lines: fp32 by split operands", "", Fused, Staged) {
   check_accuracy_and_bound(lines({3, 5, 1024}, 1024), TestType::with("fp32", at::kFloat));
   check_accuracy_and_bound(lines({2, 2, 9001}, 1801), TestType::with("fp32", at::kFloat));

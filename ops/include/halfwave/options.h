@@ -50,7 +50,7 @@ struct ConvFuncOptions {
   TORCH_ARG(std::string, padding_mode) = "zeros";
   /// The format of the transform's operands: "auto", "fp64", "fp32", "fp16", "bf16" or "eXmY".
   TORCH_ARG(std::string, precision) = "auto";
-  /// "auto", "fft", or an engine: "fused", "vendor", "simulated" or "direct".
+  /// "auto", "fft", or an engine: "fused", "staged", "vendor", "simulated" or "direct".
   TORCH_ARG(std::string, algorithm) = "auto";
 };
 

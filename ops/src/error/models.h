@@ -12,6 +12,10 @@ ErrorNorms exact_results(const Settings& settings, const ForwardTensors& tensors
 ErrorNorms fft_error(ErrorKind kind, const Job& job, const ForwardTensors& tensors,
                      const at::Tensor& grad_output);
 
+// For a job with a LinePlan.
+ErrorNorms line_error(ErrorKind kind, const Job& job, const ForwardTensors& tensors,
+                      const at::Tensor& grad_output);
+
 ErrorNorms direct_error(ErrorKind kind, const Job& job, const Settings& settings,
                         const ForwardTensors& tensors, const at::Tensor& grad_output);
 

@@ -56,7 +56,7 @@ ErrorNorms error_norms(ErrorKind kind, const Settings& settings, const ForwardTe
   if (!job.problem.empty()) {
     norms = job.plan.engine == Engine::kDirect
                 ? direct_error(kind, job, settings, tensors, grad_output)
-                : fft_error(kind, job, tensors, grad_output);
+                : (job.plan.line ? line_error : fft_error)(kind, job, tensors, grad_output);
   }
   for (const auto part : {&ErrorNorms::output, &ErrorNorms::grad_input, &ErrorNorms::grad_weight}) {
     const at::Tensor& result = exact.*part;

@@ -9,6 +9,7 @@
 #include <string>
 
 #include "ops/src/sequences/composed.h"
+#include "ops/src/sequences/in_one_pass.h"
 
 namespace halfwave {
 namespace sequences {
@@ -17,10 +18,13 @@ namespace {
 // An engine is chosen in these two. It gets a checked call that is not empty, and fills results
 // that have their final dtype and strides. Gradients that are not wanted are undefined.
 
-void run_forward(const Call& call, at::Tensor& output) { composed_forward(call, output); }
+void run_forward(const Call& call, at::Tensor& output) {
+  if (!forward_in_one_pass(call, output)) composed_forward(call, output);
+}
 
 void run_backward(const Call& call, const at::Tensor& grad_output, PerOperand<bool> wanted,
                   const PerOperand<at::Tensor>& gradients) {
+  if (backward_in_one_pass(call, grad_output, gradients)) return;
   const PerOperand<at::Tensor> values = composed_backward(call, grad_output, wanted);
   for (int i = 0; i < kOperandCount; ++i) {
     if (wanted[i]) gradients[i].copy_(values[i]);
