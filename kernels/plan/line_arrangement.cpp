@@ -8,26 +8,44 @@ namespace {
 constexpr int kRegistersPerMultiprocessor = 2048;  // For each lane.
 constexpr int kSharedBytesReserved = 1024;         // By the driver, for each block.
 
-int register_budget(int warps) { return lesser(kRegistersPerMultiprocessor / warps / 8 * 8, 255); }
-
-// Registers that a thread needs at the height of the loop, roughly.
-int registers(const LineShape& shape) {
-  constexpr int kAddressesAndSums = 44;
-  const int points = shape.row_points() / 32;
-  const auto line = [&](const LineFormat& format) {
-    const int fetched = points * format.halves * scalar_bytes(format.data) * (1 + format.gates) / 4;
-    const int row = shape.down == 16 ? 0 : points * format.halves * shape.parts() / 2;
-    return fetched + row + shape.across / 2 * shape.parts();
+// The registers that a thread's samples take between their load and their first stage.
+int fetched_words(const LineShape& shape) {
+  const auto of = [&](const LineFormat& format) {
+    const int bytes = format.aligned ? scalar_bytes(format.data) : 4;
+    return shape.row_points() / 32 * format.halves * bytes * (1 + format.gates) / 4;
   };
-  int count = kAddressesAndSums + line(shape.source);
-  if (shape.makes_result) count += points * shape.parts() + (shape.held.filter ? 2 * points : 0);
-  if (shape.makes_grad_taps) count += line(shape.input) + 2 * points;
-  // A complex matrix is held with its negated imaginary part.
-  if (shape.held.twiddles) count += 2 * points;
-  if (shape.held.down) count += 3 * shape.down * shape.down / 32 * shape.parts();
-  if (shape.held.across) count += 3 * shape.across * shape.across / 64 * shape.parts();
-  if (shape.held.team) count += shape.table_words(LineShape::kTeam) / 32;
-  return count;
+  return of(shape.source) + (shape.makes_grad_taps ? of(shape.input) : 0);
+}
+
+// Sets what a warp holds, and returns how many warps suit a multiprocessor. These choices were
+// timed on Hopper. Spilling a register that a load has yet to fill costs the most.
+int plan_registers(LineShape& shape) {
+  const bool alone = shape.team_warps == 1;
+  const bool both = shape.makes_result && shape.makes_grad_taps;
+  const bool split = shape.operand == Scalar::kSplit;
+  const int fetched = fetched_words(shape);
+  LineHeld& held = shape.held;
+  if (shape.row_points() == 256 && !split) {
+    const bool spare = alone ? fetched <= 16 : fetched <= 8 && !shape.makes_grad_taps;
+    held = {.filter = true, .twiddles = true, .down = spare, .across = spare};
+    shape.fetches_late = fetched > 16;
+    shape.prefetches = alone && shape.source.spectra;
+    return alone && (both || fetched > 8) ? 12 : 16;
+  }
+  if (shape.row_points() <= 512 && !alone) {
+    shape.fetches_late = fetched > 16;
+    shape.rereads_tables = true;
+    return 16;
+  }
+  if (shape.row_points() <= 512 && !split) {
+    held = {.filter = true, .twiddles = true, .across = !shape.makes_grad_taps && fetched <= 8};
+    shape.fetches_late = fetched > 32;
+    return shape.makes_grad_taps ? 8 : 12;
+  }
+  shape.fetches_late = shape.makes_grad_taps || fetched > 16;
+  shape.rereads_tables = split || fetched > (shape.makes_grad_taps ? 32 : 16);
+  held.across = both && !shape.rereads_tables;
+  return shape.makes_grad_taps || split ? 8 : 12;
 }
 
 int blocks_that_fit(int shared_bytes, const Device& device) {
@@ -38,17 +56,10 @@ int blocks_that_fit(int shared_bytes, const Device& device) {
 }  // namespace
 
 std::optional<LineShape> arrange(LineShape shape, const Device& device) {
-  for (const int warps : {16, 12, 8, 4}) {
-    if (warps % shape.team_warps != 0) continue;
-    shape.held = {};
-    if (registers(shape) > register_budget(warps) && warps > greater(shape.team_warps, 8)) continue;
-    LineHeld& held = shape.held;
-    for (bool* table : {&held.filter, &held.twiddles, &held.across, &held.down, &held.team}) {
-      *table = true;
-      *table = registers(shape) <= register_budget(warps);
-    }
-    shape.teams = warps / shape.team_warps;
-    shape.blocks_per_multiprocessor = 1;
+  // Two gradients at once would spill more than a second transform of the source costs.
+  if (shape.makes_result && shape.makes_grad_taps && shape.team_warps > 1 && shape.across > 16)
+    return {};
+  for (shape.teams = plan_registers(shape) / shape.team_warps; shape.teams > 0; --shape.teams) {
     if (blocks_that_fit(shape.shared_bytes(), device) > 0) return shape;
   }
   return {};
@@ -57,9 +68,12 @@ std::optional<LineShape> arrange(LineShape shape, const Device& device) {
 LinePassShape arrange(LinePassShape shape, const Device& device) {
   constexpr int kAddressesAndSums = 48;
   const LineFormat read = shape.kind == LinePassShape::kSynthesise ? shape.rows() : shape.line;
-  const int rows = shape.kind == LinePassShape::kMeasure ? 16 : read.halves * shape.radix;
-  const int bytes = greater(scalar_bytes(read.data) * (1 + read.gates), scalar_bytes(shape.operand));
-  const int needed = kAddressesAndSums + rows * bytes * 3 / 8;
+  const int rows = shape.kind == LinePassShape::kMeasure ? 8 : read.halves * shape.radix;
+  const int fetched = rows * (read.aligned ? scalar_bytes(read.data) : 4) * (1 + read.gates) / 4;
+  const int operands = rows * scalar_bytes(shape.operand) / 4;
+  shape.fetches_late = fetched + operands > 160;
+  const int needed = kAddressesAndSums + operands / 2 +
+                     (shape.fetches_late ? greater(fetched, operands) : fetched + operands);
   shape.warps = 8;
   shape.blocks_per_multiprocessor =
       std::clamp(kRegistersPerMultiprocessor / shape.warps / needed, 1,
@@ -70,7 +84,7 @@ LinePassShape arrange(LinePassShape shape, const Device& device) {
 bool rows_fit(const LineRadices& radices, Scalar operand, const Device& device) {
   LineShape shape;
   shape.operand = operand;
-  shape.source.data = shape.input.data = Scalar::kFp32;
+  shape.source.data = shape.input.data = Scalar::kFp32;  // Holding least takes the most memory.
   shape.team_warps = radices.team_warps;
   shape.down = radices.down;
   shape.across = radices.across;

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "kernels/plan/line_plan.h"
+#include "kernels/plan/line_shape.h"
 
 namespace halfwave {
 

@@ -27,13 +27,17 @@ Scalar operand_of(Format precision) {
 
 // Picoseconds for one transform, for each point.
 double transform_cost(const LineRadices& radices, Scalar operand) {
+  // A row's sums grow with its radices.
   constexpr double kInWarp = 1.0;
-  constexpr double kInTeam = 0.5;
+  constexpr double kRowPoint = 0.0004;
+  constexpr double kTeamWarp = 0.045;
   constexpr double kMeasuring = 0.6;
-  constexpr double kPass = 2.4;
-  constexpr double kPassRadix = 0.006;
-  double cost = kInWarp + (radices.team_warps > 1 ? kInTeam : 0);
+  constexpr double kPass = 1.8;
+  constexpr double kPassRadix = 0.003;
+  constexpr double kSecondPass = 2.0;  // It reads and writes both halves.
+  double cost = kInWarp + kRowPoint * radices.down * radices.across + kTeamWarp * radices.team_warps;
   if (radices.rows() > 1) cost += kMeasuring;
+  if (radices.passes[1] > 1) cost += kSecondPass;
   for (const int radix : radices.passes) cost += radix > 1 ? kPass + kPassRadix * radix : 0;
   return operand == Scalar::kSplit ? 2.5 * cost : cost;
 }

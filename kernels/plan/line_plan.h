@@ -11,7 +11,7 @@
 #include <vector>
 
 #include "kernels/plan/device.h"
-#include "kernels/plan/line_shape.h"
+#include "kernels/plan/plane_shape.h"
 #include "kernels/plan/problem.h"
 
 namespace halfwave {

@@ -56,6 +56,11 @@ struct LineShape {
   int teams = 1;
   int blocks_per_multiprocessor = 1;
   LineHeld held;
+  // Where registers are short: the next item waits in L2 and not in them, and tables that are not
+  // held are read again for each use.
+  bool fetches_late = false;
+  bool rereads_tables = false;
+  bool prefetches = false;  // The item after next, where one takes less time than a trip to memory.
 
   [[nodiscard]] constexpr int row_points() const { return down * across; }
   [[nodiscard]] constexpr int points() const { return team_warps * row_points(); }
@@ -117,6 +122,7 @@ struct LinePassShape {
   int row_points = 256;
   int warps = 8;
   int blocks_per_multiprocessor = 1;
+  bool fetches_late = false;  // There are no registers for the next columns.
 
   [[nodiscard]] constexpr int threads() const { return 32 * warps; }
   [[nodiscard]] constexpr LineFormat rows() const {

@@ -29,14 +29,14 @@ struct Fields {
 
   void add(const LineShape& shape) {
     const auto& [backward, makes_result, makes_grad_taps, operand, source, result, input, taps,
-                 grad_taps, team_warps, down, across, teams, blocks, held] = shape;
+                 grad_taps, team_warps, down, across, teams, blocks, held, fetches_late, rereads_tables, prefetches] = shape;
     add_all(backward, makes_result, makes_grad_taps, operand, source, result, input, taps,
-            grad_taps, team_warps, down, across, teams, blocks, held);
+            grad_taps, team_warps, down, across, teams, blocks, held, fetches_late, rereads_tables, prefetches);
   }
 
   void add(const LinePassShape& shape) {
-    const auto& [kind, operand, line, radix, row_points, warps, blocks] = shape;
-    add_all(kind, operand, line, radix, row_points, warps, blocks);
+    const auto& [kind, operand, line, radix, row_points, warps, blocks, fetches_late] = shape;
+    add_all(kind, operand, line, radix, row_points, warps, blocks, fetches_late);
   }
 
   std::vector<int> numbers;

@@ -9,8 +9,11 @@
 #include "kernels/plan/device.h"
 #include "kernels/plan/diagonal_shape.h"
 #include "kernels/plan/format.h"
-#include "kernels/plan/line_schedule.h"
 #include "kernels/plan/plane_plan.h"
+
+namespace halfwave {
+struct LineLaunch;
+}
 
 namespace halfwave::gpu {
 

@@ -119,27 +119,27 @@ class RowTransform {
   };
 
   // The whole block calls this, and syncs before it constructs one.
-  static HW_INLINE void write_tables(double team_phase) {
-    const auto phase = [&](int member) { return (member + team_phase) * (1.0 / S.team_warps); };
+  template <class Real>
+  static HW_INLINE void write_tables(Real team_phase) {
+    const auto phase = [&](int member) { return (Real(member) + team_phase) / S.team_warps; };
     const auto column_at = [](int band, int slot) { return kBands * slot + band; };
     write_sums<2 * S.team_warps * kStrips * kBands, S.threads()>(
         table<S.kTwiddles>(), [&](int piece, int row, int slot) {
           const int strip = piece / 2 / kBands;
-          const double frequency = 16 * (strip % kStrips) + row + phase(strip / kStrips);
-          return wave(frequency * column_at(piece / 2 % kBands, slot) * (1.0 / S.row_points()),
-                      piece % 2);
+          return wave<S.row_points()>(16 * (strip % kStrips) + row, phase(strip / kStrips),
+                                      column_at(piece / 2 % kBands, slot), piece % 2);
         });
     // For each member, the strips of F and then those of its transpose.
     write_table<S.operand, 16, S.down, 4 * S.team_warps * kStrips, S.threads()>(
         table<S.kDown>(), [&](int piece, int row, int column) {
           row += 16 * (piece / 2 % kStrips);
           const bool back = piece / 2 / kStrips % 2 == 1;
-          return fourier<S.down>((back ? column : row) + phase(piece / 4 / kStrips),
+          return fourier<S.down>(back ? column : row, phase(piece / 4 / kStrips),
                                  back ? row : column, piece % 2);
         });
     write_table<S.operand, 8, S.across, 2 * kBands, S.threads()>(
         table<S.kAcross>(), [&](int piece, int row, int column) {
-          return fourier<S.across>(column_at(piece / 2, row), column_at(column / 8, column % 8),
+          return fourier<S.across>(column_at(piece / 2, row), Real(0), column_at(column / 8, column % 8),
                                    piece % 2);
         });
   }

@@ -10,16 +10,25 @@
 
 namespace halfwave {
 
-HW_INLINE double phase_of_row(const LineArguments& arguments, int row) {
+// Its type is that in which angles are computed. Only split operands need more than fp32.
+template <Scalar Operand>
+HW_INLINE auto phase_of_row(const LineArguments& arguments, int row) {
   const int later_rows = arguments.rows / arguments.first_rows;
   const int frequency = row / later_rows + row % later_rows * arguments.first_rows;
-  return (frequency - 0.25) / arguments.rows;
+  if constexpr (Operand == Scalar::kSplit) {
+    return (frequency - 0.25) / arguments.rows;
+  } else {
+    return (static_cast<float>(frequency) - 0.25F) / static_cast<float>(arguments.rows);
+  }
 }
 
-// The real part of exp(-2 pi i turns) if `part` is 0, and the imaginary part if it is 1.
-HW_INLINE float wave(double turns, int part) {
-  turns += 0.25 * part;
-  return ptx::cos_pi(static_cast<float>(2 * (turns - ptx::nearest_integer(turns))));
+// Of exp(-2 pi i (frequency + phase) position / Points), the real part if `part` is 0 and the
+// imaginary part if it is 1. It errs by under 2^-18 for a phase in fp32, and 2^-21 for one in fp64.
+template <int Points, class Real>
+HW_INLINE float wave(int frequency, Real phase, int position, int part) {
+  const unsigned whole = static_cast<unsigned>(frequency * position + (4 + part) * Points / 4);
+  const Real turns = (Real(whole % Points) + phase * Real(position)) * (Real(1) / Points);
+  return ptx::cos_of_turns(turns);
 }
 
 constexpr float inverse_root(int radix) {
@@ -29,17 +38,17 @@ constexpr float inverse_root(int radix) {
 }
 
 // An entry of the unitary transform of `Radix` points.
-template <int Radix>
-HW_INLINE float fourier(double frequency, int position, int part) {
+template <int Radix, class Real>
+HW_INLINE float fourier(int frequency, Real phase, int position, int part) {
   constexpr float kScale = inverse_root(Radix);
-  return kScale * wave(frequency * position * (1.0 / Radix), part);
+  return kScale * wave<Radix>(frequency, phase, position, part);
 }
 
 // The same as a real matrix. Its rows are the real and imaginary parts of each frequency in turn,
 // and its columns are the real parts of all points, then their imaginary parts.
-template <int Radix>
-HW_INLINE float real_fourier(double phase, int row, int column) {
-  return fourier<Radix>(row / 2 + phase, column % Radix, row % 2 - column / Radix);
+template <int Radix, class Real>
+HW_INLINE float real_fourier(Real phase, int row, int column) {
+  return fourier<Radix>(row / 2, phase, column % Radix, row % 2 - column / Radix);
 }
 
 // The block writes `Count` strips (of height 16) or bands (8) of entry(piece, row, column), as
@@ -50,8 +59,8 @@ HW_INLINE void write_table(Word* memory, Entry entry) {
   constexpr int kBlocks = kStacked * Width / 8;
   constexpr int kRun = fragment_run(kBlocks);
   static_assert(kBlocks % kRun == 0);
-  HW_ROLLED
-  for (int i = ptx::thread_index(); i < Count * kBlocks * 32; i += Threads) {
+  HW_UNROLL_4
+  for (unsigned i = ptx::thread_index(); i < Count * kBlocks * 32; i += Threads) {
     const int piece = i / (32 * kBlocks);
     const int word = i % (32 * kBlocks);
     const int holder = word / kRun % 32;
@@ -69,8 +78,8 @@ HW_INLINE void write_table(Word* memory, Entry entry) {
 // The same for pieces that stay in fp32, as Sums::load reads them.
 template <int Count, int Threads, class Entry>
 HW_INLINE void write_sums(Word* memory, Entry entry) {
-  HW_ROLLED
-  for (int i = ptx::thread_index(); i < Count * Sums::kWords; i += Threads) {
+  HW_UNROLL_4
+  for (unsigned i = ptx::thread_index(); i < Count * Sums::kWords; i += Threads) {
     const int holder = i / 4 % 32;
     const float value =
         entry(i / Sums::kWords, holder / 4 + i % 4 / 2 * 8, holder % 4 * 2 + i % 2);

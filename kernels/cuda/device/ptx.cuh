@@ -7,6 +7,7 @@
 
 #define HW_INLINE __attribute__((always_inline)) inline
 #define HW_UNROLL _Pragma("unroll")
+#define HW_UNROLL_4 _Pragma("unroll 4")
 #define HW_ROLLED _Pragma("unroll 1")
 
 namespace halfwave::ptx {
@@ -126,7 +127,7 @@ HW_INLINE Word* opaque_shared(Word* pointer) {
 }
 
 // Makes the compiler read shared memory again. It would else keep a loop's tables in registers,
-// and spill them.
+// and spill them. A plain compiler barrier does not reach the assembler.
 HW_INLINE void forget_memory() { __syncwarp(); }
 
 // Rounds to nearest. `first` goes to the low half.
@@ -158,8 +159,11 @@ HW_INLINE Word gather_halves(Word first, Word second, bool high) {
   return __byte_perm(first, second, high ? 0x7632 : 0x5410);
 }
 
-HW_INLINE float cos_pi(float half_turns) { return cospif(half_turns); }
-HW_INLINE double nearest_integer(double value) { return rint(value); }
+// cos(2 pi turns): the hardware's approximation, and one that is good to fp32's last place.
+HW_INLINE float cos_of_turns(float turns) { return __cosf(6.2831853F * (turns - rintf(turns))); }
+HW_INLINE float cos_of_turns(double turns) {
+  return cospif(static_cast<float>(2 * (turns - rint(turns))));
+}
 
 // An 8x8 block of 16-bit values, in the layout of tile.cuh.
 HW_INLINE Word transpose(Word block) {

@@ -37,7 +37,7 @@ class LineModel {
     const RelativeError operand = split_ ? RelativeError{0x1p-22, rounding_variance({5, 21})}
                                          : roundings(job.plan.precision, 1);
     // Twiddles, which the kernel computes in fp32, and the factors around them.
-    RelativeError later = roundings(kFp32, 16);
+    RelativeError later = in_sequence({2 * wave_error(), 0}, roundings(kFp32, 8));
     for (int stage = 0; stage < std::ssize(radices); ++stage) {
       later = in_sequence(later, matrix_error(stage, radices[stage]));
       // Rows in memory are scaled down once more, and so can underflow twice.
@@ -105,6 +105,9 @@ class LineModel {
 
   [[nodiscard]] Format stored() const { return split_ ? kFp16 : job_.plan.precision; }
 
+  // Of each cosine in the kernel's tables: see line_tables.cuh.
+  [[nodiscard]] double wave_error() const { return split_ ? 0x1p-21 : 0x1p-18; }
+
   [[nodiscard]] double underflow() const {
     return std::ldexp(stored().smallest_subnormal() / 2, -plan_.peak_exponent()) *
            std::sqrt(plan_.period());
@@ -118,7 +121,7 @@ class LineModel {
       return split_ ? high.add(round_values(entries.sub(high), kFp16)) : high;
     };
     // The kernel computes each entry in fp32, so one that is near a tie may round either way.
-    const double slack = 0x1p-21 / std::sqrt(radix);
+    const double slack = wave_error() / std::sqrt(radix);
     const at::Tensor low = rounded(exact.sub(slack));
     const at::Tensor doubt = rounded(exact.add(slack)).sub(low);
     const double terms = 2.0 * radix * (split_ ? 3 : 1);
@@ -127,7 +130,7 @@ class LineModel {
     const double magnitudes = std::sqrt(2.0 * radix) * (1 + stored().unit_roundoff());
     const double variance = rounded(exact).sub(exact).square().mean().item<double>() * 2 * radix;
     return in_sequence(
-        {largest_norm(low.sub(exact)) + doubt.flatten(1).norm(2, 1).max().item<double>(), variance},
+        {largest_norm(low.sub(exact)) + largest_norm(doubt), variance},
         {sums * magnitudes, terms / 4 * rounding_variance(kFp32)});
   }
 

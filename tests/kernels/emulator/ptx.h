@@ -15,6 +15,7 @@
 
 #define HW_INLINE inline
 #define HW_UNROLL
+#define HW_UNROLL_4
 #define HW_ROLLED
 
 namespace halfwave::ptx {
@@ -104,10 +105,9 @@ inline Word gather_halves(Word first, Word second, bool high) {
   return high ? first >> 16 | (second & 0xffff0000U) : (first & 0xffff) | second << 16;
 }
 
-inline float cos_pi(float half_turns) {
-  return static_cast<float>(std::cos(std::numbers::pi * half_turns));
+inline float cos_of_turns(double turns) {
+  return static_cast<float>(std::cos(2 * std::numbers::pi * turns));
 }
-inline double nearest_integer(double value) { return std::rint(value); }
 
 inline Word transpose(Word own) {
   const auto& lanes = block().exchange({own});
