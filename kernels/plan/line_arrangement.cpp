@@ -75,9 +75,8 @@ LinePassShape arrange(LinePassShape shape, const Device& device) {
   const int needed = kAddressesAndSums + operands / 2 +
                      (shape.fetches_late ? greater(fetched, operands) : fetched + operands);
   shape.warps = 8;
-  shape.blocks_per_multiprocessor =
-      std::clamp(kRegistersPerMultiprocessor / shape.warps / needed, 1,
-                 blocks_that_fit(shape.shared_bytes(), device));
+  shape.blocks_per_multiprocessor = std::clamp(kRegistersPerMultiprocessor / shape.warps / needed,
+                                               1, blocks_that_fit(shape.shared_bytes(), device));
   return shape;
 }
 

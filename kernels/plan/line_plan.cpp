@@ -35,7 +35,8 @@ double transform_cost(const LineRadices& radices, Scalar operand) {
   constexpr double kPass = 1.8;
   constexpr double kPassRadix = 0.003;
   constexpr double kSecondPass = 2.0;  // It reads and writes both halves.
-  double cost = kInWarp + kRowPoint * radices.down * radices.across + kTeamWarp * radices.team_warps;
+  double cost =
+      kInWarp + kRowPoint * radices.down * radices.across + kTeamWarp * radices.team_warps;
   if (radices.rows() > 1) cost += kMeasuring;
   if (radices.passes[1] > 1) cost += kSecondPass;
   for (const int radix : radices.passes) cost += radix > 1 ? kPass + kPassRadix * radix : 0;
@@ -99,7 +100,8 @@ LineWindow LinePlan::window(const Axis& axis, Role role, bool backward) const {
     return role == Role::kInput ? LineWindow{0, 0, length}
                                 : LineWindow{-shift, shift, shift + length};
   }
-  if (backward) return role == Role::kInput ? LineWindow{0, 0, step} : LineWindow{-shift, 0, period()};
+  if (backward)
+    return role == Role::kInput ? LineWindow{0, 0, step} : LineWindow{-shift, 0, period()};
   const int overlap = period() - step;
   return role == Role::kInput ? LineWindow{shift - overlap, 0, period()}
                               : LineWindow{-overlap, overlap, period()};
@@ -109,7 +111,8 @@ std::optional<LinePlan> place_line(const Axis& axis, const LineRadices& radices,
   const int64_t reach = axis.taps - 1 - axis.before;
   const int64_t shift = round_up(std::max<int64_t>(reach, 0), kLineVector);
   const int64_t taps = axis.taps + shift - reach;
-  LinePlan plan{radices, operand_of(precision), static_cast<int>(shift - reach), static_cast<int>(shift)};
+  LinePlan plan{radices, operand_of(precision), static_cast<int>(shift - reach),
+                static_cast<int>(shift)};
   // What wraps around may land only before the first output.
   const int64_t shortest = std::max({shift + axis.outputs(), axis.size + axis.before, taps});
   if (plan.period() >= shortest && !axis.repeats_samples()) return plan;

@@ -11,10 +11,11 @@
 #include <vector>
 
 #include "kernels/plan/device.h"
-#include "kernels/plan/plane_shape.h"
 #include "kernels/plan/problem.h"
 
 namespace halfwave {
+
+enum class Scalar : unsigned char;
 
 // The stages of a line, from the first. Their product is its number of complex points.
 struct LineRadices {
@@ -38,7 +39,7 @@ struct LineWindow {
 
 struct LinePlan {
   LineRadices radices;
-  Scalar operand = Scalar::kFp16;
+  Scalar operand{};
   int delay = 0;
   int shift = 0;
   int step = 0;  // That overlap-save tiles advance by, or 0 if one transform holds the whole line.

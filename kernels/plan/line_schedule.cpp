@@ -9,8 +9,8 @@
 namespace halfwave {
 namespace {
 
-constexpr int kMostSegments = 32;                        // A warp reads a line's peaks at once.
-constexpr int64_t kMostChunkBytes = int64_t{1} << 36;    // Keeps counts of columns in 32 bits.
+constexpr int kMostSegments = 32;                         // A warp reads a line's peaks at once.
+constexpr int64_t kMostChunkBytes = int64_t{1} << 36;     // Keeps counts of columns in 32 bits.
 constexpr int64_t kFreePartialBytes = int64_t{16} << 20;  // For the slices of the taps' gradient.
 
 // One line's spectra, then the exponents of each pass's rows, and then its peaks.
@@ -94,25 +94,27 @@ class LineSchedule::Chunk {
       return start(of) % 16 == 0 &&
              (of.item_stride | of.channel_stride | length | window.begin) % kLineVector == 0;
     };
-    const Lines lines{.data = static_cast<char*>(tensor.data) +
-                              first_channel_ * tensor.channel_stride * bytes,
-                      .item_stride = tensor.item_stride,
-                      .channel_stride = tensor.channel_stride,
-                      .length = static_cast<int>(length),
-                      .first = reversed ? window.end - 1 : window.first,
-                      .begin = window.begin,
-                      .end = window.end,
-                      .gate = beside(tensor.gate),
-                      .twin = beside(tensor.twin),
-                      .twin_gate = beside(tensor.twin_gate)};
+    const Lines lines{
+        .data = static_cast<char*>(tensor.data) + first_channel_ * tensor.channel_stride * bytes,
+        .item_stride = tensor.item_stride,
+        .channel_stride = tensor.channel_stride,
+        .length = static_cast<int>(length),
+        .first = reversed ? window.end - 1 : window.first,
+        .begin = window.begin,
+        .end = window.end,
+        .gate = beside(tensor.gate),
+        .twin = beside(tensor.twin),
+        .twin_gate = beside(tensor.twin_gate)};
     return {{.data = line_scalar(tensor.dtype),
              .halves = window.end > plan_.radices.points() ? 2 : 1,
              .aligned = is_aligned(tensor) && is_aligned(tensor.gate) && is_aligned(tensor.twin) &&
- is_aligned(tensor.twin_gate),
+                        is_aligned(tensor.twin_gate),
              .reversed = reversed,
              .tiled = role != Role::kTaps && plan_.step > 0,
              .wraps = role == source_role() && axis.repeats_samples(),
-             .gates = tensor.twin.data != nullptr ? 2 : tensor.gate.data != nullptr ? 1 : 0},
+             .gates = tensor.twin.data != nullptr   ? 2
+                      : tensor.gate.data != nullptr ? 1
+                                                    : 0},
             lines,
             items};
   }

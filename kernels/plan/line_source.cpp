@@ -29,9 +29,11 @@ struct Fields {
 
   void add(const LineShape& shape) {
     const auto& [backward, makes_result, makes_grad_taps, operand, source, result, input, taps,
-                 grad_taps, team_warps, down, across, teams, blocks, held, fetches_late, rereads_tables, prefetches] = shape;
+                 grad_taps, team_warps, down, across, teams, blocks, held, fetches_late,
+                 rereads_tables, prefetches] = shape;
     add_all(backward, makes_result, makes_grad_taps, operand, source, result, input, taps,
-            grad_taps, team_warps, down, across, teams, blocks, held, fetches_late, rereads_tables, prefetches);
+            grad_taps, team_warps, down, across, teams, blocks, held, fetches_late, rereads_tables,
+            prefetches);
   }
 
   void add(const LinePassShape& shape) {

@@ -155,8 +155,8 @@ class Planner {
   bool put_on_lines(Plan& plan) const {
     const Device& gpu = device_.has_tensor_cores() ? device_ : kH100;
     const bool simulated = plan.engine == Engine::kSimulated;
-    if (simulated && (!is_16_bit(plan.precision) ||
-                      !line_obstacle(problem_, plan.precision, gpu).empty())) {
+    if (simulated &&
+        (!is_16_bit(plan.precision) || !line_obstacle(problem_, plan.precision, gpu).empty())) {
       return false;
     }
     const LineEngine engine = simulated                       ? LineEngine::kEither
@@ -165,7 +165,8 @@ class Planner {
     const LinePlan line = plan_line(problem_, plan.precision, gpu, engine);
     plan.line = line;
     plan.axes[0] = {line.period(), 0, {}};
-    for (const int radix : line.radices.stages()) plan.axes[0].radices[plan.axes[0].stages++] = radix;
+    for (const int radix : line.radices.stages())
+      plan.axes[0].radices[plan.axes[0].stages++] = radix;
     if (!problem_.empty()) plan_line_chunks(problem_, request_.workspace_limit, gpu, plan);
     return true;
   }

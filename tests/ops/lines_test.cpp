@@ -78,7 +78,8 @@ TEMPLATE_TEST_CASE("Lines: tiles, odd lengths, views and every padding", "", LIN
 
 TEMPLATE_TEST_CASE("Lines: small cases with known results", "", LINE_ENGINES) {
   const Variant variant = TestType::with("fp16", at::kHalf);
-  const auto call_of = [&](const at::Tensor& input, const at::Tensor& taps, const Padding& padding) {
+  const auto call_of = [&](const at::Tensor& input, const at::Tensor& taps,
+                           const Padding& padding) {
     return Call{input.view({1, 1, -1}), taps.view({1, 1, -1}), ConvFuncOptions().padding(padding)}
         .as(variant);
   };
@@ -136,7 +137,8 @@ TEMPLATE_TEST_CASE("Lines: the bound holds on a constant, a tone and an impulse"
                    LINE_ENGINES) {
   const Variant variant = TestType::with("fp16", at::kHalf);
   const at::Tensor time = at::arange(4096, at::kDouble);
-  for (const at::Tensor& signal : {at::ones_like(time), time.mul(0.7).cos(), time.eq(37).mul(1.0)}) {
+  for (const at::Tensor& signal :
+       {at::ones_like(time), time.mul(0.7).cos(), time.eq(37).mul(1.0)}) {
     Call call = lines({2, 2, 4096}, 4096);
     call.input = signal.mul(60000).expand_as(call.input);
     call.weight = signal.div(8192).expand_as(call.weight);

@@ -48,8 +48,8 @@ class LinePass {
     const LineView<S.line> line = line_of(arguments_.source, index_of(number));
     float peak = 0;
     HW_ROLLED
-    for (int first = (segment * S.warps + team_.warp()) * kStep;
-         first < arguments_.source.end; first += arguments_.segments * S.warps * kStep) {
+    for (int first = (segment * S.warps + team_.warp()) * kStep; first < arguments_.source.end;
+         first += arguments_.segments * S.warps * kStep) {
       Word words[Piece::kWords] = {};
       Piece::load(words, line, first);
       peak = Piece::peak(words, peak);
@@ -57,7 +57,8 @@ class LinePass {
     const Word own = team_.offer(0, peak);
     team_.sync();
     const Word largest = team_.collect(0, own);
-    if (ptx::thread_index() == 0) arguments_.peaks[number * arguments_.segments + segment] = largest;
+    if (ptx::thread_index() == 0)
+      arguments_.peaks[number * arguments_.segments + segment] = largest;
   }
 
   HW_INLINE void transform() const {
@@ -107,7 +108,8 @@ class LinePass {
     }
   }
 
-  // Of the result. Rows were each filtered under a scale of their own, and come down to the largest.
+  // Of the result. Rows were each filtered under a scale of their own, and come down to the
+  // largest.
   HW_INLINE int exponent_of(int number) const {
     if constexpr (!kAnalyses) {
       constexpr int kBias = 1 << 16;  // Makes exponents positive.
@@ -145,15 +147,15 @@ class LinePass {
     } else {
       const LineView<S.line> line = line_of(arguments_.result, at);
       const float bias = bias_of<S.line>(arguments_, at.channel);
-      multiply(columns, LineWriter<S.line, kWritten, kPitch, Rescale>(line, Rescale(exponent), bias),
+      multiply(columns,
+               LineWriter<S.line, kWritten, kPitch, Rescale>(line, Rescale(exponent), bias),
                column);
       if (S.line.spectra && column == 0 && lane() == 0) *line.exponents() = exponent;
     }
   }
 
   template <class Writer>
-  HW_INLINE void multiply(const Operands& columns, const Writer& writer,
-                          int column) const {
+  HW_INLINE void multiply(const Operands& columns, const Writer& writer, int column) const {
     const Shelf<Strip<S.operand, kRead>, kWritten / 16, false> table(ptx::shared_memory());
     HW_ROLLED
     for (int strip = 0; strip < kWritten / 16; ++strip) {

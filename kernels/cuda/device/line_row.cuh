@@ -139,8 +139,8 @@ class RowTransform {
         });
     write_table<S.operand, 8, S.across, 2 * kBands, S.threads()>(
         table<S.kAcross>(), [&](int piece, int row, int column) {
-          return fourier<S.across>(column_at(piece / 2, row), Real(0), column_at(column / 8, column % 8),
-                                   piece % 2);
+          return fourier<S.across>(column_at(piece / 2, row), Real(0),
+                                   column_at(column / 8, column % 8), piece % 2);
         });
   }
 

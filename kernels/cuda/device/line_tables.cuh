@@ -81,8 +81,7 @@ HW_INLINE void write_sums(Word* memory, Entry entry) {
   HW_UNROLL_4
   for (unsigned i = ptx::thread_index(); i < Count * Sums::kWords; i += Threads) {
     const int holder = i / 4 % 32;
-    const float value =
-        entry(i / Sums::kWords, holder / 4 + i % 4 / 2 * 8, holder % 4 * 2 + i % 2);
+    const float value = entry(i / Sums::kWords, holder / 4 + i % 4 / 2 * 8, holder % 4 * 2 + i % 2);
     memory[i] = __builtin_bit_cast(Word, value);
   }
 }

@@ -44,9 +44,10 @@ void launch(const Job& job, const LineCall& call) {
   Problem problem = job.problem;
   problem.batch = source.size(0);
   problem.groups = source.size(1);
-  const LineSchedule schedule(problem, *job.plan.line,
-                              {call.backward, call.result.values.defined(), call.grad_taps.defined()},
-                              job.device, job.plan.workspace);
+  const LineSchedule schedule(
+      problem, *job.plan.line,
+      {call.backward, call.result.values.defined(), call.grad_taps.defined()}, job.device,
+      job.plan.workspace);
   const bool sliced = schedule.slices() > 1;
   const at::Tensor parts =
       sliced ? at::empty({schedule.slices(), problem.groups, call.grad_taps.size(2)},

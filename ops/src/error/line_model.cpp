@@ -45,7 +45,8 @@ class LineModel {
       if (stage > 0) later = in_sequence(later, operand);
     }
     synthesis_ = in_sequence(operand, later);
-    const bool exact = !split_ && job.problem.dtype.mantissa_bits <= job.plan.precision.mantissa_bits;
+    const bool exact =
+        !split_ && job.problem.dtype.mantissa_bits <= job.plan.precision.mantissa_bits;
     analysis_ = exact ? later : synthesis_;
   }
 
@@ -53,7 +54,8 @@ class LineModel {
     const at::Tensor tiles = LineTiles{job_, backward}.cut(lines.to(at::kDouble), role);
     const int64_t points = plan_.radices.points();
     const at::Tensor shift = roots_of_unity(at::arange(points, tiles.options()).div(-4 * points));
-    const at::Tensor numbers = at::complex(tiles.narrow(3, 0, points), tiles.narrow(3, points, points));
+    const at::Tensor numbers =
+        at::complex(tiles.narrow(3, 0, points), tiles.narrow(3, points, points));
     const at::Tensor moduli = at::fft_fft(numbers.mul(shift)).abs();
     // A kernel's scale stops at the edge of fp32's range, so smaller tiles count as this large.
     const double floor = kFp32.smallest_normal() * 0x1p16;
@@ -129,9 +131,8 @@ class LineModel {
     // No matrix of magnitudes has a larger norm than the root of the sum of their squares.
     const double magnitudes = std::sqrt(2.0 * radix) * (1 + stored().unit_roundoff());
     const double variance = rounded(exact).sub(exact).square().mean().item<double>() * 2 * radix;
-    return in_sequence(
-        {largest_norm(low.sub(exact)) + largest_norm(doubt), variance},
-        {sums * magnitudes, terms / 4 * rounding_variance(kFp32)});
+    return in_sequence({largest_norm(low.sub(exact)) + largest_norm(doubt), variance},
+                       {sums * magnitudes, terms / 4 * rounding_variance(kFp32)});
   }
 
   // The norm of the exact result over the whole period.
@@ -146,8 +147,10 @@ class LineModel {
                                          int64_t terms, double reach) const {
     const double alpha = analysis_.bound;
     const double rho = std::expm1(static_cast<double>(8 * terms + 32) * kFp32.unit_roundoff());
-    return a.norm.mul(b_gain).add(b.norm.mul(a_gain)).mul(alpha).add(
-        a.norm.mul(b.norm), reach * (alpha * alpha + rho * (1 + alpha) * (1 + alpha)));
+    return a.norm.mul(b_gain)
+        .add(b.norm.mul(a_gain))
+        .mul(alpha)
+        .add(a.norm.mul(b.norm), reach * (alpha * alpha + rho * (1 + alpha) * (1 + alpha)));
   }
 
   // The expected error over the whole period.
@@ -179,7 +182,8 @@ ErrorNorms line_error(ErrorKind kind, const Job& job, const ForwardTensors& tens
   const LineModel model(kind, job);
   const TileSizes w = model.measure(tensors.weight.transpose(0, 1), Role::kTaps, false);
   ErrorNorms norms;
-  norms.output = model.filtered(model.measure(tensors.input, Role::kInput, false), w, Role::kOutput);
+  norms.output =
+      model.filtered(model.measure(tensors.input, Role::kInput, false), w, Role::kOutput);
   if (!grad_output.defined()) return norms;
   const TileSizes dy = model.measure(grad_output, Role::kOutput, true);
   norms.grad_input = model.filtered(dy, w, Role::kInput);
