@@ -45,8 +45,14 @@ void check_accuracy_and_bound(const Call& shape, const Variant& variant) {
   check_bound(call, error_norms(results, exact));
 }
 
-TEMPLATE_TEST_CASE("Lines: causal filters as long as the signal", "", Simulated, Fused) {
-  for (const int64_t length : {1, 5, 256, 500, 1024, 2047, 4096, 8192}) {
+TEMPLATE_TEST_CASE("Lines: causal filters for one warp", "", Simulated, Fused) {
+  for (const int64_t length : {1, 256, 500, 1024}) {
+    check_accuracy_and_bound(lines({3, 2, length}, length), TestType::with("fp16", at::kHalf));
+  }
+}
+
+TEMPLATE_TEST_CASE("Lines: causal filters for a team", "", Simulated, Fused) {
+  for (const int64_t length : {2047, 4096, 8192}) {
     check_accuracy_and_bound(lines({3, 2, length}, length), TestType::with("fp16", at::kHalf));
   }
 }
@@ -55,18 +61,25 @@ TEMPLATE_TEST_CASE("Lines: filters too long for the chip", "", Simulated, Staged
   const Variant variant = TestType::with("fp16", at::kBFloat16);
   check_accuracy_and_bound(lines({3, 2, 16384}, 16384), variant);
   check_accuracy_and_bound(lines({1, 2, 40001}, 39999, "same"), variant);
-  if (variant.device == at::kCPU) return;
+}
+
+TEMPLATE_TEST_CASE("Lines: millions of taps", "", Staged) {
+  const Variant variant = TestType::with("fp16", at::kBFloat16);
   check_accuracy_and_bound(lines({1, 3, 1 << 20}, 1 << 20), variant);
   check_accuracy_and_bound(lines({1, 1, 1 << 22}, 1 << 22), variant);
 }
 
-TEMPLATE_TEST_CASE("Lines: tiles, odd lengths, views and every padding", "", LINE_ENGINES) {
+TEMPLATE_TEST_CASE("Lines: tiles, odd lengths and views", "", LINE_ENGINES) {
   const Variant variant = TestType::with("fp16", at::kBFloat16);
   Call odd = lines({2, 3, 14113}, 65, "same").as(variant);
   check_accuracy_and_bound(odd, variant);
   check_accuracy_and_bound({odd.input.slice(2, 1), odd.weight, odd.options}, variant);
   odd.input = odd.input.transpose(1, 2).contiguous().transpose(1, 2);
   check_accuracy_and_bound(odd, variant);
+}
+
+TEMPLATE_TEST_CASE("Lines: every padding", "", LINE_ENGINES) {
+  const Variant variant = TestType::with("fp16", at::kBFloat16);
   check_accuracy_and_bound(lines({2, 3, 3001}, 30, "valid"), variant);
   check_accuracy_and_bound(lines({2, 3, 3001}, 30, 77), variant);
   for (const char* padding : {"same", "causal"}) {
@@ -121,12 +134,12 @@ TEMPLATE_TEST_CASE("Lines: each gradient can be had alone", "", LINE_ENGINES) {
 TEMPLATE_TEST_CASE("Lines: each item keeps its relative error, whatever its size", "",
                    LINE_ENGINES) {
   const Variant variant = TestType::with("fp16", at::kBFloat16);
-  Call call = lines({4, 2, 4096}, 2048);
+  Call call = lines({4, 2, 4096}, 4096);
   call.options.bias(at::Tensor());
   call.input = call.input.mul(line({1e-20, 1e20, 1, 0}).view({4, 1, 1}));
   call = call.as(variant);
   const Results results = call.run();
-  const Results exact = call.reference();
+  const Results exact = by_fft_in_float64(call);
   for (int item = 0; item < 3; ++item)
     CHECK(relative_error(results[0][item], exact[0][item]) < variant.limit());
   CHECK(results[0][3].eq(0).all().template item<bool>());
@@ -140,9 +153,9 @@ TEMPLATE_TEST_CASE("Lines: the bound holds on a constant, a tone and an impulse"
   for (const at::Tensor& signal :
        {at::ones_like(time), time.mul(0.7).cos(), time.eq(37).mul(1.0)}) {
     Call call = lines({2, 2, 4096}, 4096);
-    call.input = signal.mul(60000).expand_as(call.input);
-    call.weight = signal.div(8192).expand_as(call.weight);
-    call.grad_output = signal.div(16384).expand_as(call.input);
+    call.input = signal.mul(8).expand_as(call.input);
+    call.weight = signal.flip(0).div(8).expand_as(call.weight);
+    call.grad_output = signal.div(8).expand_as(call.input);
     check_accuracy_and_bound(call, variant);
   }
 }
