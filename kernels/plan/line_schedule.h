@@ -1,6 +1,7 @@
 // Turns one pass of a planned line convolution into launches.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <functional>
 
@@ -50,6 +51,10 @@ struct LineLaunch {
   LineArguments arguments;
 };
 
+// Copies lines of these sizes to a result whose last two axes are exchanged.
+LineLaunch plan_transpose(const LineTensor& source, const LineStrides& result,
+                          std::array<int, 3> sizes);
+
 class LineSchedule {
  public:
   // It takes as many channels at a time as `workspace_limit` allows, but at least one.
@@ -69,6 +74,12 @@ class LineSchedule {
  private:
   class Chunk;
 
+  static constexpr int kMostSegments = 32;  // A warp reads a line's peaks at once.
+
+  // One line's spectra, the exponents of each pass's rows, and its peaks.
+  static int64_t line_bytes(const LinePlan& plan);
+  // Of the blocks that the card holds at once, those that each row gets.
+  [[nodiscard]] int64_t row_room(int blocks_per_multiprocessor, int rows) const;
   [[nodiscard]] LineShape plain_shape() const;
   [[nodiscard]] int64_t lines_per_channel() const;
   [[nodiscard]] int choose_slices(const LineShape& shape, int64_t channels, int64_t most) const;

@@ -133,6 +133,18 @@ struct LinePassShape {
   }
 };
 
+// The kernel that makes the samples of a transposed view contiguous, or undoes that.
+struct LineTransposeShape {
+  static constexpr int kSide = 64;
+  static constexpr int kPitch = kSide + 1;  // Puts a column in different banks.
+
+  int bytes = 2;
+  int blocks_per_multiprocessor = 4;
+
+  [[nodiscard]] static constexpr int threads() { return 256; }
+  [[nodiscard]] static constexpr int shared_bytes() { return 4 * kSide * kPitch; }
+};
+
 // A tensor of another one's type and sizes, by how many bytes its start and its strides differ.
 struct Beside {
   long long start = 0;

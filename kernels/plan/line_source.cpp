@@ -1,5 +1,6 @@
 #include "kernels/plan/line_source.h"
 
+#include <array>
 #include <sstream>
 
 namespace halfwave {
@@ -41,8 +42,24 @@ struct Fields {
     add_all(kind, operand, line, radix, row_points, warps, blocks, fetches_late);
   }
 
+  void add(const LineTransposeShape& shape) {
+    const auto& [bytes, blocks] = shape;
+    add_all(bytes, blocks);
+  }
+
   std::vector<int> numbers;
 };
+
+struct Names {
+  const char* header;
+  const char* shape;
+  const char* kernel;
+};
+
+// In the order of the variant.
+constexpr std::array kNames{Names{"line_kernel", "LineShape", "LineConvolution"},
+                            Names{"line_pass", "LinePassShape", "LinePass"},
+                            Names{"line_transpose", "LineTransposeShape", "LineTranspose"}};
 
 }  // namespace
 
@@ -62,20 +79,20 @@ int LineKernel::shared_bytes() const {
 }
 
 std::string LineKernel::source() const {
-  const bool pass = std::holds_alternative<LinePassShape>(shape);
+  const Names& names = kNames[shape.index()];
   std::ostringstream text;
   // Each number converts to the type of the field that it meets.
-  text << "#include \"kernels/cuda/device/" << (pass ? "line_pass" : "line_kernel")
+  text << "#include \"kernels/cuda/device/" << names.header
        << ".cuh\"\nusing namespace halfwave;\n"
           "struct Field { int value; template <class T> requires (!__is_class(T))"
           " constexpr operator T() const { return T(value); } };\n"
           "constexpr "
-       << (pass ? "LinePassShape" : "LineShape") << " kShape{";
+       << names.shape << " kShape{";
   for (const int field : fields()) text << "Field{" << field << "}, ";
   text << "};\nextern \"C\" __global__ void __launch_bounds__(" << threads() << ", "
        << std::visit([](const auto& any) { return any.blocks_per_multiprocessor; }, shape)
-       << ") halfwave_kernel(const __grid_constant__ LineArguments arguments) {\n  "
-       << (pass ? "LinePass" : "LineConvolution") << "<kShape>(arguments).run();\n}\n";
+       << ") halfwave_kernel(const __grid_constant__ LineArguments arguments) {\n  " << names.kernel
+       << "<kShape>(arguments).run();\n}\n";
   return text.str();
 }
 

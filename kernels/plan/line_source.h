@@ -11,7 +11,7 @@ namespace halfwave {
 
 // All that a compiled kernel depends on. Problems of one size class give equal values.
 struct LineKernel {
-  std::variant<LineShape, LinePassShape> shape;
+  std::variant<LineShape, LinePassShape, LineTransposeShape> shape;
 
   // The numbers that initialise the shape, in the order of its fields.
   [[nodiscard]] std::vector<int> fields() const;

@@ -10,6 +10,7 @@
 // After the emulator's ptx.h, which stands in for the GPU's.
 #include "kernels/cuda/device/line_kernel.cuh"
 #include "kernels/cuda/device/line_pass.cuh"
+#include "kernels/cuda/device/line_transpose.cuh"
 
 namespace halfwave {
 namespace {
@@ -202,6 +203,21 @@ TEST_CASE("The line kernels match direct convolution, forward and backward") {
   const Trial trial(tested);
   trial.check_forward();
   trial.check_backward();
+}
+
+TEST_CASE("The transposing copy keeps every bit") {
+  const Format dtype = GENERATE(kBf16, kFp32);
+  std::mt19937 random(1);
+  Values source(dtype, 2, 67, 130);
+  const Values result(dtype, 2, 130, 67);
+  const std::vector<double> values = source.fill_gaussian(random, 1);
+  const LineLaunch launch = plan_transpose(source.tensor(), result.tensor(), {2, 67, 130});
+  emulator::launch(launch.kernel.source(), launch.blocks, launch.kernel.threads(),
+                   launch.kernel.shared_bytes(), &launch.arguments);
+  std::vector<double> exact(values.size());
+  for (size_t i = 0; i < values.size(); ++i)
+    exact[(i / 130 / 67 * 130 + i % 130) * 67 + i / 130 % 67] = values[i];
+  CHECK(result.relative_error(exact) == 0);
 }
 
 }  // namespace

@@ -4,6 +4,8 @@
 #include <ATen/ops/zeros.h>
 #include <c10/core/DeviceGuard.h>
 
+#include <algorithm>
+
 #include "kernels/plan/line_schedule.h"
 #include "ops/src/formats.h"
 #include "ops/src/gpu.h"
@@ -19,10 +21,6 @@ void change_lines(LineCall& call, Change change) {
       if (tensor->defined()) *tensor = change(*tensor);
     }
   }
-}
-
-at::Tensor with_contiguous_samples(const at::Tensor& lines) {
-  return lines.size(2) == 1 || lines.stride(2) == 1 ? lines : lines.contiguous();
 }
 
 LineStrides strides_of(const at::Tensor& lines) {
@@ -100,6 +98,29 @@ void launch_in_chunks(const Job& job, LineCall call, int64_t channel) {
 }
 
 }  // namespace
+
+void copy_lines(const at::Tensor& result, const at::Tensor& source) {
+  constexpr int64_t kFewestAcross = 16;  // Narrower squares would be mostly empty.
+  const bool gathers = source.stride(2) != 1;
+  const at::Tensor from = gathers ? source.transpose(1, 2) : source;
+  const at::Tensor to = gathers ? result : result.transpose(1, 2);
+  const at::IntArrayRef sizes = from.sizes();
+  if (from.stride(2) != 1 || to.stride(2) != 1 || std::min(sizes[1], sizes[2]) < kFewestAcross) {
+    result.copy_(source);
+    return;
+  }
+  const c10::DeviceGuard guard(source.device());
+  const auto size = [&](int dim) { return static_cast<int>(sizes[dim]); };
+  gpu::launch_line(plan_transpose(describe({from}), strides_of(to), {size(0), size(1), size(2)}),
+                   source.device());
+}
+
+at::Tensor with_contiguous_samples(const at::Tensor& lines) {
+  if (lines.size(2) == 1 || lines.stride(2) == 1) return lines;
+  at::Tensor copy = at::empty(lines.sizes(), lines.options());
+  copy_lines(copy, lines);
+  return copy;
+}
 
 void run_lines(const Job& job, const LineCall& given) {
   const c10::DeviceGuard guard(given.taps.device());

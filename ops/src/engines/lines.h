@@ -29,6 +29,10 @@ struct LineCall {
 
 void run_lines(const Job& job, const LineCall& call);
 
+// For GPU tensors [items, channels, length] of one type. These are quick on a transposed view.
+void copy_lines(const at::Tensor& result, const at::Tensor& source);
+at::Tensor with_contiguous_samples(const at::Tensor& lines);
+
 at::Tensor lines_forward(const Job& job, const ForwardTensors& tensors);
 GradientList lines_backward(const Job& job, const BackwardTensors& tensors, GradientMask mask);
 

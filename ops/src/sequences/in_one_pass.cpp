@@ -47,7 +47,9 @@ class OnePass {
     deliver(result, output);
   }
 
-  void backward(const at::Tensor& grad_output, const PerOperand<at::Tensor>& gradients) const {
+  void backward(const at::Tensor& given, const PerOperand<at::Tensor>& gradients) const {
+    const at::Tensor grad_output = with_contiguous_samples(given);
+    const at::Tensor postgate = lines(call_.postgate);
     if (gradients[kPostgate].defined()) forward(gradients[kPostgate], grad_output);
     const at::Tensor grad_input = writable(gradients[kInput]);
     const at::Tensor grad_pregate = writable(gradients[kPregate]);
@@ -70,7 +72,7 @@ class OnePass {
     }
     if (!result.values.defined() && !grad_taps.defined()) return;
     run_lines(job_, {.backward = true,
-                     .source = {lines(grad_output), lines(call_.postgate)},
+                     .source = {lines(grad_output), postgate},
                      .result = result,
                      .input = grad_taps.defined() ? signal_ : GatedLines{},
                      .taps = taps_,
@@ -93,7 +95,7 @@ class OnePass {
   // The kernels need contiguous samples, so a transposed view is copied, once.
   [[nodiscard]] at::Tensor lines(const at::Tensor& sequence) const {
     if (!sequence.defined()) return {};
-    return call_.lines(sequence.stride(2) == 1 ? sequence : sequence.contiguous());
+    return call_.lines(with_contiguous_samples(sequence));
   }
 
   static at::Tensor writable(const at::Tensor& result) {
@@ -102,7 +104,7 @@ class OnePass {
   }
 
   static void deliver(const at::Tensor& written, const at::Tensor& result) {
-    if (!written.is_same(result)) result.copy_(written);
+    if (!written.is_same(result)) copy_lines(result, written);
   }
 
   const c10::impl::ExcludeDispatchKeyGuard no_autocast_{c10::autocast_dispatch_keyset};
