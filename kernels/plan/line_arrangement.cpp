@@ -27,24 +27,28 @@ int plan_registers(LineShape& shape) {
   LineHeld& held = shape.held;
   if (shape.row_points() == 256 && !split) {
     const bool spare = alone ? fetched <= 16 : fetched <= 8 && !shape.makes_grad_taps;
-    held = {.filter = true, .twiddles = true, .down = spare, .across = spare};
+    held = {.filter = true, .twiddles = true, .down = spare};
+    held.across = spare || (shape.team_warps == 8 && fetched <= 8);
     shape.fetches_late = fetched > 16;
     shape.prefetches = alone && shape.source.spectra;
     return alone && (both || fetched > 8) ? 12 : 16;
   }
   if (shape.row_points() <= 512 && !alone) {
+    held.twiddles = shape.source.spectra && !shape.makes_grad_taps && !split;
     shape.fetches_late = fetched > 16;
     shape.rereads_tables = true;
     return 16;
   }
   if (shape.row_points() <= 512 && !split) {
-    held = {.filter = true, .twiddles = true, .across = !shape.makes_grad_taps && fetched <= 8};
-    shape.fetches_late = fetched > 32;
-    return shape.makes_grad_taps ? 8 : 12;
+    const bool more_warps = !shape.makes_grad_taps || fetched <= 16;
+    const bool lean = shape.makes_grad_taps && more_warps;
+    held = {.filter = !lean, .twiddles = !lean, .down = lean};
+    shape.fetches_late = lean || fetched > 32;
+    return more_warps ? 12 : 8;
   }
   shape.fetches_late = shape.makes_grad_taps || fetched > 16;
   shape.rereads_tables = split || fetched > (shape.makes_grad_taps ? 32 : 16);
-  held.across = both && !shape.rereads_tables;
+  held.across = !shape.rereads_tables;
   return shape.makes_grad_taps || split ? 8 : 12;
 }
 

@@ -65,7 +65,7 @@ class LinePass {
     const int stride = arguments_.row_blocks * S.warps;
     int group = ptx::block_index() / arguments_.rows * S.warps + team_.warp();
     Word words[Samples::kWords];
-    fetch(words, group);
+    if constexpr (!S.fetches_late) fetch(words, group);
     const auto phase = phase_of_row<S.operand>(arguments_, row_);
     write_table<S.operand, 16, kRead, kWritten / 16, S.threads()>(
         ptx::shared_memory(), [&](int strip, int i, int j) {
@@ -76,11 +76,11 @@ class LinePass {
 
     HW_ROLLED
     for (; group < groups_; group += stride) {
+      if constexpr (S.fetches_late) fetch(words, group);
       const int exponent = exponent_of(group / kGroups);
       const auto columns = rounded(words, group / kGroups, exponent);
       if constexpr (!S.fetches_late) fetch(words, group + stride);
       store(columns, index_of(group / kGroups), group % kGroups * S.kColumns, exponent);
-      if constexpr (S.fetches_late) fetch(words, group + stride);
     }
   }
 
