@@ -28,11 +28,11 @@ struct LineTensor : LineStrides {
 
 // Forward and input gradient are one computation: both filter a `source` into a `result`.
 struct LineTensors {
-  LineTensor source;
-  LineTensor result;
-  LineTensor input;
-  LineTensor taps;
-  LineTensor grad_taps;        // With an item for each slice, which the caller sums.
+  LineTensor source{};
+  LineTensor result{};
+  LineTensor input{};
+  LineTensor taps{};
+  LineTensor grad_taps{};      // With an item for each slice, which the caller sums.
   const void* bias = nullptr;  // Contiguous, in the result's type.
   void* workspace = nullptr;   // Aligned to 16 bytes.
   // conv1d correlates, so its last tap meets the latest sample. long_conv's first one does.

@@ -21,7 +21,7 @@ class Values {
   Values(Format dtype, int64_t items, int64_t channels, int64_t length)
       : words_(divide_up(items * channels * length * dtype.bytes(), 4), ~0U),
         size_(items * channels * length),
-        tensor_{words_.data(), channels * length, length, dtype} {}
+        tensor_{{words_.data(), channels * length, length}, dtype} {}
 
   [[nodiscard]] const LineTensor& tensor() const { return tensor_; }
 
