@@ -55,6 +55,10 @@ class PlaneConvolution {
   using Inverse = Synthesis<S.operand, S.block.strips, S.period_down, S.period_across,
                             S.result.extent.rows, kGroup>;
 
+  // A tall result fills a lone warp's registers until all but its last 16 rows are written.
+  static constexpr bool kFetchesLast = kFetchesLate && kAlone && !kPixels && !S.is_volume() &&
+                                       S.pass.result && Inverse::kRowStrips >= 4;
+
   HW_INLINE int channel() const { return first_channel_ + team_.channel(); }
   HW_INLINE Word* own_memory() const { return team_memory<S>(team_.stream(), team_.channel()); }
 
@@ -124,14 +128,14 @@ class PlaneConvolution {
     if constexpr (kPixels) {
       collect();
     } else {
-      if constexpr (kFetchesLate && kAlone) fetch(planes, 1);
+      if constexpr (kFetchesLate && kAlone && !kFetchesLast) fetch(planes, 1);
       prefetch(planes, kPlanesAhead + 1);
     }
     if constexpr (!kAlone) measure();
     team_.sync();
 
     if constexpr (S.pass.result) {
-      if (due && (!kPixels || channel() < arguments_.channels)) write_result(result);
+      if (due && (!kPixels || channel() < arguments_.channels)) write_result(planes, result);
     }
     if constexpr (kPixels) team_.sync_group();
   }
@@ -208,7 +212,7 @@ class PlaneConvolution {
     }
   }
 
-  HW_INLINE void write_result(const PlaneView<S.result>& result) {
+  HW_INLINE void write_result(const Sequence<S>& planes, const PlaneView<S.result>& result) {
     const auto write = [&](auto convert) {
       Inverse::template finish<Samples<S.result>>(
           half_, tables_.back, team_.member(), convert, [&](int band, auto& samples) {
@@ -217,6 +221,7 @@ class PlaneConvolution {
                   own_memory() + kMemory.staged_source, band));
             } else {
               samples.store(result, band);
+              if (kFetchesLast && band == 2 * Inverse::kRowStrips - 3) fetch(planes, 1);
             }
           });
     };
