@@ -201,7 +201,7 @@ def test_plotting_other_results_says_so(tmp_path, capsys):
 
 
 def test_a_refusal_is_recorded_and_fails_the_run(bench):
-    status, saved = bench("tiny-causal", "--algorithm", "fused", "--peers", "none")
+    status, saved = bench("tiny-dense", "--algorithm", "fused", "--peers", "none")
     assert status == 1
     assert saved["rows"][0]["ways"] == {}
     assert "fused" in saved["rows"][0]["failures"]["halfwave"]
