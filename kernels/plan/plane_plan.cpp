@@ -14,8 +14,6 @@ constexpr int kSharedBytesReserved = 1024;  // By the driver, for each block.
 constexpr int kMostBlocks = 16;             // On a multiprocessor.
 constexpr int kMostWarps = 32;              // In a block.
 constexpr int kNamedBarriers = 15;
-// Beyond this, spills cost more than any arrangement gains, and so does the time to compile them.
-constexpr int kMostRegisters = 400;
 
 class Arranger {
  public:
@@ -165,17 +163,11 @@ class Arranger {
   Arrangement& block_ = shape_.block;
 };
 
-bool has_registers_for(const PlaneTask& task, const Tiling& tiling) {
-  PlaneTask aligned = task;
-  aligned.alignment = 16;
-  return needed_registers(plane_kernel(aligned, tiling).shape) <= kMostRegisters;
-}
-
 }  // namespace
 
 void for_each_launch(const PlaneTask& task, const Tiling& tiling,
                      const std::function<void(const PlaneLaunch&)>& visit) {
-  if (has_registers_for(task, tiling)) Arranger(task, tiling, visit).run();
+  Arranger(task, tiling, visit).run();
 }
 
 std::optional<PlaneLaunch> plan_plane(const PlaneTask& task, const Tiling& tiling) {

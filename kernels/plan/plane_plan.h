@@ -49,7 +49,8 @@ PlaneKernel plane_kernel(const PlaneTask& task, const Tiling& tiling);
 void for_each_launch(const PlaneTask& task, const Tiling& tiling,
                      const std::function<void(const PlaneLaunch&)>& visit);
 
-// The fastest of those. Whether there is one does not depend on the alignment.
+// The fastest of those. Whether there is one depends on shared memory alone, and so not on the
+// alignment or on the size of an axis that is cut.
 std::optional<PlaneLaunch> plan_plane(const PlaneTask& task, const Tiling& tiling);
 
 }  // namespace halfwave

@@ -144,10 +144,13 @@ struct Choice {
 // Tries the tilings with the least work first, until the rest cannot win.
 std::optional<Choice> fastest(const PlaneTask& task, const std::vector<Tiling>& tilings) {
   constexpr int kMostTried = 48;
+  // Beyond this, spills cost more than any tile gains, and so does the time to compile them.
+  constexpr int kMostRegisters = 400;
   constexpr double kWorthCutting = 1.02;  // Whole planes share kernels more, and are more accurate.
   std::vector<std::pair<double, const Tiling*>> ranked;
   for (const Tiling& tiling : tilings) {
     const PlaneShape shape = plane_kernel(task, tiling).shape;
+    if (needed_registers(shape) > kMostRegisters) continue;
     const int64_t tiles = std::max<int64_t>(task.problem.batch, 1) * tiling.count();
     ranked.emplace_back(PlaneCost::least_seconds(task, shape, tiles), &tiling);
   }
