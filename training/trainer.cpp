@@ -85,7 +85,7 @@ std::vector<LayerError> Trainer::convolution_errors() {
 
 std::vector<at::Tensor> Trainer::state_tensors() const {
   std::vector<at::Tensor> tensors = optimizer_.state();
-  std::ranges::copy(subject_.running_statistics(), std::back_inserter(tensors));
+  for (const at::Tensor& buffer : subject_.running_statistics()) tensors.push_back(buffer.view(-1));
   return tensors;
 }
 

@@ -130,6 +130,17 @@ TEST_CASE("A run gives the same bits when measured, stopped and restored", "[tra
   CHECK((after.state() == whole));
 }
 
+TEST_CASE("Every model's state is restored whole", "[trainer]") {
+  const std::string model = GENERATE(from_range(models::model_names()));
+  CAPTURE(model);
+  Lane lane(open_device("cpu"), false);
+  const std::vector<float> state = toy_trainer(model, {}, 0, lane).state();
+  Trainer other = toy_trainer(model, {}, 1, lane);
+  REQUIRE((other.state() != state));
+  other.restore(state);
+  CHECK((other.state() == state));
+}
+
 TEST_CASE("On a GPU, every model gives the same bits eagerly and as a graph", "[trainer][gpu]") {
   const at::Device device = open_device("auto");
   if (!device.is_cuda()) SKIP("no GPU");
