@@ -9,6 +9,7 @@ import functools
 import math
 import statistics
 import time
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
@@ -18,6 +19,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 import halfwave
+
+warnings.filterwarnings("ignore", "ComplexHalf support is experimental")
 
 DRIFTS = torch.arange(-96, 97, 2)  # In bins, over the whole observation.
 TAPS = 136
@@ -90,13 +93,18 @@ def overlap_save_power(bins: Tensor, templates: Tensor, size: int = 2048) -> Ten
     return power.flatten(1)[:, : len(bins)]
 
 
+def power_in_fp16(bins: Tensor, templates: Tensor) -> Tensor:
+    """The plane itself is fp16 too, which halves its traffic. It holds powers of up to 65504."""
+    return halfwave.filter_bank(bins.chalf(), templates.chalf(), power=True, precision="fp16")
+
+
 def find_peaks(plane: Tensor) -> Peaks:
     """The strongest cell of each segment that beats the threshold and both its neighbours."""
     snr, place = plane.amax(0).view(-1, SEGMENT).max(1)
     rivals = F.max_pool1d(snr[None], 3, stride=1, padding=1)[0].clamp_min(THRESHOLD)
     (segments,) = torch.nonzero(snr >= rivals, as_tuple=True)
     bins = segments * SEGMENT + place[segments]
-    return Peaks(bins.cpu(), DRIFTS[plane[:, bins].argmax(0).cpu()], snr[segments].cpu())
+    return Peaks(bins.cpu(), DRIFTS[plane[:, bins].argmax(0).cpu()], snr[segments].cpu().float())
 
 
 def search(series: Tensor, templates: Tensor, convolve: Convolve) -> Peaks:
@@ -122,6 +130,7 @@ WAYS: dict[str, Convolve] = {"torch.fft": overlap_save_power} | {
     precision: functools.partial(halfwave.filter_bank, power=True, precision=precision)
     for precision in ("fp32", "fp16", "bf16")
 }
+WAYS["fp16 plane"] = power_in_fp16
 
 
 def compare(series: Tensor, pulsars: Peaks, repeats: int) -> dict[str, Row]:

@@ -38,8 +38,11 @@ const Device& describe(int device) {
   return devices.at(device);
 }
 
-Kernel::Kernel(const std::string& source, int device, int threads, int shared_bytes)
-    : threads_(threads), shared_bytes_(shared_bytes) {
+Kernel::Kernel(const std::string& source, int device, int threads, int shared_bytes,
+               bool starts_early)
+    : threads_(threads),
+      shared_bytes_(shared_bytes),
+      starts_early_(starts_early && describe(device).architecture >= 90) {
   const std::string cubin = cached_cubin(source, describe(device).architecture, cache_folder());
   cudaLibrary_t library = nullptr;
   check(cudaLibraryLoadData(&library, cubin.data(), nullptr, nullptr, 0, nullptr, nullptr, 0),
@@ -57,8 +60,16 @@ void Kernel::launch(int64_t blocks, const void* argument, cudaStream_t stream) c
                              std::to_string(blocks) + " blocks, and a grid has under 2^31");
   }
   void* arguments = const_cast<void*>(argument);
-  check(cudaLaunchKernel(kernel_, dim3(blocks), dim3(threads_), &arguments, shared_bytes_, stream),
-        "launch a kernel");
+  cudaLaunchAttribute early{};
+  early.id = cudaLaunchAttributeProgrammaticStreamSerialization;
+  early.val.programmaticStreamSerializationAllowed = 1;
+  const cudaLaunchConfig_t launch{.gridDim = dim3(blocks),
+                                  .blockDim = dim3(threads_),
+                                  .dynamicSmemBytes = static_cast<size_t>(shared_bytes_),
+                                  .stream = stream,
+                                  .attrs = &early,
+                                  .numAttrs = starts_early_ ? 1U : 0U};
+  check(cudaLaunchKernelExC(&launch, kernel_, &arguments), "launch a kernel");
 }
 
 }  // namespace halfwave::cuda

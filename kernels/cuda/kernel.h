@@ -21,8 +21,9 @@ const Device& describe(int device);
 // Never unloaded, since a captured graph may hold it. Size classes keep their number small.
 class Kernel {
  public:
-  // `source` defines `halfwave_kernel`, which takes one argument.
-  Kernel(const std::string& source, int device, int threads, int shared_bytes);
+  // `source` defines `halfwave_kernel`, which takes one argument. KernelCall explains the rest.
+  Kernel(const std::string& source, int device, int threads, int shared_bytes,
+         bool starts_early = false);
 
   void launch(int64_t blocks, const void* argument, cudaStream_t stream) const;
 
@@ -30,6 +31,7 @@ class Kernel {
   cudaKernel_t kernel_ = nullptr;
   int threads_;
   int shared_bytes_;
+  bool starts_early_;
 };
 
 }  // namespace halfwave::cuda

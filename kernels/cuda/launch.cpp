@@ -11,7 +11,7 @@ namespace halfwave::cuda {
 void launch(const KernelCall& call, const void* argument, Queue queue) {
   static KernelTable<std::tuple<int, std::string_view, std::vector<int>>> kernels;
   const Kernel& kernel = kernels.get({queue.device, call.family, call.variant}, [&] {
-    return Kernel(call.source(), queue.device, call.threads, call.shared_bytes);
+    return Kernel(call.source(), queue.device, call.threads, call.shared_bytes, call.starts_early);
   });
   kernel.launch(call.blocks, argument, queue.stream);
 }

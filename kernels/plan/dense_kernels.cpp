@@ -80,6 +80,7 @@ ProductShape dense_product(const DenseTask& task, Product product) {
   const int64_t rows = shape.over_rows() ? task.summed() : pass.tiles * task.depth(pass.result());
   if (!shape.over_rows() && rows <= 16) shape.warp_bands = rows <= 8 ? 1 : 2;
   shape.warps_across = pass.channels > int64_t{kQuad} * ProductShape::kWarpQuads ? 2 : 1;
+  shape.channels = static_cast<int>(std::min<int64_t>(task.made(), kQuad));
   // A second warp shares the right matrix, unless it would mostly find no rows.
   shape.warps_down = 5 * round_up(rows, 32) > 4 * round_up(rows, 64) ? 2 : 1;
   constexpr int64_t kLongSum = 8192;

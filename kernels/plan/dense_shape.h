@@ -146,6 +146,7 @@ struct ProductShape {
   int warp_bands = 4;  // A warp has so many times 8 rows.
   int warps_down = 1;
   int warps_across = 1;
+  int channels = kQuad;  // Of a quad: fewer if the whole result has fewer.
   // Tensor cores truncate, which adds up over a long sum. Such sums go on outside them.
   bool sums_outside = false;
   DenseDepth depth{};

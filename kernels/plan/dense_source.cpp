@@ -23,10 +23,11 @@ std::vector<int> fields_of(const DenseShape& shape) {
 }
 
 std::vector<int> fields_of(const ProductShape& shape) {
-  const auto& [product, operand, warp_bands, warps_down, warps_across, sums_outside, depth] = shape;
+  const auto& [product, operand, warp_bands, warps_down, warps_across, channels, sums_outside,
+               depth] = shape;
   const auto& [taps, stride, dilation, before, inputs, outputs] = depth;
-  return numbers(product, operand, warp_bands, warps_down, warps_across, sums_outside, taps, stride,
-                 dilation, before, inputs, outputs);
+  return numbers(product, operand, warp_bands, warps_down, warps_across, channels, sums_outside,
+                 taps, stride, dilation, before, inputs, outputs);
 }
 
 std::string kernel_text(const std::string& arguments, int threads, int registers,
@@ -34,7 +35,7 @@ std::string kernel_text(const std::string& arguments, int threads, int registers
   const int blocks = std::clamp(65536 / (threads * registers), 1, std::min(1024 / threads, 16));
   return "extern \"C\" __global__ void __launch_bounds__(" + std::to_string(threads) + ", " +
          std::to_string(blocks) + ")\nhalfwave_kernel(const __grid_constant__ " + arguments +
-         " arguments) { " + statement + "; }\n";
+         " arguments) { ptx::await_earlier_kernel(); " + statement + "; }\n";
 }
 
 // As Sums: the cosines of a lane's two columns, and then their sines.
@@ -98,7 +99,8 @@ KernelCall scales_call(int variant, const std::string& function, int threads, in
               },
           .threads = threads,
           .shared_bytes = threads / 32 * 4,
-          .blocks = blocks};
+          .blocks = blocks,
+          .starts_early = true};
 }
 
 }  // namespace
@@ -115,7 +117,8 @@ KernelCall transform_call(const TransformKernel& kernel, int64_t blocks) {
           .source = [kernel] { return transform_source(kernel); },
           .threads = kernel.shape.threads(),
           .shared_bytes = kernel.shape.shared_bytes(),
-          .blocks = blocks};
+          .blocks = blocks,
+          .starts_early = true};
 }
 
 KernelCall product_call(const ProductShape& shape, int64_t blocks) {
@@ -131,7 +134,8 @@ KernelCall product_call(const ProductShape& shape, int64_t blocks) {
           .source = source,
           .threads = shape.threads(),
           .shared_bytes = shape.shared_bytes(),
-          .blocks = blocks};
+          .blocks = blocks,
+          .starts_early = true};
 }
 
 KernelCall measure_call(Scalar data, int64_t blocks) {

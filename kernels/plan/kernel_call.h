@@ -18,6 +18,9 @@ struct KernelCall {
   int threads = 0;
   int shared_bytes = 0;
   int64_t blocks = 0;
+  // From sm_90 on, its launch overlaps the kernel before. It must begin with
+  // `ptx::await_earlier_kernel()`.
+  bool starts_early = false;
 };
 
 }  // namespace halfwave

@@ -27,11 +27,12 @@ class LineSchedule::Chunk {
     if (plan_.lone && goal_.result && goal_.grad_taps) return run_lone();
     LineShape shape = schedule_.plain_shape();
     LineArguments arguments = common_;
+    // The taps go first, or they would push the source's rows out of L2.
+    const Operand taps = goal_.result ? read(this->taps()) : Operand{};
     const Operand source = read(this->source());
     bind(shape.source, arguments.source, source);
-    Operand taps, input, grad_taps;
+    Operand input, grad_taps;
     if (goal_.result) {
-      taps = read(this->taps());
       bind(shape.taps, arguments.taps, taps);
       bind(shape.result, arguments.result, plan_.staged() ? source : result());
     }

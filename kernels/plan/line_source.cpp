@@ -88,8 +88,9 @@ std::string source_of(const Entry& entry, const Shape& shape) {
   text << "};\n#define HW_CLUSTER " << entry.cluster << "\nextern \"C\" __global__ void "
        << (entry.cluster > 1 ? "__cluster_dims__(HW_CLUSTER, 1, 1) " : "") << "__launch_bounds__("
        << shape.threads() << ", " << entry.blocks_per_multiprocessor
-       << ") halfwave_kernel(const __grid_constant__ LineArguments arguments) {\n  " << entry.kernel
-       << "<kShape>(arguments).run();\n}\n";
+       << ") halfwave_kernel(const __grid_constant__ LineArguments arguments) {\n"
+          "  ptx::await_earlier_kernel();\n  "
+       << entry.kernel << "<kShape>(arguments).run();\n}\n";
   return text.str();
 }
 
@@ -100,7 +101,8 @@ KernelCall call_of(const Entry& entry, const Shape& shape, int64_t blocks) {
           .source = [entry, shape] { return source_of(entry, shape); },
           .threads = shape.threads(),
           .shared_bytes = shape.shared_bytes(),
-          .blocks = blocks};
+          .blocks = blocks,
+          .starts_early = true};
 }
 
 }  // namespace

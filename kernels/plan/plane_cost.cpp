@@ -52,7 +52,7 @@ constexpr double kIdleRegisters = 20;  // Spilt first, and seldom read back.
 
 constexpr double kCyclesPerSecond = 1.75e9;
 constexpr double kBytesPerCycle = 50;  // Of main memory, for each multiprocessor.
-constexpr double kLaunchSeconds = 5.3e-6;
+constexpr double kLaunchSeconds = 3.3e-6;
 constexpr double kSumSeconds = 3.4e-6;
 
 // The count of registers is uncertain, so the expected spills set in gradually.

@@ -21,10 +21,11 @@ LEAST_OF_DIRECT = 0.95  # Of torch's speed, on every shape.
 MOST_OF_BEST = 1.2  # Times the best engine's time, on nine shapes in ten.
 
 _LIMITS = {"cuda": (1 << 26, 2.5e10), "cpu": (1 << 21, 3e8)}  # Values in a tensor, and work.
-_ROUNDS = 7
+_ROUNDS = 41
 _NO_CHANCE = 2  # An engine's estimate over torch's measured time.
 _HOPELESS = 1.5  # An engine this much slower than the best gets few samples.
-_PATIENCE_MS = 10
+# So many rounds are enough, once "auto" has run for so many ms. Events jitter by about 0.5 us.
+_ENOUGH = {3: 10, 7: 0.4}
 
 Wanted = tuple[int, ...]  # The gradients to make after the output: 0 is the input's.
 _PASSES: dict[Wanted, list[str]] = {(): ["output"], (0, 1): ["output", "grad_input", "grad_weight"]}
@@ -131,7 +132,7 @@ def _measure(
                 host_ms[way].append(timing.host_ms)
             hopeless = _HOPELESS * min(map(min, ms.values())) * (3 if turn < 2 else 1)
             running = [way for way in running if way in autos or min(ms[way]) < hopeless]
-            if turn >= 2 and sum(ms[autos[0]]) > _PATIENCE_MS:
+            if any(turn + 1 >= n and sum(ms[autos[0]]) > spent for n, spent in _ENOUGH.items()):
                 break
         medians = ({way: statistics.median(each[way]) for way in ways} for each in (ms, host_ms))
         choices = {way: _choices(shape, tensors, way == "timed", backward) for way in autos}

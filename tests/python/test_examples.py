@@ -26,4 +26,5 @@ def test_a_small_pulsar_search(device, tmp_path):
     assert rows["torch.fft"].worst_snr_change < 1e-5
     assert 1e-5 < rows["fp16"].worst_snr_change < 2e-3 < rows["bf16"].worst_snr_change < 3e-2
     assert rows["fp16"].same_cell == 1
+    assert rows["fp16"].mean_snr_change < rows["fp16 plane"].mean_snr_change < 1e-3
     assert picture.read_bytes().startswith(b"\x89PNG")

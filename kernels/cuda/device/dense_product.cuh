@@ -194,7 +194,7 @@ class DenseProduct {
       }
     }
     HW_UNROLL
-    for (int channel = 0; channel < kQuad; ++channel) {
+    for (int channel = 0; channel < S.channels; ++channel) {
       Strip<kOperand, 32> strip;
       HW_UNROLL
       for (int w = 0; w < kParts * 4; ++w) {

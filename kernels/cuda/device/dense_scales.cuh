@@ -113,8 +113,10 @@ HW_INLINE void measure(const ScaleArguments& arguments) {
         (large ? kShift : 0);
     return;
   }
-  block -= arguments.filters.count;
+  // From the end, which leaves the signal's start in L2 for its transforms.
   const int signal_blocks = arguments.signal.count * arguments.signal.parts;
+  block = arguments.filters.count + signal_blocks + arguments.input.count * arguments.input.parts -
+          1 - block;
   const bool is_signal = block < signal_blocks;
   if (!is_signal) block -= signal_blocks;
   const DenseSets& sets = is_signal ? arguments.signal : arguments.input;

@@ -83,7 +83,7 @@ class FftColumns {
 
   template <int Count>
   static HW_INLINE void load(Word* words, const Word* address) {
-    ptx::load_if<4 * Count * kSourceWords>(true, words, address);
+    ptx::load_now<4 * Count * kSourceWords>(words, address);
   }
 
   static HW_INLINE Word operand(const Word* sample, int exponent) {

@@ -61,13 +61,19 @@ class LinePass {
     int column;
   };
 
-  // Warps that run together take neighbours in the line's memory.
+  // Warps that run together take neighbours in the line's memory. Without a dock the channels
+  // fall, since they rise in the kernels before and after: each starts on what the last left in L2.
   HW_INLINE Task task_of(unsigned group) const {
+    const auto task = [](unsigned item, unsigned channel, unsigned columns) {
+      return Task{static_cast<int>(item), static_cast<int>(channel),
+                  static_cast<int>(columns % kGroups * S.kColumns)};
+    };
     const unsigned channels = channels_;
-    const unsigned column = (S.line.docked ? group / channels : group) % kGroups * S.kColumns;
-    const unsigned channel = (S.line.docked ? group : group / kGroups) % channels;
-    return {static_cast<int>(group / kGroups / channels), static_cast<int>(channel),
-            static_cast<int>(column)};
+    const unsigned line = group / kGroups;
+    if constexpr (S.line.docked) return task(line / channels, group % channels, group / channels);
+    const unsigned items = arguments_.items;
+    const unsigned done = lesser(line / items, channels - 1);
+    return task(line - done * items, channels - 1 - done, group);
   }
 
   HW_INLINE bool exists(const Task& task, int channel) const {

@@ -100,13 +100,16 @@ class LinePeaks {
 
   const LineArguments& arguments_;
   const Team<kWarps, 1> team_;
-  // Blocks that run together read neighbouring memory.
+  // Blocks that run together read neighbouring memory, and the last read what the pass reads first.
   const int groups_ = divide_up(arguments_.channels, S.channels());
-  const int index_ = arguments_.items * groups_ * arguments_.segments - 1 - ptx::block_index();
-  const int item_ = index_ / (groups_ * arguments_.segments);
+  const int index_ = S.line.docked
+                         ? arguments_.items * groups_ * arguments_.segments - 1 - ptx::block_index()
+                         : ptx::block_index();
+  const int item_ = S.line.docked ? index_ / (groups_ * arguments_.segments)
+                                  : index_ / arguments_.segments % arguments_.items;
   const int segment_ = (S.line.docked ? index_ / groups_ : index_) % arguments_.segments;
-  const int first_channel_ =
-      (S.line.docked ? index_ : index_ / arguments_.segments) % groups_ * S.channels();
+  const int first_channel_ = S.line.docked ? index_ % groups_ * S.channels()
+                                           : index_ / arguments_.segments / arguments_.items;
 };
 
 }  // namespace halfwave

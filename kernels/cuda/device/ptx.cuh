@@ -20,6 +20,14 @@ HW_INLINE Word* shared_memory() {
   return dynamic_shared;
 }
 
+// A kernel that may start early begins with this: see KernelCall. It waits for all of the kernel
+// before, and then lets the next one's blocks take their places.
+HW_INLINE void await_earlier_kernel() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait; griddepcontrol.launch_dependents;" ::: "memory");
+#endif
+}
+
 HW_INLINE void sync_block() { __syncthreads(); }
 HW_INLINE void sync_warp() { __syncwarp(); }
 
@@ -84,6 +92,22 @@ HW_INLINE void load_if(int wanted, Word* words, const void* address) {
     asm volatile(HW_IF("1, 0; @p ld.global.nc.u16 %0, [%2]")
                  : "+r"(words[0])
                  : "r"(wanted), "l"(address));
+  }
+}
+
+// The assembler puts off a read-only load until its use. This one stays before `forget_memory`.
+template <int Bytes>
+HW_INLINE void load_now(Word* words, const void* address) {
+  if constexpr (Bytes == 16) {
+    asm volatile("ld.global.v4.b32 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
+                 : "l"(address));
+  } else if constexpr (Bytes == 8) {
+    asm volatile("ld.global.v2.b32 {%0, %1}, [%2];"
+                 : "=r"(words[0]), "=r"(words[1])
+                 : "l"(address));
+  } else {
+    asm volatile("ld.global.b32 %0, [%1];" : "=r"(words[0]) : "l"(address));
   }
 }
 

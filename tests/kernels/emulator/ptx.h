@@ -49,6 +49,11 @@ void load_if(bool wanted, Word* words, const void* address) {
 }
 
 template <int Bytes>
+void load_now(Word* words, const void* address) {
+  load_if<Bytes>(true, words, address);
+}
+
+template <int Bytes>
 void store_if(bool wanted, const Word* words, void* address) {
   if (!wanted) return;
   if (reinterpret_cast<uintptr_t>(address) % Bytes != 0) std::abort();
@@ -108,6 +113,7 @@ inline void show_to_bulk_stores() {}
 inline void finish_bulk_stores() { sync_warp(); }
 
 inline void forget_memory() {}
+inline void await_earlier_kernel() {}
 inline Word* opaque_shared(Word* pointer) { return pointer; }
 inline char* opaque(char* pointer) { return pointer; }
 
