@@ -23,10 +23,12 @@ struct BankShape {
   // Signal and filters are both real. A window's imaginary parts are then its next samples.
   bool real = false;
   bool power = false;
-  int teams = 3;  // In a block.
+  bool direct = false;  // Results go straight from registers to main memory.
+  int teams = 2;        // In a block.
+  int lot = 1;          // The filters that a team fetches at a time.
 
   // The filters are transformed once, and always to fp32's accuracy.
-  static constexpr BankShape of_filters() { return {.operand = Scalar::kSplit, .teams = 2}; }
+  static constexpr BankShape of_filters() { return {.operand = Scalar::kSplit}; }
 
   [[nodiscard]] constexpr int warps() const { return teams * kTeamWarps; }
   [[nodiscard]] constexpr int threads() const { return 32 * warps(); }
@@ -41,11 +43,11 @@ struct BankShape {
   // A window's results are this many times kPoints real numbers.
   [[nodiscard]] constexpr int planes() const { return power && !real ? 1 : 2; }
   [[nodiscard]] constexpr int outbox_words() const {
-    return planes() * kPoints * scalar_bytes(result) / 4;
+    return direct ? 0 : planes() * kPoints * scalar_bytes(result) / 4;
   }
-  // After the tables, and two filters' spectra for each team.
+  // After the tables, and two lots of spectra for each team.
   [[nodiscard]] constexpr int outbox_start(int warp) const {
-    return table_words() + 2 * teams * kSpectrumWords + warp * outbox_words();
+    return table_words() + 2 * teams * lot * kSpectrumWords + warp * outbox_words();
   }
   [[nodiscard]] constexpr int shared_bytes() const { return 4 * outbox_start(warps()); }
 };

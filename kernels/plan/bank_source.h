@@ -25,9 +25,11 @@ inline std::string bank_source(BankShape shape) {
   return R"(#include "kernels/cuda/device/bank_kernel.cuh"
 constexpr halfwave::BankShape kShape{)" +
          scalar(shape.operand) + scalar(shape.result) + (shape.real ? "true, " : "false, ") +
-         (shape.power ? "true, " : "false, ") + std::to_string(shape.teams) + R"(};
+         (shape.power ? "true, " : "false, ") + (shape.direct ? "true, " : "false, ") +
+         std::to_string(shape.teams) + ", " + std::to_string(shape.lot) + R"(};
 extern "C" __global__ void __launch_bounds__(kShape.threads(), 1)
 halfwave_kernel(const __grid_constant__ halfwave::BankArguments arguments) {
+  halfwave::ptx::await_earlier_kernel();
   halfwave::BankTeam<kShape>(arguments).run();
 })";
 }
@@ -42,10 +44,15 @@ inline KernelCall filter_spectra_call(const FilterArguments& arguments) {
           .blocks = divide_up(arguments.filters.count, kShape.warps())};
 }
 
-// With as many teams as the card's registers and shared memory allow.
-inline BankShape fitted(BankShape shape, const Device& device) {
-  shape.teams = shape.operand == Scalar::kSplit ? 2 : 3;
-  while (shape.shared_bytes() > device.shared_bytes_per_block) --shape.teams;
+// For lines of `outputs`, with the largest lots that the card's shared memory allows.
+inline BankShape fitted(BankShape shape, long long outputs, const Device& device) {
+  // Two lanes then hold a sector.
+  shape.direct = shape.result == Scalar::kFp32 && (shape.real || shape.power) && outputs % 8 == 0;
+  const auto fits = [&] { return shape.shared_bytes() <= device.shared_bytes_per_block; };
+  if (!fits()) shape.teams = 1;
+  do ++shape.lot;
+  while (fits());
+  --shape.lot;
   return shape;
 }
 
@@ -57,11 +64,12 @@ inline int bank_blocks(BankShape shape, const BankArguments& arguments, const De
 inline KernelCall bank_call(BankShape shape, const BankArguments& arguments) {
   return {.family = "bank",
           .variant = {static_cast<int>(shape.operand), static_cast<int>(shape.result), shape.real,
-                      shape.power, shape.teams},
+                      shape.power, shape.direct, shape.teams, shape.lot},
           .source = [shape] { return bank_source(shape); },
           .threads = shape.threads(),
           .shared_bytes = shape.shared_bytes(),
-          .blocks = arguments.blocks};
+          .blocks = arguments.blocks,
+          .starts_early = true};
 }
 
 }  // namespace halfwave

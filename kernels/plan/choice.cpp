@@ -17,6 +17,8 @@ constexpr double kTimedLead = 1.05;
 // How much too high an estimate may be. Direct convolution's can be too low by any amount.
 constexpr double kFftOdds = 2;
 constexpr double kDirectOdds = 4;
+// Of the weight's gradient: what is left to do where the same FFT engine makes the input's.
+constexpr double kUnshared = 0.65;
 
 Candidates named(Engine engine, const Task& task, std::string_view reason) {
   const auto [plan, obstacle] = make_offer(engine, task);
@@ -57,21 +59,46 @@ Candidates with_direct(const Task& task) {
   const size_t too_large = std::erase_if(
       plans, [&](const Plan& plan) { return plan.workspace > task.request.workspace_limit; });
   plans.push_back(direct);
-  return {std::move(plans), too_large > 0
-                                ? "one item's spectra would not fit in the workspace limit"
-                                : "a channel is too large to transform"};
+  constexpr int64_t kFirstLayerChannels = 4;
+  return {std::move(plans),
+          too_large > 0 ? "one item's spectra would not fit in the workspace limit"
+                        : "a channel is too large to transform",
+          task.problem.groups * task.problem.group_inputs > kFirstLayerChannels};
 }
+
+double handicap(const Plan& plan, double lead) { return plan.engine == Engine::kDirect ? 1 : lead; }
 
 Verdict fastest(const Candidates& candidates, Verdict verdict, double lead) {
   double best = std::numeric_limits<double>::infinity();
   for (size_t i = 0; i < candidates.plans.size(); ++i) {
-    const double handicap = candidates.plans[i].engine == Engine::kDirect ? 1 : lead;
-    if (const auto seconds = verdict.seconds[i]; seconds && *seconds * handicap < best) {
-      best = *seconds * handicap;
+    const double factor = handicap(candidates.plans[i], lead);
+    if (const auto seconds = verdict.seconds[i]; seconds && *seconds * factor < best) {
+      best = *seconds * factor;
       verdict.winner = i;
     }
   }
   return verdict;
+}
+
+// The FFT engine that makes both gradients sooner than the best for each would, if there is one.
+std::optional<size_t> best_for_both_gradients(const Candidates& candidates) {
+  double least = 0;
+  for (const Role made : {Role::kInput, Role::kTaps}) {
+    const auto seconds = [&](const Plan& plan) {
+      return handicap(plan, kEstimatedLead) * plan.seconds[made];
+    };
+    least += seconds(*std::ranges::min_element(candidates.plans, {}, seconds));
+  }
+  std::optional<size_t> best;
+  for (size_t i = 0; i < candidates.plans.size(); ++i) {
+    const Plan& plan = candidates.plans[i];
+    const double seconds = kEstimatedLead * (plan.seconds.input + kUnshared * plan.seconds.taps);
+    if (plan.engine != Engine::kDirect && seconds < least) {
+      least = seconds;
+      best = i;
+    }
+  }
+  return best;
 }
 
 }  // namespace
@@ -85,7 +112,13 @@ Candidates find_candidates(const Problem& problem, const Request& request, const
 Verdict choose_by_estimate(const Candidates& candidates, Role made) {
   Verdict verdict;
   for (const Plan& plan : candidates.plans) verdict.seconds.emplace_back(plan.seconds[made]);
-  return fastest(candidates, std::move(verdict), kEstimatedLead);
+  verdict = fastest(candidates, std::move(verdict), kEstimatedLead);
+  if (made == Role::kOutput || !candidates.expects_both_gradients) return verdict;
+  if (const auto both = best_for_both_gradients(candidates); both && *both != verdict.winner) {
+    verdict.winner = *both;
+    verdict.shared = true;
+  }
+  return verdict;
 }
 
 std::vector<size_t> worth_timing(const Candidates& candidates, Role made,

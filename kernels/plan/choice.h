@@ -10,8 +10,9 @@
 namespace halfwave {
 
 struct Candidates {
-  std::vector<Plan> plans;    // Direct convolution, if it is among them, comes last.
-  std::string_view reason{};  // If there is only one: why.
+  std::vector<Plan> plans;              // Direct convolution, if it is among them, comes last.
+  std::string_view reason{};            // If there is only one: why.
+  bool expects_both_gradients = false;  // A network's first layer needs only the weight's.
 };
 
 // Throws std::runtime_error, with the reason, if the request cannot be served.
@@ -21,6 +22,7 @@ struct Verdict {
   size_t winner = 0;                           // Among the candidates.
   std::vector<std::optional<double>> seconds;  // Of each, unless it was left out of the timing.
   bool timed = false;
+  bool shared = false;  // It wins only by making both gradients.
 };
 
 Verdict choose_by_estimate(const Candidates& candidates, Role made);

@@ -61,6 +61,10 @@ std::string describe(const Candidates& candidates, const Verdict& verdict) {
           << 1e3 * *seconds << " ms";
     separator = ", ";
   }
+  if (verdict.shared)
+    return "it is estimated to be the fastest for both gradients, which share work. For this one "
+           "alone" +
+           times.str();
   const char* const finding = verdict.timed ? "was timed" : "is estimated";
   return (beaten ? std::string("no FFT engine ") + finding + " to be clearly faster"
                  : std::string("it ") + finding + " to be the fastest") +

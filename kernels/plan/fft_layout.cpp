@@ -42,8 +42,9 @@ int registers_of(const FftPass& pass) {
     const int blocks = pass.stage[i].blocks();
     const int units = i == 0 ? pass.fetched_units() * scalar_bytes(pass.source) / 2 : 1;
     const int twiddles = pass.repeats > 1 ? 2 * blocks : 4;
-    most = std::max(most,
-                    blocks * blocks + FftStage::kOwn * (blocks * units * pass.repeats + twiddles));
+    // With no more, the kernels that have the largest table spill about 100 bytes.
+    const int table = blocks * blocks + (blocks == kLargestFftRadix / 4 ? 16 : 0);
+    most = std::max(most, table + FftStage::kOwn * (blocks * units * pass.repeats + twiddles));
   }
   return round_up(most + kOthers, 8);
 }

@@ -52,8 +52,13 @@ constexpr double kIdleRegisters = 20;  // Spilt first, and seldom read back.
 
 constexpr double kCyclesPerSecond = 1.75e9;
 constexpr double kBytesPerCycle = 50;  // Of main memory, for each multiprocessor.
-constexpr double kLaunchSeconds = 3.3e-6;
+constexpr double kLaunchSeconds = 5.3e-6;
+constexpr double kBriefSeconds = 2.3e-6;  // So short a kernel pays half of that.
 constexpr double kSumSeconds = 3.4e-6;
+
+double with_launch(double seconds) {
+  return seconds + kLaunchSeconds * seconds / (seconds + kBriefSeconds);
+}
 
 // The count of registers is uncertain, so the expected spills set in gradually.
 double spills(const PlaneShape& shape) {
@@ -159,7 +164,7 @@ double PlaneCost::seconds(int64_t tiles, int slices) const {
                          (blocks % resident > 0 ? wave(blocks % resident) : 0);
   const double memory = tensor_bytes(task_) / multiprocessors / kBytesPerCycle;
   const bool sums = slices > 1 && (shape_.pass.grad_taps || shape_.pass.grad_bias);
-  return std::sqrt(compute * compute + memory * memory) / kCyclesPerSecond + kLaunchSeconds +
+  return with_launch(std::sqrt(compute * compute + memory * memory) / kCyclesPerSecond) +
          (sums ? kSumSeconds : 0);
 }
 
@@ -167,9 +172,8 @@ double PlaneCost::least_seconds(const PlaneTask& task, const PlaneShape& shape, 
   const StepArithmetic work(shape);
   const double steps =
       static_cast<double>(tiles) * static_cast<double>(task.problem.groups) * shape.steps;
-  return steps * (kBusyProduct * work.products + kBusyInstruction * work.others) /
-             task.device.multiprocessors / kCyclesPerSecond +
-         kLaunchSeconds;
+  return with_launch(steps * (kBusyProduct * work.products + kBusyInstruction * work.others) /
+                     task.device.multiprocessors / kCyclesPerSecond);
 }
 
 }  // namespace halfwave

@@ -40,6 +40,27 @@ TEST_CASE("An FFT must win by more than the error of the estimates or the timing
   CHECK(choose_by_time(close, {1, 3, 1.02}).winner == 2);
 }
 
+TEST_CASE("An engine may win both gradients by sharing work, except in a first layer") {
+  Candidates candidates{{{.engine = Engine::kFused, .seconds = {1, 1, 1}},
+                         {.engine = Engine::kDirect, .seconds = {1, 1, 1}}}};
+  CHECK(choose_by_estimate(candidates, Role::kTaps).winner == 1);
+  candidates.expects_both_gradients = true;
+  CHECK(choose_by_estimate(candidates, Role::kOutput).winner == 1);
+  for (const Role made : {Role::kInput, Role::kTaps}) {
+    const Verdict verdict = choose_by_estimate(candidates, made);
+    CHECK(verdict.winner == 0);
+    CHECK_THAT(describe(candidates, verdict), ContainsSubstring("both gradients"));
+  }
+  candidates.plans[1].seconds.taps = 0.8;
+  CHECK(choose_by_estimate(candidates, Role::kInput).winner == 1);
+
+  const auto expects_both = [](int64_t channels) {
+    return find_candidates(dense(square(8, channels, 64, 15)), {}, kH100).expects_both_gradients;
+  };
+  CHECK(expects_both(8));
+  CHECK_FALSE(expects_both(3));
+}
+
 TEST_CASE("Timings overrule estimates, and leave out the hopeless") {
   const Candidates candidates = race(1, 1.5, 50);
   CHECK(worth_timing(candidates, Role::kOutput) == std::vector<size_t>{0, 1});

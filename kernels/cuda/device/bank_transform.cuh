@@ -170,6 +170,11 @@ class Synthesis {
 
   HW_INLINE explicit Synthesis(Word* memory) : twiddles_(memory + Strips::kWords) {
     matrix_.load(InShared{memory, 0});
+    if constexpr (kHoldsTwiddles) {
+      const Shelf<Numbers, kWindowBands, false> table(memory + Strips::kWords);
+      HW_UNROLL
+      for (int band = 0; band < kWindowBands; ++band) twiddles_.put(band, table.get(band));
+    }
   }
 
   // Takes each piece from `spectrum(strip, band)`. Then calls `ready()`, and `write(run)` for each
@@ -181,7 +186,7 @@ class Synthesis {
     for_each_piece([&](int strip, int band) { rows[strip].set(band, spectrum(strip, band)); });
     HW_UNROLL
     for (int band = 0; band < kWindowBands; ++band) {
-      ptx::forget_memory();
+      if constexpr (!kHoldsTwiddles) ptx::forget_memory();
       const Column z = stage(rows[band / 2].at[band % 2]);
       const Numbers twiddles = crossed(twiddles_.get(band));
       half[0].set(band, multiply_each<false>(z.strip[0], twiddles));
@@ -198,6 +203,7 @@ class Synthesis {
 
  private:
   static constexpr int kRadix = BankShape::kRadix;
+  static constexpr bool kHoldsTwiddles = Operand != Scalar::kSplit;
   using Strips = Complex<Strip<Operand, kRadix>>;
 
   struct Column {
@@ -246,7 +252,7 @@ class Synthesis {
   }
 
   Strips matrix_;
-  Shelf<Numbers, kWindowBands, false> twiddles_;
+  Shelf<Numbers, kWindowBands, kHoldsTwiddles> twiddles_;
 };
 
 }  // namespace halfwave

@@ -28,6 +28,8 @@ class FftColumns {
  public:
   static constexpr int kSourceWords = scalar_bytes(P.source) / 2;
   static constexpr int kResultWords = scalar_bytes(P.result) / 2;
+  // Whole lines wait for memory once. Other passes have too few registers for that.
+  static constexpr bool kLoadsTogether = P.columns_an_item() == 1;
 
   HW_INLINE FftColumns(const FftArguments& arguments, unsigned block) : arguments_(arguments) {
     const unsigned long long first = 1ULL * block * P.columns;
@@ -83,7 +85,11 @@ class FftColumns {
 
   template <int Count>
   static HW_INLINE void load(Word* words, const Word* address) {
-    ptx::load_now<4 * Count * kSourceWords>(words, address);
+    if constexpr (kLoadsTogether) {
+      ptx::load_now<4 * Count * kSourceWords>(words, address);
+    } else {
+      ptx::load_if<4 * Count * kSourceWords>(true, words, address);
+    }
   }
 
   static HW_INLINE Word operand(const Word* sample, int exponent) {

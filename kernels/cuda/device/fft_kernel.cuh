@@ -72,7 +72,7 @@ class Butterflies {
         samples[i / P.repeats][i % P.repeats] =
             fetch({unit_of(round + i / P.repeats), i % P.repeats});
       if (round == 0) Columns::prefetch(arguments_);
-      ptx::forget_memory();  // So the loads wait for memory together, and not in turn.
+      if constexpr (Columns::kLoadsTogether) ptx::forget_memory();
       HW_UNROLL
       for (int i = 0; i < kFetched; ++i)
         transform_unit(round + i,

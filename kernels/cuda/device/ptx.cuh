@@ -20,11 +20,11 @@ HW_INLINE Word* shared_memory() {
   return dynamic_shared;
 }
 
-// A kernel that may start early begins with this: see KernelCall. It waits for all of the kernel
-// before, and then lets the next one's blocks take their places.
+// A kernel that may start early begins with this: see KernelCall. None lets the next start
+// before its own blocks end, since blocks that wait slow those that work.
 HW_INLINE void await_earlier_kernel() {
 #if __CUDA_ARCH__ >= 900
-  asm volatile("griddepcontrol.wait; griddepcontrol.launch_dependents;" ::: "memory");
+  asm volatile("griddepcontrol.wait;" ::: "memory");
 #endif
 }
 
