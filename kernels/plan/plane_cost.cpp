@@ -53,11 +53,11 @@ constexpr double kIdleRegisters = 20;  // Spilt first, and seldom read back.
 constexpr double kCyclesPerSecond = 1.75e9;
 constexpr double kBytesPerCycle = 50;  // Of main memory, for each multiprocessor.
 constexpr double kLaunchSeconds = 5.3e-6;
-constexpr double kBriefSeconds = 2.3e-6;  // So short a kernel pays half of that.
+constexpr double kBriefSeconds = 2.6e-6;  // So short a kernel pays half of that.
 constexpr double kSumSeconds = 3.4e-6;
 
 double with_launch(double seconds) {
-  return seconds + kLaunchSeconds * seconds / (seconds + kBriefSeconds);
+  return seconds + kLaunchSeconds / (1 + std::pow(kBriefSeconds / seconds, 2));
 }
 
 // The count of registers is uncertain, so the expected spills set in gradually.
