@@ -23,9 +23,8 @@ struct BankShape {
   // Signal and filters are both real. A window's imaginary parts are then its next samples.
   bool real = false;
   bool power = false;
-  bool direct = false;  // Results go straight from registers to main memory.
-  int teams = 2;        // In a block.
-  int lot = 1;          // The filters that a team fetches at a time.
+  int teams = 2;  // In a block.
+  int lot = 1;    // The filters that a team fetches at a time.
 
   // The filters are transformed once, and always to fp32's accuracy.
   static constexpr BankShape of_filters() { return {.operand = Scalar::kSplit}; }
@@ -43,7 +42,7 @@ struct BankShape {
   // A window's results are this many times kPoints real numbers.
   [[nodiscard]] constexpr int planes() const { return power && !real ? 1 : 2; }
   [[nodiscard]] constexpr int outbox_words() const {
-    return direct ? 0 : planes() * kPoints * scalar_bytes(result) / 4;
+    return planes() * kPoints * scalar_bytes(result) / 4;
   }
   // After the tables, and two lots of spectra for each team.
   [[nodiscard]] constexpr int outbox_start(int warp) const {

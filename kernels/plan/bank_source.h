@@ -25,8 +25,8 @@ inline std::string bank_source(BankShape shape) {
   return R"(#include "kernels/cuda/device/bank_kernel.cuh"
 constexpr halfwave::BankShape kShape{)" +
          scalar(shape.operand) + scalar(shape.result) + (shape.real ? "true, " : "false, ") +
-         (shape.power ? "true, " : "false, ") + (shape.direct ? "true, " : "false, ") +
-         std::to_string(shape.teams) + ", " + std::to_string(shape.lot) + R"(};
+         (shape.power ? "true, " : "false, ") + std::to_string(shape.teams) + ", " +
+         std::to_string(shape.lot) + R"(};
 extern "C" __global__ void __launch_bounds__(kShape.threads(), 1)
 halfwave_kernel(const __grid_constant__ halfwave::BankArguments arguments) {
   halfwave::ptx::await_earlier_kernel();
@@ -44,10 +44,9 @@ inline KernelCall filter_spectra_call(const FilterArguments& arguments) {
           .blocks = divide_up(arguments.filters.count, kShape.warps())};
 }
 
-// For lines of `outputs`, with the largest lots that the card's shared memory allows.
-inline BankShape fitted(BankShape shape, long long outputs, const Device& device) {
-  // Two lanes then hold a sector.
-  shape.direct = shape.result == Scalar::kFp32 && (shape.real || shape.power) && outputs % 8 == 0;
+// With the largest lots that the card's shared memory allows. A third team would fit an H100, but
+// spills, and is slower.
+inline BankShape fitted(BankShape shape, const Device& device) {
   const auto fits = [&] { return shape.shared_bytes() <= device.shared_bytes_per_block; };
   if (!fits()) shape.teams = 1;
   do ++shape.lot;
@@ -64,7 +63,7 @@ inline int bank_blocks(BankShape shape, const BankArguments& arguments, const De
 inline KernelCall bank_call(BankShape shape, const BankArguments& arguments) {
   return {.family = "bank",
           .variant = {static_cast<int>(shape.operand), static_cast<int>(shape.result), shape.real,
-                      shape.power, shape.direct, shape.teams, shape.lot},
+                      shape.power, shape.teams, shape.lot},
           .source = [shape] { return bank_source(shape); },
           .threads = shape.threads(),
           .shared_bytes = shape.shared_bytes(),

@@ -136,7 +136,6 @@ enum class Product : unsigned char { kOutput, kInputGradient, kFilterGradient };
 // A block makes a tile of the result at two frequencies, with warps of its own for each.
 struct ProductShape {
   static constexpr int kFrequencies = kProductRun;
-  static constexpr int kStages = 3;
   static constexpr int kStepTerms = 16;
   static constexpr int kWarpQuads = 8;
 
@@ -158,6 +157,8 @@ struct ProductShape {
   [[nodiscard]] constexpr int rows() const { return 8 * warp_bands * warps_down; }
   [[nodiscard]] constexpr int quads() const { return kWarpQuads * warps_across; }
   [[nodiscard]] constexpr int parts() const { return scalar_bytes(operand) / 2; }
+  // Steps whose operands are in shared memory. Four split ones would not fit some cards.
+  [[nodiscard]] constexpr int stages() const { return parts() > 1 ? 3 : 4; }
   [[nodiscard]] constexpr int result_parts() const { return over_rows() ? 2 : parts(); }
 
   // The cells of one part.
@@ -170,7 +171,7 @@ struct ProductShape {
     return parts() * (left_cells() + right_cells());
   }
   [[nodiscard]] constexpr int shared_bytes() const {
-    return 16 * greater(kStages * stage_cells(), result_parts() * result_cells());
+    return 16 * greater(stages() * stage_cells(), result_parts() * result_cells());
   }
 };
 

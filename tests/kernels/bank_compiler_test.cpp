@@ -6,14 +6,12 @@
 
 namespace halfwave::cuda {
 
-TEST_CASE("The filter bank's kernels compile from sm_80 on, and the power spills little") {
-  CHECK(stack_bytes(compile(bank_source(fitted({.power = true}, 1001, kH100)), 90)) == 0);
-  // These are read once for each window.
-  CHECK(stack_bytes(compile(bank_source(fitted({.power = true}, 1000, kH100)), 90)) <= 8);
+TEST_CASE("The filter bank's kernels compile from sm_80 on, and the power spills nothing") {
+  CHECK(stack_bytes(compile(bank_source(fitted({.power = true}, kH100)), 90)) == 0);
   CHECK_NOTHROW(compile(filter_spectra_source(), 80));
 
   const Device small{.shared_bytes_per_block = 99 << 10};
-  const BankShape largest = fitted({Scalar::kSplit, Scalar::kFp32}, 1000, small);
+  const BankShape largest = fitted({Scalar::kSplit, Scalar::kFp32, true}, small);
   CHECK(largest.shared_bytes() <= small.shared_bytes_per_block);
   for (const int architecture : {80, 120})
     CHECK_NOTHROW(compile(bank_source(largest), architecture));

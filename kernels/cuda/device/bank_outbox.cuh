@@ -1,5 +1,5 @@
-// Takes a window's results from a warp's registers to main memory, in whole sectors. Unless they
-// fill those as they are, they go by way of shared memory, and leave as one bulk copy if aligned.
+// Takes a window's results from a warp's registers to main memory, by way of shared memory. So they
+// leave as one bulk copy or, where the line is not aligned for that, in whole sectors.
 #pragma once
 
 #include "kernels/cuda/device/bank_transform.cuh"
@@ -23,23 +23,13 @@ class Outbox {
     int later_exponent;
   };
 
-  // `count` results from result[index] on, of which a real window's real parts hold `step`.
-  struct Target {
-    void* result;
-    long long index;
-    int count;
-    int step;
-  };
-
   HW_INLINE explicit Outbox(Word* memory) : memory_(memory) {}
 
   // Before the first `put`, and before the kernel ends.
-  static HW_INLINE void wait_until_empty() {
-    if constexpr (!S.direct) ptx::finish_bulk_stores();
-  }
+  static HW_INLINE void wait_until_empty() { ptx::finish_bulk_stores(); }
 
   // Of a real signal, the real parts come first. Complex numbers keep their parts together.
-  HW_INLINE void put(const Neighbours& run, Scale scale, const Target& target) const {
+  HW_INLINE void put(const Neighbours& run, Scale scale) const {
     float values[2 * Neighbours::kLength];
     HW_UNROLL
     for (int i = 0; i < Neighbours::kLength; ++i) {
@@ -55,38 +45,22 @@ class Outbox {
         values[2 * i + 1] = im;
       }
     }
-    HW_UNROLL
-    for (int plane = 0; plane < S.planes(); ++plane) {
-      const Vector<kBytes> four = scaled(values + 4 * plane, scale);
-      if constexpr (S.direct) {
-        const int before = plane * target.step;
-        const int room = lesser(target.count - before, target.step) - run.own_offset;
-        char* const own =
-            ptx::opaque(reinterpret_cast<char*>(first_of(target) + (before + run.own_offset)));
-        ptx::store_if<16>(run.first < room, four.word, own + run.first * kBytes);
-      } else {
-        Word* const own = ptx::opaque_shared(memory_ + run.own_offset * kParts * kBytes / 4);
-        const int element = kParts * run.first + plane * (S.real ? S.kPoints : 4);
-        store_words<kBytes>(four.word, own + element * kBytes / 4);
-      }
-    }
+    Word* const own = ptx::opaque_shared(memory_ + run.own_offset * kParts * kBytes / 4);
+    put_four(values, scale, own, kParts * run.first);
+    if constexpr (S.planes() == 2)
+      put_four(values + 4, scale, own, kParts * run.first + (S.real ? S.kPoints : 4));
   }
 
-  // After the last `put`.
-  HW_INLINE void send(Scale scale, const Target& target) const {
-    Element* const to = first_of(target);
-    const int count = kParts * target.count;
-    if constexpr (S.direct) {
-      finish_scaling(to, count, scale);
-    } else {
-      finish_scaling(memory_, S.planes() * S.kPoints, scale);
-      ptx::show_to_bulk_stores();
-      ptx::sync_warp();
-      const auto* const from = reinterpret_cast<const Element*>(memory_);
-      const int early = lesser(count, S.real ? target.step : S.kPoints);
-      send_plane(to, from, early);
-      if constexpr (S.planes() == 2) send_plane(to + early, from + S.kPoints, count - early);
-    }
+  // Writes `count` results from result[index] on, of which a real window's real parts hold `step`.
+  HW_INLINE void send(void* result, long long index, int count, int step, Scale scale) const {
+    if (scale.later_exponent != 0) multiply_all(power_of_two(scale.later_exponent));
+    ptx::show_to_bulk_stores();
+    ptx::sync_warp();
+    auto* const to = static_cast<Element*>(result) + index * kParts;
+    const auto* const from = reinterpret_cast<const Element*>(memory_);
+    const int early = lesser(kParts * count, S.real ? step : S.kPoints);
+    send_plane(to, from, early);
+    if constexpr (S.planes() == 2) send_plane(to + early, from + S.kPoints, kParts * count - early);
   }
 
  private:
@@ -98,32 +72,25 @@ class Outbox {
     unsigned char bytes[kBytes];
   };
 
-  static HW_INLINE Element* first_of(const Target& target) {
-    return static_cast<Element*>(target.result) + target.index * kParts;
-  }
-
-  // Four values, as they are stored.
-  static HW_INLINE Vector<kBytes> scaled(const float* values, Scale scale) {
-    Vector<kBytes> four;
+  static HW_INLINE void put_four(const float* values, Scale scale, Word* own, int element) {
+    Word words[kBytes];
     HW_UNROLL
     for (int i = 0; i < kBytes; ++i) {
       if constexpr (S.result == Scalar::kFp32) {
-        four.word[i] = __builtin_bit_cast(Word, values[i] * scale.factor);
+        words[i] = __builtin_bit_cast(Word, values[i] * scale.factor);
       } else {
-        four.word[i] =
+        words[i] =
             ptx::pack<S.result>(values[2 * i] * scale.factor, values[2 * i + 1] * scale.factor);
       }
     }
-    return four;
+    store_words<kBytes>(words, own + element * kBytes / 4);
   }
 
-  static HW_INLINE void finish_scaling(void* values, int count, Scale scale) {
-    if (scale.later_exponent == 0) return;
-    const float factor = power_of_two(scale.later_exponent);
+  HW_INLINE void multiply_all(float factor) const {
     ptx::sync_warp();
     HW_ROLLED
-    for (int i = lane(); i < count; i += 32)
-      store_scalar<S.result>(values, i, load_scalar<S.result>(values, i) * factor);
+    for (int i = lane(); i < S.planes() * S.kPoints; i += 32)
+      store_scalar<S.result>(memory_, i, load_scalar<S.result>(memory_, i) * factor);
   }
 
   static HW_INLINE void send_plane(Element* to, const Element* from, int count) {

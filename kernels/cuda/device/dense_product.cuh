@@ -43,15 +43,15 @@ class DenseProduct {
       if (++step == steps_a_tap && !S.over_rows()) step = 0, ++tap;
     };
     HW_UNROLL
-    for (int stage = 0; stage < S.kStages - 1; ++stage) request(stage);
+    for (int stage = 0; stage < S.stages() - 1; ++stage) request(stage);
     int stage = 0;
     HW_ROLLED
     for (int done = 0; done < steps; ++done) {
-      ptx::finish_copy_groups<S.kStages - 2>();
+      ptx::finish_copy_groups<S.stages() - 2>();
       ptx::sync_block();
-      request(stage == 0 ? S.kStages - 1 : stage - 1);
+      request(stage == 0 ? S.stages() - 1 : stage - 1);
       multiply(stage);
-      stage = stage + 1 == S.kStages ? 0 : stage + 1;
+      stage = stage + 1 == S.stages() ? 0 : stage + 1;
     }
     ptx::sync_block();
     put_sums();

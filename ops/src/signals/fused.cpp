@@ -53,7 +53,7 @@ std::optional<BankShape> fused_shape(const Bank& bank) {
   // One real filter is a depthwise convolution, which the line kernels are tuned for.
   if (bank.real() && !bank.power && bank.filters.size(1) == 1) return std::nullopt;
   return fitted({*operand, scalar_of(bank.part_dtype()), bank.real(), bank.power},
-                bank.outputs(0).expect_int(), simulated ? kH100 : device);
+                simulated ? kH100 : device);
 }
 
 BankArguments fused_geometry(const Bank& bank) {
