@@ -66,39 +66,22 @@ Candidates with_direct(const Task& task) {
           task.problem.groups * task.problem.group_inputs > kFirstLayerChannels};
 }
 
-double handicap(const Plan& plan, double lead) { return plan.engine == Engine::kDirect ? 1 : lead; }
-
 Verdict fastest(const Candidates& candidates, Verdict verdict, double lead) {
   double best = std::numeric_limits<double>::infinity();
   for (size_t i = 0; i < candidates.plans.size(); ++i) {
-    const double factor = handicap(candidates.plans[i], lead);
-    if (const auto seconds = verdict.seconds[i]; seconds && *seconds * factor < best) {
-      best = *seconds * factor;
+    const double handicap = candidates.plans[i].engine == Engine::kDirect ? 1 : lead;
+    if (const auto seconds = verdict.seconds[i]; seconds && *seconds * handicap < best) {
+      best = *seconds * handicap;
       verdict.winner = i;
     }
   }
   return verdict;
 }
 
-// The FFT engine that makes both gradients sooner than the best for each would, if there is one.
-std::optional<size_t> best_for_both_gradients(const Candidates& candidates) {
-  double least = 0;
-  for (const Role made : {Role::kInput, Role::kTaps}) {
-    const auto seconds = [&](const Plan& plan) {
-      return handicap(plan, kEstimatedLead) * plan.seconds[made];
-    };
-    least += seconds(*std::ranges::min_element(candidates.plans, {}, seconds));
-  }
-  std::optional<size_t> best;
-  for (size_t i = 0; i < candidates.plans.size(); ++i) {
-    const Plan& plan = candidates.plans[i];
-    const double seconds = kEstimatedLead * (plan.seconds.input + kUnshared * plan.seconds.taps);
-    if (plan.engine != Engine::kDirect && seconds < least) {
-      least = seconds;
-      best = i;
-    }
-  }
-  return best;
+Verdict fastest_alone(const Candidates& candidates, Role made) {
+  Verdict verdict;
+  for (const Plan& plan : candidates.plans) verdict.seconds.emplace_back(plan.seconds[made]);
+  return fastest(candidates, std::move(verdict), kEstimatedLead);
 }
 
 }  // namespace
@@ -110,12 +93,15 @@ Candidates find_candidates(const Problem& problem, const Request& request, const
 }
 
 Verdict choose_by_estimate(const Candidates& candidates, Role made) {
-  Verdict verdict;
-  for (const Plan& plan : candidates.plans) verdict.seconds.emplace_back(plan.seconds[made]);
-  verdict = fastest(candidates, std::move(verdict), kEstimatedLead);
-  if (made == Role::kOutput || !candidates.expects_both_gradients) return verdict;
-  if (const auto both = best_for_both_gradients(candidates); both && *both != verdict.winner) {
-    verdict.winner = *both;
+  Verdict verdict = fastest_alone(candidates, made);
+  if (made != Role::kTaps || !candidates.expects_both_gradients) return verdict;
+  // The input's gradient never follows the weight's: it is also a transposed layer's output.
+  const size_t partner = fastest_alone(candidates, Role::kInput).winner;
+  const Plan& plan = candidates.plans[partner];
+  if (plan.engine != Engine::kDirect && partner != verdict.winner &&
+      kEstimatedLead * kUnshared * plan.seconds.taps <
+          candidates.plans[verdict.winner].seconds.taps) {
+    verdict.winner = partner;
     verdict.shared = true;
   }
   return verdict;

@@ -62,8 +62,7 @@ std::string describe(const Candidates& candidates, const Verdict& verdict) {
     separator = ", ";
   }
   if (verdict.shared)
-    return "it is estimated to be the fastest for both gradients, which share work. For this one "
-           "alone" +
+    return "it is estimated to be the fastest where it makes both gradients. For this one alone" +
            times.str();
   const char* const finding = verdict.timed ? "was timed" : "is estimated";
   return (beaten ? std::string("no FFT engine ") + finding + " to be clearly faster"

@@ -40,19 +40,24 @@ TEST_CASE("An FFT must win by more than the error of the estimates or the timing
   CHECK(choose_by_time(close, {1, 3, 1.02}).winner == 2);
 }
 
-TEST_CASE("An engine may win both gradients by sharing work, except in a first layer") {
+TEST_CASE("The weight's gradient may follow the input's, except in a first layer") {
   Candidates candidates{{{.engine = Engine::kFused, .seconds = {1, 1, 1}},
                          {.engine = Engine::kDirect, .seconds = {1, 1, 1}}}};
-  CHECK(choose_by_estimate(candidates, Role::kTaps).winner == 1);
+  Plan& direct = candidates.plans[1];
   candidates.expects_both_gradients = true;
-  CHECK(choose_by_estimate(candidates, Role::kOutput).winner == 1);
-  for (const Role made : {Role::kInput, Role::kTaps}) {
-    const Verdict verdict = choose_by_estimate(candidates, made);
-    CHECK(verdict.winner == 0);
-    CHECK_THAT(describe(candidates, verdict), ContainsSubstring("both gradients"));
-  }
-  candidates.plans[1].seconds.taps = 0.8;
+  for (const Role made : kResults) CHECK(choose_by_estimate(candidates, made).winner == 1);
+  direct.seconds.taps = 5;
   CHECK(choose_by_estimate(candidates, Role::kInput).winner == 1);
+
+  direct.seconds.input = 2;
+  direct.seconds.taps = 0.7;
+  CHECK(choose_by_estimate(candidates, Role::kTaps).winner == 1);
+  direct.seconds.taps = 0.9;
+  const Verdict verdict = choose_by_estimate(candidates, Role::kTaps);
+  CHECK(verdict.winner == 0);
+  CHECK_THAT(describe(candidates, verdict), ContainsSubstring("both gradients"));
+  candidates.expects_both_gradients = false;
+  CHECK(choose_by_estimate(candidates, Role::kTaps).winner == 1);
 
   const auto expects_both = [](int64_t channels) {
     return find_candidates(dense(square(8, channels, 64, 15)), {}, kH100).expects_both_gradients;

@@ -1,6 +1,4 @@
 // Finds the peak of each segment of each line: a scale must be known before the first rounding.
-//
-// The last line comes first, which leaves in L2 those that analysis starts with.
 #pragma once
 
 #include "kernels/cuda/device/line_io.cuh"
