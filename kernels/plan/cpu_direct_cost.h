@@ -1,9 +1,15 @@
 // The estimated time of torch's own convolution on a CPU.
 #pragma once
 
+#include "kernels/plan/direct_model.h"
 #include "kernels/plan/offers.h"
 
 namespace halfwave {
+
+inline constexpr int kFittedLanes = 8;
+
+// The terms are the call, the changes of layout, the arithmetic, and the unfolding.
+DirectTraits cpu_direct_traits(const Task& task);
 
 PerResult<double> cpu_direct_seconds(const Task& task);
 

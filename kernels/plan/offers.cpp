@@ -8,7 +8,7 @@
 #include "kernels/plan/cpu_direct_cost.h"
 #include "kernels/plan/cpu_offer.h"
 #include "kernels/plan/dense_cost.h"
-#include "kernels/plan/direct_cost.h"
+#include "kernels/plan/gpu_direct_cost.h"
 #include "kernels/plan/tile_search.h"
 
 namespace halfwave {

@@ -3,8 +3,9 @@
 #include <halfwave/functional.h>
 #include <torch/library.h>
 
+#include "kernels/plan/cpu_direct_cost.h"
 #include "kernels/plan/describe.h"
-#include "kernels/plan/direct_cost.h"
+#include "kernels/plan/gpu_direct_cost.h"
 #include "ops/src/autocast.h"
 #include "ops/src/error/models.h"
 #include "ops/src/formats.h"
@@ -89,16 +90,22 @@ ErrorNorms norms_of(ErrorKind kind, const at::Tensor& input, const at::Tensor& w
   return {call.as_given(norms.output), call.as_given(norms.grad_input), norms.grad_weight};
 }
 
-// For `scripts/bench fit`.
+// For `scripts/bench fit`. With no threads, they are a GPU's.
 auto traits_for_fitting(const Settings& settings, const at::Tensor& input, const at::Tensor& weight,
-                        bool tf32) {
+                        bool tf32, int64_t threads) {
   const Selection selection(settings, input, weight,
                             output_shape(settings, input, weight, {}).layout);
-  const auto [family, features, by_result] = direct_traits(selection.problem(), tf32);
+  Request request;
+  request.tf32 = tf32;
+  request.threads = static_cast<int>(threads);
+  const Device cpu{.vector_lanes = kFittedLanes};
+  const auto [family, features, by_result] =
+      threads > 0 ? cpu_direct_traits({selection.problem(), request, cpu})
+                  : gpu_direct_traits({selection.problem(), request, kH100});
   std::vector<double> terms;
   for (const Role made : kResults)
     terms.insert(terms.end(), by_result[made].begin(), by_result[made].end());
-  return std::tuple(int64_t{family}, std::vector(features.begin(), features.end()), terms);
+  return std::tuple(int64_t{family}, features, terms);
 }
 
 }  // namespace
@@ -140,8 +147,8 @@ ErrorNorms error_estimate(const at::Tensor& input, const at::Tensor& weight,
 
 TORCH_LIBRARY_FRAGMENT(halfwave, library) {
   library.def(
-      "_direct_traits(Tensor input, Tensor weight, bool tf32, int[] stride, int[] padding, "
-      "int[] dilation, int groups, str padding_mode, str precision, str algorithm) "
+      "_direct_traits(Tensor input, Tensor weight, bool tf32, int threads, int[] stride, "
+      "int[] padding, int[] dilation, int groups, str padding_mode, str precision, str algorithm) "
       "-> (int, float[], float[])",
       &Flat<traits_for_fitting>::call);
 }

@@ -4,14 +4,25 @@ import importlib
 import sys
 
 # Only the chosen one is imported, so that plotting needs no library and measuring no matplotlib.
-_COMMANDS = ("auto", "bank", "calibrate", "fit", "host", "measure", "models", "plot", "sweep")
+_COMMANDS = (
+    "auto",
+    "bank",
+    "calibrate",
+    "calibrate-cpu",
+    "fit",
+    "host",
+    "measure",
+    "models",
+    "plot",
+    "sweep",
+)
 
 
 def main(arguments: list[str]) -> int:
     name = "layers"
     if arguments and arguments[0] in _COMMANDS:
         name, *arguments = arguments
-    status: int = importlib.import_module(f"benchmark.{name}").main(arguments)
+    status: int = importlib.import_module(f"benchmark.{name.replace('-', '_')}").main(arguments)
     return status
 
 

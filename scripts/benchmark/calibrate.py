@@ -1,18 +1,17 @@
 """Times torch's own convolution on random shapes, for `scripts/bench fit`. It needs a GPU."""
 
 import argparse
-import json
 import multiprocessing
 import os
 import time
 from collections.abc import Callable
-from dataclasses import astuple
 from multiprocessing.synchronize import Barrier, Lock
 from pathlib import Path
 
 import torch
 
 from benchmark import command
+from benchmark.direct_times import Record
 from benchmark.shapes import Shape, random_shapes, tensors_for
 
 _MOST_VALUES = 1 << 26
@@ -74,8 +73,7 @@ def _work(seed: int, rounds: int, out: Path, together: Barrier, alone: Lock) -> 
         with alone, out.open("a") as file:
             for shape, passes in planned:
                 torch.backends.cudnn.allow_tf32 = shape.tf32
-                ms = [float(f"{each:.3g}") for each in _milliseconds(passes, flush)]
-                print(json.dumps([*astuple(shape), ms], separators=(",", ":")), file=file)
+                print(Record(shape, _milliseconds(passes, flush)), file=file)
 
 
 def main(arguments: list[str]) -> int:
@@ -84,7 +82,7 @@ def main(arguments: list[str]) -> int:
     add("--seed", type=command.positive, default=1000, help="of the first process; 0 is the test's")
     add("--rounds", type=command.positive, default=4, help="of about 8 seconds")
     add("--jobs", type=command.positive, default=min(os.cpu_count() or 1, 12), help="of 5 GB each")
-    add("--out", type=Path, default=Path("build/direct-times.jsonl"), help="is added to")
+    add("--out", type=Path, default=Path("build/gpu-direct-times.jsonl"), help="is added to")
     options = parser.parse_args(arguments)
     if torch.cuda.device_count() == 0:
         parser.error("there is no GPU")

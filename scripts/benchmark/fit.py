@@ -1,15 +1,13 @@
-"""Fits the model of direct convolution on a GPU to the times from `scripts/bench calibrate`."""
+"""Fits direct convolution's model to times from `scripts/bench calibrate` or `calibrate-cpu`."""
 
 import argparse
-import json
 import textwrap
 from pathlib import Path
 
 import torch
 from torch import Tensor, nn
 
-from benchmark.shapes import Shape, tensors_for
-from halfwave._library import ops
+from benchmark import direct_times
 
 _FAMILIES = ("depthwise", "depthwise, channels-last", "dense and grouped")
 _UNITS = 10
@@ -20,17 +18,9 @@ _QUANTILE = 0.3
 _HELD_OUT = 5  # One shape in so many.
 
 
-def _read(path: Path) -> list[Tensor]:
+def _columns(records: list[direct_times.Record]) -> list[Tensor]:
     """Each shape's family and features, and the logarithms of its terms and of its times."""
-    rows = []
-    for line in path.read_text().splitlines():
-        *fields, ms = json.loads(line)
-        shape = Shape(*fields)
-        rank, padding = len(shape.size), [each for each in shape.padding for _ in range(2)]
-        settings = [shape.stride] * rank, padding, [shape.dilation] * rank, shape.groups
-        input, weight, _ = tensors_for(shape, "meta")
-        traits = ops._direct_traits(input, weight, shape.tf32, *settings, "zeros", "auto", "direct")
-        rows.append((*traits, ms))
+    rows = [(*direct_times.traits(shape, threads), ms) for shape, ms, threads in records]
     family, features, terms, ms = map(torch.tensor, zip(*rows, strict=True))
     return [family, features, terms.unflatten(1, (3, -1)).log(), (1e-3 * ms).log()]
 
@@ -72,21 +62,20 @@ def _table(name: str, layers: list[nn.Module]) -> str:
     return "\n".join([*lines, "}};"])
 
 
-def _header(networks: list[nn.Sequential]) -> str:
-    return f"""// The weights of the model in direct_cost.cpp. `scripts/bench fit` writes this file.
+def _header(device: str, networks: list[nn.Sequential]) -> str:
+    title = f"The weights of the model in {device}_direct_cost.cpp."
+    return f"""// {title} `scripts/bench fit` writes this file.
 #pragma once
 
 #include <array>
 
 namespace halfwave {{
 
-inline constexpr int kDirectUnits = {_UNITS};
-
 // clang-format off
 // NOLINTBEGIN
-{_table("kDirectHidden", [each[0] for each in networks])}
+{_table(f"k{device.title()}DirectHidden", [each[0] for each in networks])}
 
-{_table("kDirectFactors", [each[2] for each in networks])}
+{_table(f"k{device.title()}DirectFactors", [each[2] for each in networks])}
 // NOLINTEND
 // clang-format on
 
@@ -96,11 +85,17 @@ inline constexpr int kDirectUnits = {_UNITS};
 
 def main(arguments: list[str]) -> int:
     parser = argparse.ArgumentParser("scripts/bench fit", description=__doc__)
-    times, header = Path(__file__).with_name("direct_times.jsonl"), "kernels/plan/direct_weights.h"
+    times = Path(__file__).with_name("gpu_direct_times.jsonl")
     parser.add_argument("times", nargs="?", type=Path, default=times, help="default: an H200's")
-    parser.add_argument("--out", type=Path, default=Path(header), help="default: %(default)s")
+    parser.add_argument("--out", type=Path, help="default: the device's weights in kernels/plan")
     options = parser.parse_args(arguments)
-    families, *columns = _read(options.times)
+    records = direct_times.read(options.times)
+    devices = {"cpu" if record.threads else "gpu" for record in records}
+    if len(devices) != 1:
+        parser.error(f"{options.times} must hold either a CPU's times or a GPU's")
+    device = devices.pop()
+    out = options.out or Path(f"kernels/plan/{device}_direct_weights.h")
+    families, *columns = _columns(records)
 
     networks = []
     for family, name in enumerate(_FAMILIES):
@@ -115,6 +110,6 @@ def main(arguments: list[str]) -> int:
             f"{low:.2f} and {high:.2f}, and the median {middle:.2f}"
         )
         networks.append(_fit(*data))
-    options.out.write_text(_header(networks))
-    print(f"Saved {options.out}")
+    out.write_text(_header(device, networks))
+    print(f"Saved {out}")
     return 0

@@ -62,8 +62,10 @@ def test_explain_gives_the_estimates_that_it_compared():
 )
 @pytest.mark.filterwarnings("ignore:Using padding='same'")
 def test_a_call_that_goes_direct_does_only_what_torch_does(device, options):
-    layer = torch.nn.Conv2d(4, 8, 2, **options).to(device)
-    (input,) = leaves((2, 4, 9, 9), device=device, dtype=torch.float32)
+    # On a CPU, an FFT engine wins on a tiny layer, but not where the filters outweigh the input.
+    channels, size = (256, 4) if device == "cpu" else (4, 9)
+    layer = torch.nn.Conv2d(channels, 2 * channels, 2, **options).to(device)
+    (input,) = leaves((2, channels, size, size), device=device, dtype=torch.float32)
 
     def work():
         called = operators_called(lambda: layer(input).sum().backward())

@@ -3,16 +3,25 @@
 import itertools
 import json
 import math
-from dataclasses import astuple
 from pathlib import Path
+from unittest import mock
 
+import pytest
 import torch
 
-from benchmark import auto, fit
+from benchmark import auto, calibrate_cpu, direct_times, fit
 from benchmark.shapes import random_shapes, tensors_for
+from support import run_python
+
+TIMES = {
+    each: Path(fit.__file__).with_name(f"{each}_direct_times.jsonl") for each in ("cpu", "gpu")
+}
+NEEDS_AVX2 = pytest.mark.skipif(
+    torch.backends.cpu.get_cpu_capability() not in ("AVX2", "AVX512"), reason="needs AVX2"
+)
 
 
-def test_the_sweep_is_varied_and_none_of_it_was_fitted():
+def test_the_sweep_is_varied():
     shapes = list(itertools.islice(random_shapes(0, *auto._LIMITS["cuda"]), 100))
     assert {1, 63} <= {max(shape.kernel) for shape in shapes}
     assert {1, 128} <= {shape.batch for shape in shapes}
@@ -23,9 +32,56 @@ def test_the_sweep_is_varied_and_none_of_it_was_fitted():
         input, weight, output = tensors_for(shape, "meta")
         convolve = getattr(torch, f"conv{len(shape.size)}d")
         assert convolve(input, weight, **shape.options).shape == output.shape
-    lines = Path(fit.__file__).with_name("direct_times.jsonl").read_text().splitlines()
-    fitted = {json.dumps(json.loads(line)[:-1]) for line in lines}
-    assert not fitted & {json.dumps(astuple(shape)) for shape in shapes}
+
+
+@pytest.mark.parametrize(("kind", "device"), [("cpu", "cpu"), ("gpu", "cuda")])
+def test_none_of_the_sweep_was_fitted(kind, device):
+    fitted = {str(record.shape) for record in direct_times.read(TIMES[kind])}
+    shapes = itertools.islice(random_shapes(0, *auto._LIMITS[device]), 100)
+    assert not fitted & set(map(str, shapes))
+
+
+@pytest.mark.parametrize("kind", [pytest.param("cpu", marks=NEEDS_AVX2), "gpu"])
+def test_the_estimates_of_direct_follow_the_recorded_times(kind):
+    """This fails if the features or terms change, and the weights are not fitted again."""
+    script = f"""if True:
+        import pathlib, torch, halfwave
+        from benchmark import direct_times, shapes
+        for shape, ms, threads in direct_times.read(pathlib.Path({str(TIMES[kind])!r}))[::3]:
+            torch.set_num_threads(threads or 1)
+            torch.backends.cudnn.allow_tf32 = shape.tf32
+            device = "cpu" if threads else "meta"
+            hollow = shapes.tensors_for(shape, "meta")
+            x, w, _ = (torch.empty_like(each, device=device) for each in hollow)
+            plan = halfwave.explain(x, w, **shape.options, algorithm="direct")
+            for choice, each in zip((plan.output, plan.grad_input, plan.grad_weight), ms):
+                print(1e3 * choice.seconds["direct"] / each)"""
+    output = run_python("-c", script, ATEN_CPU_CAPABILITY="avx2").stdout
+    ratios = torch.tensor([float(each) for each in output.split()])
+    low, middle, high = ratios.quantile(torch.tensor([0.1, 0.5, 0.9]))
+    assert 0.4 < low < 0.8 < middle < 1 < high < 1.3
+
+
+@NEEDS_AVX2
+def test_a_cpus_calibration_writes_times_that_the_fit_reads(tmp_path):
+    times = tmp_path / "times.jsonl"
+    with mock.patch.dict("os.environ"):
+        assert calibrate_cpu.main(["--seconds=1", f"--out={times}"]) == 0
+    first, recorded = (direct_times.read(each)[0] for each in (times, TIMES["cpu"]))
+    assert first.shape == recorded.shape
+    assert min(*first.ms, first.threads) > 0
+
+
+def test_the_fit_writes_the_weights_of_the_device_that_was_timed(tmp_path, capsys):
+    lines = {kind: path.read_text().splitlines(keepends=True)[:80] for kind, path in TIMES.items()}
+    times, header = tmp_path / "times.jsonl", tmp_path / "weights.h"
+    times.write_text("".join(lines["cpu"]))
+    assert fit.main([str(times), f"--out={header}"]) == 0
+    assert "kCpuDirectHidden" in header.read_text()
+    times.write_text("".join(lines["cpu"] + lines["gpu"]))
+    with pytest.raises(SystemExit):
+        fit.main([str(times), f"--out={header}"])
+    assert "either a CPU's times or a GPU's" in capsys.readouterr().err
 
 
 def test_the_sweep_times_torch_each_engine_and_both_choices(tmp_path, monkeypatch, capsys):

@@ -1,11 +1,10 @@
-#include "kernels/plan/direct_cost.h"
+#include "kernels/plan/gpu_direct_cost.h"
 
 #include <algorithm>
 #include <cmath>
-#include <numeric>
 
 #include "kernels/plan/arithmetic.h"
-#include "kernels/plan/direct_weights.h"
+#include "kernels/plan/gpu_direct_weights.h"
 
 namespace halfwave {
 namespace {
@@ -27,41 +26,9 @@ class Sizes {
     }
   }
 
-  [[nodiscard]] DirectTraits::Family family() const {
-    if (problem_.group_inputs > 1 || problem_.groups == 1) return DirectTraits::kDense;
-    return problem_.channels_last ? DirectTraits::kDepthwisePixels : DirectTraits::kDepthwise;
-  }
-
-  // Each lies near 0 to 3.
-  [[nodiscard]] std::array<double, DirectTraits::kFeatures> features() const {
-    const auto octaves = [](double count, double unit) { return std::log2(count) / unit; };
-    const auto flag = [](bool holds) { return holds ? 1.0 : 0.0; };
-    const int64_t packed = family() == DirectTraits::kDense ? 1 : problem_.groups;
-    const Axis& last = problem_.axes().back();
-    return {octaves(taps_, 4),
-            octaves(real(longest_), 2),
-            octaves(strides_, 2),
-            octaves(real(problem_.group_inputs), 3),
-            octaves(real(problem_.group_outputs), 3),
-            octaves(real(problem_.groups), 3),
-            octaves(real(problem_.batch), 3),
-            octaves(pixels_, 5),
-            octaves(std::clamp(real(last.size) / real(last.taps), 0.5, 8.0), 2),
-            flag(dilated_),
-            flag(problem_.channels_last),
-            flag(problem_.dtype.bytes() > 2),
-            flag(!tensor_cores_),
-            flag(problem_.rank == 1),
-            flag(problem_.rank == 3),
-            flag(problem_.groups > 1),
-            flag(has_own_kernel()),
-            flag(packed * problem_.group_inputs % 8 != 0),
-            flag(packed * problem_.group_outputs % 8 != 0),
-            flag(longest_ > 32),
-            flag(taps_ > 32),
-            flag(taps_ == 1),
-            flag(steepest_ > 1),
-            flag(steepest_ > 2)};
+  [[nodiscard]] std::vector<double> features() const {
+    return direct_features(problem_,
+                           {.slow_arithmetic = !tensor_cores_, .specialised = has_own_kernel()});
   }
 
   [[nodiscard]] std::array<double, DirectTraits::kTerms> terms(Role made) const {
@@ -72,7 +39,7 @@ class Sizes {
                           outputs * (pixels_ + inputs * taps_);
     const double traffic = groups * values * problem_.dtype.bytes() / kBytesASecond;
     const double products = groups * pixels_ * taps_ * (problem_.dtype == kFp64 ? 2 : 1);
-    if (family() != DirectTraits::kDense) {
+    if (direct_family(problem_) != DirectTraits::kDense) {
       // Each input's gradient visits all the taps, though a stride leaves most of them no output.
       const double visits = made == Role::kInput ? strides_ : made == Role::kTaps ? 2 : 1;
       const double rate = has_own_kernel() ? 8e12 : problem_.channels_last ? 5e11 : 1.5e12;
@@ -111,18 +78,6 @@ class Sizes {
   bool dilated_ = false;
 };
 
-// One layer of a network. Each row of `weights` ends with its bias.
-template <size_t Inputs, size_t Outputs>
-std::array<double, Outputs> layer(const std::array<double, Inputs>& inputs,
-                                  const std::array<float, Outputs*(Inputs + 1)>& weights) {
-  std::array<double, Outputs> outputs{};
-  for (size_t i = 0; i < Outputs; ++i) {
-    const float* const row = &weights[i * (Inputs + 1)];
-    outputs[i] = std::inner_product(inputs.begin(), inputs.end(), row, double{row[Inputs]});
-  }
-  return outputs;
-}
-
 // torch makes a padded copy for any padding but equal zeros at both ends.
 double padding_seconds(const Problem& problem) {
   if (std::ranges::all_of(problem.axes(), [](const Axis& axis) {
@@ -138,29 +93,19 @@ double padding_seconds(const Problem& problem) {
 
 }  // namespace
 
-DirectTraits direct_traits(const Problem& problem, bool tf32) {
-  const Sizes sizes(problem, tf32);
-  return {sizes.family(),
+DirectTraits gpu_direct_traits(const Task& task) {
+  const Sizes sizes(task.problem, task.request.tf32);
+  return {direct_family(task.problem),
           sizes.features(),
           {sizes.terms(Role::kOutput), sizes.terms(Role::kInput), sizes.terms(Role::kTaps)}};
 }
 
-// A small network gives each term a factor. Its units saturate, so far from the shapes that it was
-// fitted to, the estimate still grows as the terms do.
 PerResult<double> gpu_direct_seconds(const Task& task) {
-  constexpr size_t kTerms = DirectTraits::kTerms;
   if (task.problem.empty()) return {};
-  const DirectTraits traits = direct_traits(task.problem, task.request.tf32);
-  auto hidden =
-      layer<DirectTraits::kFeatures, kDirectUnits>(traits.features, kDirectHidden[traits.family]);
-  for (double& unit : hidden) unit = std::tanh(unit);
-  const auto exponents = layer<kDirectUnits, 3 * kTerms>(hidden, kDirectFactors[traits.family]);
-  PerResult<double> seconds;
-  const double* exponent = exponents.data();
-  for (const Role made : kResults) {
-    seconds[made] = padding_seconds(task.problem);
-    for (const double term : traits.terms[made]) seconds[made] += term * std::exp(*exponent++);
-  }
+  const DirectTraits traits = gpu_direct_traits(task);
+  PerResult<double> seconds =
+      modelled_seconds(traits, kGpuDirectHidden[traits.family], kGpuDirectFactors[traits.family]);
+  for (const Role made : kResults) seconds[made] += padding_seconds(task.problem);
   return seconds;
 }
 

@@ -1,15 +1,13 @@
-// The weights of the model in direct_cost.cpp. `scripts/bench fit` writes this file.
+// The weights of the model in gpu_direct_cost.cpp. `scripts/bench fit` writes this file.
 #pragma once
 
 #include <array>
 
 namespace halfwave {
 
-inline constexpr int kDirectUnits = 10;
-
 // clang-format off
 // NOLINTBEGIN
-inline constexpr std::array<std::array<float, 250>, 3> kDirectHidden{{
+inline constexpr std::array<std::array<float, 250>, 3> kGpuDirectHidden{{
     // depthwise
     {0.118, 0.112, -0.073, 0, 0.25, 0.392, 0.191, 0.197, -0.272, -0.066, 0, 0.103, 0.176, 0.182,
     0.066, 0, 0.239, -0.07, -0.068, 0.07, -0.201, 0.225, -0.014, -0.151, -1.687, -0.289, 0.14,
@@ -72,7 +70,7 @@ inline constexpr std::array<std::array<float, 250>, 3> kDirectHidden{{
     -0.266, -2.105},
 }};
 
-inline constexpr std::array<std::array<float, 132>, 3> kDirectFactors{{
+inline constexpr std::array<std::array<float, 132>, 3> kGpuDirectFactors{{
     // depthwise
     {-0.322, 0.101, -0.074, 0.06, 0.023, -0.311, -0.063, 0.116, -0.039, -0.006, -0.417, 0.018,
     0.457, -0.192, -0.003, -0.208, -0.361, -0.052, -0.243, -0.079, 0.885, 0.676, -0.069, -0.022,
