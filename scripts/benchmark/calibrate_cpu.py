@@ -43,8 +43,14 @@ def _milliseconds(call: Call) -> float:
     return min([least, *(Meter().sample(call).ms for _ in range(repeats))])
 
 
+def _limit_memory() -> None:
+    """Beyond what is mapped already, which under a sanitizer is terabytes."""
+    mapped = int(Path("/proc/self/statm").read_text().split()[5]) * resource.getpagesize()
+    resource.setrlimit(resource.RLIMIT_DATA, (mapped + _MOST_BYTES,) * 2)
+
+
 def _work(seed: int, seconds: int, out: Path) -> None:
-    resource.setrlimit(resource.RLIMIT_DATA, (_MOST_BYTES, _MOST_BYTES))
+    _limit_memory()
     threads, until = torch.get_num_threads(), time.monotonic() + seconds
     for shape in random_shapes(seed, _MOST_VALUES, _MOST_WORK, long_lines=True):
         if sum(traits(shape, threads).terms) > _MOST_NOMINAL_SECONDS:
