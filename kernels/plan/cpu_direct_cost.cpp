@@ -50,8 +50,7 @@ double live_share(const Problem& problem) {
 
 bool has_vector_kernel(const Problem& problem, int lanes, Role made) {
   const int64_t padding = own_padding(problem.axes().back());
-  const bool dilated =
-      std::ranges::any_of(problem.axes(), [](const Axis& axis) { return axis.dilation > 1; });
+  const bool dilated = summarise_filter(problem).dilated;
   const bool half = problem.dtype == kFp16;
   if (problem.depthwise() && problem.groups > 1) {
     if (made == Role::kOutput) {

@@ -24,20 +24,27 @@ DirectTraits::Family direct_family(const Problem& problem) {
   return problem.channels_last ? DirectTraits::kDepthwisePixels : DirectTraits::kDepthwise;
 }
 
+FilterSummary summarise_filter(const Problem& problem) {
+  FilterSummary filter;
+  for (const Axis& axis : problem.axes()) {
+    filter.longest = std::max(filter.longest, axis.taps);
+    filter.steepest = std::max(filter.steepest, axis.stride);
+    filter.strides *= static_cast<double>(axis.stride);
+    filter.dilated = filter.dilated || (axis.dilation > 1);
+  }
+  return filter;
+}
+
 std::vector<double> direct_features(const Problem& problem, DirectKernel kernel) {
   const auto octaves = [](auto count, double unit) { return std::log2(count) / unit; };
   const auto flag = [](bool holds) { return holds ? 1.0 : 0.0; };
-  const auto most = [&](int64_t Axis::* field) {
-    return std::ranges::max(problem.axes(), {}, field).*field;
-  };
-  double strides = 1;
-  for (const Axis& axis : problem.axes()) strides *= static_cast<double>(axis.stride);
+  const auto [longest, steepest, strides, dilated] = summarise_filter(problem);
   const int64_t taps = problem.plane_size(Role::kTaps);
   const int64_t packed = direct_family(problem) == DirectTraits::kDense ? 1 : problem.groups;
   const Axis& last = problem.axes().back();
   const double room = static_cast<double>(last.size) / static_cast<double>(last.taps);
   return {octaves(taps, 4),
-          octaves(most(&Axis::taps), 2),
+          octaves(longest, 2),
           octaves(strides, 2),
           octaves(problem.group_inputs, 3),
           octaves(problem.group_outputs, 3),
@@ -45,7 +52,7 @@ std::vector<double> direct_features(const Problem& problem, DirectKernel kernel)
           octaves(problem.batch, 3),
           octaves(problem.batch, 5) + octaves(problem.plane_size(Role::kOutput), 5),
           octaves(std::clamp(room, 0.5, 8.0), 2),
-          flag(most(&Axis::dilation) > 1),
+          flag(dilated),
           flag(problem.channels_last),
           flag(problem.dtype.bytes() > 2),
           flag(kernel.slow_arithmetic),
@@ -55,11 +62,11 @@ std::vector<double> direct_features(const Problem& problem, DirectKernel kernel)
           flag(kernel.specialised),
           flag(packed * problem.group_inputs % 8 != 0),
           flag(packed * problem.group_outputs % 8 != 0),
-          flag(most(&Axis::taps) > 32),
+          flag(longest > 32),
           flag(taps > 32),
           flag(taps == 1),
-          flag(most(&Axis::stride) > 1),
-          flag(most(&Axis::stride) > 2)};
+          flag(steepest > 1),
+          flag(steepest > 2)};
 }
 
 // A small network gives each term a factor. Its units saturate, so far from the shapes that it was

@@ -24,6 +24,16 @@ struct DirectTraits {
 
 DirectTraits::Family direct_family(const Problem& problem);
 
+// What torch's choice of a kernel depends on, over all the axes.
+struct FilterSummary {
+  int64_t longest = 1;
+  int64_t steepest = 1;
+  double strides = 1;  // Their product.
+  bool dilated = false;
+};
+
+FilterSummary summarise_filter(const Problem& problem);
+
 // The two features that each device has its own rule for.
 struct DirectKernel {
   bool slow_arithmetic;

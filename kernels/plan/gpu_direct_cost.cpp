@@ -17,14 +17,7 @@ double real(int64_t count) { return static_cast<double>(count); }
 class Sizes {
  public:
   Sizes(const Problem& problem, bool tf32)
-      : problem_(problem), tensor_cores_(problem.dtype.bytes() == 2 || tf32) {
-    for (const Axis& axis : problem.axes()) {
-      longest_ = std::max(longest_, axis.taps);
-      steepest_ = std::max(steepest_, axis.stride);
-      strides_ *= real(axis.stride);
-      dilated_ = dilated_ || (axis.dilation > 1);
-    }
-  }
+      : problem_(problem), tensor_cores_(problem.dtype.bytes() == 2 || tf32) {}
 
   [[nodiscard]] std::vector<double> features() const {
     return direct_features(problem_,
@@ -41,7 +34,7 @@ class Sizes {
     const double products = groups * pixels_ * taps_ * (problem_.dtype == kFp64 ? 2 : 1);
     if (direct_family(problem_) != DirectTraits::kDense) {
       // Each input's gradient visits all the taps, though a stride leaves most of them no output.
-      const double visits = made == Role::kInput ? strides_ : made == Role::kTaps ? 2 : 1;
+      const double visits = made == Role::kInput ? filter_.strides : made == Role::kTaps ? 2 : 1;
       const double rate = has_own_kernel() ? 8e12 : problem_.channels_last ? 5e11 : 1.5e12;
       const double chain =
           made == Role::kTaps ? 1e-9 * pixels_ / real(problem_.batch) : 3e-8 * taps_;
@@ -61,21 +54,19 @@ class Sizes {
   // cuDNN has quick kernels for the common depthwise filters. Of contiguous tensors, torch gives it
   // only those in fp16.
   [[nodiscard]] bool has_own_kernel() const {
-    const bool square = problem_.rank == 2 && taps_ == real(longest_ * longest_);
-    if (!problem_.depthwise() || dilated_ || longest_ % 2 == 0 || longest_ > 7) return false;
-    if (problem_.channels_last) return square && steepest_ <= 2;
-    return problem_.dtype == kFp16 && steepest_ == 1 &&
-           (square ? longest_ <= 5 : problem_.rank == 1);
+    const bool square = problem_.rank == 2 && taps_ == real(filter_.longest * filter_.longest);
+    if (!problem_.depthwise() || filter_.dilated || filter_.longest % 2 == 0 || filter_.longest > 7)
+      return false;
+    if (problem_.channels_last) return square && filter_.steepest <= 2;
+    return problem_.dtype == kFp16 && filter_.steepest == 1 &&
+           (square ? filter_.longest <= 5 : problem_.rank == 1);
   }
 
   const Problem& problem_;
   bool tensor_cores_;
   double taps_ = real(problem_.plane_size(Role::kTaps));
   double pixels_ = real(problem_.batch) * real(problem_.plane_size(Role::kOutput));
-  double strides_ = 1;
-  int64_t longest_ = 1;
-  int64_t steepest_ = 1;
-  bool dilated_ = false;
+  FilterSummary filter_ = summarise_filter(problem_);
 };
 
 // torch makes a padded copy for any padding but equal zeros at both ends.

@@ -56,8 +56,9 @@ def test_the_estimates_of_direct_follow_the_recorded_times(kind):
             plan = halfwave.explain(x, w, **shape.options, algorithm="direct")
             for choice, each in zip((plan.output, plan.grad_input, plan.grad_weight), ms):
                 print(1e3 * choice.seconds["direct"] / each)"""
-    output = run_python("-c", script, ATEN_CPU_CAPABILITY="avx2").stdout
-    ratios = torch.tensor([float(each) for each in output.split()])
+    child = run_python("-c", script, ATEN_CPU_CAPABILITY="avx2")
+    assert child.returncode == 0, child.stderr
+    ratios = torch.tensor([float(each) for each in child.stdout.split()])
     low, middle, high = ratios.quantile(torch.tensor([0.1, 0.5, 0.9]))
     assert 0.4 < low < 0.8 < middle < 1 < high < 1.3
 
