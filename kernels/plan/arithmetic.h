@@ -16,4 +16,7 @@ constexpr Int round_up(Int count, decltype(+count) multiple) {
 constexpr int lesser(int a, int b) { return a < b ? a : b; }
 constexpr int greater(int a, int b) { return a < b ? b : a; }
 
+// For the cost models, whose products of counts can overflow an integer.
+constexpr double real(long long count) { return static_cast<double>(count); }
+
 }  // namespace halfwave

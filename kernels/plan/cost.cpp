@@ -21,8 +21,6 @@ constexpr Rates kGpuRates{6e-6, 3e12, 7e11, 2.5e-9};
 constexpr double kVendorCalls = 14;  // For each transform of a piece of a tensor.
 constexpr double kVendorTrips = 14;  // Reads and writes of a spectrum, for each channel.
 
-double real(int64_t count) { return static_cast<double>(count); }
-
 }  // namespace
 
 double least_fft_seconds(const Task& task) {

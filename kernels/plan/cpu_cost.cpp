@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "kernels/plan/arithmetic.h"
 #include "kernels/plan/cpu_radices.h"
 
 namespace halfwave {
@@ -17,8 +18,6 @@ constexpr double kTensorByteCycles = 0.2;
 constexpr double kSharedByteCycles = 0.12;
 constexpr double kFreshByteCycles = 0.3;  // The first touch of a workspace.
 constexpr double kStageCycles = 10000;    // To start and join the threads.
-
-double real(int64_t count) { return static_cast<double>(count); }
 
 }  // namespace
 

@@ -29,8 +29,6 @@ constexpr double kReorderedTap = 1.2;
 constexpr double kCallSeconds = 2e-5;
 constexpr double kThreadExponent = 0.83;
 
-double real(int64_t count) { return static_cast<double>(count); }
-
 // What torch's convolution is given. The rest is padded beforehand.
 int64_t own_padding(const Axis& axis) {
   return axis.repeats_samples() ? 0 : std::min(axis.before, axis.after);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "kernels/plan/arithmetic.h"
 #include "kernels/plan/dense_kernels.h"
 
 namespace halfwave {
@@ -12,8 +13,6 @@ constexpr double kBytesASecond = 3.2e12;
 constexpr double kFlopsASecond = 3.5e14;
 constexpr double kUnitSeconds =
     2.5e-12;  // For a thread to move one vector of each plane of a quad.
-
-double real(int64_t count) { return static_cast<double>(count); }
 
 class Estimate {
  public:

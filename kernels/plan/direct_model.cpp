@@ -4,6 +4,8 @@
 #include <cmath>
 #include <numeric>
 
+#include "kernels/plan/arithmetic.h"
+
 namespace halfwave {
 namespace {
 
@@ -29,7 +31,7 @@ FilterSummary summarise_filter(const Problem& problem) {
   for (const Axis& axis : problem.axes()) {
     filter.longest = std::max(filter.longest, axis.taps);
     filter.steepest = std::max(filter.steepest, axis.stride);
-    filter.strides *= static_cast<double>(axis.stride);
+    filter.strides *= real(axis.stride);
     filter.dilated = filter.dilated || (axis.dilation > 1);
   }
   return filter;
@@ -42,7 +44,7 @@ std::vector<double> direct_features(const Problem& problem, DirectKernel kernel)
   const int64_t taps = problem.plane_size(Role::kTaps);
   const int64_t packed = direct_family(problem) == DirectTraits::kDense ? 1 : problem.groups;
   const Axis& last = problem.axes().back();
-  const double room = static_cast<double>(last.size) / static_cast<double>(last.taps);
+  const double room = real(last.size) / real(last.taps);
   return {octaves(taps, 4),
           octaves(longest, 2),
           octaves(strides, 2),

@@ -12,8 +12,6 @@ namespace {
 constexpr double kLaunchSeconds = 6e-6;
 constexpr double kBytesASecond = 2e12;
 
-double real(int64_t count) { return static_cast<double>(count); }
-
 class Sizes {
  public:
   Sizes(const Problem& problem, bool tf32)

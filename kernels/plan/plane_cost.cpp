@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "kernels/plan/arithmetic.h"
 #include "kernels/plan/plane_memory.h"
 #include "kernels/plan/plane_work.h"
 
@@ -148,7 +149,6 @@ PlaneCost::Cycles PlaneCost::gradient_cycles() const {
 
 double PlaneCost::seconds(int64_t tiles, int slices) const {
   const Arrangement& block = shape_.block;
-  const auto real = [](int64_t count) { return static_cast<double>(count); };
   const double steps = real(divide_up(tiles, int64_t{slices} * block.streams)) * shape_.steps;
   const auto wave = [&](int64_t blocks) {
     const double teams = real(blocks * shape_.teams());
