@@ -23,8 +23,9 @@ struct BankShape {
   // Signal and filters are both real. A window's imaginary parts are then its next samples.
   bool real = false;
   bool power = false;
-  int teams = 2;  // In a block.
-  int lot = 1;    // The filters that a team fetches at a time.
+  int teams = 2;     // In a block.
+  int lot = 1;       // The filters that a team fetches at a time.
+  int outboxes = 1;  // Of a warp. With two, it fills one while the other is sent.
 
   // The filters are transformed once, and always to fp32's accuracy.
   static constexpr BankShape of_filters() { return {.operand = Scalar::kSplit}; }
@@ -46,7 +47,7 @@ struct BankShape {
   }
   // After the tables, and two lots of spectra for each team.
   [[nodiscard]] constexpr int outbox_start(int warp) const {
-    return table_words() + 2 * teams * lot * kSpectrumWords + warp * outbox_words();
+    return table_words() + 2 * teams * lot * kSpectrumWords + warp * outboxes * outbox_words();
   }
   [[nodiscard]] constexpr int shared_bytes() const { return 4 * outbox_start(warps()); }
 };

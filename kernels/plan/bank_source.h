@@ -26,7 +26,7 @@ inline std::string bank_source(BankShape shape) {
 constexpr halfwave::BankShape kShape{)" +
          scalar(shape.operand) + scalar(shape.result) + (shape.real ? "true, " : "false, ") +
          (shape.power ? "true, " : "false, ") + std::to_string(shape.teams) + ", " +
-         std::to_string(shape.lot) + R"(};
+         std::to_string(shape.lot) + ", " + std::to_string(shape.outboxes) + R"(};
 extern "C" __global__ void __launch_bounds__(kShape.threads(), 1)
 halfwave_kernel(const __grid_constant__ halfwave::BankArguments arguments) {
   halfwave::ptx::await_earlier_kernel();
@@ -48,6 +48,8 @@ inline KernelCall filter_spectra_call(const FilterArguments& arguments) {
 // spills, and is slower.
 inline BankShape fitted(BankShape shape, const Device& device) {
   const auto fits = [&] { return shape.shared_bytes() <= device.shared_bytes_per_block; };
+  shape.outboxes = 2;
+  if (device.architecture < 90 || !fits()) shape.outboxes = 1;
   if (!fits()) shape.teams = 1;
   do ++shape.lot;
   while (fits());
@@ -63,7 +65,7 @@ inline int bank_blocks(BankShape shape, const BankArguments& arguments, const De
 inline KernelCall bank_call(BankShape shape, const BankArguments& arguments) {
   return {.family = "bank",
           .variant = {static_cast<int>(shape.operand), static_cast<int>(shape.result), shape.real,
-                      shape.power, shape.teams, shape.lot},
+                      shape.power, shape.teams, shape.lot, shape.outboxes},
           .source = [shape] { return bank_source(shape); },
           .threads = shape.threads(),
           .shared_bytes = shape.shared_bytes(),

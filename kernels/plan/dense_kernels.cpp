@@ -87,6 +87,7 @@ ProductShape dense_product(const DenseTask& task, Product product) {
   const int64_t terms = shape.over_rows() ? pass.tiles * task.depth(Role::kOutput) / pass.slices
                                           : task.summed() * task.depth(Role::kTaps);
   shape.sums_outside = shape.parts() > 1 || terms > kLongSum;
+  shape.reads_left_once = shape.depth.taps == 1 && pass.channels <= int64_t{kQuad} * shape.quads();
   return shape;
 }
 

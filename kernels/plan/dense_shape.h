@@ -148,6 +148,8 @@ struct ProductShape {
   int channels = kQuad;  // Of a quad: fewer if the whole result has fewer.
   // Tensor cores truncate, which adds up over a long sum. Such sums go on outside them.
   bool sums_outside = false;
+  // No two blocks share a cell of the left matrix, so L2 had better keep what is still to be read.
+  bool reads_left_once = false;
   DenseDepth depth{};
 
   [[nodiscard]] constexpr bool over_rows() const { return product == Product::kFilterGradient; }

@@ -24,10 +24,10 @@ std::vector<int> fields_of(const DenseShape& shape) {
 
 std::vector<int> fields_of(const ProductShape& shape) {
   const auto& [product, operand, warp_bands, warps_down, warps_across, channels, sums_outside,
-               depth] = shape;
+               reads_left_once, depth] = shape;
   const auto& [taps, stride, dilation, before, inputs, outputs] = depth;
   return numbers(product, operand, warp_bands, warps_down, warps_across, channels, sums_outside,
-                 taps, stride, dilation, before, inputs, outputs);
+                 reads_left_once, taps, stride, dilation, before, inputs, outputs);
 }
 
 std::string kernel_text(const std::string& arguments, int threads, int registers,

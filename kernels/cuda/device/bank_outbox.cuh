@@ -1,5 +1,8 @@
 // Takes a window's results from a warp's registers to main memory, by way of shared memory. So they
 // leave as one bulk copy or, where the line is not aligned for that, in whole sectors.
+//
+// A bulk copy needs a fence, which is slow. So it is put off until the middle of the next filter,
+// whose arithmetic goes on meanwhile.
 #pragma once
 
 #include "kernels/cuda/device/bank_transform.cuh"
@@ -23,10 +26,21 @@ class Outbox {
     int later_exponent;
   };
 
-  HW_INLINE explicit Outbox(Word* memory) : memory_(memory) {}
+  // A real window's real parts hold `step` results.
+  HW_INLINE Outbox(Word* memory, int step) : memory_(memory), step_(step) {}
 
-  // Before the first `put`, and before the kernel ends.
-  static HW_INLINE void wait_until_empty() { ptx::finish_bulk_stores(); }
+  // Before a window's first `put`.
+  HW_INLINE void make_room() {
+    send_posted();
+    memory_ += to_other_;
+    to_other_ = -to_other_;
+    ptx::finish_bulk_stores<S.outboxes - 1>();
+  }
+
+  HW_INLINE void close() const {
+    send_posted();
+    ptx::finish_bulk_stores<0>();
+  }
 
   // Of a real signal, the real parts come first. Complex numbers keep their parts together.
   HW_INLINE void put(const Neighbours& run, Scale scale) const {
@@ -51,16 +65,15 @@ class Outbox {
       put_four(values + 4, scale, own, kParts * run.first + (S.real ? S.kPoints : 4));
   }
 
-  // Writes `count` results from result[index] on, of which a real window's real parts hold `step`.
-  HW_INLINE void send(void* result, long long index, int count, int step, Scale scale) const {
+  // After a window's last `put`: `count` results are to be written from result[index] on.
+  HW_INLINE void post(void* result, long long index, int count, Scale scale) {
+    to_ = static_cast<Element*>(result) + index * kParts;
+    posted_ = kParts * count;
+    if (((low_bits(to_) | posted_ * kBytes) % 16 | scale.later_exponent) == 0) return;
     if (scale.later_exponent != 0) multiply_all(power_of_two(scale.later_exponent));
-    ptx::show_to_bulk_stores();
     ptx::sync_warp();
-    auto* const to = static_cast<Element*>(result) + index * kParts;
-    const auto* const from = reinterpret_cast<const Element*>(memory_);
-    const int early = lesser(kParts * count, S.real ? step : S.kPoints);
-    send_plane(to, from, early);
-    if constexpr (S.planes() == 2) send_plane(to + early, from + S.kPoints, kParts * count - early);
+    for_each_plane([](auto... span) { copy_by_lanes(span...); });
+    posted_ = 0;
   }
 
  private:
@@ -93,13 +106,29 @@ class Outbox {
       store_scalar<S.result>(memory_, i, load_scalar<S.result>(memory_, i) * factor);
   }
 
-  static HW_INLINE void send_plane(Element* to, const Element* from, int count) {
-    const auto address = static_cast<unsigned>(reinterpret_cast<unsigned long long>(to));
-    if ((address | count * kBytes) % 16 == 0) {
-      if (count > 0) ptx::start_bulk_store(to, reinterpret_cast<const Word*>(from), count * kBytes);
-      return;
-    }
-    const int head = (0U - address) % kSectorBytes / kBytes;
+  static HW_INLINE unsigned low_bits(const Element* address) {
+    return static_cast<unsigned>(reinterpret_cast<unsigned long long>(address));
+  }
+
+  // Calls `copy(to, from, count)` for what is posted.
+  template <class Copy>
+  HW_INLINE void for_each_plane(Copy copy) const {
+    const auto* const from = reinterpret_cast<const Element*>(memory_);
+    const int early = S.planes() == 1 ? posted_ : lesser(posted_, S.real ? step_ : S.kPoints);
+    copy(to_, from, early);
+    if constexpr (S.planes() == 2) copy(to_ + early, from + S.kPoints, posted_ - early);
+  }
+
+  HW_INLINE void send_posted() const {
+    ptx::show_to_bulk_stores();
+    ptx::sync_warp();
+    for_each_plane([](Element* to, const Element* from, int count) {
+      ptx::start_bulk_store(to, reinterpret_cast<const Word*>(from), count * kBytes);
+    });
+  }
+
+  static HW_INLINE void copy_by_lanes(Element* to, const Element* from, int count) {
+    const int head = (0U - low_bits(to)) % kSectorBytes / kBytes;
     copy_if(lane() < lesser(head, count), to + lane(), from + lane());
     const int own = head + lane();
     auto* const own_to = reinterpret_cast<Element*>(ptx::opaque(reinterpret_cast<char*>(to + own)));
@@ -118,6 +147,10 @@ class Outbox {
   }
 
   Word* memory_;
+  int step_;
+  int to_other_ = (S.outboxes - 1) * S.outbox_words();
+  Element* to_ = nullptr;
+  int posted_ = 0;  // Elements that wait for a bulk copy.
 };
 
 }  // namespace halfwave

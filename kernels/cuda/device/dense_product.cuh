@@ -102,7 +102,7 @@ class DenseProduct {
   };
 
   // Copies tiles of one matrix. All that it can is worked out once.
-  template <int Rows, int Quads, int Apart>
+  template <int Rows, int Quads, int Apart, bool ReadOnce>
   class Fetcher {
    public:
     HW_INLINE Fetcher(const DenseProduct& product, const Spectra& spectra, Word* tile)
@@ -123,7 +123,7 @@ class DenseProduct {
       for (int i = 0; i < Own::kCount * kParts; ++i) {
         if (!Own::exists(i / kParts)) break;
         const unsigned row = row_of(Own::row(i / kParts));
-        ptx::start_copy_or_clear(
+        ptx::start_copy_or_clear<ReadOnce>(
             row < spectra_.rows && quad < spectra_.quads,
             places_[i / kParts] +
                 4 * (stage * S.stage_cells() + i % kParts * Rows * Quads * S.kFrequencies),
@@ -139,9 +139,9 @@ class DenseProduct {
     Word* places_[Own::kCount];
   };
 
-  using LeftFetcher =
-      Fetcher<S.over_rows() ? S.kStepTerms : S.rows(), kLeftQuads, S.over_rows() ? 4 : 1>;
-  using RightFetcher = Fetcher<S.kStepTerms, S.quads(), 4>;
+  using LeftFetcher = Fetcher<S.over_rows() ? S.kStepTerms : S.rows(), kLeftQuads,
+                              S.over_rows() ? 4 : 1, S.reads_left_once>;
+  using RightFetcher = Fetcher<S.kStepTerms, S.quads(), 4, false>;
 
   HW_INLINE void fetch(const LeftFetcher& left, const RightFetcher& right, int stage,
                        int first_term, int tap) const {

@@ -133,21 +133,35 @@ HW_INLINE void balance(const ScaleArguments& arguments) {
   constexpr int kThreads = ScaleArguments::kBalanceThreads;
   const int groups = arguments.signal.inner;
   const int group = ptx::block_index();
-  const auto exponent = [&](const Word* peaks, int parts, int set) {
-    Word peak = 0;
-    for (int part = lane(); part < parts; part += 32) {
-      peak = greater(peak, peaks[static_cast<long long>(set) * parts + part]);
-    }
-    return scale_exponent(ptx::warp_max(peak), arguments.top);
-  };
+  // Its time is the trips to L2 that wait for each other, so a warp has several sets under way.
+  constexpr int kInFlight = 4;
+  const long long stride = kThreads / 32 * groups;
   int headroom = 0;  // Above the least sum of two exponents.
-  for (int set = ptx::thread_index() / 32 * groups + group; set < arguments.signal.count;
-       set += kThreads / 32 * groups) {
-    const int own = exponent(arguments.signal_peaks, arguments.signal.parts, set);
-    if (lane() == 0) arguments.signal_exponents[set] = own;
-    if (arguments.input.count == 0) continue;
-    const int other = exponent(arguments.input_peaks, arguments.input.parts, set);
-    headroom = greater(headroom, own + other - 2 * kLeastExponent);
+  for (long long first = ptx::thread_index() / 32 * groups + group; first < arguments.signal.count;
+       first += kInFlight * stride) {
+    Word peaks[2 * kInFlight] = {};  // The signal's and the input's in turn.
+    for (int part = lane(); part < greater(arguments.signal.parts, arguments.input.parts);
+         part += 32) {
+      HW_UNROLL
+      for (int i = 0; i < 2 * kInFlight; ++i) {
+        const DenseSets& sets = i % 2 == 0 ? arguments.signal : arguments.input;
+        const long long set = first + i / 2 * stride;
+        Word peak = 0;
+        ptx::load_if<4>(set < sets.count && part < sets.parts, &peak,
+                        (i % 2 == 0 ? arguments.signal_peaks : arguments.input_peaks) +
+                            set * sets.parts + part);
+        peaks[i] = greater(peaks[i], peak);
+      }
+    }
+    HW_UNROLL
+    for (int i = 0; i < kInFlight; ++i) {
+      const long long set = first + i * stride;
+      if (set >= arguments.signal.count) break;
+      const int own = scale_exponent(ptx::warp_max(peaks[2 * i]), arguments.top);
+      const int other = scale_exponent(ptx::warp_max(peaks[2 * i + 1]), arguments.top);
+      if (lane() == 0) arguments.signal_exponents[set] = own;
+      headroom = greater(headroom, own + other - 2 * kLeastExponent);
+    }
   }
   if (arguments.input.count == 0) return;
   const int sum =

@@ -33,8 +33,10 @@ class DenseTransform {
       if (has_quad()) analyse();
     } else {
       start_synthesis();
+      HeldRows rows;
+      if constexpr (kHoldsRows) rows.template fill<S.threads()>(tables_.rows);
       ptx::sync_block();
-      if (has_quad()) finish_synthesis();
+      if (has_quad()) finish_synthesis(rows);
       ptx::sync_block();
       tile_.store();
     }
@@ -46,6 +48,12 @@ class DenseTransform {
   static constexpr int kBands = S.period_columns / 8;
   static constexpr int kBlocks = S.columns / 8;
   static constexpr int kPlanes = kQuad * S.quads;
+  static constexpr int kDepth = 16 * S.strips();
+  static constexpr int kRowStrips = divide_up(S.rows, 16);
+  using RowStrip = Strip<kOperand, kDepth>;
+  // Synthesis ends with this table, for which the spectra's registers are free by then.
+  static constexpr bool kHoldsRows = kRowStrips * RowStrip::kWords / 32 <= 48;
+  using HeldRows = Shelf<RowStrip, kRowStrips, true>;
 
   HW_INLINE int all_quads() const { return divide_up(arguments_.planes.channels, kQuad); }
   HW_INLINE bool has_quad() const { return tile_.first_quad + quad_ < all_quads(); }
@@ -290,10 +298,12 @@ class DenseTransform {
   }
 
   // A warp now takes 16 columns of a plane at a time, and puts their samples in their place.
-  HW_INLINE void finish_synthesis() const {
-    constexpr int kDepth = 16 * S.strips();
-    HW_ROLLED
-    for (unsigned task = strip_; task < kQuad * divide_up(kBlocks, 2); task += S.strips()) {
+  HW_INLINE void finish_synthesis(const HeldRows& held) const {
+    constexpr int kTasks = kQuad * divide_up(kBlocks, 2);
+    HW_UNROLL
+    for (int first = 0; first < kTasks; first += S.strips()) {
+      const unsigned task = first + strip_;
+      if (kTasks % S.strips() != 0 && task >= kTasks) break;
       const int index = kQuad * quad_ + task % kQuad;
       Word* const plane = tile_.plane(quad_, task % kQuad);
       const int block = task / kQuad * 2;
@@ -302,8 +312,8 @@ class DenseTransform {
       const Rescale unscale(static_cast<int>(note(0, index)));
       const auto bias = __builtin_bit_cast(float, note(1, index));
       HW_UNROLL
-      for (int strip = 0; strip < divide_up(S.rows, 16); ++strip) {
-        const auto rows = Table<Strip<kOperand, kDepth>>{tables_.rows}.get(strip);
+      for (int strip = 0; strip < kRowStrips; ++strip) {
+        const auto rows = kHoldsRows ? held.get(strip) : Table<RowStrip>{tables_.rows}.get(strip);
         const Products<2, 2> samples(0, [&](int) { return rows; }, [&](int b) { return bands[b]; });
         Word words[2][4];
         HW_UNROLL

@@ -139,11 +139,19 @@ HW_INLINE void start_copy(Word* shared, const Word* global) {
                "l"(global));
 }
 
-// The same, or 16 zeros if the copy is not wanted.
+// The same, or 16 zeros if the copy is not wanted. What is read once is the first to leave L2.
+template <bool ReadOnce>
 HW_INLINE void start_copy_or_clear(bool wanted, Word* shared, const void* global) {
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(
-                   static_cast<unsigned>(__cvta_generic_to_shared(shared))),
-               "l"(global), "r"(wanted ? 16 : 0));
+  const auto address = static_cast<unsigned>(__cvta_generic_to_shared(shared));
+  if constexpr (ReadOnce) {
+    unsigned long long policy;
+    asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
+    asm volatile("cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2, %3;" ::"r"(address),
+                 "l"(global), "r"(wanted ? 16 : 0), "l"(policy));
+  } else {
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(address), "l"(global),
+                 "r"(wanted ? 16 : 0));
+  }
 }
 
 HW_INLINE void end_copy_group() { asm volatile("cp.async.commit_group;" ::: "memory"); }
@@ -211,10 +219,10 @@ HW_INLINE void await_bytes(Word* mailbox, int parity) {
 // Those who wrote them call `show_to_bulk_stores`, and then sync with it.
 HW_INLINE void start_bulk_store(void* global, const Word* shared, int bytes) {
 #if __CUDA_ARCH__ >= 900
-  if (threadIdx.x % 32 != 0) return;
+  // With no branch, the arithmetic around it fills its waits.
   asm volatile(
-      "cp.async.bulk.global.shared::cta.bulk_group [%0], [%1], %2; cp.async.bulk.commit_group;" ::
-          "l"(global),
+      "{ .reg .pred p; elect.sync _|p, -1; setp.gt.and.s32 p, %2, 0, p;"
+      "@p cp.async.bulk.global.shared::cta.bulk_group [%0], [%1], %2; }" ::"l"(global),
       "r"(shared_address(shared)), "r"(bytes)
       : "memory");
 #else
@@ -230,10 +238,13 @@ HW_INLINE void show_to_bulk_stores() {
 #endif
 }
 
-// Syncs the warp, once its bulk stores have read their shared memory.
+// Ends a group of bulk stores. Syncs the warp, once all but the last `StillPending` groups have
+// read their shared memory.
+template <int StillPending>
 HW_INLINE void finish_bulk_stores() {
 #if __CUDA_ARCH__ >= 900
-  asm volatile("cp.async.bulk.wait_group.read 0;" ::: "memory");
+  asm volatile("cp.async.bulk.commit_group; cp.async.bulk.wait_group.read %0;" ::"n"(StillPending)
+               : "memory");
 #endif
   __syncwarp();
 }

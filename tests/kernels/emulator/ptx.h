@@ -7,7 +7,9 @@
 #include <cmath>
 #include <cstdint>
 #include <cstring>
+#include <map>
 #include <numbers>
+#include <vector>
 
 #include "kernels/plan/format.h"
 #include "kernels/plan/plane_shape.h"
@@ -63,7 +65,8 @@ void store_if(bool wanted, const Word* words, void* address) {
 inline void prefetch_to_l2_if(bool /*wanted*/, const void* /*address*/) {}
 
 inline void start_copy(Word* shared, const Word* global) { std::copy_n(global, 4, shared); }
-inline void start_copy_or_clear(bool wanted, Word* shared, const void* global) {
+template <bool ReadOnce>
+void start_copy_or_clear(bool wanted, Word* shared, const void* global) {
   std::fill_n(shared, 4, 0);
   load_if<16>(wanted, shared, global);
 }
@@ -104,13 +107,35 @@ inline void await_bytes(const Word* mailbox, Word parity) {
   block().wait_until([&] { return mailbox[1] % 2 != parity; });
 }
 
+// A bulk store is made as late as it may be, so a missing wait gives wrong results.
+struct BulkStore {
+  void* global;
+  const Word* shared;
+  int bytes;
+  int groups_ended = 0;
+};
+
+inline std::vector<BulkStore>& bulk_stores() {
+  static thread_local std::map<int, std::vector<BulkStore>> by_thread;
+  return by_thread[thread_index()];
+}
+
 inline void start_bulk_store(void* global, const Word* shared, int bytes) {
+  if (bytes <= 0) return;
   if ((reinterpret_cast<uintptr_t>(global) | bytes) % 16 != 0) std::abort();
-  if (thread_index() % 32 == 0) std::memcpy(global, shared, bytes);
+  if (thread_index() % 32 == 0) bulk_stores().push_back({global, shared, bytes});
 }
 
 inline void show_to_bulk_stores() {}
-inline void finish_bulk_stores() { sync_warp(); }
+
+template <int StillPending>
+void finish_bulk_stores() {
+  for (BulkStore& store : bulk_stores()) {
+    if (++store.groups_ended > StillPending) std::memcpy(store.global, store.shared, store.bytes);
+  }
+  std::erase_if(bulk_stores(), [](const auto& store) { return store.groups_ended > StillPending; });
+  sync_warp();
+}
 
 inline void forget_memory() {}
 inline void await_earlier_kernel() {}
