@@ -21,16 +21,18 @@ void launch_plane(const PlaneLaunch& launch, const PlaneArguments& arguments, Qu
   const PlaneKernel& planned = launch.kernel;
   const Kernel& kernel = kernels.get({queue.device, planned.axes, planned.shape_fields()}, [&] {
     return Kernel(plane_source(planned), queue.device, planned.shape.threads(),
-                  PlaneMemory(planned.shape).bytes);
+                  PlaneMemory(planned.shape).bytes, /*starts_early=*/true);
   });
   kernel.launch(launch.blocks(), &arguments, queue.stream);
 }
 
 void sum_slices(const SumArguments& arguments, Queue queue) {
   static KernelTable<int> kernels;
-  const Kernel& kernel = kernels.get(
-      queue.device, [&] { return Kernel(sum_source(), queue.device, SumArguments::kThreads, 0); });
-  kernel.launch(divide_up(arguments.count, SumArguments::kThreads), &arguments, queue.stream);
+  const Kernel& kernel = kernels.get(queue.device, [&] {
+    return Kernel(sum_source(), queue.device, SumArguments::kThreads, 0, /*starts_early=*/true);
+  });
+  kernel.launch(divide_up<int64_t>(arguments.count, SumArguments::kBlockValues), &arguments,
+                queue.stream);
 }
 
 }  // namespace halfwave::cuda

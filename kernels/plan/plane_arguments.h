@@ -60,6 +60,8 @@ struct PlaneArguments {
 // another.
 struct SumArguments {
   static constexpr int kThreads = 128;
+  static constexpr int kThreadValues = 4;
+  static constexpr int kBlockValues = kThreads * kThreadValues;
 
   const float* parts = nullptr;
   void* grad_taps = nullptr;

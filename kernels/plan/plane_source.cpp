@@ -28,6 +28,7 @@ class SourceWriter {
     text_ << "extern \"C\" __global__ void __launch_bounds__(" << shape_.threads() << ", "
           << shape_.block.blocks_per_multiprocessor
           << ") halfwave_kernel(const __grid_constant__ PlaneArguments arguments) {\n"
+          << "  ptx::await_earlier_kernel();\n"
           << "  PlaneConvolution<kShape>(arguments, {" << tables << "}).run();\n}\n";
     return text_.str();
   }
@@ -81,6 +82,7 @@ std::string plane_source(const PlaneKernel& kernel) { return SourceWriter(kernel
 std::string sum_source() {
   return R"(#include "kernels/cuda/device/sum_kernel.cuh"
 extern "C" __global__ void halfwave_kernel(halfwave::SumArguments arguments) {
+  halfwave::ptx::await_earlier_kernel();
   halfwave::sum_slices(arguments);
 })";
 }

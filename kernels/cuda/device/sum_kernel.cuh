@@ -7,17 +7,33 @@
 namespace halfwave {
 
 HW_INLINE void sum_slices(const SumArguments& arguments) {
-  const int index = ptx::block_index() * SumArguments::kThreads + ptx::thread_index();
-  if (index >= arguments.count) return;
-  float total = 0;
-  for (long long slice = 0; slice < arguments.slices; ++slice) {
-    total += arguments.parts[slice * arguments.count + index];
+  constexpr int kValues = SumArguments::kThreadValues;
+  constexpr int kSlicesInFlight = 4;
+  const long long own = 1LL * SumArguments::kBlockValues * ptx::block_index() + ptx::thread_index();
+  const auto index = [&](int value) { return own + value * SumArguments::kThreads; };
+  float totals[kValues] = {};
+  for (long long first = 0; first < arguments.slices; first += kSlicesInFlight) {
+    Word parts[kSlicesInFlight * kValues] = {};
+    HW_UNROLL
+    for (int i = 0; i < kSlicesInFlight * kValues; ++i) {
+      const long long slice = first + i / kValues;
+      ptx::load_if<4>(slice < arguments.slices && index(i % kValues) < arguments.count, parts + i,
+                      arguments.parts + slice * arguments.count + index(i % kValues));
+    }
+    HW_UNROLL
+    for (int i = 0; i < kSlicesInFlight * kValues; ++i)
+      totals[i % kValues] += __builtin_bit_cast(float, parts[i]);
   }
-  void* const result = index < arguments.taps ? arguments.grad_taps : arguments.grad_bias;
-  const int at = index < arguments.taps ? index : index - arguments.taps;
-  if (arguments.data == Scalar::kFp32) store_scalar<Scalar::kFp32>(result, at, total);
-  if (arguments.data == Scalar::kFp16) store_scalar<Scalar::kFp16>(result, at, total);
-  if (arguments.data == Scalar::kBf16) store_scalar<Scalar::kBf16>(result, at, total);
+  HW_UNROLL
+  for (int i = 0; i < kValues; ++i) {
+    if (index(i) >= arguments.count) return;
+    const bool is_tap = index(i) < arguments.taps;
+    void* const result = is_tap ? arguments.grad_taps : arguments.grad_bias;
+    const int at = static_cast<int>(is_tap ? index(i) : index(i) - arguments.taps);
+    if (arguments.data == Scalar::kFp32) store_scalar<Scalar::kFp32>(result, at, totals[i]);
+    if (arguments.data == Scalar::kFp16) store_scalar<Scalar::kFp16>(result, at, totals[i]);
+    if (arguments.data == Scalar::kBf16) store_scalar<Scalar::kBf16>(result, at, totals[i]);
+  }
 }
 
 }  // namespace halfwave
