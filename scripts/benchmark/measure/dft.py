@@ -38,9 +38,11 @@ def main(arguments: list[str]) -> int:
 
     threads = ["--threads", str(options.cores)]
     launcher = [*shlex.split(options.mpirun), "-n", str(options.cores)]
+    # Unbound, new threads can share a core and spin through each other's time slices.
+    bound = ["env", "OMP_PROC_BIND=true"]
     ways = {
         "sum": [options.program, "--method", "sum", *threads],
-        "threads": [options.program, "--repeats", "5", *threads],
+        "threads": [*bound, options.program, "--repeats", "5", *threads],
         "mpi": [*launcher, options.program, "--repeats", "5", "--backend", "mpi"],
         "cuda": [options.program, "--repeats", "5", "--backend", "cuda"],
     }

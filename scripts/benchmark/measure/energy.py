@@ -11,6 +11,7 @@ import torch
 import halfwave
 from benchmark.measure import common, counters
 from benchmark.meters import synchronize
+from benchmark.workload import in_layout
 
 _CHANNELS, _SIZE = 128, 56
 _BATCH = {"cuda": 64, "cpu": 8}
@@ -18,6 +19,7 @@ _BATCH = {"cuda": 64, "cpu": 8}
 _WAYS = {
     "direct fp32": (torch.float32, "auto", "direct"),
     "direct bf16": (torch.bfloat16, "auto", "direct"),
+    "direct bf16, channels-last": (torch.bfloat16, "auto", "direct"),
     "FFT fp64": (torch.float64, "fp64", "fft"),
     "FFT fp32": (torch.float32, "fp32", "fft"),
     "FFT fp16": (torch.bfloat16, "fp16", "fft"),
@@ -68,8 +70,7 @@ def _rows(device: str, counter: counters.Counter, taps: int, seconds: float) -> 
     for way, (dtype, precision, algorithm) in _WAYS.items():
         call = partial(
             halfwave.conv2d,
-            input.to(dtype),
-            weight.to(dtype),
+            *(in_layout(each.to(dtype), "channels-last" in way) for each in (input, weight)),
             padding="same",
             groups=_CHANNELS,
             precision=precision,
