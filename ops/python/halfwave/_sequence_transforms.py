@@ -27,7 +27,9 @@ def _partials(operands: Sequence[Any], mask: Sequence[bool], settings: Settings)
     return [*gradients, ops.long_conv.default(*call) if mask[5] else None]
 
 
-def _changes(ctx: Any, changes: Sequence[Any], mask: Sequence[bool]) -> list[Any]:
+def _changes(
+    saved: Sequence[Any], changes: Sequence[Any], mask: Sequence[bool], settings: Settings
+) -> list[Any]:
     """Of the partial derivatives in `mask`, for these changes of the operands. None is zero."""
     totals: list[Any] = [None] * 6
     for place, change in enumerate(changes):
@@ -36,11 +38,11 @@ def _changes(ctx: Any, changes: Sequence[Any], mask: Sequence[bool]) -> list[Any
         own = _TAPS if place in _TAPS else (place,)
         operands = [
             torch.zeros_like(each) if i in own and each is not None else each
-            for i, each in enumerate(ctx.saved_tensors)
+            for i, each in enumerate(saved)
         ]
         operands[place] = change
         others = [wanted and i not in own for i, wanted in enumerate(mask)]
-        for i, term in enumerate(_partials(operands, others, ctx.settings)):
+        for i, term in enumerate(_partials(operands, others, settings)):
             if term is not None:
                 totals[i] = term if totals[i] is None else totals[i] + term
     return totals
@@ -97,7 +99,8 @@ class _LongConv(torch.autograd.Function):
 
     @staticmethod
     def jvp(ctx: Any, *tangents: Any) -> Any:
-        return _changes(ctx, tangents[:5], _LongConv._OUTPUT)[5]
+        with _transforms.outer_tangents(ctx) as saved:
+            return _changes(saved, tangents[:5], _LongConv._OUTPUT, ctx.settings)[5]
 
     @staticmethod
     def vmap(info: Any, dims: Any, *arguments: Any) -> tuple[Any, int]:
@@ -118,12 +121,14 @@ class _LongConvBackward(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *given: Any) -> tuple[Any, ...]:
-        changes = _changes(ctx, given, (*ctx.needs_input_grad[:5], ctx.needs_input_grad[8]))
+        mask = (*ctx.needs_input_grad[:5], ctx.needs_input_grad[8])
+        changes = _changes(ctx.saved_tensors, given, mask, ctx.settings)
         return *changes[:5], None, None, None, changes[5], None
 
     @staticmethod
     def jvp(ctx: Any, *tangents: Any) -> tuple[Any, ...]:
-        changes = _changes(ctx, (*tangents[:5], tangents[8]), ctx.mask)
+        with _transforms.outer_tangents(ctx) as saved:
+            changes = _changes(saved, (*tangents[:5], tangents[8]), ctx.mask, ctx.settings)
         return tuple(
             torch.zeros_like(like) if wanted and change is None else change
             for change, wanted, like in zip(changes[:5], ctx.mask, ctx.saved_tensors, strict=False)

@@ -4,7 +4,8 @@ It refuses an autograd function that is written in C++. So while a transform is 
 then, the operators go to these Python ones.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -12,6 +13,7 @@ from torch import Tensor
 from torch._functorch.pyfunctorch import FunctionalizeInterpreter
 from torch._functorch.pyfunctorch import retrieve_current_functorch_interpreter as interpreter
 from torch._subclasses.functional_tensor import FunctorchFunctionalizeAPI
+from torch.autograd import forward_ad
 
 from halfwave._library import ops
 
@@ -20,6 +22,19 @@ Mask = Sequence[bool]
 Gradients = tuple[Any, Any, Any]  # Of input, weight and bias. None stands for zero.
 
 _GROUPS = 3  # Its place among the settings.
+
+
+@contextmanager
+def outer_tangents(ctx: Any) -> Iterator[list[Any]]:
+    """For the body of a `jvp`, in which torch turns forward mode off for the outer transforms too.
+
+    Turns it on, and gives the saved tensors without this level's tangents, which would recurse.
+    """
+    with forward_ad._set_fwd_grad_enabled(True):
+        yield [
+            None if each is None else forward_ad.unpack_dual(each, level=0).primal
+            for each in ctx.saved_tensors
+        ]
 
 
 def _convolve(input: Tensor | None, weight: Tensor | None, settings: Settings) -> Any:
@@ -92,7 +107,8 @@ class _Convolution(torch.autograd.Function):
 
     @staticmethod
     def jvp(ctx: Any, *tangents: Any) -> Any:
-        return _change(ctx.saved_tensors, tangents[:3], ctx.sizes, ctx.settings)
+        with outer_tangents(ctx) as operands:
+            return _change(operands, tangents[:3], ctx.sizes, ctx.settings)
 
     @staticmethod
     def vmap(info: Any, dims: Any, *arguments: Any) -> tuple[Any, int]:
@@ -130,13 +146,14 @@ class _ConvolutionBackward(torch.autograd.Function):
 
     @staticmethod
     def jvp(ctx: Any, *tangents: Any) -> tuple[Any, ...]:
-        (grad_output, input, weight), mask = ctx.saved_tensors, ctx.mask
-        terms = (
-            _gradients((tangents[0], input, weight), mask, ctx.settings),
-            _gradients((grad_output, tangents[1], weight), (False, mask[1], False), ctx.settings),
-            _gradients((grad_output, input, tangents[2]), (mask[0], False, False), ctx.settings),
-        )
-        changes = [_sum(*each) for each in zip(*terms, strict=True)]
+        mask, settings = ctx.mask, ctx.settings
+        with outer_tangents(ctx) as (grad_output, input, weight):
+            terms = (
+                _gradients((tangents[0], input, weight), mask, settings),
+                _gradients((grad_output, tangents[1], weight), (False, mask[1], False), settings),
+                _gradients((grad_output, input, tangents[2]), (mask[0], False, False), settings),
+            )
+            changes = [_sum(*each) for each in zip(*terms, strict=True)]
         return tuple(
             weight.new_zeros(like) if wanted and change is None else change
             for change, wanted, like in zip(
@@ -179,7 +196,8 @@ class _RoundTo(torch.autograd.Function):
 
     @staticmethod
     def jvp(ctx: Any, *tangents: Any) -> Any:
-        return tangents[0].to(ctx.dtype, copy=True)
+        with outer_tangents(ctx):
+            return tangents[0].to(ctx.dtype, copy=True)
 
     @staticmethod
     def vmap(info: Any, dims: Any, *arguments: Any) -> tuple[Any, int]:
