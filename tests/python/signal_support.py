@@ -2,6 +2,8 @@
 
 import torch
 
+from support import widened
+
 # Relative L2 errors allowed with each precision of operands.
 LIMITS = {"fp64": 1e-13, "fp32": 2e-6, "fp16": 2e-3, "bf16": 1e-2}
 
@@ -9,15 +11,6 @@ LIMITS = {"fp64": 1e-13, "fp32": 2e-6, "fp16": 2e-3, "bf16": 1e-2}
 def gaussian(shape, dtype, device="cpu"):
     wide = torch.complex128 if dtype.is_complex else torch.float64
     return torch.randn(shape, dtype=wide).to(dtype).to(device)
-
-
-def widened(tensor):
-    return tensor.detach().cpu().to(torch.complex128 if tensor.is_complex() else torch.float64)
-
-
-def relative_error(result, exact):
-    assert (result.shape, result.is_complex()) == (exact.shape, exact.is_complex())
-    return float((widened(result) - widened(exact)).norm() / widened(exact).norm())
 
 
 def exact_convolution(x, y, mode, dims):

@@ -23,9 +23,13 @@ LIMITS = {torch.float64: 1e-13, torch.float32: 2e-6, torch.float16: 2e-3, torch.
 needs_jit = pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="torch lacks jit.trace")
 
 
+def widened(tensor):
+    return tensor.detach().cpu().to(torch.complex128 if tensor.is_complex() else torch.float64)
+
+
 def relative_error(result, exact):
-    assert result.shape == exact.shape
-    result, exact = result.detach().double().cpu(), exact.detach().double().cpu()
+    assert (result.shape, result.is_complex()) == (exact.shape, exact.is_complex())
+    result, exact = widened(result), widened(exact)
     return float((result - exact).norm() / exact.norm())
 
 

@@ -6,14 +6,8 @@ import pytest
 import torch
 
 from halfwave import fftconvolve, fftconvolve_error_bound
-from signal_support import (
-    LIMITS,
-    exact_convolution,
-    gaussian,
-    relative_error,
-    results_and_references,
-    widened,
-)
+from signal_support import LIMITS, exact_convolution, gaussian, results_and_references
+from support import relative_error, widened
 
 MODES = ["full", "same", "valid"]
 

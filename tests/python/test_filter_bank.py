@@ -6,14 +6,8 @@ import pytest
 import torch
 
 from halfwave import filter_bank, filter_bank_error_bound
-from signal_support import (
-    LIMITS,
-    exact_bank,
-    gaussian,
-    relative_error,
-    results_and_references,
-    widened,
-)
+from signal_support import LIMITS, exact_bank, gaussian, results_and_references
+from support import relative_error, widened
 
 REAL, COMPLEX = torch.float32, torch.complex64
 KINDS = [(REAL, REAL), (REAL, COMPLEX), (COMPLEX, REAL), (COMPLEX, COMPLEX)]
