@@ -2,7 +2,8 @@
 
 from halfwave import compat, fft, nn
 from halfwave.auditing import Report, audit
-from halfwave.conversion import convert, freeze, revert
+from halfwave.conversion import convert, revert
+from halfwave.freezing import freeze
 from halfwave.functional import (
     conv1d,
     conv2d,

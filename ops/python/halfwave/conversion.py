@@ -3,17 +3,15 @@
 A layer keeps its identity and changes only its class, so its Parameters, hooks and state_dict stay.
 """
 
-import functools
 import warnings
 from collections.abc import Iterable
 from typing import Any, TypeVar
 
 import torch
 from torch.nn.utils.parametrize import is_parametrized, type_before_parametrizations
-from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from halfwave import nn
-from halfwave._library import ops
+from halfwave.freezing import freeze
 from halfwave.functional import check_settings
 
 Model = TypeVar("Model", bound=torch.nn.Module)
@@ -96,42 +94,4 @@ def revert(model: Model) -> Model:
     for layer in layers.values():
         _become(layer, _STOCK[_kind(layer)])
         del layer.precision, layer.algorithm
-    return model
-
-
-# The ids of frozen weights. A weak reference would stop torch from swapping a tensor.
-_frozen: set[int] = set()
-
-
-def _count_step(optimiser: torch.optim.Optimizer, *_: Any) -> None:
-    """Fused optimisers change weights without counting the change, which a freeze would outlast."""
-    if torch.compiler.is_compiling() or not _frozen:
-        return
-    for group in optimiser.param_groups:
-        for weight in group["params"]:
-            if id(weight) in _frozen and weight.grad is not None:
-                _frozen.discard(id(weight))
-                torch.autograd.graph.increment_version(weight)
-
-
-@functools.cache
-def _watch_optimisers() -> None:
-    register_optimizer_step_post_hook(_count_step)
-
-
-def freeze(model: Model, mode: bool = True) -> Model:
-    """Lets inference keep the filters' spectra of Halfwave's layers. `mode=False` frees them.
-
-    Training a layer, or moving, loading or changing its weight, ends that for the layer. A change
-    that torch does not count, such as one through `.data`, goes unseen: freeze again after it.
-    Returns `model`.
-    """
-    for layer in model.modules():
-        if isinstance(layer, tuple(_STOCK)) and not is_parametrized(layer, "weight"):
-            ops.freeze.default(layer.weight, bool(mode))
-            if mode:
-                _watch_optimisers()
-                _frozen.add(id(layer.weight))
-            else:
-                _frozen.discard(id(layer.weight))
     return model
