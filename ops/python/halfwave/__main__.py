@@ -11,7 +11,7 @@ import torch.nn.functional as F
 
 import halfwave
 from halfwave._library import LIBRARY
-from halfwave.auditing.measuring import milliseconds, relative_error
+from halfwave._measures import milliseconds, relative_error
 
 _ENGINES = ("fused", "staged", "vendor", "simulated", "direct")
 _TAPS = 31

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from halfwave._library import ops
-from halfwave.auditing.state import contents, copied, preserved
+from halfwave._state import contents, copied, preserved
 
 _OPERATORS = tuple(
     getattr(ops, name).default

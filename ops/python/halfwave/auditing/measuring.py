@@ -1,14 +1,13 @@
 """Measures the error, time and cancellation of recorded convolutions."""
 
 import math
-import statistics
-import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import astuple, replace
 
 import torch
 from torch import Tensor
 
+from halfwave._measures import milliseconds, ratio, relative_error
 from halfwave.auditing.calls import DTYPES, Call
 from halfwave.auditing.records import Errors, Trial
 from halfwave.auditing.runs import Sample
@@ -17,18 +16,6 @@ from halfwave.inspection import error_estimate, explain
 NATIVE = ("fp16", "bf16")
 
 _ESTIMATED_FILTERS = 16
-_ROUND_SECONDS = 0.005
-_MOST_ROUNDS = 7
-_PATIENCE_SECONDS = 0.2
-
-
-def _ratio(size: Tensor, reference: Tensor) -> float:
-    ratio = 0.0 if size == 0 else float(size / reference)
-    return math.inf if math.isnan(ratio) else ratio
-
-
-def relative_error(result: Tensor, exact: Tensor) -> float:
-    return _ratio((result.double() - exact).norm(), exact.norm())
 
 
 def output_change(results: Sequence[Tensor], exact: Sequence[Tensor]) -> float:
@@ -52,27 +39,6 @@ def _results(sample: Sample, precision: str, algorithm: str) -> tuple[Tensor, ..
 
 def _cast(sample: Sample, dtype: torch.dtype) -> Sample:
     return Sample(sample.call.to(dtype), sample.grad_output.to(dtype))
-
-
-def milliseconds(work: Callable[[], object], device: torch.device) -> float:
-    """The median time of `work`, which is warm. Short calls are queued in runs, as in a model."""
-
-    def seconds(repeats: int) -> float:
-        if device.type == "cuda":
-            torch.cuda.synchronize(device)
-        start = time.perf_counter()
-        for _ in range(repeats):
-            work()
-        if device.type == "cuda":
-            torch.cuda.synchronize(device)
-        return (time.perf_counter() - start) / repeats
-
-    deadline = time.perf_counter() + _PATIENCE_SECONDS
-    rounds = [seconds(1)]
-    repeats = math.ceil(_ROUND_SECONDS / rounds[0])
-    while len(rounds) < _MOST_ROUNDS and time.perf_counter() < deadline:
-        rounds.append(seconds(repeats))
-    return 1e3 * statistics.median(rounds)
 
 
 def _swapped(weight: Tensor, groups: int) -> Tensor:
@@ -99,7 +65,7 @@ def _cancellation(call: Call, output: Tensor) -> float:
     ones = call.input.new_ones(1, 1, *call.input.shape[-len(axes) :])
     spread = replace(call, input=ones, weight=taps, geometry=call.geometry | {"groups": 1})
     expected = spread.run("auto", "auto").mean() / filters
-    return _ratio(expected.sqrt(), output.square().mean().sqrt())
+    return ratio(expected.sqrt(), output.square().mean().sqrt())
 
 
 def _settings(sample: Sample, precisions: Sequence[str]) -> Iterator[tuple[str, str]]:
@@ -131,7 +97,7 @@ def _estimate(sample: Sample, precision: str, engine: str) -> Errors:
     norms = error_estimate(few.call.input, few.call.weight, **options, grad_output=few.grad_output)
     exact = _results(_cast(few, torch.float64), "auto", "auto")
     sizes = (each.norm() for each in norms if each is not None)
-    return Errors(*map(_ratio, sizes, (each.norm() for each in exact)))
+    return Errors(*map(ratio, sizes, (each.norm() for each in exact)))
 
 
 def _trial(

@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from halfwave._state import contents, copied, preserved
 from halfwave.auditing.calls import Call, Interceptor
-from halfwave.auditing.state import contents, copied, preserved
 from halfwave.conversion import convert, is_convertible
 
 # With a seed that users pick, the gradient could equal their input, which hides error.

@@ -1,0 +1,43 @@
+"""How wrong a result is, and how long a call takes."""
+
+import math
+import statistics
+import time
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+_ROUND_SECONDS = 0.005
+_MOST_ROUNDS = 7
+_PATIENCE_SECONDS = 0.2
+
+
+def ratio(size: Tensor, reference: Tensor) -> float:
+    value = 0.0 if size == 0 else float(size / reference)
+    return math.inf if math.isnan(value) else value
+
+
+def relative_error(result: Tensor, exact: Tensor) -> float:
+    return ratio((result.double() - exact).norm(), exact.norm())
+
+
+def milliseconds(work: Callable[[], object], device: torch.device) -> float:
+    """The median time of `work`, which is warm. Short calls are queued in runs, as in a model."""
+
+    def seconds(repeats: int) -> float:
+        if device.type == "cuda":
+            torch.cuda.synchronize(device)
+        start = time.perf_counter()
+        for _ in range(repeats):
+            work()
+        if device.type == "cuda":
+            torch.cuda.synchronize(device)
+        return (time.perf_counter() - start) / repeats
+
+    deadline = time.perf_counter() + _PATIENCE_SECONDS
+    rounds = [seconds(1)]
+    repeats = math.ceil(_ROUND_SECONDS / rounds[0])
+    while len(rounds) < _MOST_ROUNDS and time.perf_counter() < deadline:
+        rounds.append(seconds(repeats))
+    return 1e3 * statistics.median(rounds)
