@@ -7,9 +7,8 @@
 
 namespace halfwave {
 
-// Throws for a tensor that is not in fp64, fp32, fp16 or bf16.
-inline Format format_of(const at::Tensor& tensor) {
-  const at::ScalarType dtype = tensor.scalar_type();
+// Throws for any but fp64, fp32, fp16 and bf16.
+inline Format format_of(at::ScalarType dtype) {
   if (dtype == at::kHalf) return kFp16;
   if (dtype == at::kBFloat16) return kBf16;
   if (dtype == at::kFloat) return kFp32;
@@ -17,6 +16,8 @@ inline Format format_of(const at::Tensor& tensor) {
       dtype == at::kDouble, "input must be float64, float32, float16 or bfloat16, but is ", dtype);
   return kFp64;
 }
+
+inline Format format_of(const at::Tensor& tensor) { return format_of(tensor.scalar_type()); }
 
 // For the four formats that torch has.
 inline at::ScalarType dtype_of(Format format) {

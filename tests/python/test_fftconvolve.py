@@ -84,6 +84,24 @@ def test_broadcast_results_and_gradients_match_float64_within_the_bound(
             assert (bound.cpu() < 1000 * errors).all()
 
 
+@pytest.mark.parametrize("narrow", [0, 1])
+@pytest.mark.parametrize("sizes", [[(2, 1, 99), (3, 9)], [(3, 9), (2, 1, 99)]])
+def test_only_the_narrower_operands_gradient_has_its_rounding_in_the_bound(device, sizes, narrow):
+    operands = [gaussian(each, torch.float32, device) for each in sizes]
+    operands[narrow] = operands[narrow].bfloat16()
+    options = {"mode": "full", "dims": [-1]}
+    results, references, grad_output = results_and_references(
+        partial(fftconvolve, **options), partial(exact_convolution, **options), operands
+    )
+    bounds = fftconvolve_error_bound(*operands, grad_output=grad_output, **options)
+    errors = (widened(results[1 + narrow]) - references[1 + narrow]).norm(dim=-1)
+    assert (errors <= bounds[1 + narrow].cpu()).all()
+    assert (bounds[1 + narrow].cpu() < 10 * errors).all()
+    wide = (each.float() for each in operands)
+    alike = fftconvolve_error_bound(*wide, grad_output=grad_output, **options)
+    assert torch.equal(bounds[2 - narrow], alike[2 - narrow])
+
+
 def test_bf16_images_keep_their_dtype(device):
     x, y = (gaussian(shape, torch.bfloat16, device) for shape in ((2, 3, 40, 40), (3, 9, 9)))
     result = fftconvolve(x, y, "same", dims=(-2, -1))

@@ -181,6 +181,30 @@ def test_bad_arguments_name_their_cause(change, error, cause):
         filter_bank(**{"signal": torch.ones(9), "filters": torch.ones(2, 3)} | change)
 
 
+@pytest.mark.parametrize("power", [False, True])
+@pytest.mark.parametrize(
+    "kinds",
+    [
+        (torch.bfloat16, REAL),
+        (COMPLEX, torch.float16),
+        (torch.float16, torch.bfloat16),
+        (COMPLEX, torch.float64),
+    ],
+)
+def test_the_bound_covers_a_gradients_return_to_a_narrower_dtype(device, kinds, power):
+    signal, filters = operands(kinds, device, (2, 200), (3, 9))
+    results, references, grad_output = both(signal, filters, "auto", power=power)
+    bounds = filter_bank_error_bound(signal, filters, power=power, grad_output=grad_output)
+    for result, exact, bound in zip(results, references, bounds, strict=True):
+        assert bound.isfinite().all()
+        assert ((widened(result) - exact).norm(dim=-1) <= bound.cpu()).all()
+
+
+def test_the_bound_takes_an_operand_of_integers():
+    norms = filter_bank_error_bound(torch.arange(9), torch.ones(2, 3), grad_output=torch.ones(2, 9))
+    assert 0 < norms.grad_weight.min() <= norms.grad_weight.max() < 1
+
+
 def test_the_bound_checks_its_gradient():
     with pytest.raises(ValueError, match="grad_output must be like the result"):
         filter_bank_error_bound(torch.ones(9), torch.ones(2, 3), grad_output=torch.ones(9, 2))

@@ -74,6 +74,7 @@ Arrangement::Arrangement(const at::Tensor& x, const at::Tensor& y, std::string_v
 
   swapped_ = count_of(y_, convolved_) > count_of(x_, convolved_);
   if (swapped_ && crop == Crop::kLikeSignal) crop = Crop::kLikeFilters;
+  given_dtypes_ = {(swapped_ ? y : x).scalar_type(), (swapped_ ? x : y).scalar_type()};
   const at::Tensor& signal = swapped_ ? y_ : x_;
   const at::Tensor& filters = swapped_ ? x_ : y_;
   std::vector<int64_t> items, groups, counted;

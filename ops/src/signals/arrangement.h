@@ -21,6 +21,7 @@ class Arrangement {
               at::OptionalIntArrayRef dims, std::string_view precision);
 
   [[nodiscard]] const Bank& bank() const { return bank_; }
+  [[nodiscard]] GivenDtypes given_dtypes() const { return given_dtypes_; }
   [[nodiscard]] c10::SymDimVector result_sizes() const;
 
   // Between the caller's axes and the bank's.
@@ -46,6 +47,7 @@ class Arrangement {
   std::vector<int64_t> convolved_;  // Those on which neither operand has one sample.
   std::vector<int64_t> order_;
   bool swapped_ = false;
+  GivenDtypes given_dtypes_{};
   Bank bank_{};
 };
 

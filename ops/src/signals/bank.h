@@ -40,9 +40,10 @@ struct Bank {
   [[nodiscard]] c10::SymDimVector result_sizes() const;
 };
 
-// Both are in the order signal, filters.
+// These are in the order signal, filters.
 using Wanted = std::array<bool, 2>;
 using BankGradients = std::array<at::Tensor, 2>;
+using GivenDtypes = std::array<at::ScalarType, 2>;  // Before they were promoted.
 
 // Through the dispatcher, so autograd and tracing see it.
 at::Tensor dispatch_bank(const Bank& bank);
@@ -51,7 +52,7 @@ at::Tensor dispatch_bank(const Bank& bank);
 at::Tensor gradient_before_power(const Bank& bank, const at::Tensor& grad_power);
 
 // Norms of [items, groups, count], [items, groups] and [groups, count].
-ErrorNorms bank_error_bound(const Bank& bank, const at::Tensor& grad_output);
+ErrorNorms bank_error_bound(const Bank& bank, const at::Tensor& grad_output, GivenDtypes given);
 
 // A view with a last axis of one part or two.
 at::Tensor parts_of(const at::Tensor& numbers);

@@ -148,9 +148,28 @@ void carry_back(const Bank& exact, const at::Tensor& error, ErrorNorms& norms) {
   norms.grad_weight = norms.grad_weight.add(error.mul(signal_gain.unsqueeze(2)).sum(0));
 }
 
+// Autograd rounds the gradient of a promoted operand back to that operand's own dtype.
+void round_back(const Bank& bank, const Bank& exact, const at::Tensor& grad_output,
+                GivenDtypes given, ErrorNorms& norms) {
+  const auto was_widened = [&](at::ScalarType dtype) {
+    const at::ScalarType part = c10::toRealValueType(dtype);
+    return c10::isFloatingType(part) && part != bank.part_dtype();
+  };
+  const Wanted widened{was_widened(given[0]), was_widened(given[1])};
+  if (!widened[0] && !widened[1]) return;
+  const at::Tensor gradient = in_float64(grad_output);
+  const BankGradients gradients = Composed(exact).backward(
+      bank.power ? gradient_before_power(exact, gradient) : gradient, widened);
+  const auto rounded = [&](int i, const at::Tensor& error) {
+    return rounded_to(format_of(c10::toRealValueType(given[i])), error, gradients[i]);
+  };
+  if (widened[0]) norms.grad_input = rounded(0, norms.grad_input);
+  if (widened[1]) norms.grad_weight = rounded(1, norms.grad_weight);
+}
+
 }  // namespace
 
-ErrorNorms bank_error_bound(const Bank& bank, const at::Tensor& grad_output) {
+ErrorNorms bank_error_bound(const Bank& bank, const at::Tensor& grad_output, GivenDtypes given) {
   TORCH_CHECK(!bank.signal.is_meta(), "an error depends on the values, which meta tensors lack");
   const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
   const bool backward = grad_output.defined();
@@ -180,11 +199,12 @@ ErrorNorms bank_error_bound(const Bank& bank, const at::Tensor& grad_output) {
   if (backward && bank.power) {
     const at::Tensor factors = in_float64(grad_output).mul(2);
     // The result that the gradient is made from may come from the other engine.
-    const at::Tensor error = bank_error_bound(bank.without_power(), {}).output;
+    const at::Tensor error = bank_error_bound(bank.without_power(), {}, given).output;
     carry_back(exact,
                rounded_to(dtype, error.mul(norms_from(3, factors, INFINITY)), result.mul(factors)),
                norms);
   }
+  if (backward) round_back(bank, exact, grad_output, given, norms);
   if (bank.power) norms.output = power_error(dtype, norms.output, result);
   // Nothing is promised where an operand is not finite.
   for (at::Tensor* part : {&norms.output, &norms.grad_input, &norms.grad_weight}) {

@@ -61,7 +61,8 @@ NormFields bound_bank(const at::Tensor& signal, const at::Tensor& filters, std::
   const at::Tensor gradient = checked_gradient(
       grad_output, bank, after_leading(signal, {filters.size(0), bank.outputs(0)}));
   ErrorNorms norms = bank_error_bound(
-      bank, gradient.defined() ? gradient.reshape_symint(bank.result_sizes()) : gradient);
+      bank, gradient.defined() ? gradient.reshape_symint(bank.result_sizes()) : gradient,
+      {signal.scalar_type(), filters.scalar_type()});
   norms.output = norms.output.reshape_symint(after_leading(signal, {filters.size(0)}));
   if (gradient.defined()) {
     norms.grad_input = norms.grad_input.reshape_symint(after_leading(signal, {}));
@@ -83,7 +84,8 @@ NormFields bound_convolution(const at::Tensor& x, const at::Tensor& y, std::stri
   const at::Tensor gradient =
       checked_gradient(grad_output, arrangement.bank(), arrangement.result_sizes());
   return fields_of(arrangement.restored(bank_error_bound(
-      arrangement.bank(), gradient.defined() ? arrangement.arranged_result(gradient) : gradient)));
+      arrangement.bank(), gradient.defined() ? arrangement.arranged_result(gradient) : gradient,
+      arrangement.given_dtypes())));
 }
 
 }  // namespace
