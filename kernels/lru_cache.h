@@ -34,6 +34,13 @@ class LruCache {
     return entry.value;
   }
 
+  // Drops the pinned values too.
+  void clear() {
+    const std::scoped_lock lock(mutex_);
+    entries_.clear();
+    spent_ = 0;
+  }
+
  private:
   static constexpr int64_t kPinned = INT64_MAX;
 

@@ -31,5 +31,19 @@ TEST_CASE("A cache stays in its budget through 2000 keys, and keeps what is pinn
   CHECK_FALSE(made[1].expired());
 }
 
+TEST_CASE("Clearing a cache frees what is pinned, and all of the budget") {
+  LruCache<int, Item> cache(20);
+  const auto get = [&](int key, bool pin) {
+    return std::weak_ptr(cache.get(key, pin, [] { return std::make_shared<Item>(); }));
+  };
+  const auto pinned = get(0, true);
+  get(1, false);
+  cache.clear();
+  CHECK(pinned.expired());
+  const auto first = get(2, false);
+  get(3, false);
+  CHECK_FALSE(first.expired());
+}
+
 }  // namespace
 }  // namespace halfwave

@@ -1,6 +1,7 @@
 """freeze. A change through `.data` goes unseen, which shows whether spectra were reused."""
 
 import copy
+from functools import partial
 
 import pytest
 import torch
@@ -67,6 +68,41 @@ def test_spectra_made_in_inference_mode_serve_outside_it(layer, input):
 def test_a_change_ends_the_freeze(layer, input, change):
     assert reuses(halfwave.freeze(layer), input)
     change(layer, input)
+    assert not reuses(layer, input)
+
+
+def alias_of(layer):
+    alias = copy.deepcopy(layer)
+    alias.load_state_dict(layer.state_dict(), assign=True)
+    return alias
+
+
+@pytest.mark.parametrize("mode", [False, True])
+def test_thawing_or_freezing_again_leaves_an_alias_no_spectra(layer, input, mode):
+    alias = alias_of(halfwave.freeze(layer))
+    assert reuses(layer, input)
+    halfwave.freeze(layer, mode)
+    assert not reuses(alias, input)
+    assert reuses(layer, input) == mode
+
+
+@pytest.mark.parametrize("mode", [False, True])
+def test_an_alias_leaves_the_freeze_without_ending_it(layer, input, mode):
+    alias = halfwave.freeze(alias_of(halfwave.freeze(layer)), mode)
+    assert reuses(alias, input) == mode
+    assert reuses(layer, input)
+
+
+@pytest.mark.parametrize(
+    "inspect",
+    [partial(halfwave.audit, precisions=["fp32"]), halfwave.warmup],
+    ids=["audit", "warm"],
+)
+def test_inspecting_a_model_keeps_its_freeze(layer, input, inspect):
+    inspect(halfwave.freeze(layer), input)
+    assert reuses(layer, input)
+    layer(input)
+    inspect(layer, input)
     assert not reuses(layer, input)
 
 

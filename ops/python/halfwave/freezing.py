@@ -1,6 +1,8 @@
 """Lets inference keep the filters' spectra, until a weight changes."""
 
 import functools
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import torch
@@ -35,9 +37,9 @@ def _watch_optimisers() -> None:
 def freeze(model: Model, mode: bool = True) -> Model:
     """Lets inference keep the filters' spectra of Halfwave's layers. `mode=False` frees them.
 
-    Training a layer, or moving, loading or changing its weight, ends that for the layer. A change
-    that torch does not count, such as one through `.data`, goes unseen: freeze again after it.
-    Returns `model`.
+    Recording a weight's gradient, or moving, loading or changing it, ends that for the layer. A
+    change that torch does not count, such as one through `.data`, goes unseen: freeze again after
+    it. Returns `model`.
     """
     for layer in model.modules():
         if isinstance(layer, _Layer) and not is_parametrized(layer, "weight"):
@@ -48,3 +50,21 @@ def freeze(model: Model, mode: bool = True) -> Model:
             else:
                 _frozen.discard(id(layer.weight))
     return model
+
+
+@contextmanager
+def set_aside(model: torch.nn.Module) -> Iterator[None]:
+    """Meanwhile the model is not frozen, so training it does not end its freeze."""
+    # Inference tensors cannot be trained, nor take other data.
+    held = [
+        (weight, weight.data)
+        for weight in model.parameters()
+        if id(weight) in _frozen and not weight.is_inference()
+    ]
+    try:
+        for weight, data in held:
+            weight.data = data[...]  # `.data` carries the freeze, and a view does not.
+        yield
+    finally:
+        for weight, data in held:
+            weight.data = data

@@ -27,6 +27,9 @@ struct Pieces {
 };
 
 struct Store {
+  explicit Store(const at::Tensor& weight) : owner(weight.unsafeGetTensorImpl()) {}
+
+  const void* owner;  // The tensor that was frozen, which its aliases may outlive.
   std::atomic<bool> thawed;
   LruCache<std::tuple<Problem, Device, Engine, Format, int64_t>, Pieces> jobs{kKeptJobs};
 };
@@ -46,8 +49,12 @@ struct Freeze : c10::BackendMeta {
   std::shared_ptr<Store> store;
 };
 
+const Freeze* mark_of(const at::Tensor& weight) {
+  return dynamic_cast<const Freeze*>(weight.unsafeGetTensorImpl()->get_backend_meta());
+}
+
 std::shared_ptr<Store> store_of(const at::Tensor& weight) {
-  const auto* mark = dynamic_cast<const Freeze*>(weight.unsafeGetTensorImpl()->get_backend_meta());
+  const Freeze* mark = mark_of(weight);
   const bool holds = mark != nullptr && is_plain(weight) && !mark->store->thawed &&
                      mark->stamp == stamp_of(weight) && weight.strides().equals(mark->strides);
   return holds ? mark->store : nullptr;
@@ -104,7 +111,14 @@ void pass_on_freeze(const at::Tensor& weight, const at::Tensor& operand) {
 }
 
 void freeze(const at::Tensor& weight, bool mode) {
-  if (is_plain(weight)) attach(weight, mode ? std::make_shared<Store>() : nullptr);
+  if (!is_plain(weight)) return;
+  // Aliases hold the old store too. They may only leave it, since its owner's graphs may read it.
+  const Freeze* old = mark_of(weight);
+  if (old != nullptr && old->store->owner == weight.unsafeGetTensorImpl()) {
+    old->store->thawed = true;
+    old->store->jobs.clear();
+  }
+  attach(weight, mode ? std::make_shared<Store>(weight) : nullptr);
 }
 
 }  // namespace halfwave
