@@ -202,6 +202,40 @@ def test_warming_up_goes_through_a_checkpoint(device, reentrant, monkeypatch):
     assert all(each.grad is None for each in model.parameters())
 
 
+@pytest.mark.parametrize(
+    "head",
+    [
+        lambda y, _: torch.distributions.Normal(y, y.abs()).rsample(),
+        lambda y, _: torch.linalg.inv(y @ y.mT),
+        lambda y, _: torch.multinomial(y[0].abs() / y[0].abs().sum(), 1),
+        lambda y, other: torch.linalg.inv((y - other)[..., :4]),
+        lambda y, _: torch.linalg.inv(halfwave.fft.fft(y)[..., :4]).abs(),
+    ],
+    ids=["scale", "inverse", "probabilities", "difference", "complex"],
+)
+def test_warming_up_gives_a_model_results_that_it_can_use(device, head):
+    class Headed(nn.Sequential):
+        def forward(self, input):
+            return head(self[0](input), self[1](input))
+
+    model = halfwave.convert(Headed(nn.Conv1d(2, 4, 3), nn.Conv1d(2, 4, 3))).to(device)
+    input = torch.randn(2, 2, 30, device=device)
+    model(input)
+    halfwave.warmup(model, input)
+
+
+@pytest.mark.parametrize("dtype", [torch.float64, torch.float16, torch.bfloat16])
+def test_a_rehearsal_draws_on_no_generator_of_the_users(device, dtype):
+    input = torch.ones(1, 2, 99, device=device, dtype=dtype)
+    with torch.random.fork_rng():
+        expected = torch.rand(9, device=device)
+    with halfwave.warming.Rehearsal():
+        output = halfwave.conv1d(input, input[..., :3])
+        assert halfwave.conv1d(input.to("meta"), input.to("meta")).is_meta
+    assert 0 < output.min() < output.max() < 1
+    assert torch.equal(torch.rand(9, device=device), expected)
+
+
 def test_warming_up_reports_an_engine_that_cannot_run():
     layer = halfwave.nn.Conv1d(2, 2, 3, precision="e4m3", algorithm="direct")
     with pytest.raises(RuntimeError, match="cannot run"):

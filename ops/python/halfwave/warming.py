@@ -24,6 +24,8 @@ _OPERATORS = tuple(
     )
 )
 _MOST_THREADS = 16  # Each holds one call's tensors.
+_NOISE_RANGE = 0.125, 0.875  # Clear of 0 and 1 in every dtype.
+_NOISE_SEED = 0x85EBCA6B
 
 
 class _Outline(NamedTuple):
@@ -40,11 +42,12 @@ def _outline(value: Any) -> Any:
     return tuple(value) if isinstance(value, list) else value
 
 
+def _empty(outline: _Outline, device: torch.device | str) -> Tensor:
+    return torch.empty_strided(outline.sizes, outline.strides, dtype=outline.dtype, device=device)
+
+
 def _blank(value: Any, device: torch.device | str) -> Any:
-    if isinstance(value, _Outline):
-        blank = torch.empty_strided(value.sizes, value.strides, dtype=value.dtype, device=device)
-        return blank.zero_()
-    return value
+    return _empty(value, device).zero_() if isinstance(value, _Outline) else value
 
 
 class _Request(NamedTuple):
@@ -57,7 +60,7 @@ class _Request(NamedTuple):
 
 
 class Rehearsal(TorchDispatchMode):
-    """While active, notes each distinct call that may compile, and answers it with zeros.
+    """While active, notes each distinct call that may compile, and answers it with noise.
 
     Threads could not simply make the calls, since autograd runs every backward pass of a GPU on one
     thread.
@@ -66,18 +69,33 @@ class Rehearsal(TorchDispatchMode):
     def __init__(self) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self.requests: set[_Request] = set()
+        self._generators: dict[torch.device, torch.Generator] = {}
+
+    def _noise(self, like: Tensor | None, device: torch.device) -> Tensor | None:
+        """Models divide by results, invert them, and take them for scales or probabilities."""
+        if like is None:
+            return None
+        noise = _empty(_outline(like), device)
+        if noise.is_meta:
+            return noise
+        if device not in self._generators:
+            self._generators[device] = torch.Generator(device).manual_seed(_NOISE_SEED)
+        parts = torch.view_as_real(noise) if noise.is_complex() else noise
+        parts.uniform_(*_NOISE_RANGE, generator=self._generators[device])
+        return noise
 
     def __torch_dispatch__(
         self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
         if func not in _OPERATORS:
             return func(*args, **(kwargs or {}))
-        request = _Request(func, args[0].device, tuple(map(_outline, args)))
+        device = args[0].device
+        request = _Request(func, device, tuple(map(_outline, args)))
         self.requests.add(request)
         inferred = request._replace(device="meta").run()
         if isinstance(inferred, Tensor):
-            return _blank(_outline(inferred), request.device)
-        return tuple(_blank(_outline(each), request.device) for each in inferred)
+            return self._noise(inferred, device)
+        return tuple(self._noise(each, device) for each in inferred)
 
     def perform(self) -> None:
         """Runs each call once. If some fail, raises the first failure after all have run."""
