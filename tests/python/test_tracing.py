@@ -92,10 +92,18 @@ def test_jit_traces_through_a_layer(algorithm):
     assert relative_error(traced(input), stock(input, layer.weight, layer.bias)) < 1e-13
 
 
-def test_forward_mode_raises_and_never_drops_a_tangent():
+@pytest.mark.parametrize("algorithm", ["fft", "direct"])
+def test_forward_mode_raises_and_never_drops_a_tangent(algorithm):
     input, weight = torch.randn(1, 2, 9), torch.randn(3, 2, 5)
     with forward_ad.dual_level(), pytest.raises(RuntimeError, match="jvp"):
-        halfwave.conv1d(forward_ad.make_dual(input, input), weight, algorithm="fft")
+        halfwave.conv1d(forward_ad.make_dual(input, input), weight, algorithm=algorithm)
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning:torch")
+@pytest.mark.parametrize("algorithm", ["auto", "direct"])
+def test_linearize_raises_on_any_engine(algorithm):
+    with pytest.raises(RuntimeError, match="jvp"):
+        torch.func.linearize(halfwave.nn.Conv1d(2, 3, 1, algorithm=algorithm), torch.randn(1, 2, 9))
 
 
 def test_vectorised_jacobians_are_torchs():
