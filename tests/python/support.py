@@ -13,7 +13,7 @@ import halfwave
 from halfwave._library import LIBRARY
 
 ROOT = Path(__file__).parents[2]
-BUILD = LIBRARY.parents[1]
+BUILD = LIBRARY.absolute().parents[1]
 OURS = {1: halfwave.conv1d, 2: halfwave.conv2d, 3: halfwave.conv3d}
 STOCK = {1: F.conv1d, 2: F.conv2d, 3: F.conv3d}
 
