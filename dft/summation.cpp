@@ -1,6 +1,8 @@
 // The definition of the transform, as a yardstick.
 #include <algorithm>
 #include <numbers>
+#include <string>
+#include <system_error>
 #include <thread>
 
 #include "dft/backends.h"
@@ -31,10 +33,13 @@ std::vector<std::complex<Real>> sum_rows(const std::vector<std::complex<Real>>& 
       sums[frequency * (count / length) + row] = sum;
     }
   };
-  {
+  try {
     std::vector<std::jthread> threads;
     threads.reserve(job.threads);
     for (int thread = 0; thread < job.threads; ++thread) threads.emplace_back(sum_share, thread);
+  } catch (const std::system_error& error) {
+    throw std::system_error(error.code(), "cannot start " + std::to_string(job.threads) +
+                                              " threads, so lower --threads");
   }
   return sums;
 }

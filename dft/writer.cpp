@@ -58,11 +58,31 @@ bool is_standard_output(const fs::path& path) {
          named.st_dev == standard.st_dev && named.st_ino == standard.st_ino;
 }
 
+// The file to replace or create. A link keeps pointing at its file, even one that is not there yet.
+fs::path target_of(const fs::path& path) {
+  if (path.empty()) throw std::runtime_error("the output's name is empty");
+  std::error_code error;
+  if (fs::exists(path, error)) {
+    fs::path target = fs::canonical(path, error);
+    if (error) fail(path, error.value());
+    return target;
+  }
+  if (error) fail(path, error.value());  // Such as links that go in a circle.
+  fs::path target = fs::absolute(path);
+  while (fs::is_symlink(target)) target = target.parent_path() / fs::read_symlink(target);
+  return target;
+}
+
+// The target's own name may leave no room for a suffix.
+fs::path draft_name(const fs::path& target) {
+  return target.parent_path() / ("halfwave-dft." + std::to_string(fs::hash_value(target)) + '.' +
+                                 std::to_string(getpid()) + ".partial");
+}
+
 // A file beside the target, which is removed at the end of its scope or by a signal to stop.
 class Draft {
  public:
-  explicit Draft(const fs::path& target)
-      : target_(target), name_(target.string() + '.' + std::to_string(getpid()) + ".partial") {
+  explicit Draft(const fs::path& target) : target_(target), name_(draft_name(target)) {
     current = name_.c_str();
     for (auto& [number, handler] : handlers_) {
       handler = std::signal(number, remove_and_stop);
@@ -107,17 +127,18 @@ class Draft {
 
 void check_writable(const fs::path& path) {
   if (is_standard_output(path)) return;
+  if (access(path.c_str(), F_OK) != 0 && errno != ENOENT) fail(path, errno);
   if (fs::is_directory(path)) fail(path, EISDIR);
   if (fs::exists(path) && access(path.c_str(), W_OK) != 0) fail(path, errno);
   if (fs::is_other(path)) return;
-  const fs::path folder = fs::weakly_canonical(fs::absolute(path)).parent_path();
+  const fs::path folder = target_of(path).parent_path();
   if (access((folder / ".").c_str(), W_OK) != 0) fail(path, errno);
 }
 
 void write_matrix(const fs::path& path, const Matrix& matrix) {
   const auto finite = [](Complex z) { return std::isfinite(z.real()) && std::isfinite(z.imag()); };
   if (!std::ranges::all_of(matrix.values, finite))
-    throw std::runtime_error("the result overflows, so nothing was written");
+    throw std::runtime_error("the transform overflows, so nothing was written");
 
   if (is_standard_output(path)) {
     if (!write_text(stdout, matrix)) fail(path, errno);
@@ -125,8 +146,7 @@ void write_matrix(const fs::path& path, const Matrix& matrix) {
     const File file = opened(path);
     if (!file || !write_text(file.get(), matrix)) fail(path, errno);
   } else {
-    // A link keeps pointing at its file.
-    const Draft draft(fs::weakly_canonical(path));
+    const Draft draft(target_of(path));
     if (const int error = draft.replace_target(matrix)) fail(path, error);
   }
 }

@@ -152,6 +152,58 @@ def test_a_failed_write_keeps_the_old_output():
     assert Path("out").read_text() == "old"
 
 
+@pytest.mark.parametrize(
+    ("output", "message"),
+    [
+        ("", "the output's name is empty"),
+        ("circle", "cannot write circle: Too many levels of symbolic links"),
+        ("astray", "cannot write astray: No such file or directory"),
+        ("n" * 256, f"cannot write {'n' * 256}: File name too long"),
+    ],
+    ids=["empty", "circle", "astray", "long"],
+)
+def test_a_bad_output_is_refused_before_the_file_is_read(output, message):
+    Path("circle").symlink_to("circle")
+    Path("astray").symlink_to("no/folder")
+    command = [PROGRAM.absolute(), "forward", "missing", output]
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert (result.returncode, result.stderr) == (1, f"halfwave-dft: {message}\n")
+
+
+def test_links_to_a_file_that_is_not_there_are_written_through():
+    Path("in").write_text("1 1\n5\n")
+    Path("folder").mkdir()
+    Path("out").symlink_to("folder/link")
+    Path("folder/link").symlink_to("file")
+    assert run("forward in out").returncode == 0
+    assert Path("out").is_symlink()
+    assert Path("folder/file").read_text() == "1 1\n(5,0)\n"
+
+
+def test_the_output_may_have_the_longest_name():
+    Path("in").write_text("1 1\n5\n")
+    name = "n" * os.pathconf(".", "PC_NAME_MAX")
+    assert run(f"forward in {name}").returncode == 0
+    assert sorted(os.listdir()) == ["in", name]
+
+
+def test_threads_that_cannot_start_are_named():
+    write_input(4, 4)
+    result = run(
+        "forward in out --method sum --threads 4096",
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_DATA, (1 << 31, 1 << 31)),
+    )
+    assert result.returncode == 1
+    assert "cannot start 4096 threads, so lower --threads: " in result.stderr
+
+
+def test_an_overflow_is_laid_to_the_transform():
+    # The exact result is finite.
+    Path("in").write_text("2 1\n1e308 1e308\n")
+    result = run("reverse in out")
+    assert result.stderr == "halfwave-dft: the transform overflows, so nothing was written\n"
+
+
 def test_an_interrupted_write_leaves_nothing():
     # A result of a million long values takes a while to write.
     Path("in").write_text("1000 1000\n" + "".join(f"{row} " * 999 + "0.1\n" for row in range(1000)))
