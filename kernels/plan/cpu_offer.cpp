@@ -40,7 +40,8 @@ void write_cpu_plan(std::ostream& text, const Plan& plan, Role made) {
   const CpuPass& pass = made == Role::kOutput ? plan.cpu->forward : plan.cpu->backward;
   text << "\n  vectors: " << pass.lanes << " floats, across ";
   if (pass.use == LaneUse::kGroups) {
-    text << pass.groups_in_vector << " groups and " << pass.units_in_vector << " tiles";
+    text << pass.groups_in_vector << (pass.groups_in_vector == 1 ? " group" : " groups") << " and "
+         << pass.units_in_vector << (pass.units_in_vector == 1 ? " tile" : " tiles");
   } else {
     text << (pass.use == LaneUse::kSamples ? "a line's samples" : "a group's channels");
   }

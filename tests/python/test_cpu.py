@@ -121,6 +121,15 @@ def test_a_named_16_bit_precision_is_still_simulated():
         convolve(input.double(), weight.double(), algorithm="fused")
 
 
+def test_explain_counts_one_group_or_tile_in_the_singular():
+    def summary(channels):
+        input, weight = torch.ones(16, channels, 30, 30), torch.ones(channels, 1, 9, 9)
+        return str(halfwave.explain(input, weight, groups=channels, algorithm="fused"))
+
+    assert "across 1 group and" in summary(1)
+    assert "groups and 1 tile\n" in summary(64)
+
+
 def test_torchs_capability_flag_narrows_the_vectors():
     script = """if True:
         import torch, halfwave
