@@ -6,14 +6,8 @@ import pytest
 import torch
 
 from halfwave import filter_bank, filter_bank_error_bound
-from signal_support import (
-    LIMITS,
-    exact_bank,
-    gaussian,
-    relative_error,
-    results_and_references,
-    widened,
-)
+from signal_support import LIMITS, exact_bank, gaussian, results_and_references
+from support import relative_error, widened
 
 REAL, COMPLEX = torch.float32, torch.complex64
 KINDS = [(REAL, REAL), (REAL, COMPLEX), (COMPLEX, REAL), (COMPLEX, COMPLEX)]
@@ -185,6 +179,30 @@ def test_meta_tensors_and_tracing(device):
 def test_bad_arguments_name_their_cause(change, error, cause):
     with pytest.raises(error, match=cause):
         filter_bank(**{"signal": torch.ones(9), "filters": torch.ones(2, 3)} | change)
+
+
+@pytest.mark.parametrize("power", [False, True])
+@pytest.mark.parametrize(
+    "kinds",
+    [
+        (torch.bfloat16, REAL),
+        (COMPLEX, torch.float16),
+        (torch.float16, torch.bfloat16),
+        (COMPLEX, torch.float64),
+    ],
+)
+def test_the_bound_covers_a_gradients_return_to_a_narrower_dtype(device, kinds, power):
+    signal, filters = operands(kinds, device, (2, 200), (3, 9))
+    results, references, grad_output = both(signal, filters, "auto", power=power)
+    bounds = filter_bank_error_bound(signal, filters, power=power, grad_output=grad_output)
+    for result, exact, bound in zip(results, references, bounds, strict=True):
+        assert bound.isfinite().all()
+        assert ((widened(result) - exact).norm(dim=-1) <= bound.cpu()).all()
+
+
+def test_the_bound_takes_an_operand_of_integers():
+    norms = filter_bank_error_bound(torch.arange(9), torch.ones(2, 3), grad_output=torch.ones(2, 9))
+    assert 0 < norms.grad_weight.min() <= norms.grad_weight.max() < 1
 
 
 def test_the_bound_checks_its_gradient():
