@@ -40,8 +40,8 @@ struct LineShape {
   int teams = 1;
   int blocks_per_multiprocessor = 1;
   LineHeld held;
-  // Where registers are short: the next item waits in L2 and not in them, and tables that are not
-  // held are read again for each use.
+  // Where registers are short: the next item waits in L2 until some are free, and tables that are
+  // not held are read again for each use.
   bool fetches_late = false;
   bool rereads_tables = false;
   bool prefetches = false;  // The item after next, where one takes less time than a trip to memory.
