@@ -70,7 +70,8 @@ def _rows(device: str, counter: counters.Counter, taps: int, seconds: float) -> 
     for way, (dtype, precision, algorithm) in _WAYS.items():
         call = partial(
             halfwave.conv2d,
-            *(in_layout(each.to(dtype), "channels-last" in way) for each in (input, weight)),
+            in_layout(input.to(dtype), "channels-last" in way),
+            in_layout(weight.to(dtype), "channels-last" in way),
             padding="same",
             groups=_CHANNELS,
             precision=precision,
