@@ -187,6 +187,9 @@ def test_the_output_may_have_the_longest_name():
     assert sorted(os.listdir()) == ["in", name]
 
 
+@pytest.mark.skipif(
+    "libasan" in os.environ.get("LD_PRELOAD", ""), reason="ASan cannot start under a memory limit"
+)
 def test_threads_that_cannot_start_are_named():
     write_input(4, 4)
     result = run(
