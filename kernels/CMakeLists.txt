@@ -19,9 +19,13 @@ if(HALFWAVE_WITH_CUDA)
     WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}
     COMMENT "Embedding the device headers" VERBATIM)
 
-  file(GLOB sources CONFIGURE_DEPENDS cuda/*.cpp)
-  add_library(halfwave_cuda STATIC ${sources} ${embedded})
-  target_link_libraries(halfwave_cuda PUBLIC halfwave_kernels CUDA::cudart CUDA::cufft)
+  # It links no NVRTC, so that the tests can give it several.
+  add_library(halfwave_compiler STATIC cuda/compiler.cpp ${embedded})
+  target_include_directories(halfwave_compiler PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
+  target_link_libraries(halfwave_compiler PUBLIC halfwave_kernels)
+
+  add_library(halfwave_cuda STATIC cuda/fft_plan.cpp cuda/kernel.cpp cuda/launch.cpp)
+  target_link_libraries(halfwave_cuda PUBLIC halfwave_compiler CUDA::cudart CUDA::cufft)
   # By path: CMake's CUDA::nvrtc also links the driver, which need not be there.
   target_link_libraries(halfwave_cuda PRIVATE ${CUDA_nvrtc_LIBRARY})
 endif()

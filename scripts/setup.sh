@@ -80,6 +80,18 @@ need_catch2() {
   fi
 }
 
+# Sets $nvrtc to a CMake list of NVRTC's libraries: the oldest that Halfwave supports, torch's own,
+# and the newest as of the first run.
+need_nvrtc() {
+  local folder=$cache/nvrtc package
+  for package in nvidia-cuda-nvrtc-cu12==12.8.61 nvidia-cuda-nvrtc; do
+    [[ -d $folder/$package ]] && continue
+    say "Installing $package in $folder"
+    pip install --quiet --no-deps --target "$folder/$package" "$package" >&2
+  done
+  nvrtc=$(find "$folder" "$venv" -name 'libnvrtc.so.??' | sort | paste -sd ';')
+}
+
 # Sets $clang to a folder with clang-format and clang-tidy. Releases format differently, and
 # clang-tidy before 21 spends most of its time in torch's headers, so one version is pinned.
 need_clang_tools() {

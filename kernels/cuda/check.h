@@ -7,12 +7,12 @@
 
 namespace halfwave::cuda {
 
-inline void check(cudaError_t status, const char* action) {
+template <class Error = std::runtime_error>
+void check(cudaError_t status, const char* action) {
   if (status == cudaSuccess) return;
   // Reading the error clears it, so that it is not blamed on a later call.
   cudaGetLastError();
-  throw std::runtime_error(std::string("Halfwave could not ") + action + ": " +
-                           cudaGetErrorString(status));
+  throw Error(std::string("Halfwave could not ") + action + ": " + cudaGetErrorString(status));
 }
 
 }  // namespace halfwave::cuda

@@ -9,8 +9,9 @@
 #include <memory>
 #include <random>
 #include <sstream>
-#include <stdexcept>
 #include <vector>
+
+#include "kernels/plan/kernel_call.h"
 
 namespace halfwave::cuda {
 namespace {
@@ -18,18 +19,24 @@ namespace {
 // A cached file is this line, a line with the cubin's hash, and the cubin.
 constexpr std::string_view kFileVersion = "halfwave cubin 1";
 
-void check(nvrtcResult result, const std::string& log = "") {
-  if (result == NVRTC_SUCCESS) return;
-  throw std::runtime_error(std::string("Halfwave could not compile a kernel: ") +
-                           nvrtcGetErrorString(result) + '\n' + log);
-}
-
 // Of the library that was loaded, which is torch's and may be older than the toolkit's headers.
 int compiler_version() {
   int major = 0;
   int minor = 0;
-  check(nvrtcVersion(&major, &minor));
+  nvrtcVersion(&major, &minor);
   return 100 * major + minor;
+}
+
+[[noreturn]] void refuse(const std::string& cause) {
+  const int version = compiler_version();
+  throw KernelError("Halfwave could not compile a kernel with NVRTC " +
+                        std::to_string(version / 100) + '.' + std::to_string(version % 100) + ": " +
+                        cause,
+                    /*lasting=*/true);
+}
+
+void check(nvrtcResult result, const std::string& log = "") {
+  if (result != NVRTC_SUCCESS) refuse(nvrtcGetErrorString(result) + ('\n' + log));
 }
 
 std::vector<std::string> options(int architecture) {
@@ -102,6 +109,18 @@ void write_cubin(const std::filesystem::path& path, const std::string& cubin) {
 
 }  // namespace
 
+int target_architecture(int card) {
+  int count = 0;
+  check(nvrtcGetNumSupportedArchs(&count));
+  std::vector<int> known(count);
+  check(nvrtcGetSupportedArchs(known.data()));
+  // Those between may be for embedded chips, whose code runs on no other.
+  for (const int architecture : {card, card / 10 * 10}) {
+    if (std::ranges::count(known, architecture) > 0) return architecture;
+  }
+  refuse("it knows no architecture that runs on sm_" + std::to_string(card));
+}
+
 Compiled compile(const std::string& source, int architecture) {
   std::vector<const char*> names;
   std::vector<const char*> texts;
@@ -123,7 +142,8 @@ Compiled compile(const std::string& source, int architecture) {
       nvrtcCompileProgram(program, static_cast<int>(arguments.size()), arguments.data());
   const std::string log = fetch(program, nvrtcGetProgramLogSize, nvrtcGetProgramLog);
   check(result, log);
-  return {fetch(program, nvrtcGetCUBINSize, nvrtcGetCUBIN), log};
+  return {fetch(program, nvrtcGetCUBINSize, nvrtcGetCUBIN),
+          fetch(program, nvrtcGetPTXSize, nvrtcGetPTX), log};
 }
 
 std::filesystem::path cache_folder() {

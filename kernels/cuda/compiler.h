@@ -17,10 +17,15 @@ std::span<const Header> device_headers();
 
 struct Compiled {
   std::string cubin;
+  std::string ptx;
   std::string report;  // Registers and spills, as ptxas prints them.
 };
 
-// Throws std::runtime_error, with the compiler's log, if the source does not compile.
+// The card's own architecture if NVRTC knows it, or else the first of its generation, whose code
+// runs on the rest. Throws KernelError if it knows neither.
+int target_architecture(int card);
+
+// Throws KernelError, with the compiler's log, if the source does not compile.
 Compiled compile(const std::string& source, int architecture);
 
 // HALFWAVE_CACHE_DIR, or halfwave/kernels in the user's cache folder.

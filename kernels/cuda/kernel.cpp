@@ -1,11 +1,14 @@
 #include "kernels/cuda/kernel.h"
 
 #include <limits>
+#include <memory>
 #include <stdexcept>
+#include <tuple>
 #include <vector>
 
 #include "kernels/cuda/check.h"
 #include "kernels/cuda/compiler.h"
+#include "kernels/plan/kernel_call.h"
 
 namespace halfwave::cuda {
 namespace {
@@ -43,14 +46,22 @@ Kernel::Kernel(const std::string& source, int device, int threads, int shared_by
     : threads_(threads),
       shared_bytes_(shared_bytes),
       starts_early_(starts_early && describe(device).architecture >= 90) {
-  const std::string cubin = cached_cubin(source, describe(device).architecture, cache_folder());
+  const std::string cubin =
+      cached_cubin(source, target_architecture(describe(device).architecture), cache_folder());
   cudaLibrary_t library = nullptr;
-  check(cudaLibraryLoadData(&library, cubin.data(), nullptr, nullptr, 0, nullptr, nullptr, 0),
-        "load a kernel");
-  check(cudaLibraryGetKernel(&kernel_, library, "halfwave_kernel"), "find a kernel");
-  check(cudaKernelSetAttributeForDevice(kernel_, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                                        shared_bytes, device),
-        "give a kernel its shared memory");
+  check<KernelError>(
+      cudaLibraryLoadData(&library, cubin.data(), nullptr, nullptr, 0, nullptr, nullptr, 0),
+      "load a kernel");
+  std::unique_ptr<CUlib_st, decltype(&cudaLibraryUnload)> owner(library, cudaLibraryUnload);
+  check<KernelError>(cudaLibraryGetKernel(&kernel_, library, "halfwave_kernel"), "load a kernel");
+  // CUDA would put off the rest of the loading until the first launch.
+  cudaFuncAttributes attributes{};
+  check<KernelError>(cudaFuncGetAttributes(&attributes, kernel_), "load a kernel");
+  check<KernelError>(
+      cudaKernelSetAttributeForDevice(kernel_, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                                      shared_bytes, device),
+      "give a kernel its shared memory");
+  std::ignore = owner.release();
 }
 
 void Kernel::launch(int64_t blocks, const void* argument, cudaStream_t stream) const {

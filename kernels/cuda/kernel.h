@@ -22,6 +22,7 @@ const Device& describe(int device);
 class Kernel {
  public:
   // `source` defines `halfwave_kernel`, which takes one argument. KernelCall explains the rest.
+  // Throws KernelError.
   Kernel(const std::string& source, int device, int threads, int shared_bytes,
          bool starts_early = false);
 

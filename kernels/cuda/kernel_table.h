@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "kernels/cuda/kernel.h"
+#include "kernels/plan/kernel_call.h"
 
 namespace halfwave::cuda {
 
@@ -17,13 +18,21 @@ class KernelTable {
   const Kernel& get(const Key& key, Make make) {
     Entry& entry = find(key);
     const std::scoped_lock lock(entry.mutex);
-    return entry.kernel ? *entry.kernel : entry.kernel.emplace(make());
+    if (entry.kernel) return *entry.kernel;
+    if (entry.failure) throw KernelError(*entry.failure);
+    try {
+      return entry.kernel.emplace(make());
+    } catch (const KernelError& error) {
+      if (error.lasting) entry.failure = error;
+      throw;
+    }
   }
 
  private:
   struct Entry {
     std::mutex mutex;
     std::optional<Kernel> kernel;
+    std::optional<KernelError> failure;
   };
 
   Entry& find(const Key& key) {

@@ -8,12 +8,15 @@
 
 namespace halfwave::cuda {
 
-void launch(const KernelCall& call, const void* argument, Queue queue) {
+const Kernel& load(const KernelCall& call, int device) {
   static KernelTable<std::tuple<int, std::string_view, std::vector<int>>> kernels;
-  const Kernel& kernel = kernels.get({queue.device, call.family, call.variant}, [&] {
-    return Kernel(call.source(), queue.device, call.threads, call.shared_bytes, call.starts_early);
+  return kernels.get({device, call.family, call.variant}, [&] {
+    return Kernel(call.source(), device, call.threads, call.shared_bytes, call.starts_early);
   });
-  kernel.launch(call.blocks, argument, queue.stream);
+}
+
+void launch(const KernelCall& call, const void* argument, Queue queue) {
+  load(call, queue.device).launch(call.blocks, argument, queue.stream);
 }
 
 void launch_plane(const PlaneLaunch& launch, const PlaneArguments& arguments, Queue queue) {

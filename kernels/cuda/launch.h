@@ -7,6 +7,9 @@
 
 namespace halfwave::cuda {
 
+// Throws KernelError, as the launchers do.
+const Kernel& load(const KernelCall& call, int device);
+
 void launch(const KernelCall& call, const void* argument, Queue queue);
 void launch_plane(const PlaneLaunch& launch, const PlaneArguments& arguments, Queue queue);
 void sum_slices(const SumArguments& arguments, Queue queue);

@@ -7,6 +7,7 @@
 #include "kernels/plan/bank_shape.h"
 #include "kernels/plan/device.h"
 #include "kernels/plan/kernel_call.h"
+#include "kernels/plan/source_text.h"
 
 namespace halfwave {
 
@@ -22,7 +23,7 @@ inline std::string bank_source(BankShape shape) {
   const auto scalar = [](Scalar value) {
     return "halfwave::Scalar(" + std::to_string(static_cast<int>(value)) + "), ";
   };
-  return R"(#include "kernels/cuda/device/bank_kernel.cuh"
+  return kStartsEarly + R"(#include "kernels/cuda/device/bank_kernel.cuh"
 constexpr halfwave::BankShape kShape{)" +
          scalar(shape.operand) + scalar(shape.result) + (shape.real ? "true, " : "false, ") +
          (shape.power ? "true, " : "false, ") + std::to_string(shape.teams) + ", " +

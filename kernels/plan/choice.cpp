@@ -31,6 +31,7 @@ Candidates named(Engine engine, const Task& task, std::string_view reason) {
 std::vector<Plan> fft_plans(const Task& task) {
   std::vector<Plan> plans;
   for (const Engine engine : {Engine::kFused, Engine::kStaged, Engine::kVendor}) {
+    if (task.request.kernels_failed && engine != Engine::kVendor) continue;
     const auto [plan, obstacle] = make_offer(engine, task);
     if (obstacle.empty()) plans.push_back(plan);
   }

@@ -40,6 +40,7 @@ class Schedule {
     if (analyses_filters_) scales_.filters = filter_sets(task_, tensors_.filters);
     if (makes_filters_) scales_.input = signal_sets(task_, Role::kInput, tensors_.input);
     scales_.top = pass_.peak_exponent();
+    scales_.checksums = tensors_.checksums;
     const int64_t signal_blocks = int64_t{scales_.signal.count} * scales_.signal.parts;
     const int64_t input_blocks = int64_t{scales_.input.count} * scales_.input.parts;
     scales_.signal_exponents = static_cast<int*>(at(workspace_.scales));
@@ -117,6 +118,7 @@ class Schedule {
     arguments.planes = role == Role::kTaps ? filter_planes(task_, tensor.data, piece)
                                            : signal_planes(task_, role, tensor, piece,
                                                            writes_padded(task_, step, role));
+    arguments.checksums = tensors_.checksums;
     const TransformKernel kernel = dense_transform(task_, step, role, tensor.channels_last);
     arguments.row_blocks = Divisor(divide_up(piece.channels.count, kQuad * kernel.shape.quads));
     arguments.rows = Divisor(arguments.spectra.rows);

@@ -16,13 +16,14 @@ struct DenseTensor {
 // are null, and so may be what only they need. The filters and their gradient are contiguous.
 struct DenseTensors {
   DenseTensor source{};
-  DenseTensor result{};     // A gradient that is to be folded is padded, contiguous and in fp32.
-  DenseTensor input{};      // For the filters' gradient.
-  void* filters = nullptr;  // Null too if `filter_space` still has all their spectra.
+  DenseTensor result{};  // A gradient that is to be folded is padded, contiguous and in fp32.
+  DenseTensor input{};   // For the filters' gradient.
+  void* filters = nullptr;
   void* filter_gradient = nullptr;
   const void* bias = nullptr;
   void* filter_space = nullptr;
   void* workspace = nullptr;
+  FilterChecksums checksums{};  // If `filter_space` is kept from pass to pass, as one piece.
 };
 
 using Launcher = std::function<void(const KernelCall& call, const void* argument)>;

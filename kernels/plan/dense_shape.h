@@ -48,6 +48,16 @@ struct DenseExponents {
   int group_stride = 0;
 };
 
+using Checksum = unsigned long long;
+
+// Of frozen filters, for each channel that is made. Both are null for others. Measuring finds the
+// spectra that are stale, analysis makes only those, and synthesis, which follows, notes that they
+// are whole. So calls on several streams may share them.
+struct FilterChecksums {
+  Checksum* of_spectra = nullptr;  // Kept with them; 0 where they are stale.
+  Checksum* of_changed = nullptr;  // The call's own; 0 where the spectra still hold.
+};
+
 enum class DenseStep : unsigned char {
   kAnalyse,
   kAnalyseFilter,
@@ -107,7 +117,8 @@ struct DenseArguments {
   Spectra filters{};  // For that step only.
   Divisor row_blocks{};
   Divisor rows{};
-  const void* bias = nullptr;  // Indexed as the exponents by channel are.
+  const void* bias = nullptr;  // Indexed as the exponents by channel are, and so are the next.
+  FilterChecksums checksums{};
 };
 
 // A volume's depth is not transformed: its planes are rows, and its taps add to the sums.
@@ -218,6 +229,7 @@ struct ScaleArguments {
   int* input_exponents = nullptr;
   int* sum_exponents = nullptr;  // For each group: what the last two add up to, in every item.
   int top = 0;                   // A peak is scaled into [2^top, 2^(top + 1)).
+  FilterChecksums checksums{};
 };
 
 }  // namespace halfwave

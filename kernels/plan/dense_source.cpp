@@ -77,7 +77,8 @@ std::string transform_source(const TransformKernel& kernel) {
   const int held =
       scalar_bytes(shape.operand) / 2 *
       (shape.analyses() ? shape.columns + shape.rows / 2 : shape.period_columns * 5 / 4);
-  return "#include \"kernels/cuda/device/dense_transform.cuh\"\nusing namespace halfwave;\n" +
+  return kStartsEarly +
+         "#include \"kernels/cuda/device/dense_transform.cuh\"\nusing namespace halfwave;\n" +
          constant_text("DenseShape", fields_of(shape)) +
          table("rows", 16 * shape.strips(), shape.rows, 16, rows) +
          table("columns", shape.period_columns, shape.columns, 8, columns) +
@@ -93,7 +94,8 @@ KernelCall scales_call(int variant, const std::string& function, int threads, in
           .variant = {variant},
           .source =
               [=] {
-                return "#include \"kernels/cuda/device/dense_scales.cuh\"\n"
+                return kStartsEarly +
+                       "#include \"kernels/cuda/device/dense_scales.cuh\"\n"
                        "using namespace halfwave;\n" +
                        kernel_text("ScaleArguments", threads, 64, function + "(arguments)");
               },
@@ -124,7 +126,8 @@ KernelCall transform_call(const TransformKernel& kernel, int64_t blocks) {
 KernelCall product_call(const ProductShape& shape, int64_t blocks) {
   const auto source = [shape] {
     const int registers = shape.parts() > 1 ? 255 : 128;
-    return "#include \"kernels/cuda/device/dense_product.cuh\"\nusing namespace halfwave;\n" +
+    return kStartsEarly +
+           "#include \"kernels/cuda/device/dense_product.cuh\"\nusing namespace halfwave;\n" +
            constant_text("ProductShape", fields_of(shape)) +
            kernel_text("ProductArguments", shape.threads(), registers,
                        "DenseProduct<kShape>(arguments).run()");

@@ -51,6 +51,7 @@ void write_kernel(std::ostream& text, const PlaneLaunch& launch) {
 std::string describe(const Candidates& candidates, const Verdict& verdict) {
   if (candidates.plans.size() == 1) return std::string(candidates.reason);
   std::ostringstream times;
+  times.imbue(std::locale::classic());
   bool beaten = false;
   const char* separator = ": ";
   for (size_t i = 0; i < candidates.plans.size(); ++i) {
@@ -77,6 +78,7 @@ const AxisPlans& axes_making(const Plan& plan, Role made) {
 std::string describe(const Problem& problem, const Plan& plan, const Device& device, Role made) {
   if (plan.engine == Engine::kDirect) return {};
   std::ostringstream text;
+  text.imbue(std::locale::classic());
   write_transform(text, problem, plan, made);
   write_tiles(text, problem, plan, made);
   if (plan.cpu) {

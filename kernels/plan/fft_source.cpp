@@ -1,9 +1,9 @@
 #include "kernels/plan/fft_source.h"
 
 #include <numbers>
-#include <sstream>
 
 #include "kernels/plan/fragments.h"
+#include "kernels/plan/source_text.h"
 
 namespace halfwave {
 namespace {
@@ -38,22 +38,17 @@ std::vector<Word> table_of(const FftStage& stage, Scalar operand, bool inverse) 
 }  // namespace
 
 std::string fft_source(const FftPass& pass) {
-  std::ostringstream text;
-  // Each number converts to the type of the field that it meets.
-  text << "#include \"kernels/cuda/device/fft_kernel.cuh\"\nusing namespace halfwave;\n"
-          "struct Field { int value; template <class T> requires (!__is_class(T))"
-          " constexpr operator T() const { return T(value); } };\nconstexpr FftPass kPass{";
-  for (const int field : fields_of(pass)) text << "Field{" << field << "}, ";
-  text << "};\nalignas(16) __device__ const Word tables[] = {";
+  std::vector<Word> tables;
   for (int i = 0; i < 2 * pass.stages; ++i) {
-    for (const Word word : table_of(pass.stage[i / 2], pass.operand, i % 2 == 1))
-      text << word << "U,";
+    const std::vector<Word> table = table_of(pass.stage[i / 2], pass.operand, i % 2 == 1);
+    tables.insert(tables.end(), table.begin(), table.end());
   }
-  text << "};\nextern \"C\" __global__ void __launch_bounds__(" << pass.threads() << ", "
-       << pass.blocks_per_multiprocessor
-       << ") halfwave_kernel(const __grid_constant__ FftArguments arguments) {\n"
-          "  Butterflies<kPass, 0>::run(arguments, tables);\n}\n";
-  return text.str();
+  return "#include \"kernels/cuda/device/fft_kernel.cuh\"\nusing namespace halfwave;\n" +
+         constant_text("FftPass", fields_of(pass)) + array_text("tables", tables) +
+         "extern \"C\" __global__ void __launch_bounds__(" + std::to_string(pass.threads()) + ", " +
+         std::to_string(pass.blocks_per_multiprocessor) +
+         ") halfwave_kernel(const __grid_constant__ FftArguments arguments) {\n"
+         "  Butterflies<kShape, 0>::run(arguments, tables);\n}\n";
 }
 
 KernelCall fft_call(const FftPass& pass, int64_t items) {

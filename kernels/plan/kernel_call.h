@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <stdexcept>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -18,9 +19,17 @@ struct KernelCall {
   int threads = 0;
   int shared_bytes = 0;
   int64_t blocks = 0;
-  // From sm_90 on, its launch overlaps the kernel before. It must begin with
-  // `ptx::await_earlier_kernel()`.
+  // From sm_90 on, its launch overlaps the kernel before. Its source must open with
+  // kStartsEarly, and the kernel with `ptx::await_earlier_kernel()`.
   bool starts_early = false;
+};
+
+// A kernel could not be compiled or loaded, so it did not run. The first line gives the cause.
+struct KernelError : std::runtime_error {
+  explicit KernelError(const std::string& message, bool lasting = false)
+      : std::runtime_error(message), lasting(lasting) {}
+
+  bool lasting;  // The compiler would fail again, after seconds. Loading may only lack memory.
 };
 
 }  // namespace halfwave

@@ -1,6 +1,6 @@
 #include "kernels/plan/line_source.h"
 
-#include <sstream>
+#include "kernels/plan/source_text.h"
 
 namespace halfwave {
 namespace {
@@ -76,22 +76,14 @@ std::vector<int> fields_of(const Shape& shape) {
 
 template <class Shape>
 std::string source_of(const Entry& entry, const Shape& shape) {
-  std::ostringstream text;
-  // Each number converts to the type of the field that it meets.
-  text << "#include \"kernels/cuda/device/" << entry.header
-       << ".cuh\"\nusing namespace halfwave;\n"
-          "struct Field { int value; template <class T> requires (!__is_class(T))"
-          " constexpr operator T() const { return T(value); } };\n"
-          "constexpr "
-       << entry.shape << " kShape{";
-  for (const int field : fields_of(shape)) text << "Field{" << field << "}, ";
-  text << "};\n#define HW_CLUSTER " << entry.cluster << "\nextern \"C\" __global__ void "
-       << (entry.cluster > 1 ? "__cluster_dims__(HW_CLUSTER, 1, 1) " : "") << "__launch_bounds__("
-       << shape.threads() << ", " << entry.blocks_per_multiprocessor
-       << ") halfwave_kernel(const __grid_constant__ LineArguments arguments) {\n"
-          "  ptx::await_earlier_kernel();\n  "
-       << entry.kernel << "<kShape>(arguments).run();\n}\n";
-  return text.str();
+  return kStartsEarly + "#include \"kernels/cuda/device/" + entry.header +
+         ".cuh\"\nusing namespace halfwave;\n" + constant_text(entry.shape, fields_of(shape)) +
+         "#define HW_CLUSTER " + std::to_string(entry.cluster) + "\nextern \"C\" __global__ void " +
+         (entry.cluster > 1 ? "__cluster_dims__(HW_CLUSTER, 1, 1) " : "") + "__launch_bounds__(" +
+         std::to_string(shape.threads()) + ", " + std::to_string(entry.blocks_per_multiprocessor) +
+         ") halfwave_kernel(const __grid_constant__ LineArguments arguments) {\n"
+         "  ptx::await_earlier_kernel();\n  " +
+         entry.kernel + "<kShape>(arguments).run();\n}\n";
 }
 
 template <class Shape>

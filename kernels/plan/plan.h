@@ -43,9 +43,10 @@ struct Request {
   std::optional<Engine> engine;     // None for "auto" and "fft".
   bool fft_only = false;
   int64_t workspace_limit = int64_t{1} << 30;
-  bool timed = false;  // The choice is made by timing the candidates.
-  bool tf32 = false;   // Direct convolution may round fp32 operands.
-  int threads = 1;     // On the CPU.
+  bool timed = false;           // The choice is made by timing the candidates.
+  bool tf32 = false;            // Direct convolution may round fp32 operands.
+  int threads = 1;              // On the CPU.
+  bool kernels_failed = false;  // Ours for the GPU, on this problem.
 
   auto operator<=>(const Request&) const = default;
 };

@@ -1,6 +1,5 @@
 #include "kernels/plan/plane_source.h"
 
-#include <sstream>
 #include <vector>
 
 #include "kernels/plan/fragments.h"
@@ -16,8 +15,8 @@ class SourceWriter {
 
   std::string write() {
     const PlanePass pass = shape_.pass;
-    text_ << "#include \"kernels/cuda/device/plane_kernel.cuh\"\nusing namespace halfwave;\n";
-    text_ << constant_text("PlaneShape", kernel_.shape_fields());
+    text_ = kStartsEarly + "#include \"kernels/cuda/device/plane_kernel.cuh\"\n";
+    text_ += "using namespace halfwave;\n" + constant_text("PlaneShape", kernel_.shape_fields());
     const Role source = pass.backward ? Role::kOutput : Role::kInput;
     const Role result = pass.backward ? Role::kInput : Role::kOutput;
     const bool own_tables = pass.grad_taps && !shape_.same_tables;
@@ -25,12 +24,12 @@ class SourceWriter {
     tables += side("result", result, shape_.result.extent, false, pass.result);
     tables += side("input", Role::kInput, shape_.input.extent, own_tables, false);
     tables += side("taps", Role::kTaps, shape_.taps.extent, pass.result, pass.grad_taps);
-    text_ << "extern \"C\" __global__ void __launch_bounds__(" << shape_.threads() << ", "
-          << shape_.block.blocks_per_multiprocessor
-          << ") halfwave_kernel(const __grid_constant__ PlaneArguments arguments) {\n"
-          << "  ptx::await_earlier_kernel();\n"
-          << "  PlaneConvolution<kShape>(arguments, {" << tables << "}).run();\n}\n";
-    return text_.str();
+    return text_ + "extern \"C\" __global__ void __launch_bounds__(" +
+           std::to_string(shape_.threads()) + ", " +
+           std::to_string(shape_.block.blocks_per_multiprocessor) +
+           ") halfwave_kernel(const __grid_constant__ PlaneArguments arguments) {\n"
+           "  ptx::await_earlier_kernel();\n  PlaneConvolution<kShape>(arguments, {" +
+           tables + "}).run();\n}\n";
   }
 
  private:
@@ -61,7 +60,7 @@ class SourceWriter {
                            const auto& entry) {
       pointers += (used ? name + kind : "nullptr") + ", ";
       if (used)
-        text_ << array_text(name + kind, fragments(height, width, rows_at_once, scalar, entry));
+        text_ += array_text(name + kind, fragments(height, width, rows_at_once, scalar, entry));
     };
     table(analysis, "_across", shape_.period_across, extent.columns, 16, across);
     table(analysis, "_down", shape_.period_down, extent.rows, 8, down);
@@ -72,7 +71,7 @@ class SourceWriter {
 
   const PlaneKernel& kernel_;
   const PlaneShape& shape_;
-  std::ostringstream text_;
+  std::string text_;
 };
 
 }  // namespace
@@ -80,7 +79,7 @@ class SourceWriter {
 std::string plane_source(const PlaneKernel& kernel) { return SourceWriter(kernel).write(); }
 
 std::string sum_source() {
-  return R"(#include "kernels/cuda/device/sum_kernel.cuh"
+  return kStartsEarly + R"(#include "kernels/cuda/device/sum_kernel.cuh"
 extern "C" __global__ void halfwave_kernel(halfwave::SumArguments arguments) {
   halfwave::ptx::await_earlier_kernel();
   halfwave::sum_slices(arguments);

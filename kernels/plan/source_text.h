@@ -1,4 +1,4 @@
-// Constants as a kernel's source has them.
+// A kernel's source as text. It is made without streams, whose digits follow the global locale.
 #pragma once
 
 #include <string>
@@ -7,6 +7,10 @@
 #include "kernels/plan/plane_shape.h"
 
 namespace halfwave {
+
+// Opens the source of a kernel that starts early: see KernelCall.
+inline const std::string kStartsEarly =
+    "#if __CUDA_ARCH__ >= 900\n#define HW_STARTS_EARLY\n#endif\n";
 
 // Defines kShape, an aggregate with these fields. Each converts to the type of the one it meets.
 inline std::string constant_text(const std::string& type, const std::vector<int>& fields) {

@@ -106,5 +106,19 @@ TEST_CASE("A large stride sends only the input's gradient to an FFT") {
   CHECK(chosen(strided, Role::kInput) == Engine::kFused);
 }
 
+TEST_CASE("Once a problem's kernels have failed, the next engine keeps a named precision") {
+  const Problem problem = depthwise_planes(64, 128, same_axis(56, 31), same_axis(56, 31));
+  const auto engine = [&](const char* precision, const char* algorithm, bool failed) {
+    Request request = parse_request(precision, algorithm);
+    request.kernels_failed = failed;
+    const Candidates candidates = find_candidates(problem, request, kH100);
+    return candidates.plans[choose_by_estimate(candidates, Role::kOutput).winner].engine;
+  };
+  CHECK(engine("auto", "auto", false) == Engine::kFused);
+  CHECK(engine("auto", "auto", true) != Engine::kFused);
+  CHECK(engine("auto", "fft", true) == Engine::kVendor);
+  CHECK(engine("fp16", "auto", true) == Engine::kSimulated);
+}
+
 }  // namespace
 }  // namespace halfwave

@@ -101,5 +101,47 @@ TEST_CASE("Emulated dense kernels sum along the depth of channels-last volumes")
   check({.problem = problem, .adjust = [](DensePass& pass) { pass.slices = 2; }});
 }
 
+TEST_CASE("Emulated dense kernels make again only the kept spectra whose filters have changed") {
+  const Problem problem = layer({1, 2, 6, 40}, {same_axis(5, 3), same_axis(4, 3)}, kFp32);
+  const DensePlan plan = plan_dense(problem, kFp16, kH100, 1 << 30, 1 << 30).value();
+  const DenseTask task{problem, plan.forward, kFp16, kH100};
+  Reference exact(problem, {}, 1);
+  std::vector<unsigned char> filter_space(DenseWorkspace(task).filter_bytes);
+  std::vector<unsigned char> workspace(DenseWorkspace(task).bytes);
+  std::vector<Checksum> of_spectra(80);
+  std::vector<Checksum> of_changed(80, 1);
+  const auto error = [&] {
+    HostTensor y(kFp32, exact.sizes(Role::kOutput));
+    run_dense(task,
+              {.source = {exact.x.data()},
+               .result = {y.data()},
+               .filters = exact.w.data(),
+               .bias = exact.bias.data(),
+               .filter_space = filter_space.data(),
+               .workspace = workspace.data(),
+               .checksums = {of_spectra.data(), of_changed.data()}},
+              [](const KernelCall& call, const void* argument) {
+                emulator::launch(call.source(), call.blocks, call.threads, call.shared_bytes,
+                                 argument);
+              });
+    return y.relative_error(exact.y);
+  };
+  CHECK(error() < 1e-3);
+  CHECK(std::ranges::count(of_changed, 0) == 0);
+  CHECK(error() < 1e-3);
+  CHECK(std::ranges::count(of_changed, 0) == 80);
+
+  // Two taps change places, which a plain sum would miss.
+  auto* const taps = static_cast<float*>(exact.w.data()) + exact.w.size() - 2;
+  for (const bool restored : {false, true}) {
+    std::swap(taps[0], taps[1]);
+    CHECK((error() < 1e-3) == restored);
+    CHECK(std::ranges::count(of_changed, 0) == 79);
+  }
+  // Only a pass that leaves the spectra alone shows this damage.
+  std::ranges::fill(filter_space, 0);
+  CHECK(error() > 0.5);
+}
+
 }  // namespace
 }  // namespace halfwave

@@ -74,20 +74,46 @@ HW_INLINE float find_peak(const DenseSets& sets, int set, int part) {
 }
 
 // Every thread gets the whole block's result.
-template <int Threads, class Combine>
-HW_INLINE float over_block(float value, Combine combine) {
+template <int Threads, class Value, class Combine>
+HW_INLINE Value over_block(Value value, Combine combine) {
   const auto over_warp = [&] {
     HW_UNROLL
     for (int mask = 16; mask > 0; mask /= 2) value = combine(value, ptx::shuffle_xor(value, mask));
   };
   over_warp();
-  float* const warps = reinterpret_cast<float*>(ptx::shared_memory());
+  Value* const warps = reinterpret_cast<Value*>(ptx::shared_memory());
   ptx::sync_block();
   warps[ptx::thread_index() / 32] = value;
   ptx::sync_block();
   value = lane() < Threads / 32 ? warps[lane()] : 0;
   over_warp();
   return value;
+}
+
+// Each step is a bijection that spreads every bit, so changes cancel only by a chance of 2^-63.
+template <Scalar Data>
+HW_INLINE void compare_checksum(const ScaleArguments& arguments, int filter) {
+  const auto mixed = [](Checksum bits) {
+    constexpr Checksum kGoldenRatio = 0x9e3779b97f4a7c15;
+    HW_UNROLL
+    for (int round = 0; round < 2; ++round) bits = (bits ^ bits >> 31) * kGoldenRatio;
+    return bits ^ bits >> 31;
+  };
+  Checksum own = mixed(ptx::thread_index() + 1);
+  visit_set<Data>(arguments.filters, filter, 0, [&](const auto& values) {
+    HW_UNROLL
+    for (const Word word : values.words) own = mixed(own ^ word);
+  });
+  const auto sum = [](Word half) {
+    return over_block<ScaleArguments::kMeasureThreads>(half, [](Word a, Word b) { return a + b; });
+  };
+  const Checksum high = sum(own >> 32);
+  const Checksum checksum = high << 32 | sum(own) | 1;
+  if (ptx::thread_index() > 0) return;
+  const auto [of_spectra, of_changed] = arguments.checksums;
+  const bool changed = of_spectra[filter] != checksum;
+  if (changed) of_spectra[filter] = 0;
+  of_changed[filter] = changed ? checksum : 0;
 }
 
 // A block finds a filter's exponent, or the peak of a part of an item's group.
@@ -111,6 +137,7 @@ HW_INLINE void measure(const ScaleArguments& arguments) {
     arguments.filter_exponents[block] =
         scale_exponent(__builtin_bit_cast(Word, large ? shifted : sum), kFilterBits - 1) +
         (large ? kShift : 0);
+    if (arguments.checksums.of_spectra != nullptr) compare_checksum<Data>(arguments, block);
     return;
   }
   // From the end, which leaves the signal's start in L2 for its transforms.

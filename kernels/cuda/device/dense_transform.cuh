@@ -27,6 +27,9 @@ class DenseTransform {
       : arguments_(arguments), tables_(tables), tile_(arguments) {}
 
   HW_INLINE void run() {
+    if constexpr (S.step == DenseStep::kAnalyseFilter) {
+      if (spectra_still_hold()) return;
+    }
     if constexpr (S.analyses()) {
       tile_.load();
       ptx::sync_block();
@@ -60,6 +63,15 @@ class DenseTransform {
   // The last strip may be half empty.
   HW_INLINE bool has_frequency() const {
     return has_quad() && 8 * strip_ + lane() / 4 < S.period_rows / 2;
+  }
+
+  HW_INLINE bool spectra_still_hold() const {
+    const Checksum* const changed = arguments_.checksums.of_changed;
+    if (changed == nullptr) return false;
+    bool any = false;
+    for (int plane = lane(); plane < kPlanes; plane += 32)
+      any |= changed[tile_.channel_index(plane)] != 0;
+    return ptx::warp_max(any) == 0;
   }
 
   // This lane's frequencies are 8 apart: the two of each band in turn. A lane that has none gets
@@ -270,6 +282,9 @@ class DenseTransform {
       if constexpr (S.step != DenseStep::kSynthesiseFilter) {
         note(0, plane) =
             tile_.item_exponent() + arguments_.exponents.by_channel[channel] + kFilterBits;
+        const auto [of_spectra, of_changed] = arguments_.checksums;
+        if (of_changed != nullptr && tile_.row == 0 && of_changed[channel] != 0)
+          of_spectra[channel] = of_changed[channel];
       }
     }
 

@@ -22,11 +22,16 @@ HW_INLINE Word* shared_memory() {
 
 // A kernel that may start early begins with this: see KernelCall. None lets the next start
 // before its own blocks end, since blocks that wait slow those that work.
-HW_INLINE void await_earlier_kernel() {
-#if __CUDA_ARCH__ >= 900
-  asm volatile("griddepcontrol.wait;" ::: "memory");
+//
+// Its tensors are still being written when it starts, so it has no read-only loads: the assembler
+// would be free to lift those above the wait.
+#ifdef HW_STARTS_EARLY
+HW_INLINE void await_earlier_kernel() { asm volatile("griddepcontrol.wait;" ::: "memory"); }
+#define HW_READ_ONLY ""
+#else
+HW_INLINE void await_earlier_kernel() {}
+#define HW_READ_ONLY ".nc"
 #endif
-}
 
 HW_INLINE void sync_block() { __syncthreads(); }
 HW_INLINE void sync_warp() { __syncwarp(); }
@@ -41,7 +46,11 @@ HW_INLINE Word warp_max(Word value) { return __reduce_max_sync(~0U, value); }
 #endif
 
 HW_INLINE int from_first_lane(int value) { return __shfl_sync(~0U, value, 0); }
-HW_INLINE float shuffle_xor(float value, int mask) { return __shfl_xor_sync(~0U, value, mask); }
+
+template <class Value>
+HW_INLINE Value shuffle_xor(Value value, int mask) {
+  return __shfl_xor_sync(~0U, value, mask);
+}
 
 // The compiler would turn a plain product with 2 into an addition, and so into two instructions.
 HW_INLINE float multiply_add(float a, float b, float c) { return __fmaf_rn(a, b, c); }
@@ -77,19 +86,19 @@ HW_INLINE Word max_magnitudes(Word peaks, Word values) {
 template <int Bytes>
 HW_INLINE void load_if(int wanted, Word* words, const void* address) {
   if constexpr (Bytes == 16) {
-    asm volatile(HW_IF("4, 0; @p ld.global.nc.v4.b32 {%0, %1, %2, %3}, [%5]")
+    asm volatile(HW_IF("4, 0; @p ld.global" HW_READ_ONLY ".v4.b32 {%0, %1, %2, %3}, [%5]")
                  : "+r"(words[0]), "+r"(words[1]), "+r"(words[2]), "+r"(words[3])
                  : "r"(wanted), "l"(address));
   } else if constexpr (Bytes == 8) {
-    asm volatile(HW_IF("2, 0; @p ld.global.nc.v2.b32 {%0, %1}, [%3]")
+    asm volatile(HW_IF("2, 0; @p ld.global" HW_READ_ONLY ".v2.b32 {%0, %1}, [%3]")
                  : "+r"(words[0]), "+r"(words[1])
                  : "r"(wanted), "l"(address));
   } else if constexpr (Bytes == 4) {
-    asm volatile(HW_IF("1, 0; @p ld.global.nc.b32 %0, [%2]")
+    asm volatile(HW_IF("1, 0; @p ld.global" HW_READ_ONLY ".b32 %0, [%2]")
                  : "+r"(words[0])
                  : "r"(wanted), "l"(address));
   } else {
-    asm volatile(HW_IF("1, 0; @p ld.global.nc.u16 %0, [%2]")
+    asm volatile(HW_IF("1, 0; @p ld.global" HW_READ_ONLY ".u16 %0, [%2]")
                  : "+r"(words[0])
                  : "r"(wanted), "l"(address));
   }

@@ -61,12 +61,14 @@ struct Sums {
     for (int i = 0; i < 4; ++i) at[i] = __builtin_bit_cast(float, words[i]);
   }
 
-  HW_INLINE void store(InShared place) const {
+  HW_INLINE void store(Word* own) const {
     Word words[4];
     HW_UNROLL
     for (int i = 0; i < 4; ++i) words[i] = __builtin_bit_cast(Word, at[i]);
-    store_words<4>(words, place.own(4));
+    store_words<4>(words, own);
   }
+
+  HW_INLINE void store(InShared place) const { store(place.own(4)); }
 };
 
 // A lane's part of N blocks.

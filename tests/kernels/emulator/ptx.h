@@ -37,9 +37,10 @@ inline int from_first_lane(int value) {
   return static_cast<int>(block().exchange({static_cast<Word>(value)})[0][0]);
 }
 
-inline float shuffle_xor(float value, int mask) {
+template <class Value>
+Value shuffle_xor(Value value, int mask) {
   const auto& lanes = block().exchange({std::bit_cast<Word>(value)});
-  return std::bit_cast<float>(lanes[(thread_index() % 32) ^ mask][0]);
+  return std::bit_cast<Value>(lanes[(thread_index() % 32) ^ mask][0]);
 }
 
 template <int Bytes>

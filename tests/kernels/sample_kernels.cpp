@@ -1,0 +1,104 @@
+#include "tests/kernels/sample_kernels.h"
+
+#include <catch2/catch_test_macros.hpp>
+#include <set>
+
+#include "kernels/plan/bank_source.h"
+#include "kernels/plan/dense_schedule.h"
+#include "kernels/plan/diagonal_source.h"
+#include "kernels/plan/fft_passes.h"
+#include "kernels/plan/fft_source.h"
+#include "kernels/plan/plane_source.h"
+#include "kernels/plan/round_source.h"
+#include "tests/kernels/line_problems.h"
+
+namespace halfwave {
+namespace {
+
+class Sampler {
+ public:
+  explicit Sampler(const Device& device) : device_(device) {
+    planes();
+    lines();
+    dense();
+    add("bank, filters", filter_spectra_call({}));
+    add("bank, power", bank_call(fitted({.power = true}, device), {}));
+    add("bank, real fp32", bank_call(fitted({Scalar::kSplit, Scalar::kFp32, true}, device), {}));
+    const std::vector<FftRadices> axes{{{10, 10, 10}}, {{16, 7}}};
+    for (const FftPass& pass :
+         fft_passes(axes, {Scalar::kFp16, Scalar::kBf16, Scalar::kFp32}, device)) {
+      add("fft", fft_call(pass, 1));
+    }
+    add("diagonal", diagonal_call({48, Scalar::kBf16, true}, {}));
+    add("round", round_call(kFp16, kBf16, 1));
+    sources["sum"] = sum_source();
+  }
+
+  std::map<std::string, std::string> sources;
+
+ private:
+  void add(const std::string& name, const KernelCall& call) {
+    CHECK(call.shared_bytes <= device_.shared_bytes_per_block);
+    if (seen_.insert(call.source()).second)
+      sources[name + ", " + std::to_string(sources.size())] = call.source();
+  }
+
+  void plane(const std::string& name, const Problem& problem, PlanePass pass) {
+    const Plan plan = plan_for(problem, "auto", "fused", device_);
+    const Tiling& tiling = plan.tilings->making(pass.backward ? Role::kInput : Role::kOutput);
+    sources[name] =
+        plane_source(plan_plane({problem, plan.precision, pass, device_}, tiling).value().kernel);
+  }
+
+  void planes() {
+    const Axis axis = same_axis(7, 3);
+    plane("plane, backward", depthwise_planes(8, 16, axis, axis), {true, true, true, true});
+    Problem pixels = depthwise_planes(8, 16, axis, axis, kFp32);
+    pixels.channels_last = true;
+    plane("plane, channels-last", pixels, PlanePass::forward());
+    plane("plane, volume", depthwise_volumes(2, 4, axis, axis, axis), PlanePass::forward());
+  }
+
+  void line(const std::string& name, int64_t length, LineGoal goal, bool transposed) {
+    const Problem problem = causal_lines(4, 64, length, length);
+    const Plan plan = plan_for(problem, "auto", "fft", device_);
+    for (const KernelCall& call : kernels_of(problem, plan, goal, device_, transposed))
+      add(name, call);
+  }
+
+  void lines() {
+    line("line, backward", 256, {true, true, true}, false);
+    line("line, transposed", 2048, {}, true);
+    line("line, transposed passes", 65536, {}, true);
+  }
+
+  void dense() {
+    const Problem problem{2, 1, 8, 8, 2, {same_axis(12, 5), same_axis(12, 5)}, kBf16};
+    const DensePlan plan = plan_dense(problem, kFp16, device_, 1 << 30, 1 << 30).value();
+    const DenseTask task{problem, plan.backward, kFp16, device_};
+    // Nothing runs, so one buffer stands for every tensor.
+    std::vector<char> memory(DenseWorkspace(task).total());
+    void* const any = memory.data();
+    run_dense(task, {{any}, {any}, {any}, any, any, nullptr, any, any},
+              [&](const KernelCall& call, const void* /*argument*/) { add("dense", call); });
+  }
+
+  const Device& device_;
+  std::set<std::string> seen_;
+};
+
+}  // namespace
+
+Device card_of(int architecture) {
+  Device device = kH100;
+  device.architecture = architecture;
+  device.shared_bytes_per_block = (architecture == 80 ? 163 : architecture == 120 ? 99 : 227) << 10;
+  device.shared_bytes_per_multiprocessor = device.shared_bytes_per_block + (1 << 10);
+  return device;
+}
+
+std::map<std::string, std::string> sample_kernels(const Device& device) {
+  return Sampler(device).sources;
+}
+
+}  // namespace halfwave
