@@ -52,7 +52,13 @@ at::Tensor run_convolution(const Settings& settings, const at::Tensor& input,
   const Selection selection(settings, input, weight, output.layout);
   if (selection.problem().empty()) return output.empty_like(input);
   const Job& job = checked_job(selection, Role::kOutput, input.device());
-  return output.conform(passes_of(job).forward(job, {input, weight, bias.value_or(at::Tensor())}));
+  try {
+    return output.conform(
+        passes_of(job).forward(job, {input, weight, bias.value_or(at::Tensor())}));
+  } catch (const KernelError& error) {
+    selection.fall_back(error);
+    return run_convolution(settings, input, weight, bias);
+  }
 }
 
 Gradients run_convolution_backward(const Settings& settings, const at::Tensor& grad_output,
@@ -63,8 +69,12 @@ Gradients run_convolution_backward(const Settings& settings, const at::Tensor& g
   const Selection selection(settings, input, weight, shapes[0].layout);
   const bool empty = selection.problem().empty();
   GradientList gradients;
-  if (!empty && mask != GradientMask{}) {
-    gradients = make_gradients(selection, {grad_output, input, weight}, mask);
+  try {
+    if (!empty && mask != GradientMask{})
+      gradients = make_gradients(selection, {grad_output, input, weight}, mask);
+  } catch (const KernelError& error) {
+    selection.fall_back(error);
+    return run_convolution_backward(settings, grad_output, input, weight, mask);
   }
   const auto result = [&](int i) {
     if (!mask[i]) return at::Tensor();

@@ -73,6 +73,11 @@ at::Tensor inverse_real_fft(const at::Tensor& spectrum, std::span<const int64_t>
   return run_fft(spectrum, periods, true);
 }
 
+void load(const KernelCall& call, at::Device device) {
+  const c10::cuda::CUDAGuard guard(device);
+  cuda::load(call, device.index());
+}
+
 void launch(const KernelCall& call, const void* argument, at::Device device) {
   const c10::cuda::CUDAGuard guard(device);
   cuda::launch(call, argument, current_queue(device));

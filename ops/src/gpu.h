@@ -31,6 +31,8 @@ bool capturing(at::Device device);
 at::Tensor real_fft(const at::Tensor& samples, std::span<const int64_t> periods);
 at::Tensor inverse_real_fft(const at::Tensor& spectrum, std::span<const int64_t> periods);
 
+// These throw KernelError if the kernel cannot be compiled or loaded.
+void load(const KernelCall& call, at::Device device);
 // On the device's current stream.
 void launch(const KernelCall& call, const void* argument, at::Device device);
 void launch_plane(const PlaneLaunch& launch, const PlaneArguments& arguments, at::Device device);

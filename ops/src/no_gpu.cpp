@@ -19,6 +19,7 @@ at::Tensor real_fft(const at::Tensor& /*samples*/, std::span<const int64_t> /*pe
 at::Tensor inverse_real_fft(const at::Tensor& /*spectrum*/, std::span<const int64_t> /*periods*/) {
   refuse();
 }
+void load(const KernelCall& /*call*/, at::Device /*device*/) { refuse(); }
 void launch(const KernelCall& /*call*/, const void* /*argument*/, at::Device /*device*/) {
   refuse();
 }

@@ -9,6 +9,7 @@
 
 #include "kernels/cpu/round.h"
 #include "kernels/plan/round_source.h"
+#include "ops/src/fallback.h"
 #include "ops/src/formats.h"
 #include "ops/src/gpu.h"
 
@@ -55,11 +56,16 @@ at::Tensor round_and_convert(const at::Tensor& tensor, Format format, at::Scalar
   if (tensor.numel() == 0) return empty_result(tensor, dtype);
   const at::ScalarType real = single ? at::kFloat : at::kDouble;
   if (gpu::serves(tensor.device())) {
-    if (!single) return round_on_gpu<double>(tensor.to(real).contiguous(), format, real).to(dtype);
-    // Older GPUs have no instruction that converts a pair.
-    if (gpu::describe(tensor.device()).has_tensor_cores() && dtype != at::kDouble)
-      return round_on_gpu<float>(tensor.contiguous(), format, dtype);
-    return round_on_gpu<float>(tensor.to(real).contiguous(), format, real).to(dtype);
+    try {
+      if (!single)
+        return round_on_gpu<double>(tensor.to(real).contiguous(), format, real).to(dtype);
+      // Older GPUs have no instruction that converts a pair.
+      if (gpu::describe(tensor.device()).has_tensor_cores() && dtype != at::kDouble)
+        return round_on_gpu<float>(tensor.contiguous(), format, dtype);
+      return round_on_gpu<float>(tensor.to(real).contiguous(), format, real).to(dtype);
+    } catch (const KernelError& error) {
+      warn_of_fallback(error);
+    }
   }
   // ATen's conversions are vectorised, and round once from fp32.
   const bool converts = (format == kFp16 || format == kBf16) && dtype == dtype_of(format);

@@ -14,6 +14,7 @@
 
 #include "kernels/lru_cache.h"
 #include "ops/src/engines/cpu.h"
+#include "ops/src/fallback.h"
 #include "ops/src/geometry.h"
 #include "ops/src/gpu.h"
 #include "ops/src/timing.h"
@@ -82,7 +83,10 @@ class Selection::Entry {
     return timed.verdict;
   }
 
+  [[nodiscard]] bool can_fall_back() const { return !request_.engine && !request_.kernels_failed; }
+
   Problem problem;
+  std::atomic<bool> kernels_failed;
   Candidates candidates;
   std::vector<Job> jobs;  // One for each candidate.
 
@@ -129,14 +133,19 @@ Selection::Selection(const Settings& settings, const at::Tensor& input, const at
     : device_(input.device()), plain_(is_plain(input)) {
   constexpr int64_t kCachedProblems = 2048;
   static LruCache<std::tuple<Problem, Request, Device>, Entry> entries(kCachedProblems);
-  const Request request = request_for(settings, input);
+  Request request = request_for(settings, input);
   Problem problem = make_problem(settings, input, weight);
   // One channel lies alike in both layouts, and is quicker to read by rows.
   problem.channels_last =
       layout != at::MemoryFormat::Contiguous && std::max(weight.size(0), weight.size(1)) > 1;
   const Device device = device_.is_cpu() ? describe_cpu() : gpu::describe(device_);
-  entry_ = entries.get({problem, request, device}, /*pin=*/false,
+  const auto look_up = [&] {
+    return entries.get({problem, request, device}, /*pin=*/false,
                        [&] { return std::make_shared<Entry>(problem, request); });
+  };
+  entry_ = look_up();
+  request.kernels_failed = entry_->kernels_failed;
+  if (request.kernels_failed) entry_ = look_up();
   entry_->plan(device);
 }
 
@@ -149,6 +158,12 @@ const Verdict& Selection::verdict(Role made) const {
 }
 
 const Job& Selection::job(Role made) const { return entry_->jobs[verdict(made).winner]; }
+
+void Selection::fall_back(const KernelError& error) const {
+  if (!entry_->can_fall_back()) throw error;
+  warn_of_fallback(error);
+  entry_->kernels_failed = true;
+}
 
 void check_settings(std::string_view precision, std::string_view algorithm) {
   checked_request(precision, algorithm);

@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "kernels/plan/choice.h"
+#include "kernels/plan/kernel_call.h"
 #include "ops/src/engines/engine.h"
 
 namespace halfwave {
@@ -23,6 +24,10 @@ class Selection {
   // With torch.backends.cudnn.benchmark on, the first of these for a result times the candidates.
   [[nodiscard]] const Verdict& verdict(Role made) const;
   [[nodiscard]] const Job& job(Role made) const;
+
+  // After a job's kernel has failed: warns, and leaves our kernels out of later selections for this
+  // problem. If the engine was named, it throws the error.
+  void fall_back(const KernelError& error) const;
 
  private:
   class Entry;

@@ -10,6 +10,7 @@
 
 #include "ops/src/engines/passes.h"
 #include "ops/src/engines/results.h"
+#include "ops/src/fallback.h"
 #include "ops/src/formats.h"
 #include "ops/src/geometry.h"
 
@@ -105,7 +106,11 @@ std::vector<std::optional<double>> time_jobs(const std::vector<Job>& jobs, Role 
     // First runs compile kernels, which threads may do side by side. Timings must not overlap.
     std::vector<size_t> runners;
     for (size_t i = 0; i < jobs.size(); ++i) {
-      if (fits_in_memory([&] { rehearsal.run(jobs[i]); })) runners.push_back(i);
+      try {
+        if (fits_in_memory([&] { rehearsal.run(jobs[i]); })) runners.push_back(i);
+      } catch (const KernelError& error) {
+        warn_of_fallback(error);
+      }
     }
     static std::mutex mutex;
     const std::scoped_lock lock(mutex);

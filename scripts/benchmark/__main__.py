@@ -2,6 +2,7 @@
 
 import importlib
 import sys
+import warnings
 
 # Only the chosen one is imported, so that plotting needs no library and measuring no matplotlib.
 _COMMANDS = (
@@ -10,6 +11,7 @@ _COMMANDS = (
     "calibrate",
     "calibrate-cpu",
     "fit",
+    "freeze",
     "host",
     "measure",
     "models",
@@ -19,6 +21,8 @@ _COMMANDS = (
 
 
 def main(arguments: list[str]) -> int:
+    # A kernel that fails must not be timed as another engine.
+    warnings.filterwarnings("error", "Falling back", RuntimeWarning)
     name = "layers"
     if arguments and arguments[0] in _COMMANDS:
         name, *arguments = arguments

@@ -79,3 +79,10 @@ def run_python(*arguments, **variables):
     environment = os.environ | {"PYTHONPATH": path, "OMP_NUM_THREADS": "1"} | variables
     command = [sys.executable, *map(str, arguments)]
     return subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
+
+
+def operators_run(call):
+    """How many of ATen's operators the call runs."""
+    with torch.autograd.profiler.profile() as profile:
+        call()
+    return sum(event.name.startswith("aten::") for event in profile.function_events)

@@ -13,6 +13,7 @@ from support import (
     assert_matches_float64,
     convolve,
     leaves,
+    operators_run,
     relative_error,
     run_python,
     stock,
@@ -195,9 +196,9 @@ def test_a_frozen_dense_layer_keeps_its_spectra(gain):
         assert relative_error(expected, stock(input.double(), layer.weight.double())) < 2e-6
         halfwave.freeze(layer)
         assert all(torch.equal(layer(input), expected) for _ in range(2))
-        # torch cannot see this change. Extreme taps are scaled, and so transformed, each time.
         layer.weight.data.neg_()
-        assert torch.equal(layer(input), expected if gain == 1 else -expected)
+        assert operators_run(lambda: layer(input)) > operators_run(lambda: layer(input))
+        assert torch.equal(layer(input), -expected)
 
 
 @torch.no_grad()
@@ -210,12 +211,13 @@ def test_kept_spectra_outlast_a_change_of_threads_but_not_of_limit(
     exact = stock(input.double(), layer.weight.double(), groups=groups)
     workspace = halfwave.explain(input, layer.weight, groups=groups, algorithm="staged").workspace
     assert relative_error(halfwave.freeze(layer)(input), exact) < 2e-6
-    layer.weight.data.neg_()
+    with_kept_spectra = operators_run(lambda: layer(input))
     threads(3)
+    assert operators_run(lambda: layer(input)) == with_kept_spectra
     assert relative_error(layer(input), exact) < 2e-6
     workspace_limit(workspace // 3)
-    for _ in range(2):
-        assert relative_error(layer(input), -exact) < 2e-6
+    assert operators_run(lambda: layer(input)) > with_kept_spectra
+    assert relative_error(layer(input), exact) < 2e-6
 
 
 def signal_like(like, kind):

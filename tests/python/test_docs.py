@@ -5,11 +5,12 @@ import runpy
 import textwrap
 
 import pytest
+import torch
 
 import halfwave
 from support import ROOT
 
-PAGES = {page.name: page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))}
+PAGES = {page.name: page for page in (*ROOT.glob("*.md"), *sorted(ROOT.glob("docs/*.md")))}
 GUIDE = "choosing-a-precision.md"  # Its example is about a model of the reader's.
 
 
@@ -64,3 +65,20 @@ def test_the_api_page_has_every_public_name():
         assert set(module.__all__) - words == set()
     for header in ROOT.glob("ops/include/halfwave/*.h"):
         assert f"<halfwave/{header.name}>" in page
+
+
+@pytest.mark.parametrize(
+    ("sizes", "filters", "groups", "engine"),
+    [
+        ((128, 96, 56, 56), (96, 1, 5, 5), 96, "fused"),
+        ((128, 128, 32, 32), (128, 128, 3, 3), 1, "direct"),
+        ((128, 128, 32, 32), (128, 128, 9, 9), 1, "staged"),
+    ],
+)
+def test_a_gpu_runs_the_engines_that_the_readme_says(sizes, filters, groups, engine):
+    input, weight = (torch.empty(each, device="meta").bfloat16() for each in (sizes, filters))
+    assert halfwave.explain(input, weight, padding="same", groups=groups).engine == engine
+    named = halfwave.explain(input, weight, padding="same", groups=groups, precision="fp16")
+    assert named.engine in ("fused", "staged")
+    text = " ".join(" ".join(page.read_text() for page in PAGES.values()).split())
+    assert not re.search(r"[Ss]mall kernels[^.]* torch|simulated in fp16 and bf16 on a GPU", text)

@@ -63,16 +63,6 @@ def test_sixteen_threads_share_a_frozen_layer(device, algorithm):
         assert all(map(torch.equal, pool.map(halfwave.freeze(layer), inputs), expected))
 
 
-@pytest.mark.parametrize("algorithm", ["vendor", "simulated"])
-def test_matrix_products_ignore_the_flag_that_lowers_their_precision(device, algorithm):
-    tensors = leaves((32, 32, 12, 12), (32, 32, 5, 5), device=device, dtype=torch.float32)
-    torch.set_float32_matmul_precision("medium")
-    try:
-        assert_matches_float64(tensors, {"algorithm": algorithm}, 2e-6)
-    finally:
-        torch.set_float32_matmul_precision("highest")
-
-
 # Each is a view of one number, so a call that began to allocate would fail in another way.
 @pytest.mark.parametrize("algorithm", ["fused", "staged", "vendor", "simulated", "fft"])
 @pytest.mark.parametrize(

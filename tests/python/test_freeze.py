@@ -1,4 +1,4 @@
-"""freeze. A change through `.data` goes unseen, which shows whether spectra were reused."""
+"""freeze keeps the filters' spectra, and never answers from old ones."""
 
 import copy
 from functools import partial
@@ -7,28 +7,33 @@ import pytest
 import torch
 
 import halfwave
-from support import relative_error, stock
+from support import operators_run, relative_error, stock
+
+
+def dense_layer(device, algorithm):
+    return halfwave.nn.Conv2d(24, 40, 7, bias=False, device=device, algorithm=algorithm)
 
 
 @pytest.fixture
 def layer(device):
-    return halfwave.nn.Conv2d(4, 6, 7, bias=False, device=device, algorithm="vendor")
+    return dense_layer(device, "vendor")
 
 
 @pytest.fixture
 def input(device):
-    return torch.randn(2, 4, 16, 16, device=device)
+    return torch.randn(2, 24, 16, 16, device=device)
+
+
+def is_right(layer, input, limit=2e-6):
+    return relative_error(layer(input), stock(input.double(), layer.weight.double())) < limit
 
 
 @torch.no_grad()
 def reuses(layer, input):
-    before = layer(input)
+    """Whether a call does less than the one before it, which met a changed weight."""
+    assert is_right(layer, input, 1e-2)
     layer.weight.data.neg_()
-    after = layer(input)
-    layer.weight.data.neg_()
-    assert relative_error(before, stock(input.double(), layer.weight.double())) < 1e-2
-    assert torch.equal(after.abs(), before.abs())
-    return torch.equal(after, before)
+    return operators_run(partial(layer, input)) > operators_run(partial(layer, input))
 
 
 @pytest.mark.parametrize("autocast", [False, True])
@@ -55,19 +60,70 @@ def test_spectra_made_in_inference_mode_serve_outside_it(layer, input):
     assert reuses(layer, input)
 
 
+def train(layer, input, **options):
+    with torch.enable_grad():
+        layer(input).square().sum().backward()
+    torch.optim.Adam(layer.parameters(), 0.1, **options).step()
+
+
+def load(layer, _):
+    layer.load_state_dict({"weight": torch.randn(layer.weight.shape)})
+
+
+def swap_two_taps(layer, _):
+    taps = layer.weight.data[-1, -1, -1, -2:]
+    taps.copy_(taps.flip(0))
+
+
+CHANGES = {
+    "training": train,
+    "fused optimiser": partial(train, fused=True),
+    "loading": load,
+    "data": lambda layer, _: layer.weight.data[::2].zero_(),
+    "two taps": swap_two_taps,
+    "dlpack": lambda layer, _: torch.from_dlpack(layer.weight.detach()).neg_(),
+    "other storage": lambda layer, _: layer.weight.set_(torch.randn_like(layer.weight)),
+    "transposing": lambda layer, _: layer.weight.transpose_(2, 3),
+}
+
+
+@pytest.mark.parametrize("algorithm", ["staged", "vendor"])
+@pytest.mark.parametrize("change", CHANGES)
+@torch.no_grad()
+def test_a_frozen_layer_follows_any_change(device, input, algorithm, change):
+    layer = halfwave.freeze(dense_layer(device, algorithm))
+    for _ in range(2):
+        assert is_right(layer, input)
+        before = layer(input)
+        CHANGES[change](layer, input)
+    assert is_right(layer, input)
+    assert change == "data" or not torch.equal(layer(input), before)
+
+
+@pytest.mark.parametrize("algorithm", ["staged", "vendor"])
+@pytest.mark.parametrize("autocast", [False, True])
+@torch.inference_mode()
+def test_loading_in_inference_mode_gives_the_new_filters(device, input, algorithm, autocast):
+    layer = halfwave.freeze(dense_layer(device, algorithm))
+    for _ in range(3):
+        with torch.autocast(device, torch.bfloat16, autocast):
+            assert is_right(layer, input, 1e-2 if autocast else 2e-6)
+        load(layer, input)
+    layer.weight.data.zero_()
+    assert not layer(input).any()
+
+
 @pytest.mark.parametrize(
     "change",
     [
-        lambda layer, input: layer(input),
-        lambda layer, input: layer.load_state_dict({"weight": torch.randn(6, 4, 7, 7)}),
-        lambda layer, input: layer.double().float(),
-        lambda layer, input: halfwave.convert(halfwave.revert(layer), algorithm="vendor"),
+        lambda layer: layer.double().float(),
+        lambda layer: halfwave.convert(halfwave.revert(layer), algorithm="vendor"),
     ],
-    ids=["training", "loading", "moving", "reverting"],
+    ids=["moving", "reverting"],
 )
-def test_a_change_ends_the_freeze(layer, input, change):
+def test_what_ends_the_freeze(layer, input, change):
     assert reuses(halfwave.freeze(layer), input)
-    change(layer, input)
+    change(layer)
     assert not reuses(layer, input)
 
 
@@ -94,38 +150,67 @@ def test_an_alias_leaves_the_freeze_without_ending_it(layer, input, mode):
 
 
 @pytest.mark.parametrize(
-    "inspect",
-    [partial(halfwave.audit, precisions=["fp32"]), halfwave.warmup],
-    ids=["audit", "warm"],
+    "use",
+    [partial(halfwave.audit, precisions=["fp32"]), halfwave.warmup, train],
+    ids=["audit", "warm", "train"],
 )
-def test_inspecting_a_model_keeps_its_freeze(layer, input, inspect):
-    inspect(halfwave.freeze(layer), input)
+def test_what_keeps_the_freeze(layer, input, use):
+    use(halfwave.freeze(layer), input)
     assert reuses(layer, input)
-    layer(input)
-    inspect(layer, input)
-    assert not reuses(layer, input)
-
-
-@pytest.mark.parametrize("compiled", [False, True])
-def test_a_fused_optimisers_step_ends_the_freeze(layer, input, compiled):
-    optimiser = torch.optim.Adam(layer.parameters(), 0.1, fused=True)
-    if compiled:  # Its graph calls the operator, and so does not thaw the weight.
-        torch.compile(halfwave.freeze(layer), backend="aot_eager")(input).sum().backward()
-    else:
-        layer(input).sum().backward()
-        assert reuses(halfwave.freeze(layer), input)
-    optimiser.step()
-    assert not reuses(layer, input)
 
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("device", ["cuda"])
 @torch.no_grad()
-def test_a_graph_keeps_the_spectra_that_it_reads(layer, input):
-    expected, graph = halfwave.freeze(layer)(input), torch.cuda.CUDAGraph()
+def test_the_gpus_kernels_keep_spectra_and_never_wait(input):
+    layer = dense_layer("cuda", "staged")
+    expected, before = layer(input), torch.cuda.memory_allocated()
+    halfwave.freeze(layer)(input)
+    assert torch.cuda.memory_allocated() - before > layer.weight.nbytes
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        found = layer(input)
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert torch.equal(found, expected)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("device", ["cuda"])
+@pytest.mark.parametrize("algorithm", ["staged", "vendor"])
+@torch.no_grad()
+def test_a_graph_keeps_what_it_reads_and_follows_the_weight(input, algorithm):
+    layer = halfwave.freeze(dense_layer("cuda", algorithm))
+    expected, graph = layer(input), torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         output = layer(input)
     for size in range(8, 16):
         layer(input[..., :size])
     graph.replay()
     assert torch.equal(output, expected)
+    load(layer, input)
+    graph.replay()
+    assert relative_error(output, stock(input.double(), layer.weight.double())) < 2e-6
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    ("settings", "limit"),
+    [
+        ({"algorithm": "staged"}, 2e-6),
+        ({"algorithm": "vendor"}, 2e-6),
+        ({"algorithm": "simulated", "precision": "fp16"}, 2e-3),
+        ({"precision": "e5m9"}, 4e-3),
+    ],
+    ids=["staged", "vendor", "fp16", "e5m9"],
+)
+@torch.no_grad()
+def test_what_is_kept_stays_out_of_a_compiled_graphs_pool(settings, limit):
+    torch.compiler.reset()
+    # No other test has these sizes, so the simulation's tables are made in the graph's warm-up.
+    layer = halfwave.freeze(halfwave.nn.Conv2d(8, 8, (9, 6), bias=False, device="cuda", **settings))
+    compiled = torch.compile(layer, mode="reduce-overhead", fullgraph=True)
+    for _ in range(4):
+        input = torch.randn(2, 8, 37, 43, device="cuda")
+        assert relative_error(compiled(input), stock(input.double(), layer.weight.double())) < limit
+        layer.weight.data.neg_()

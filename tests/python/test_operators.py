@@ -11,7 +11,7 @@ from support import leaves
 NAMES = sorted(
     name.removeprefix("halfwave::")
     for name in torch._C._dispatch_get_all_op_names()
-    if name.startswith("halfwave::")
+    if name.startswith("halfwave::") and name != "halfwave::_warn"  # The library calls that one.
 )
 
 # Stride, padding, its rule, dilation, groups and padding mode, for each number of axes.

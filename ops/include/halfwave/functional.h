@@ -87,8 +87,8 @@ at::Tensor round_to(const at::Tensor& tensor, std::string_view format);
 /// Throws c10::ValueError unless both are names that a convolution takes.
 void check_settings(std::string_view precision, std::string_view algorithm);
 
-/// Lets inference keep this weight's spectra, or with `mode` false frees them. Training the weight,
-/// moving it or changing it in place ends that. A change that torch does not count goes unseen.
+/// Lets inference keep this weight's spectra, or with `mode` false frees them. Each call checks the
+/// weight's values, and makes the spectra again if they have changed. Moving it ends the freeze.
 void freeze(const at::Tensor& weight, bool mode = true);
 
 /// Caps the memory that spectra take at one time (1 GiB at first). Returns the previous cap.

@@ -1,6 +1,7 @@
 """Loads the shared library, which registers the operators in `torch.ops.halfwave`."""
 
 import os
+import warnings
 from pathlib import Path
 
 import torch
@@ -29,3 +30,8 @@ def load(library: Path) -> None:
 LIBRARY = Path(os.environ.get("HALFWAVE_LIBRARY") or Path(__file__).with_name("libhalfwave.so"))
 load(LIBRARY)
 ops = torch.ops.halfwave
+
+# The library warns through this operator, so that Python's filters apply.
+_warning = torch.library.Library("halfwave", "FRAGMENT")
+_warning.define("_warn(str message) -> ()")
+_warning.impl("_warn", lambda message: warnings.warn(message, RuntimeWarning, stacklevel=1), "CPU")

@@ -91,10 +91,12 @@ at::Tensor cpu_forward(const Job& job, const ForwardTensors& tensors) {
   at::Tensor output = empty_result(job.problem, Role::kOutput, input);
   cpu::Forward views{view_of(input), view_of(weight), view_of(bias), view_of(output)};
   at::Tensor in_use;
-  if (is_frozen(weight)) {
+  FrozenFilters frozen;
+  if (job.plan.cpu->forward.use == LaneUse::kChannels) frozen = {job, weight};
+  if (frozen.keeps()) {
     views.kept = [&](int64_t piece, int64_t bytes, const std::function<void(std::byte*)>& make) {
       in_use.reset();
-      in_use = filter_spectra(job, tensors.weight, piece, [&] {
+      in_use = frozen.get(piece, [&] {
         const at::Tensor fresh = in_large_pages(tensors.weight.new_empty(bytes, at::kByte));
         make(bytes_of(fresh));
         return FilterSpectra{fresh};

@@ -33,10 +33,24 @@ at::Tensor scratch(const at::Tensor& like, int64_t bytes) {
   return at::empty({bytes}, like.options().dtype(at::kByte));
 }
 
-void run(const DenseTask& task, DenseTensors tensors, const at::Tensor& filter_space) {
-  const at::Tensor workspace = scratch(filter_space, DenseWorkspace(task).bytes);
+int64_t checksum_bytes(const DenseTask& task) {
+  return task.problem.groups * task.made() * int64_t{sizeof(Checksum)};
+}
+
+// `kept` is a frozen weight's memory, if it has any: the filters' space, and then their checksums.
+void run(const DenseTask& task, DenseTensors tensors, const at::Tensor& like,
+         const at::Tensor& kept = {}) {
+  const DenseWorkspace sizes(task);
+  const at::Tensor workspace = scratch(like, sizes.bytes);
+  const at::Tensor filters =
+      scratch(like, kept.defined() ? checksum_bytes(task) : sizes.filter_bytes);
   tensors.workspace = workspace.data_ptr();
-  tensors.filter_space = filter_space.data_ptr();
+  tensors.filter_space = (kept.defined() ? kept : filters).data_ptr();
+  if (kept.defined()) {
+    char* const end = static_cast<char*>(kept.data_ptr()) + kept.numel();
+    tensors.checksums = {reinterpret_cast<Checksum*>(end - checksum_bytes(task)),
+                         static_cast<Checksum*>(filters.data_ptr())};
+  }
   run_dense(task, tensors, [&](const KernelCall& call, const void* argument) {
     gpu::launch(call, argument, workspace.device());
   });
@@ -47,25 +61,19 @@ void run(const DenseTask& task, DenseTensors tensors, const at::Tensor& filter_s
 at::Tensor dense_forward(const Job& job, const ForwardTensors& tensors) {
   const DenseTask task{job.problem, job.plan.dense.value().forward, job.plan.precision, job.device};
   const at::Tensor input = readable(tensors.input, true);
+  const at::Tensor weight = readable(tensors.weight, false);
   const at::Tensor bias = tensors.bias.defined() ? tensors.bias.contiguous() : at::Tensor();
   at::Tensor output = empty_output(job.problem, input);
-  const DenseTensors views{
-      .source = view_of(input), .result = view_of(output), .bias = view_of(bias).data};
-  bool done = false;
-  const auto with_filters = [&] {
-    const at::Tensor weight = readable(tensors.weight, false);
-    const at::Tensor space = scratch(input, DenseWorkspace(task).filter_bytes);
-    DenseTensors all = views;
-    all.filters = view_of(weight).data;
-    run(task, all, space);
-    done = true;
-    return FilterSpectra{space};
-  };
   // The filters' spectra outlast a pass only if they are one piece.
   const bool whole = task.pass.groups == job.problem.groups && task.pass.channels == task.made();
-  const FilterSpectra spectra =
-      whole ? filter_spectra(job, tensors.weight, 0, with_filters) : with_filters();
-  if (!done) run(task, views, spectra[0]);
+  const int64_t bytes =
+      round_up<int64_t>(DenseWorkspace(task).filter_bytes, sizeof(Checksum)) + checksum_bytes(task);
+  run(task,
+      {.source = view_of(input),
+       .result = view_of(output),
+       .filters = view_of(weight).data,
+       .bias = view_of(bias).data},
+      input, whole ? frozen_memory(job, tensors.weight, bytes) : at::Tensor());
   return output;
 }
 
@@ -87,7 +95,7 @@ GradientList dense_backward(const Job& job, const BackwardTensors& tensors, Grad
        .input = view_of(input),
        .filters = view_of(weight).data,
        .filter_gradient = view_of(gradients[1]).data},
-      scratch(grad_output, DenseWorkspace(task).filter_bytes));
+      grad_output);
   if (mask[0]) gradients[0] = finished_input_gradient(job, gradients[0], weight);
   return gradients;
 }

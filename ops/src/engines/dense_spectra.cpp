@@ -8,36 +8,26 @@
 
 #include <tuple>
 
-#include "kernels/lru_cache.h"
+#include "ops/src/engines/lasting.h"
 #include "ops/src/engines/stage_tensors.h"
 #include "ops/src/engines/transform.h"
 #include "ops/src/formats.h"
-#include "ops/src/gpu.h"
 
 namespace halfwave {
 namespace {
 
-using Tables = std::array<at::Tensor, 3>;
-
-Tables tables_of(const DenseLayout& layout, Format precision, at::Device device) {
-  constexpr int64_t kCachedTables = 256;
-  static LruCache<std::tuple<DenseLayout, Format, std::string>, Tables> cache(kCachedTables);
-  const bool on_gpu = gpu::serves(device);
-  const auto tables =
-      cache.get({layout, precision, device.str()}, on_gpu && gpu::capturing(device), [&] {
-        DenseMatrices matrices(layout);
-        const auto table = [&](const Matrix& matrix) {
-          return to_tensor(halfwave::rounded(matrix, precision)).to(device, at::kFloat);
-        };
-        const at::Tensor twiddles = at::from_blob(
-            matrices.twiddles.data(), {std::ssize(matrices.twiddles)}, at::kComplexDouble);
-        return std::make_shared<Tables>(Tables{table(matrices.rows), table(matrices.columns),
-                                               twiddles.to(device, at::kComplexFloat)});
-      });
-  for (const at::Tensor& table : *tables) {
-    if (on_gpu) gpu::keep_for_stream(table);
-  }
-  return *tables;
+std::vector<at::Tensor> tables_of(const DenseLayout& layout, Format precision, at::Device device) {
+  static auto& cache = *new TableCache<std::tuple<DenseLayout, Format>>;
+  return cache.get({layout, precision}, device, [&] {
+    DenseMatrices matrices(layout);
+    const auto table = [&](const Matrix& matrix) {
+      return to_tensor(halfwave::rounded(matrix, precision)).to(at::kFloat);
+    };
+    const at::Tensor twiddles = at::from_blob(matrices.twiddles.data(),
+                                              {std::ssize(matrices.twiddles)}, at::kComplexDouble);
+    return std::array{table(matrices.rows), table(matrices.columns),
+                      twiddles.to(at::kComplexFloat)};
+  });
 }
 
 // The real and the imaginary rows, or columns, of a matrix that has them in turn.
@@ -54,7 +44,7 @@ at::Tensor in_turn(const at::Tensor& first, const at::Tensor& second, int64_t di
 SimulatedSpectra::SimulatedSpectra(const DenseLayout& layout, int64_t samples, Format precision,
                                    at::Device device)
     : layout_(layout), samples_(samples), precision_(precision) {
-  const Tables tables = tables_of(layout, precision, device);
+  const std::vector<at::Tensor> tables = tables_of(layout, precision, device);
   rows_ = tables[0];
   columns_ = tables[1];
   twiddles_ = tables[2];

@@ -1,65 +1,34 @@
 // The direct engine: torch's own convolution.
 #include <ATen/Context.h>
+#include <ATen/ops/_convolution.h>
 #include <ATen/ops/convolution.h>
 #include <ATen/ops/convolution_backward.h>
 #include <ATen/ops/pad.h>
 
 #include <algorithm>
-#include <mutex>
 #include <optional>
 
 #include "ops/src/engines/engine.h"
 #include "ops/src/engines/placement.h"
+#include "ops/src/engines/transform.h"
 #include "ops/src/geometry.h"
 
 namespace halfwave {
 namespace {
 
-at::Float32Precision setting(at::Float32Backend backend) {
-  return at::globalContext().float32Precision(backend, at::Float32Op::CONV);
-}
-
-bool is_reduced(at::Float32Precision precision) {
-  return precision == at::Float32Precision::TF32 || precision == at::Float32Precision::BF16;
-}
-
-// Turns off the reduced precision that cuDNN and oneDNN may use for fp32. torch has only a global
-// switch for that, so the last of any overlapping scopes restores it.
-class FullPrecisionScope {
- public:
-  FullPrecisionScope() {
-    const std::scoped_lock lock(mutex_);
-    if (users_++ > 0) return;
-    for (size_t i = 0; i < kBackends.size(); ++i) {
-      before_[i] = setting(kBackends[i]);
-      if (is_reduced(before_[i])) set(i, at::Float32Precision::IEEE);
-    }
+// What torch's flags let fp32 operands be rounded to. Without cuDNN, and on a CPU at some sizes, a
+// convolution is a matrix product.
+struct Roundings {
+  explicit Roundings(const Job& job) {
+    if (job.problem.dtype != kFp32) return;
+    const at::Device device(job.device.gpu ? at::kCUDA : at::kCPU);
+    of_convolution = reduced_format(device, at::Float32Op::CONV);
+    if (!job.device.gpu || !at::globalContext().userEnabledCuDNN())
+      of_matmul = reduced_format(device, at::Float32Op::MATMUL);
   }
 
-  ~FullPrecisionScope() {
-    const std::scoped_lock lock(mutex_);
-    if (--users_ > 0) return;
-    for (size_t i = 0; i < kBackends.size(); ++i) {
-      if (!is_reduced(before_[i])) continue;
-      // A value that came from the backend's own flag must go on following that flag.
-      set(i, at::Float32Precision::NONE);
-      if (setting(kBackends[i]) != before_[i]) set(i, before_[i]);
-    }
-  }
-
-  FullPrecisionScope(const FullPrecisionScope&) = delete;
-  FullPrecisionScope& operator=(const FullPrecisionScope&) = delete;
-
- private:
-  static constexpr std::array kBackends{at::Float32Backend::CUDA, at::Float32Backend::MKLDNN};
-
-  static void set(size_t backend, at::Float32Precision precision) {
-    at::globalContext().setFloat32Precision(kBackends[backend], at::Float32Op::CONV, precision);
-  }
-
-  static inline std::mutex mutex_;
-  static inline int users_ = 0;
-  static inline std::array<at::Float32Precision, 2> before_{};
+  std::optional<Format> of_convolution;
+  std::optional<Format> of_matmul;
 };
 
 // The padding that torch's convolution cannot do, since it pads both ends alike and with zeros.
@@ -72,8 +41,8 @@ Axis left_over(Axis axis) {
 
 class TorchCall {
  public:
-  explicit TorchCall(const Job& job) : problem_(job.problem) {
-    if (job.plan.precision_named && job.plan.precision == kFp32) full_precision_.emplace();
+  explicit TorchCall(const Job& job)
+      : problem_(job.problem), forbids_tf32_(job.plan.precision_named) {
     for (const Axis& axis : problem_.axes()) {
       const Axis rest = left_over(axis);
       stride_.push_back(axis.stride);
@@ -84,13 +53,13 @@ class TorchCall {
   }
 
   [[nodiscard]] at::Tensor forward(const ForwardTensors& tensors) const {
-    return at::convolution(padded(tensors.input), tensors.weight, tensors.bias, stride_, padding_,
-                           dilation_, false, at::DimVector(problem_.rank, 0), problem_.groups);
+    return convolve(padded(tensors.input), tensors.weight, tensors.bias, false,
+                    at::DimVector(problem_.rank, 0));
   }
 
   [[nodiscard]] GradientList backward(const BackwardTensors& tensors, GradientMask mask) const {
     if (mask == GradientMask{true, false, false} && is_placeholder(tensors.input) && !pads()) {
-      return {transposed(tensors), {}, {}};
+      return {input_gradient(tensors), {}, {}};
     }
     const int64_t filters = tensors.weight.size(0);
     const auto [input, weight, bias] =
@@ -98,6 +67,16 @@ class TorchCall {
                                  at::IntArrayRef(filters), stride_, padding_, dilation_, false,
                                  at::DimVector(problem_.rank, 0), problem_.groups, mask);
     return {mask[0] && pads() ? folded(input) : input, weight, bias};
+  }
+
+  // This takes its layout from the gradient, where convolution_backward takes the input's.
+  [[nodiscard]] at::Tensor input_gradient(const BackwardTensors& tensors) const {
+    at::DimVector unused;
+    for (const Axis& axis : problem_.axes()) {
+      unused.push_back((axis.padded() - axis.span()) % axis.stride);
+    }
+    const at::Tensor gradient = convolve(tensors.grad_output, tensors.weight, {}, true, unused);
+    return pads() ? folded(gradient) : gradient;
   }
 
  private:
@@ -120,29 +99,43 @@ class TorchCall {
     return zeros ? gradient.clone() : gradient;
   }
 
-  // This takes its layout from the gradient, where convolution_backward takes the input's.
-  [[nodiscard]] at::Tensor transposed(const BackwardTensors& tensors) const {
-    at::DimVector unused;
-    for (const Axis& axis : problem_.axes()) {
-      unused.push_back((axis.padded() - axis.span()) % axis.stride);
+  [[nodiscard]] at::Tensor convolve(const at::Tensor& input, const at::Tensor& weight,
+                                    const at::Tensor& bias, bool transposed,
+                                    at::IntArrayRef output_padding) const {
+    if (!forbids_tf32_ || !input.is_cuda()) {
+      return at::convolution(input, weight, bias, stride_, padding_, dilation_, transposed,
+                             output_padding, problem_.groups);
     }
-    return at::convolution(tensors.grad_output, tensors.weight, {}, stride_, padding_, dilation_,
-                           true, unused, problem_.groups);
+    const at::Context& flags = at::globalContext();
+    return at::_convolution(input, weight, bias, stride_, padding_, dilation_, transposed,
+                            output_padding, problem_.groups, flags.benchmarkCuDNN(),
+                            flags.deterministicCuDNN() || flags.deterministicAlgorithms(),
+                            flags.userEnabledCuDNN(), /*allow_tf32=*/false);
   }
 
   const Problem& problem_;
+  bool forbids_tf32_;
   at::DimVector stride_;
   at::DimVector padding_;
   at::DimVector dilation_;
   c10::SmallVector<int64_t, 6> ends_;  // What is left over, from the last axis to the first.
-  std::optional<FullPrecisionScope> full_precision_;
 };
 
-// With AVX512-FP16, torch 2.11's oneDNN never returns from some of these. It too would sum in fp32.
-bool needs_fp32(const Job& job) {
+// The dtype in which torch is to make a result, if it is not the tensors'.
+std::optional<at::ScalarType> wider_dtype(const Job& job, Role made) {
+  // With AVX512-FP16, torch 2.11's oneDNN never returns from some of these. It too would sum in
+  // fp32.
   constexpr int64_t kMostSafeTaps = 13;
-  return !job.device.gpu && job.problem.dtype == kFp16 && job.problem.depthwise() &&
-         job.problem.axes().back().taps > kMostSafeTaps;
+  if (!job.device.gpu && job.problem.dtype == kFp16 && job.problem.depthwise() &&
+      job.problem.axes().back().taps > kMostSafeTaps) {
+    return at::kFloat;
+  }
+  if (!job.plan.precision_named) return {};
+  // The flags are global, and other threads read them. Only cuDNN's forward calls take their own.
+  const Roundings allowed(job);
+  const bool takes_flag = job.device.gpu && made != Role::kTaps;
+  if (allowed.of_matmul || (allowed.of_convolution && !takes_flag)) return at::kDouble;
+  return {};
 }
 
 at::Tensor as(at::ScalarType dtype, const at::Tensor& tensor) {
@@ -152,30 +145,34 @@ at::Tensor as(at::ScalarType dtype, const at::Tensor& tensor) {
 }  // namespace
 
 at::Tensor direct_forward(const Job& job, const ForwardTensors& tensors) {
-  if (!needs_fp32(job)) return TorchCall(job).forward(tensors);
+  const std::optional<at::ScalarType> wide = wider_dtype(job, Role::kOutput);
+  if (!wide) return TorchCall(job).forward(tensors);
   const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
   const auto& [input, weight, bias] = tensors;
   return TorchCall(job)
-      .forward({as(at::kFloat, input), as(at::kFloat, weight), as(at::kFloat, bias)})
-      .to(at::kHalf);
+      .forward({as(*wide, input), as(*wide, weight), as(*wide, bias)})
+      .to(input.scalar_type());
 }
 
 GradientList direct_backward(const Job& job, const BackwardTensors& tensors, GradientMask mask) {
-  if (!needs_fp32(job)) return TorchCall(job).backward(tensors, mask);
+  const TorchCall call(job);
+  const std::optional<at::ScalarType> wide = wider_dtype(job, Role::kTaps);
+  if (!wide) return call.backward(tensors, mask);
   const auto& [grad_output, input, weight] = tensors;
-  GradientList gradients = TorchCall(job).backward(
-      {as(at::kFloat, grad_output), as(at::kFloat, input), as(at::kFloat, weight)}, mask);
-  for (at::Tensor& gradient : gradients) gradient = as(at::kHalf, gradient);
+  const bool input_apart = mask[0] && !wider_dtype(job, Role::kInput);
+  mask[0] &= !input_apart;
+  GradientList gradients;
+  if (mask != GradientMask{})
+    gradients = call.backward({as(*wide, grad_output), as(*wide, input), as(*wide, weight)}, mask);
+  for (at::Tensor& gradient : gradients) gradient = as(weight.scalar_type(), gradient);
+  if (input_apart) gradients[0] = call.input_gradient(tensors);
   return gradients;
 }
 
 std::optional<Format> direct_operand_format(const Job& job) {
-  const auto allowed =
-      setting(job.device.gpu ? at::Float32Backend::CUDA : at::Float32Backend::MKLDNN);
-  if (job.plan.precision != kFp32 || job.plan.precision_named || !is_reduced(allowed))
-    return std::nullopt;
-  constexpr Format kTf32{8, 10};
-  return allowed == at::Float32Precision::TF32 ? kTf32 : kBf16;
+  if (job.plan.precision_named) return {};
+  const auto [of_convolution, of_matmul] = Roundings(job);
+  return of_matmul == kBf16 || !of_convolution ? of_matmul : of_convolution;
 }
 
 }  // namespace halfwave

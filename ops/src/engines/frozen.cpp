@@ -1,7 +1,5 @@
 #include "ops/src/engines/frozen.h"
 
-#include <c10/core/GradMode.h>
-#include <c10/core/impl/VirtualGuardImpl.h>
 #include <halfwave/functional.h>
 
 #include <atomic>
@@ -9,22 +7,25 @@
 #include <mutex>
 #include <tuple>
 
-#include "kernels/lru_cache.h"
 #include "kernels/plan/cpu_plan.h"
-#include "ops/src/gpu.h"
+#include "ops/src/engines/lasting.h"
 #include "ops/src/selection.h"
 
 namespace halfwave {
-namespace {
 
-constexpr int64_t kKeptJobs = 2;
-constexpr size_t kMostBytes = size_t{1} << 28;  // For one job. Further pieces are made each time.
-
-struct Pieces {
+struct FrozenFilters::Pieces {
   std::mutex mutex;
+  at::Tensor weight;  // A copy of that from which the spectra were made.
   std::map<int64_t, FilterSpectra> spectra;
   size_t bytes = 0;
 };
+
+namespace {
+
+using Pieces = FrozenFilters::Pieces;
+
+constexpr int64_t kKeptJobs = 2;
+constexpr size_t kMostBytes = size_t{1} << 28;  // For one job. Further pieces are made each time.
 
 struct Store {
   explicit Store(const at::Tensor& weight) : owner(weight.unsafeGetTensorImpl()) {}
@@ -34,17 +35,13 @@ struct Store {
   LruCache<std::tuple<Problem, Device, Engine, Format, int64_t>, Pieces> jobs{kKeptJobs};
 };
 
-// Changes when the values do, as far as torch can tell.
-auto stamp_of(const at::Tensor& weight) {
-  return std::pair(weight.const_data_ptr(), weight.is_inference() ? 0 : weight._version());
-}
-
-// torch gives a tensor's aliases a share of this, so the stamp and the strides are checked.
+// torch gives a tensor's aliases a share of this. One that has come to hold other values must not
+// overwrite the spectra while they are read.
 struct Freeze : c10::BackendMeta {
   Freeze(const at::Tensor& weight, std::shared_ptr<Store> store)
-      : stamp(stamp_of(weight)), strides(weight.strides()), store(std::move(store)) {}
+      : data(weight.const_data_ptr()), strides(weight.strides()), store(std::move(store)) {}
 
-  decltype(stamp_of({})) stamp;
+  const void* data;
   at::DimVector strides;
   std::shared_ptr<Store> store;
 };
@@ -56,7 +53,8 @@ const Freeze* mark_of(const at::Tensor& weight) {
 std::shared_ptr<Store> store_of(const at::Tensor& weight) {
   const Freeze* mark = mark_of(weight);
   const bool holds = mark != nullptr && is_plain(weight) && !mark->store->thawed &&
-                     mark->stamp == stamp_of(weight) && weight.strides().equals(mark->strides);
+                     mark->data == weight.const_data_ptr() &&
+                     weight.strides().equals(mark->strides);
   return holds ? mark->store : nullptr;
 }
 
@@ -65,49 +63,67 @@ void attach(const at::Tensor& weight, std::shared_ptr<Store> store) {
       store ? c10::make_intrusive<Freeze>(weight, std::move(store)) : c10::intrusive_ptr<Freeze>());
 }
 
-}  // namespace
-
-FilterSpectra filter_spectra(const Job& job, const at::Tensor& weight, int64_t piece,
-                             const std::function<FilterSpectra()>& make) {
-  const std::shared_ptr<Store> store = store_of(weight);
-  const at::Device device = weight.device();
-  const bool on_gpu = gpu::serves(device);
-  if (!store || !(on_gpu || device.is_cpu())) return make();
-
-  const bool capturing = on_gpu && gpu::capturing(device);
+std::shared_ptr<Pieces> pieces_of(Store& store, const Job& job, bool pin) {
   const Plan& plan = job.plan;
   // A CPU's workspace follows the threads, but its tiles and pieces follow the limit.
   const int64_t room = plan.cpu ? plan.cpu->workspace_limit : plan.workspace;
-  const auto pieces = store->jobs.get({job.problem, job.device, plan.engine, plan.precision, room},
-                                      /*pin=*/capturing, [] { return std::make_shared<Pieces>(); });
-  const std::scoped_lock lock(pieces->mutex);
-  if (const auto found = pieces->spectra.find(piece); found != pieces->spectra.end()) {
-    for (const at::Tensor& tensor : found->second) {
-      if (on_gpu) gpu::keep_for_stream(tensor);
-    }
-    return found->second;
-  }
-  FilterSpectra made = make();
-  size_t bytes = pieces->bytes;
-  for (const at::Tensor& tensor : made) bytes += tensor.storage().nbytes();
-  // What a graph makes has no values until it is replayed.
-  if (capturing || bytes > kMostBytes) return made;
-  // Other streams may read them from now on.
-  if (on_gpu) c10::impl::VirtualGuardImpl(device.type()).getStream(device).synchronize();
-  pieces->bytes = bytes;
-  return pieces->spectra[piece] = std::move(made);
+  return store.jobs.get({job.problem, job.device, plan.engine, plan.precision, room}, pin,
+                        [] { return std::make_shared<Pieces>(); });
 }
 
-bool is_frozen(const at::Tensor& weight) { return store_of(weight) != nullptr; }
+}  // namespace
+
+FrozenFilters::FrozenFilters(const Job& job, const at::Tensor& weight) {
+  const std::shared_ptr<Store> store = store_of(weight);
+  const at::Device device = weight.device();
+  if (!store || !(device.is_cpu() || (gpu::serves(device) && !gpu::capturing(device)))) return;
+  pieces_ = pieces_of(*store, job, /*pin=*/false);
+  const std::scoped_lock lock(pieces_->mutex);
+  if (pieces_->weight.defined() && pieces_->weight.equal(weight)) return;
+  pieces_->spectra.clear();
+  pieces_->bytes = 0;
+  pieces_->weight = lasting_copy(weight.detach(), device);
+}
+
+FilterSpectra FrozenFilters::get(int64_t piece, const std::function<FilterSpectra()>& make) const {
+  if (!pieces_) return make();
+  const std::scoped_lock lock(pieces_->mutex);
+  auto found = pieces_->spectra.find(piece);
+  if (found == pieces_->spectra.end()) {
+    FilterSpectra made = make();
+    size_t bytes = pieces_->bytes;
+    for (const at::Tensor& tensor : made) bytes += tensor.storage().nbytes();
+    if (bytes > kMostBytes) return made;
+    for (at::Tensor& tensor : made) {
+      if (tensor.is_cuda()) tensor = lasting_copy(tensor, tensor.device());
+    }
+    pieces_->bytes = bytes;
+    found = pieces_->spectra.emplace(piece, std::move(made)).first;
+  }
+  for (const at::Tensor& tensor : found->second) {
+    if (tensor.is_cuda()) gpu::keep_for_stream(tensor);
+  }
+  return found->second;
+}
+
+at::Tensor frozen_memory(const Job& job, const at::Tensor& weight, int64_t bytes) {
+  const std::shared_ptr<Store> store = store_of(weight);
+  if (!store || static_cast<size_t>(bytes) > kMostBytes) return {};
+  const bool capturing = gpu::capturing(weight.device());
+  const std::shared_ptr<Pieces> pieces = pieces_of(*store, job, /*pin=*/capturing);
+  const std::scoped_lock lock(pieces->mutex);
+  FilterSpectra& kept = pieces->spectra[0];
+  if (kept.empty()) {
+    if (capturing) return {};
+    kept = {lasting_copy(weight.new_zeros({}, at::kByte).expand(bytes), weight.device())};
+  }
+  gpu::keep_for_stream(kept[0]);
+  return kept[0];
+}
 
 void pass_on_freeze(const at::Tensor& weight, const at::Tensor& operand) {
-  const std::shared_ptr<Store> store = store_of(weight);
-  if (!store) return;
-  if (at::GradMode::is_enabled() && weight.requires_grad()) {
-    store->thawed = true;
-  } else if (!operand.is_same(weight) && is_plain(operand)) {
-    attach(operand, store);
-  }
+  if (operand.is_same(weight)) return;
+  if (auto store = store_of(weight); store && is_plain(operand)) attach(operand, std::move(store));
 }
 
 void freeze(const at::Tensor& weight, bool mode) {

@@ -1,7 +1,10 @@
 // The spectra of frozen filters. They hang on the weight's tensor, and go when it does.
+//
+// torch does not count every change to a tensor, so each call checks the weight's values.
 #pragma once
 
 #include <functional>
+#include <memory>
 #include <vector>
 
 #include "ops/src/engines/engine.h"
@@ -10,16 +13,32 @@ namespace halfwave {
 
 using FilterSpectra = std::vector<at::Tensor>;
 
-// What `make` returns: the spectra of one piece of the job's filters, which nothing may write to
-// afterwards. For a frozen weight they are made once. `weight` is the very tensor that the engine
-// was given, and not a view of it.
-FilterSpectra filter_spectra(const Job& job, const at::Tensor& weight, int64_t piece,
-                             const std::function<FilterSpectra()>& make);
+// Below, `weight` is the very tensor that the engine was given, and not a view of it.
 
-bool is_frozen(const at::Tensor& weight);
+// For engines that decide on the host. The weight is compared with a copy, which on a GPU waits for
+// it. So a CUDA graph gets nothing that is kept.
+class FrozenFilters {
+ public:
+  FrozenFilters() = default;
+  FrozenFilters(const Job& job, const at::Tensor& weight);
 
-// Before a weight is used as `operand`, which is itself or autocast's copy of it. The copy of a
-// frozen weight shares its spectra, and a weight that is about to be trained thaws.
+  [[nodiscard]] bool keeps() const { return pieces_ != nullptr; }
+
+  // What `make` returns: the spectra of one piece of the job's filters, which nothing may write to
+  // afterwards. While a frozen weight stays the same, they are made once.
+  FilterSpectra get(int64_t piece, const std::function<FilterSpectra()>& make) const;
+
+  struct Pieces;
+
+ private:
+  std::shared_ptr<Pieces> pieces_;
+};
+
+// For kernels that check the weight themselves: bytes on the GPU that start as zeros, and stay from
+// call to call. Undefined if nothing is kept.
+at::Tensor frozen_memory(const Job& job, const at::Tensor& weight, int64_t bytes);
+
+// Autocast's copy of a frozen weight, `operand`, shares its spectra.
 void pass_on_freeze(const at::Tensor& weight, const at::Tensor& operand);
 
 }  // namespace halfwave

@@ -54,8 +54,9 @@ class Spectral {
   [[nodiscard]] at::Tensor forward(const ForwardTensors& tensors) const {
     at::Tensor output = tensors.input.new_empty(
         sizes_of(problem_, Role::kOutput, {problem_.batch, tensors.weight.size(0)}));
+    const FrozenFilters frozen(job_, tensors.weight);
     for_each_piece(problem_.group_outputs, plan_.output_chunk,
-                   [&](Piece piece) { forward_piece(tensors, piece, output); });
+                   [&](Piece piece) { forward_piece(tensors, frozen, piece, output); });
     return output;
   }
 
@@ -94,12 +95,13 @@ class Spectral {
     }
   }
 
-  void forward_piece(const ForwardTensors& tensors, Piece piece, const at::Tensor& output) const {
+  void forward_piece(const ForwardTensors& tensors, const FrozenFilters& frozen, Piece piece,
+                     const at::Tensor& output) const {
     const auto own = [&](const at::Tensor& tensor) {
       return piece.channels(groups(tensor, 0, piece.group), 1);
     };
     const int64_t index = piece.group * problem_.group_outputs + piece.first;
-    const FilterSpectra spectra = filter_spectra(job_, tensors.weight, index, [&] {
+    const FilterSpectra spectra = frozen.get(index, [&] {
       const auto [values, scale] = analyse_filters(own(tensors.weight));
       return FilterSpectra{values, scale};
     });

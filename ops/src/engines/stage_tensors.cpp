@@ -2,43 +2,19 @@
 
 #include <ATen/ops/cat.h>
 #include <ATen/ops/from_blob.h>
-#include <c10/core/InferenceMode.h>
 
 #include <tuple>
 
-#include "kernels/lru_cache.h"
+#include "ops/src/engines/lasting.h"
 #include "ops/src/formats.h"
-#include "ops/src/gpu.h"
 
 namespace halfwave {
 namespace {
 
-constexpr int64_t kCacheBytes = int64_t{256} << 20;
-constexpr int64_t kCacheEntries = 1024;
-
-struct AxisTensors {
-  std::vector<StageTensors> stages;
-
-  template <class Visit>
-  void for_each_tensor(Visit visit) const {
-    for (const StageTensors& stage : stages) {
-      for (const at::Tensor& tensor : {stage.matrix, stage.twiddle_real, stage.twiddle_cross}) {
-        if (tensor.defined()) visit(tensor);
-      }
-    }
-  }
-
-  [[nodiscard]] int64_t cost() const {
-    int64_t bytes = kCacheBytes / kCacheEntries;
-    for_each_tensor([&](const at::Tensor& tensor) { bytes += tensor.numel() * tensor.itemsize(); });
-    return bytes;
-  }
-};
-
 StageTensors make_stage(const Axis& axis, const AxisPlan& axis_plan, Role role, int stage,
-                        Format format, const at::TensorOptions& options) {
+                        Format format, at::ScalarType dtype) {
   const auto place = [&](const at::Tensor& tensor) {
-    return tensor.contiguous().to(options, /*non_blocking=*/false, /*copy=*/true);
+    return tensor.contiguous().to(dtype, /*non_blocking=*/false, /*copy=*/true);
   };
   StageTensors tensors;
   tensors.matrix = place(to_tensor(rounded(stage_matrix(axis, axis_plan, role, stage), format)));
@@ -64,31 +40,23 @@ at::Tensor to_tensor(const Matrix& matrix) {
 
 std::vector<StageTensors> stage_tensors(const Axis& axis, const AxisPlan& axis_plan, Role role,
                                         const Plan& plan, at::Device device) {
-  using Key = std::tuple<Axis, AxisPlan, Role, Format, Format, at::DeviceType, at::DeviceIndex>;
-  // Never destroyed: at exit, the GPU's allocator may be gone before it.
-  static auto& cache = *new LruCache<Key, AxisTensors>(kCacheBytes);
-
+  static auto& cache = *new TableCache<std::tuple<Axis, AxisPlan, Role, Format, Format>>;
   const Format format = role == Role::kTaps ? kFp64 : plan.precision;
   // A long axis's matrices do not depend on where its samples lie.
-  const Key key{axis_plan.stages == 1 ? axis : Axis{},
-                axis_plan,
-                role,
-                format,
-                plan.sums,
-                device.type(),
-                device.index()};
-  const bool on_gpu = gpu::serves(device);
-  const auto tensors = cache.get(key, on_gpu && gpu::capturing(device), [&] {
-    const c10::InferenceMode usable_in_any_mode(false);
-    auto made = std::make_shared<AxisTensors>();
-    for (int stage = 0; stage < axis_plan.stages; ++stage) {
-      made->stages.push_back(make_stage(axis, axis_plan, role, stage, format,
-                                        at::device(device).dtype(dtype_of(plan.sums))));
-    }
-    return made;
-  });
-  if (on_gpu) tensors->for_each_tensor(gpu::keep_for_stream);
-  return tensors->stages;
+  const std::vector<at::Tensor> tables = cache.get(
+      {axis_plan.stages == 1 ? axis : Axis{}, axis_plan, role, format, plan.sums}, device, [&] {
+        std::vector<at::Tensor> made;
+        for (int stage = 0; stage < axis_plan.stages; ++stage) {
+          const auto [matrix, real, cross] =
+              make_stage(axis, axis_plan, role, stage, format, dtype_of(plan.sums));
+          made.insert(made.end(), {matrix, real, cross});
+        }
+        return made;
+      });
+  std::vector<StageTensors> stages;
+  for (size_t i = 0; i < tables.size(); i += 3)
+    stages.push_back({tables[i], tables[i + 1], tables[i + 2]});
+  return stages;
 }
 
 }  // namespace halfwave

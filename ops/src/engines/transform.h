@@ -1,6 +1,7 @@
 // The part in which the vendor and simulated engines differ.
 #pragma once
 
+#include <ATen/Context.h>
 #include <ATen/core/Tensor.h>
 
 #include <memory>
@@ -34,6 +35,9 @@ std::unique_ptr<Transform> make_simulated_transform(const Job& job, at::Device d
 // The largest power of two that is at most `magnitudes`, and at least `floor`. NaN and infinity
 // give `floor`: their own plane is lost under any scale, and must not take its neighbours along.
 at::Tensor power_of_two_below(const at::Tensor& magnitudes, double floor);
+
+// What torch's flags let this operation round its fp32 operands to, if anything.
+std::optional<Format> reduced_format(at::Device device, at::Float32Op operation);
 
 // A matrix product that ignores the flags by which torch may lower fp32's precision.
 at::Tensor exact_matmul(const at::Tensor& a, const at::Tensor& b);

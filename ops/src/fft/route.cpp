@@ -1,9 +1,12 @@
 #include "ops/src/fft/route.h"
 
+#include <algorithm>
 #include <cmath>
 #include <tuple>
 
 #include "kernels/lru_cache.h"
+#include "kernels/plan/fft_source.h"
+#include "ops/src/fallback.h"
 #include "ops/src/gpu.h"
 
 namespace halfwave::fft {
@@ -81,9 +84,17 @@ at::ScalarType result_dtype(const at::Tensor& input) {
 
 std::shared_ptr<const Route> route_of(const at::Tensor& input, const Request& request) {
   static LruCache<Key, Route> routes(kCachedRoutes);
-  const Key key{gpu::describe(input.device()), input.size(-1),
-                request.axes == 2 ? input.size(-2) : 1, result_dtype(input), request.precision};
-  return routes.get(key, false, [&] { return std::make_shared<Route>(make_route(key)); });
+  const auto route_on = [&](const Device& device) {
+    const Key key{device, input.size(-1), request.axes == 2 ? input.size(-2) : 1,
+                  result_dtype(input), request.precision};
+    return routes.get(key, false, [&] { return std::make_shared<Route>(make_route(key)); });
+  };
+  const auto loads = [&](const FftPass& pass) {
+    return can_launch(fft_call(pass, 0), input.device());
+  };
+  const auto route = route_on(gpu::describe(input.device()));
+  const bool launches = gpu::serves(input.device()) && result_dtype(input) != at::kComplexDouble;
+  return !launches || std::ranges::all_of(route->passes, loads) ? route : route_on(kHost);
 }
 
 }  // namespace halfwave::fft

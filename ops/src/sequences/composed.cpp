@@ -24,7 +24,7 @@ void composed_forward(const Call& call, at::Tensor& output) {
   at::Tensor result;
   if (call.mode == Mode::kStrict) {
     const StrictFiltering strict(call, lines, call.taps());
-    if (strict.has_kernel()) return strict.run_kernel(output, call.postgate);
+    if (strict.run_kernel(output, call.postgate)) return;
     result = strict.forward().reshape(output.sizes());
   } else {
     result = filtered(call, lines, call.taps());

@@ -6,14 +6,14 @@
 #include <algorithm>
 #include <optional>
 
-#include "ops/src/convolution.h"
 #include "ops/src/engines/lines.h"
+#include "ops/src/selection.h"
 
 namespace halfwave::sequences {
 namespace {
 
 // The convolution of `call.lines(call.input)`, if the line kernels would run it.
-std::optional<Job> planned_on_lines(const Call& call) {
+std::optional<Selection> planned_on_lines(const Call& call) {
   if (call.mode == Mode::kStrict || !call.input.is_cuda()) return {};
   const at::IntArrayRef sizes = call.input.sizes();
   const int64_t items = call.kernel.dim() == 2 ? sizes[0] : 1;
@@ -34,12 +34,11 @@ std::optional<Job> planned_on_lines(const Call& call) {
   const at::Tensor input = shaped({items, filters, sizes[2]});
   const at::Tensor weight = shaped({filters, 1, taps});
   // One job makes every result here, and the bound takes each from its own.
-  Job job;
+  Selection selection(settings, input, weight, at::MemoryFormat::Contiguous);
   for (const Role made : kResults) {
-    job = plan_job(settings, input, weight, made);
-    if (!job.plan.runs_line_kernels()) return {};
+    if (!selection.job(made).plan.runs_line_kernels()) return {};
   }
-  return job;
+  return selection;
 }
 
 class OnePass {
@@ -122,21 +121,30 @@ class OnePass {
           .unsqueeze(0);
 };
 
+template <class Run>
+bool ran_on_lines(const Call& call, Run run) {
+  const std::optional<Selection> selection = planned_on_lines(call);
+  if (!selection) return false;
+  try {
+    run(OnePass(call, selection->job(Role::kOutput)));
+    return true;
+  } catch (const KernelError& error) {
+    selection->fall_back(error);
+    return false;
+  }
+}
+
 }  // namespace
 
 bool runs_in_one_pass(const Call& call) { return planned_on_lines(call).has_value(); }
 
 bool forward_in_one_pass(const Call& call, const at::Tensor& output) {
-  const std::optional<Job> job = planned_on_lines(call);
-  if (job) OnePass(call, *job).forward(output);
-  return job.has_value();
+  return ran_on_lines(call, [&](const OnePass& pass) { pass.forward(output); });
 }
 
 bool backward_in_one_pass(const Call& call, const at::Tensor& grad_output,
                           const PerOperand<at::Tensor>& gradients) {
-  const std::optional<Job> job = planned_on_lines(call);
-  if (job) OnePass(call, *job).backward(grad_output, gradients);
-  return job.has_value();
+  return ran_on_lines(call, [&](const OnePass& pass) { pass.backward(grad_output, gradients); });
 }
 
 }  // namespace halfwave::sequences

@@ -7,6 +7,7 @@
 
 #include "kernels/plan/arithmetic.h"
 #include "kernels/plan/diagonal_source.h"
+#include "ops/src/fallback.h"
 #include "ops/src/gpu.h"
 #include "ops/src/sequences/diagonal.h"
 
@@ -56,7 +57,8 @@ Filtering StrictFiltering::squares(Level level) const {
   return Filtering::past(call_, blocks.transpose(0, 1), partition_taps(taps_, level.size, 1));
 }
 
-void StrictFiltering::run_kernel(const at::Tensor& result, const at::Tensor& gate) const {
+bool StrictFiltering::run_kernel(const at::Tensor& result, const at::Tensor& gate) const {
+  if (!has_kernel_) return false;
   // A copy, since the kernel reads aligned vectors.
   const at::Tensor taps = with_length(taps_, diagonal_size_).clone(at::MemoryFormat::Contiguous);
   const auto strides = [](const at::Tensor& lines) {
@@ -73,6 +75,13 @@ void StrictFiltering::run_kernel(const at::Tensor& result, const at::Tensor& gat
                               .items = static_cast<int>(lines_.size(1)),
                               .line_rows = static_cast<int>(lines_.size(2) / diagonal_size_),
                               .length = static_cast<int>(length_)};
+  const Scalar scalar = result.scalar_type() == at::kFloat  ? Scalar::kFp32
+                        : result.scalar_type() == at::kHalf ? Scalar::kFp16
+                                                            : Scalar::kBf16;
+  // A few channels share their sectors anyway.
+  const KernelCall launch =
+      diagonal_call({static_cast<int>(diagonal_size_), scalar, result.stride(2) >= 8}, arguments);
+  if (!can_launch(launch, result.device())) return false;
   const auto log_rows = [&](int64_t samples) {
     return std::countr_zero<uint64_t>(samples / diagonal_size_);
   };
@@ -82,19 +91,14 @@ void StrictFiltering::run_kernel(const at::Tensor& result, const at::Tensor& gat
     arguments.levels[arguments.level_count++] = {parts.back().const_data_ptr<float>(),
                                                  log_rows(level.size), log_rows(level.step)};
   }
-  const Scalar scalar = result.scalar_type() == at::kFloat  ? Scalar::kFp32
-                        : result.scalar_type() == at::kHalf ? Scalar::kFp16
-                                                            : Scalar::kBf16;
-  // A few channels share their sectors anyway.
-  const DiagonalShape shape{static_cast<int>(diagonal_size_), scalar, result.stride(2) >= 8};
-  gpu::launch(diagonal_call(shape, arguments), &arguments, result.device());
+  gpu::launch(launch, &arguments, result.device());
+  return true;
 }
 
 at::Tensor StrictFiltering::forward() const {
   if (has_kernel_) {
-    const at::Tensor result = taps_.new_empty({lines_.size(1), lines_.size(0), length_});
-    run_kernel(result, {});
-    return result;
+    at::Tensor result = taps_.new_empty({lines_.size(1), lines_.size(0), length_});
+    if (run_kernel(result, {})) return result;
   }
   const at::Tensor sums =
       convolve_within_blocks(lines_.view({taps_.size(0), -1, diagonal_size_}), taps_)

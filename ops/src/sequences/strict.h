@@ -32,10 +32,9 @@ class StrictFiltering {
   // In the working dtype. Autograd sees it.
   [[nodiscard]] at::Tensor forward() const;
 
-  // Whether one GPU kernel sums the triangles and adds the squares' results to them.
-  [[nodiscard]] bool has_kernel() const { return has_kernel_; }
-  // Only then: `forward()` times the gate, if there is one, into a result of the gate's dtype.
-  void run_kernel(const at::Tensor& result, const at::Tensor& gate) const;
+  // `forward()` times the gate, if there is one, into a result of the gate's dtype: one GPU kernel
+  // sums the triangles and adds the squares' results. Returns false, and does nothing, without it.
+  [[nodiscard]] bool run_kernel(const at::Tensor& result, const at::Tensor& gate) const;
 
   [[nodiscard]] int64_t diagonal_size() const { return diagonal_size_; }
   [[nodiscard]] const std::vector<Level>& levels() const { return levels_; }

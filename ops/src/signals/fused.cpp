@@ -7,6 +7,7 @@
 #include <algorithm>
 
 #include "kernels/plan/bank_source.h"
+#include "ops/src/fallback.h"
 #include "ops/src/gpu.h"
 
 namespace halfwave::signals {
@@ -52,8 +53,14 @@ std::optional<BankShape> fused_shape(const Bank& bank) {
   }
   // One real filter is a depthwise convolution, which the line kernels are tuned for.
   if (bank.real() && !bank.power && bank.filters.size(1) == 1) return std::nullopt;
-  return fitted({*operand, scalar_of(bank.part_dtype()), bank.real(), bank.power},
-                simulated ? kH100 : device);
+  const BankShape shape = fitted({*operand, scalar_of(bank.part_dtype()), bank.real(), bank.power},
+                                 simulated ? kH100 : device);
+  const at::Device place = bank.signal.device();
+  if (!simulated && gpu::serves(place) &&
+      !(can_launch(filter_spectra_call({}), place) && can_launch(bank_call(shape, {}), place))) {
+    return std::nullopt;
+  }
+  return shape;
 }
 
 BankArguments fused_geometry(const Bank& bank) {

@@ -14,7 +14,6 @@ from halfwave.auditing.records import Errors, Layer, Trial
 from halfwave.auditing.report import Report
 from halfwave.auditing.runs import Subject
 from halfwave.auditing.selection import CHOOSERS, Criteria, recommend
-from halfwave.freezing import set_aside
 from halfwave.functional import check_settings
 
 __all__ = ["Errors", "Layer", "Report", "Trial", "audit"]
@@ -60,7 +59,7 @@ def audit(
         raise ValueError(f"prefer must be one of {list(CHOOSERS)}, not {prefer!r}")
     criteria = Criteria(tolerance, prefer, training)
 
-    with torch.inference_mode(False), torch.enable_grad(), set_aside(model):
+    with torch.inference_mode(False), torch.enable_grad():
         subject = Subject(model, inputs, kwargs or {})
         recording = subject.record(loss)
         layers = {}
