@@ -83,6 +83,16 @@ TEST_CASE("A folder of IDX files is found by the ends of their names", "[data]")
     fs::rename(labels, folder / "emnist-test-labels.idx1-ubyte");
     CHECK(checksum(load_data_set(folder.path())) == checksum(data));
   }
+  SECTION("among hidden files, and folders with such names") {
+    put(folder / ".DS_Store", "macOS");
+    put(folder / "._t10k-labels-idx1-ubyte", "macOS");
+    put(folder / "._test_batch.bin", "macOS");
+    for (const char* name :
+         {"train-images-idx3-ubyte", "test-labels-idx1-ubyte", "test_batch.bin"}) {
+      fs::create_directory(folder / name);
+    }
+    CHECK(checksum(load_data_set(folder.path())) == checksum(data));
+  }
   SECTION("but not among two data sets") {
     fs::copy(labels, folder / "other-t10k-labels-idx1-ubyte");
     CHECK_THROWS_WITH(load_data_set(folder.path()), ContainsSubstring("holds both"));

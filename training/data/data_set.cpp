@@ -8,6 +8,7 @@
 
 #include "training/data/cifar.h"
 #include "training/data/idx.h"
+#include "training/data/listing.h"
 #include "training/file_error.h"
 
 namespace halfwave::training {
@@ -18,12 +19,13 @@ namespace fs = std::filesystem;
 /// The files whose names, less any ".gz", end in one of `endings`. A file that lies beside its
 /// gzipped copy counts once.
 std::set<fs::path> find_files(const fs::path& folder, const std::vector<std::string>& endings) {
+  const std::set<fs::path> files = list_files(folder);
   std::set<fs::path> found;
-  for (const fs::path& path : fs::directory_iterator(folder)) {
+  for (const fs::path& path : files) {
     const fs::path plain = path.extension() == ".gz" ? folder / path.stem() : path;
     const std::string name = plain.filename().string();
     if (std::ranges::any_of(endings, [&](const auto& end) { return name.ends_with(end); })) {
-      found.insert(fs::exists(plain) ? plain : path);
+      found.insert(files.contains(plain) ? plain : path);
     }
   }
   return found;
