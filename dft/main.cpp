@@ -2,9 +2,12 @@
 #include <sched.h>
 
 #include <CLI/CLI.hpp>
+#include <cerrno>
 #include <csignal>
+#include <cstdlib>
 #include <functional>
 #include <iostream>
+#include <system_error>
 
 #include "dft/backends.h"
 #include "dft/reader.h"
@@ -13,6 +16,15 @@
 
 namespace halfwave::dft {
 namespace {
+
+// Left to itself, CLI11 reads 010 as octal.
+std::string to_decimal(std::string& text) {
+  char* end = nullptr;
+  const int64_t value = std::strtoll(text.c_str(), &end, 10);
+  if (text.empty() || *end != '\0') return '"' + text + "\" is not a whole number";
+  text = std::to_string(value);
+  return "";
+}
 
 struct Arguments {
   std::string direction;
@@ -30,6 +42,11 @@ struct Arguments {
                             const std::vector<std::string>& words) {
       return app.add_option(name, value, help)->check(CLI::IsMember(words))->capture_default_str();
     };
+    const auto count = [&](const char* name, int& value, const char* help, int most) {
+      app.add_option(name, value, help)
+          ->transform(CLI::Validator(to_decimal, ""))
+          ->check(CLI::Range(1, most));
+    };
     choice("direction", direction, "Reverse divides by width x height", {"forward", "reverse"})
         ->required();
     app.add_option("input", input, "'width height', then rows of numbers or (re,im)")->required();
@@ -38,11 +55,9 @@ struct Arguments {
     choice("--method", method, "sum is the plain summation, on threads", {"fft", "sum"});
     app.add_option("--precision", precision, "fp64, fp32, fp16, bf16 or eXmY")
         ->capture_default_str();
-    app.add_option("--threads", threads, "Default: all cores, or 1 for each MPI rank")
-        ->check(CLI::Range(1, 4096));
+    count("--threads", threads, "Default: all cores, or 1 for each MPI rank", 4096);
     app.add_flag("--timings", timings, "Print each step's seconds on standard error, as JSON");
-    app.add_option("--repeats", repeats, "Transform this often, and time the median")
-        ->check(CLI::Range(1, 1000000));
+    count("--repeats", repeats, "Transform this often, and time the median", 1000000);
   }
 };
 
@@ -138,7 +153,10 @@ int run(int argc, char** argv) {
 
 int main(int argc, char** argv) {
   try {
-    return halfwave::dft::run(argc, argv);
+    const int status = halfwave::dft::run(argc, argv);
+    if (!std::cout.flush() || !std::cerr)
+      throw std::system_error(errno, std::generic_category(), "cannot write the output");
+    return status;
   } catch (const std::bad_alloc&) {
     halfwave::dft::report("out of memory");
   } catch (const std::exception& error) {

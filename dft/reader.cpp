@@ -38,13 +38,23 @@ std::string hint(std::string_view word) {
   return word.ends_with('i') || word.ends_with('j') ? ": write complex values as (re,im)" : "";
 }
 
+// Where the second part of "re+imj" starts, or zero for any other word.
+size_t imaginary_sign(std::string_view word) {
+  if (!word.ends_with('j')) return 0;
+  for (size_t i = 1; i < word.size(); ++i) {
+    const bool in_exponent = word[i - 1] == 'e' || word[i - 1] == 'E';
+    if ((word[i] == '+' || word[i] == '-') && !in_exponent) return i;
+  }
+  return 0;
+}
+
 class Reader {
  public:
   Reader(std::streambuf& text, const std::string& name) : text_(text), name_(name) {}
 
   Matrix read() {
     skip_byte_order_mark();
-    skip_empty_lines();
+    skip_to_header();
     const Place header = place_;
     Matrix matrix{size("width"), size("height"), {}};
     if (!at_line_end()) fail(place_, "the header must be 'width height' and nothing more");
@@ -59,6 +69,8 @@ class Reader {
       skip_empty_lines();
       if (peek() == kEnd) fail(place_, "the file ends after " + of(row, matrix.height) + " rows");
       for (int64_t i = 0; i < matrix.width; ++i) {
+        // numpy.savetxt gives each value of a vector a line.
+        if (matrix.height == 1) skip_empty_lines();
         if (at_line_end()) fail(place_, "the row ends after " + of(i, matrix.width) + " values");
         matrix.values.push_back(value());
       }
@@ -105,13 +117,33 @@ class Reader {
     while (is_blank(peek())) advance();
   }
 
+  void skip_comment() {
+    while (!ends_line(peek())) advance();
+  }
+
   bool at_line_end() {
     skip_blanks();
+    if (peek() == '#') skip_comment();
     return ends_line(peek());
   }
 
   void skip_empty_lines() {
     while (at_line_end() && peek() != kEnd) advance();
+  }
+
+  // numpy.savetxt makes a comment of its header, so a comment that starts with a digit is one.
+  void skip_to_header() {
+    for (skip_blanks(); peek() != kEnd; skip_blanks()) {
+      if (take('#')) {
+        skip_blanks();
+        if (peek() >= '0' && peek() <= '9') return;
+        skip_comment();
+      } else if (ends_line(peek())) {
+        advance();
+      } else {
+        return;
+      }
+    }
   }
 
   // Up to a blank or, within a pair, a comma or a bracket.
@@ -147,10 +179,7 @@ class Reader {
     return size;
   }
 
-  double number(bool in_pair) {
-    skip_blanks();
-    const Place start = place_;
-    const std::string_view text = word(in_pair);
+  [[nodiscard]] double number(std::string_view text, Place start) const {
     if (text.empty()) fail(start, "a number is missing");
     double number = 0;
     const std::errc error = parse(text, number);
@@ -161,16 +190,35 @@ class Reader {
     return number;
   }
 
-  double part_before(char mark) {
-    const double part = number(true);
+  double next_number(bool in_pair) {
+    skip_blanks();
+    const Place start = place_;
+    return number(word(in_pair), start);
+  }
+
+  void expect(char mark) {
     skip_blanks();
     if (!take(mark)) fail(place_, std::string("expected '") + mark + "', as in (re,im)");
-    return part;
+  }
+
+  // "re,im", or NumPy's "re+imj".
+  Complex parts() {
+    skip_blanks();
+    const Place start = place_;
+    const std::string_view text = word(true);
+    if (const size_t sign = imaginary_sign(text); sign > 0) {
+      return {number(text.substr(0, sign), start),
+              number(text.substr(sign, text.size() - sign - 1), start)};
+    }
+    const double real = number(text, start);
+    expect(',');
+    return {real, next_number(true)};
   }
 
   Complex value() {
-    if (!take('(')) return number(false);
-    const Complex pair{part_before(','), part_before(')')};
+    if (!take('(')) return next_number(false);
+    const Complex pair = parts();
+    expect(')');
     if (!is_blank(peek()) && !ends_line(peek())) fail(place_, "expected a blank after ')'");
     return pair;
   }

@@ -35,6 +35,15 @@ TEST_CASE("Line ends, blanks and empty lines read the same") {
   CHECK((parsed(text) == Matrix{3, 2, {1, {2, -3}, 4.5, {0, 1e3}, -6, 7}}));
 }
 
+TEST_CASE("Comments, and NumPy's header and complex values, read the same") {
+  const std::string text = GENERATE(
+      "# 2 2\n1 (2,-3)\n(-0.5,1e3) 7\n",
+      "# A title\n#\n2 2 # sizes\n# 1 1\n1 (2,-3) # row\n(-0.5,1e3) 7\n# The end",
+      "# A title\r\n#2 2\r\n# More\r\n (1+0j)  (2.0e+00-3.0e+00j)\r\n (-5E-01+1e+03j)  (7-0j)\r\n");
+  CAPTURE(text);
+  CHECK((parsed(text) == Matrix{2, 2, {1, {2, -3}, {-0.5, 1e3}, 7}}));
+}
+
 TEST_CASE("A fault is reported with its line and column") {
   const auto [text, message] = GENERATE(table<std::string, std::string>({
       {"", "in:1:1: the header must be 'width height', but has no width"},
@@ -61,6 +70,10 @@ TEST_CASE("A fault is reported with its line and column") {
       {"1 1\n\033[2J\n", "in:2:1: '?[2J' is not a number"},
       {"1 1\n(1,nan)\n", "in:2:4: 'nan' is not finite"},
       {"1 1\n1e999\n", "in:2:1: '1e999' is outside the range of fp64"},
+      {"1 1\n(1+nanj)\n", "in:2:2: '+nan' is not finite"},
+      {"1 1\n(1+2j,3)\n", "in:2:6: expected ')'"},
+      {"# 2 2\n1\n2\n3\n4\n", "in:2:2: the row ends after 1 of its 2 values"},
+      {"# only words", "in:1:13: the header must be 'width height', but has no width"},
       {"1 1\n(1 2)\n", "in:2:4: expected ','"},
       {"1 1\n(1,2\n)", "in:2:5: expected ')'"},
       {"1 1\n(,2)\n", "in:2:2: a number is missing"},

@@ -233,6 +233,37 @@ def test_the_standard_output_may_be_a_socket():
         assert ours.recv(99) == b"1 1\n(5,0)\n"
 
 
+@pytest.mark.parametrize(
+    ("values", "expected"),
+    [
+        ([[1, -2.5]], "(-1.5,0) (3.5,0)"),
+        ([1, -2.5], "(-1.5,0) (3.5,0)"),
+        ([[1 + 2j, -2.5 - 0.5j]], "(-1.5,1.5) (3.5,2.5)"),
+    ],
+    ids=["row", "vector", "complex"],
+)
+def test_it_reads_what_numpy_saves(values, expected):
+    np.savetxt("in", values, header="2 1", footer="The end")
+    assert run("forward in /dev/stdout").stdout == f"2 1\n{expected}\n"
+
+
+@pytest.mark.parametrize("option", ["--threads", "--repeats"])
+def test_whole_numbers_are_decimal(option):
+    Path("in").write_text("1 1\n5\n")
+    assert run(f"forward in out {option} 08").returncode == 0
+    assert "Value 2000000 not in range" in run(f"forward in out {option} 02000000").stderr
+
+
+@pytest.mark.parametrize("arguments", ["--help", "--version", "forward in /dev/stdout"])
+def test_output_that_cannot_be_written_is_an_error(arguments):
+    Path("in").write_text("1 1\n5\n")
+    with Path("/dev/full").open("w") as full:
+        command = [PROGRAM.absolute(), *arguments.split()]
+        result = subprocess.run(command, stdout=full, stderr=subprocess.PIPE, text=True)
+    assert result.returncode == 1
+    assert "No space left on device" in result.stderr
+
+
 def test_it_works_in_a_pipe_and_times_its_steps():
     result = run("forward /dev/stdin /dev/stdout --timings", input="2 1\n1 (2,1)\n")
     assert result.stdout == "2 1\n(3,1) (-1,-1)\n"
