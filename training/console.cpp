@@ -3,9 +3,11 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cerrno>
 #include <iomanip>
 #include <iostream>
 #include <sstream>
+#include <system_error>
 #include <utility>
 
 namespace halfwave::training {
@@ -45,6 +47,11 @@ void print_table(std::ostream& out, const std::vector<std::vector<std::string>>&
     }
     out << line.substr(0, line.find_last_not_of(' ') + 1) << '\n';
   }
+}
+
+void flush_output(std::ostream& out) {
+  if (!out.flush())
+    throw std::system_error(errno, std::generic_category(), "cannot write the output");
 }
 
 Progress::Progress(std::string label, bool shown)

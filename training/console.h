@@ -16,6 +16,9 @@ std::string scientific(double value);
 void print_table(std::ostream& out, const std::vector<std::vector<std::string>>& rows,
                  const std::string& alignment);
 
+/// Throws std::system_error if anything that was written to `out` did not arrive.
+void flush_output(std::ostream& out);
+
 class Stopwatch {
  public:
   [[nodiscard]] double seconds() const {

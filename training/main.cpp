@@ -8,6 +8,7 @@
 #include <iostream>
 #include <optional>
 
+#include "training/console.h"
 #include "training/study/study.h"
 #include "training/train.h"
 
@@ -27,6 +28,23 @@ CLI::Validator without_nan(const CLI::Validator& range) {
   return range & CLI::Validator(refuse_nan, "");
 }
 
+/// Left to itself, CLI11 reads 010 as octal.
+void read_integers_as_decimal(CLI::App& command) {
+  const auto to_decimal = [](std::string& text) -> std::string {
+    char* end = nullptr;
+    const int64_t value = std::strtoll(text.c_str(), &end, 10);
+    if (text.empty() || *end != '\0') return '"' + text + "\" is not a whole number";
+    text = std::to_string(value);
+    return "";
+  };
+  for (CLI::Option* option : command.get_options()) {
+    const std::string type = option->get_type_name();
+    if (type.starts_with("INT") || type.starts_with("UINT")) {
+      option->transform(CLI::Validator(to_decimal, ""));
+    }
+  }
+}
+
 void add_shared_options(CLI::App& command, std::filesystem::path& data, std::string& device,
                         std::string& model) {
   command.add_option("--data", data, "A folder of IDX files or of CIFAR-10 binary batches")
@@ -38,10 +56,11 @@ void add_shared_options(CLI::App& command, std::filesystem::path& data, std::str
       ->capture_default_str();
 }
 
-/// The arguments that `train` and `compare` share.
+/// The arguments of `train` or of `compare`. Each needs its own, since CLI11 also gives the
+/// environment's values to a command that was not chosen.
 class TrainArguments {
  public:
-  void add_to(CLI::App& command) {
+  explicit TrainArguments(CLI::App& command) {
     add_shared_options(command, options_.data, options_.device, model_);
     command.add_option("--seed", options_.seed, "Fixes the weights and the order of the data")
         ->capture_default_str();
@@ -55,6 +74,8 @@ class TrainArguments {
         ->check(without_nan(CLI::PositiveNumber));
     command.add_flag("--progress,!--no-progress", options_.progress, "Show progress (the default)");
   }
+  TrainArguments(const TrainArguments&) = delete;
+  TrainArguments& operator=(const TrainArguments&) = delete;
 
   [[nodiscard]] TrainOptions options() const {
     TrainOptions options = options_;
@@ -137,10 +158,9 @@ int run(int argc, char** argv) {
   app.set_version_flag("--version", HALFWAVE_PROGRAM_VERSION);
   app.require_subcommand(1);
 
-  TrainArguments arguments;
   models::ConvSettings settings{"fp16", "fft"};
   CLI::App& train_command = *app.add_subcommand("train", "Train one network");
-  arguments.add_to(train_command);
+  TrainArguments train_arguments(train_command);
   const CLI::Option* precision =
       train_command.add_option("--precision", settings.precision,
                                "auto, fp64, fp32, fp16, bf16 or eXmY. Default: fp16, or fp32 with "
@@ -149,13 +169,13 @@ int run(int argc, char** argv) {
       ->capture_default_str();
   train_command.callback([&] {
     if (precision->empty() && settings.algorithm == "direct") settings.precision = "fp32";
-    train(arguments.options(), settings, std::cout);
+    train(train_arguments.options(), settings, std::cout);
   });
 
   CLI::App& compare_command =
       *app.add_subcommand("compare", "Train with direct fp32 and with FFT fp32, fp16 and bf16");
-  arguments.add_to(compare_command);
-  compare_command.callback([&] { compare(arguments.options(), std::cout); });
+  TrainArguments compare_arguments(compare_command);
+  compare_command.callback([&] { compare(compare_arguments.options(), std::cout); });
 
   StudyOptions study_options;
   CLI::App& study_command =
@@ -163,6 +183,7 @@ int run(int argc, char** argv) {
   add_study_options(study_command, study_options);
   study_command.callback([&] { study(study_options, std::cout, std::cerr); });
 
+  for (CLI::App* command : app.get_subcommands({})) read_integers_as_decimal(*command);
   CLI11_PARSE(app, argc, argv);
   return 0;
 }
@@ -172,7 +193,9 @@ int run(int argc, char** argv) {
 
 int main(int argc, char** argv) {
   try {
-    return halfwave::training::run(argc, argv);
+    const int status = halfwave::training::run(argc, argv);
+    halfwave::training::flush_output(std::cout);
+    return status;
   } catch (const c10::Error& error) {
     std::cerr << "halfwave: " << error.what_without_backtrace() << '\n';
   } catch (const std::exception& error) {

@@ -1,7 +1,9 @@
 #include "training/subject.h"
 
 #include <torch/csrc/autograd/autograd.h>
+#include <torch/nn/modules/batchnorm.h>
 
+#include <optional>
 #include <utility>
 
 #include "models/network.h"
@@ -38,6 +40,21 @@ Subject::~Subject() = default;
 at::Tensor Subject::forward(const at::Tensor& images) {
   network_->train();
   return run(images, Mode::kTreated);
+}
+
+void Subject::refit_statistics(const std::vector<at::Tensor>& batches) {
+  const auto set_momentum = [&](std::optional<double> momentum) {
+    for (const auto& module : network_->modules(/*include_self=*/false)) {
+      if (auto* norm = module->as<torch::nn::BatchNorm1d>()) norm->options.momentum(momentum);
+      if (auto* norm = module->as<torch::nn::BatchNorm2d>()) norm->options.momentum(momentum);
+    }
+  };
+  for (size_t i = 0; i < batches.size(); ++i) {
+    set_momentum(1 / static_cast<double>(i + 1));
+    // With gradients on, as in a step, so that no kernel or plan is new while others capture.
+    forward(batches[i]);
+  }
+  set_momentum(torch::nn::BatchNormOptions(1).momentum());
 }
 
 Scores Subject::evaluate(const Examples& examples, Arithmetic arithmetic) {

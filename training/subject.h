@@ -32,6 +32,9 @@ class Subject {
   /// fp32 logits in training mode, for images in bytes.
   at::Tensor forward(const at::Tensor& images);
 
+  /// Replaces batch normalisation's running statistics with their means over these batches.
+  void refit_statistics(const std::vector<at::Tensor>& batches);
+
   Scores evaluate(const Examples& examples, Arithmetic arithmetic);
 
   /// The errors of the treated layers, on the operands of a training step on this batch. Like

@@ -29,8 +29,8 @@ class Bench {
                  .to(lane_.device());
     test_ = to_examples(data.test).to(lane_.device());
     out << "Training " << options.recipe.model << " on " << train_.count() << " images ("
-        << device_name(lane_.device()) << ", seed " << options.seed << ")\n"
-        << std::flush;
+        << device_name(lane_.device()) << ", seed " << options.seed << ")\n";
+    flush_output(out);
   }
 
   Outcome run(const models::ConvSettings& settings) {
@@ -53,10 +53,11 @@ class Bench {
             epoch, [&](int64_t done) { progress.update(done, trainer.steps_per_epoch()); });
       }();
       out_ << label << ": training loss " << fixed(result.loss, 4) << ", accuracy "
-           << fixed(result.accuracy, 2) << "%, " << fixed(stopwatch.seconds(), 1) << " s\n"
-           << std::flush;
+           << fixed(result.accuracy, 2) << "%, " << fixed(stopwatch.seconds(), 1) << " s\n";
+      flush_output(out_);
     }
     const double seconds = stopwatch.seconds();
+    trainer.settle_statistics();
     return {settings, trainer.subject().evaluate(test_, Arithmetic::kAsTrained),
             trainer.convolution_errors(), seconds};
   }

@@ -12,6 +12,7 @@ namespace halfwave::training {
 namespace {
 
 constexpr int64_t kProbeImages = 32;
+constexpr int64_t kStepsToSettle = 100;
 
 }  // namespace
 
@@ -77,6 +78,15 @@ void Trainer::descend() {
   optimizer_.step(loss, step_rates_);
   loss_sum_ += loss.detach();
   right_count_ += (logits.detach().argmax(1) == batch.labels).sum();
+}
+
+void Trainer::settle_statistics() {
+  if (recipe_.epochs * steps_per_epoch() >= kStepsToSettle) return;
+  std::vector<at::Tensor> batches;
+  for (const at::Tensor& step_plan : epoch_plan_.unbind()) {
+    batches.push_back(cut_batch(examples_, step_plan, recipe_.augment).images);
+  }
+  subject_.refit_statistics(batches);
 }
 
 std::vector<LayerError> Trainer::convolution_errors() {

@@ -37,6 +37,10 @@ class Trainer {
   /// The work of the latest step again, never as a graph.
   void descend();
 
+  /// Call this after the last epoch. In a short run, batch normalisation's running statistics lag
+  /// far behind the weights, so they are measured again on that epoch's batches.
+  void settle_statistics();
+
   [[nodiscard]] int64_t steps_per_epoch() const { return examples_.count() / recipe_.batch_size; }
   [[nodiscard]] Subject& subject() { return subject_; }
 

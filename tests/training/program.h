@@ -16,7 +16,7 @@ class Process {
  public:
   /// `setup` is shell code that runs first, such as a ulimit.
   explicit Process(const std::string& arguments, const std::string& setup = "")
-      : pipe_(start("echo $$; " + setup + "\nexec '" HALFWAVE_PROGRAM "' " + arguments + " 2>&1")),
+      : pipe_(start("echo $$; " + setup + "\nexec 2>&1 '" HALFWAVE_PROGRAM "' " + arguments)),
         id_(std::stoi(read_line())) {}
   Process(const Process&) = delete;
   Process& operator=(const Process&) = delete;

@@ -1,5 +1,6 @@
 #include "tests/training/program.h"
 
+#include <catch2/generators/catch_generators.hpp>
 #include <sstream>
 
 namespace halfwave::training::testing {
@@ -59,6 +60,60 @@ TEST_CASE("train takes a model and an algorithm", "[program]") {
           .finish();
   CHECK_THAT(output, ContainsSubstring("lenet on 120 images") && ContainsSubstring("epoch 5/5"));
   CHECK(find_row(output, "direct", "fp32").accuracy > 90);
+}
+
+TEST_CASE("--data wins over HALFWAVE_DATA, in every command", "[program]") {
+  const TemporaryFolder folder;
+  const std::string command = GENERATE("train", "compare", "study --out unused");
+  const std::string setup = "export HALFWAVE_DATA=" + quote(folder / "variable");
+  CHECK_THAT(Process(command + " --data " + quote(folder / "option"), setup).finish(1),
+             ContainsSubstring("/option: there is no such folder"));
+  CHECK_THAT(Process(command, setup).finish(1),
+             ContainsSubstring("/variable: there is no such folder"));
+}
+
+TEST_CASE("Whole numbers are decimal, whatever zeros lead them", "[program]") {
+  const TemporaryFolder data;
+  put_toy_data(data.path());
+  const std::string shared = " --device cpu --model lenet --data " + quote(data.path());
+  CHECK_THAT(
+      Process("train --algorithm direct --seed 010 --images 020 --epochs 09" + shared).finish(),
+      ContainsSubstring("on 20 images (CPU, seed 10)") && ContainsSubstring("epoch 9/9"));
+  CHECK_THAT(
+      Process("study --seeds 010 --settings small --arms fp32-direct --batch-size 010 --jobs 08 "
+              "--cost-seconds 0 --time-limit 0 --out " +
+              quote(data / "out") + shared)
+          .finish(),
+      ContainsSubstring("10 are to do"));
+  CHECK_THAT(contents(data / "out/study.json"), ContainsSubstring(R"("batch_size":10,)"));
+  constexpr int kInvalidOption = 105;
+  for (const char* seed : {"0x10", "''", "1.5"}) {
+    CHECK_THAT(Process("compare" + shared + " --seed " + seed).finish(kInvalidOption),
+               ContainsSubstring("is not a whole number"));
+  }
+}
+
+TEST_CASE("Output that cannot be written is an error", "[program]") {
+  const TemporaryFolder data;
+  put_toy_data(data.path());
+  const std::string command = GENERATE("train", "compare", "--help", "--version",
+                                       "study --cost-seconds 0 --time-limit 0 --out out");
+  const std::string setup = "cd " + quote(data.path()) + "; export HALFWAVE_DATA=.";
+  CHECK_THAT(Process(command + " >/dev/full", setup).finish(1),
+             ContainsSubstring("halfwave: cannot write the output: No space left on device"));
+}
+
+TEST_CASE("A run of a few steps is scored as well as it learnt", "[program]") {
+  const TemporaryFolder data;
+  put_toy_data(data.path());
+  const std::string shared =
+      " --device cpu --epochs 4 --batch-size 60 --data " + quote(data.path());
+  const std::string output = Process("train --algorithm direct" + shared).finish();
+  CHECK(find_row(output, "direct", "fp32").accuracy > 90);
+  CHECK_THAT(Process("study --seeds 1 --settings small --arms fp32-direct --cost-seconds 0 --out " +
+                     quote(data / "out") + shared)
+                 .finish(),
+             ContainsSubstring("train 100.00%, test 100.00%"));
 }
 
 TEST_CASE("train names what is wrong with its input", "[program]") {

@@ -40,7 +40,7 @@ std::string read_file(const std::filesystem::path& path) {
 
 // NFS locks only files that are open for writing, so the folder itself will not do.
 FolderLock::FolderLock(const std::filesystem::path& folder)
-    : descriptor_(open((folder / kFileName).c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666)) {
+    : descriptor_(open((folder / ".lock").c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666)) {
   if (descriptor_ >= 0 && flock(descriptor_, LOCK_EX) == 0) return;
   const std::string cause = last_error();
   if (descriptor_ >= 0) close(descriptor_);

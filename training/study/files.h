@@ -19,8 +19,6 @@ std::string read_file(const std::filesystem::path& path);
 /// Waits for, and then holds, the one lock of a folder. A dead process holds no lock.
 class FolderLock {
  public:
-  static constexpr std::string_view kFileName = ".lock";
-
   explicit FolderLock(const std::filesystem::path& folder);
   FolderLock(const FolderLock&) = delete;
   FolderLock& operator=(const FolderLock&) = delete;

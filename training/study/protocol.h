@@ -64,14 +64,16 @@ struct Selection {
   Shard shard;
 };
 
+inline std::string run_name(const std::string& setting, const std::string& arm, uint32_t seed) {
+  return setting + "." + arm + "." + std::to_string(seed);
+}
+
 struct Run {
   Setting setting;
   Arm arm;
   uint32_t seed = 0;
 
-  [[nodiscard]] std::string name() const {
-    return setting.name + "." + arm.name + "." + std::to_string(seed);
-  }
+  [[nodiscard]] std::string name() const { return run_name(setting.name, arm.name, seed); }
 };
 
 /// The chosen arms and the baseline, which is always chosen.

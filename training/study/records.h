@@ -13,6 +13,10 @@ namespace halfwave::training {
 
 constexpr int kFormatVersion = 1;
 
+/// Of the method. From 2 on, every record is stamped with its configuration, and a short run's
+/// statistics are settled before it is measured.
+constexpr int kRevision = 2;
+
 struct CurvePoint {
   int64_t epoch = 0;  ///< Epochs done.
   double train_loss = 0;

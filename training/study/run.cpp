@@ -56,6 +56,8 @@ RunRecord make_run(const Run& run, const Material& material, const Store& store,
       since_checkpoint = {};
     }
   }
+  // The runs of one folder must all be measured in one way.
+  if (store.revision() > 1) trainer.settle_statistics();
   return {.setting = run.setting.name,
           .arm = run.arm.name,
           .seed = run.seed,

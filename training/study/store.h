@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -17,6 +18,7 @@ struct Configuration {
   uint32_t data_checksum = 0;
   std::string device;
   std::string torch_version;
+  int64_t test_images_in_data = 0;
 };
 
 struct Results {
@@ -29,9 +31,14 @@ struct Results {
 /// Faults throw FileError.
 class Store {
  public:
-  /// Starts a new or empty folder, or resumes one of the same configuration. Refuses any other.
+  /// Starts a new or empty folder, or resumes one of the same configuration. Refuses any other,
+  /// and one that holds a run or a cost of any other.
   Store(std::filesystem::path folder, const Configuration& configuration);
 
+  /// See kRevision. A folder keeps the one that it was started with.
+  [[nodiscard]] int revision() const { return revision_; }
+
+  /// This and has_cost say what the folder held when it was opened.
   [[nodiscard]] bool has_run(const Run& run) const;
   /// Also removes the run's checkpoint.
   void save_run(const Run& run, const RunRecord& record) const;
@@ -47,12 +54,17 @@ class Store {
   [[nodiscard]] std::filesystem::path results_path() const { return folder_ / "results.jsonl"; }
 
  private:
+  /// The runs and costs, each once and in order, with no comparisons.
+  [[nodiscard]] Results read_results() const;
   [[nodiscard]] std::filesystem::path run_path(const Run& run) const;
   [[nodiscard]] std::filesystem::path cost_path(const std::string& arm) const;
   [[nodiscard]] std::filesystem::path checkpoint_path(const Run& run) const;
 
   std::filesystem::path folder_;
-  std::string header_line_;
+  Configuration configuration_;
+  int revision_ = kRevision;
+  uint32_t stamp_ = 0;  ///< A checksum of the configuration, which each record carries.
+  std::set<std::string> found_;
 };
 
 }  // namespace halfwave::training

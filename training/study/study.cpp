@@ -23,7 +23,8 @@ class Study {
       : options_(options),
         device_(device),
         log_(log),
-        store_(options.out, {options.protocol, checksum(data), device_name(device), TORCH_VERSION}),
+        store_(options.out, {options.protocol, checksum(data), device_name(device), TORCH_VERSION,
+                             std::ssize(data.test.labels)}),
         material_(prepare_material(data, options.protocol, device)),
         pending_(select_runs(options.protocol, options.selection)) {
     const size_t finished = std::erase_if(pending_, [&](auto& run) { return store_.has_run(run); });
