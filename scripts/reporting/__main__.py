@@ -3,6 +3,7 @@
 import argparse
 import sys
 from pathlib import Path
+from urllib.parse import quote
 
 from reporting.figures import draw_all
 from reporting.page import render_page
@@ -12,6 +13,8 @@ from reporting.results import ResultsError, load_study
 def write_report(folder: Path, out: Path, figure_folder: Path | None, image_format: str) -> None:
     source = folder / "results.jsonl"
     study = load_study(source)
+    if study.warning:
+        print(f"warning: {study.warning}", file=sys.stderr)
     try:
         figures = draw_all(study)
         page = render_page(study, figures)
@@ -21,7 +24,7 @@ def write_report(folder: Path, out: Path, figure_folder: Path | None, image_form
     if figure_folder:
         figure_folder.mkdir(parents=True, exist_ok=True)
         for figure in figures:
-            path = figure_folder / f"{figure.name}.{image_format}"
+            path = figure_folder / f"{quote(figure.name, safe='')}.{image_format}"
             path.write_bytes(figure.render(image_format))
 
 

@@ -3,7 +3,16 @@
 import base64
 from html import escape
 
-from reporting.results import BASELINE, MEASURES, Record, Study, contrast_name, distinct, where
+from reporting.results import (
+    BASELINE,
+    EVALUATIONS,
+    MEASURES,
+    Record,
+    Study,
+    contrast_name,
+    distinct,
+    where,
+)
 from reporting.style import VERDICT_COLOURS, Picture
 
 _STYLE = """
@@ -16,8 +25,6 @@ th, td { padding: 3px 7px; text-align: left; border-bottom: 1px solid #ddd; }
 td { white-space: nowrap; }
 small { display: block; color: #555; }
 """
-
-_EVALUATIONS = {"as_trained": "Evaluated as trained", "fp32": "Evaluated in fp32"}
 
 _DIVERGED_NOTE = (
     " A diverged run's predictions count as wrong. Its NLL, gap and calibration are left out, "
@@ -77,7 +84,7 @@ def _verdicts(study: Study, setting: str) -> str:
     comparisons = where(study.comparisons, setting=setting)
     if not any(comparison["test"]["pairs"] for comparison in comparisons):
         return html + f"<p>None: no other arm has finished a seed that {BASELINE} has.</p>"
-    for evaluation, title in _EVALUATIONS.items():
+    for evaluation, title in EVALUATIONS.items():
         html += f"<h3>{title}</h3>" + _verdict_table(where(comparisons, evaluation=evaluation))
     return html
 
@@ -106,6 +113,7 @@ def render_page(study: Study, pictures: list[Picture]) -> str:
             '<meta name="viewport" content="width=device-width, initial-scale=1">',
             f"<title>{title}</title><style>{_STYLE}</style>",
             f"<h1>{title}</h1><p>{escape(summary)}</p>",
+            f"<p><b>{escape(study.warning)}</b></p>" if study.warning else "",
             *map(_section, pictures),
             *(_verdicts(study, setting) for setting in study.settings),
             "</html>",

@@ -1,6 +1,7 @@
 """Reads results.jsonl. The statistics are the program's: nothing here tests anything again."""
 
 import json
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -8,6 +9,7 @@ from typing import Any
 FORMAT_VERSION = 1
 MAX_BYTES = 1 << 30
 BASELINE = "fp32-direct"
+EVALUATIONS = {"as_trained": "Evaluated as trained", "fp32": "Evaluated in fp32"}
 
 MEASURES = {
     "test_accuracy": "Test accuracy (points)",
@@ -17,6 +19,8 @@ MEASURES = {
     "noisy_accuracy": "Noisy-image accuracy (points)",
     "blurred_accuracy": "Blurred-image accuracy (points)",
 }
+
+REMEDY = "Run the same `halfwave study` command again, which writes the file anew."
 
 Record = dict[str, Any]
 
@@ -44,6 +48,16 @@ class Study:
     runs: list[Record]
     costs: list[Record]
     comparisons: list[Record]
+    left_out: list[str]  # Runs that have finished since the file was written.
+
+    @property
+    def warning(self) -> str | None:
+        if not self.left_out:
+            return None
+        return (
+            "Finished runs are missing from results.jsonl, and so from this report: "
+            f"{len(self.left_out)}, such as {self.left_out[0]}. {REMEDY}"
+        )
 
     @property
     def settings(self) -> list[str]:
@@ -56,6 +70,37 @@ class Study:
         return {arm["name"]: arm for arm in self.header["arms"] if arm["name"] in present}
 
 
+def _expected_counts(header: Record, runs: list[Record]) -> dict[str, int]:
+    if "counts" in header:
+        return dict(header["counts"])
+    # Release 0.1.0 wrote no counts. But comparisons come last, and the runs say how many are due.
+    contrasts = 0
+    for setting in distinct(runs, "setting"):
+        present = distinct(where(runs, setting=setting), "arm")
+        for arm in header["arms"]:
+            if arm["name"] in present and arm["name"] != BASELINE:
+                contrasts += (BASELINE in present) + (f"{arm['noise_format']}-fft" in present)
+    return {"comparison": contrasts * len(EVALUATIONS) * len(MEASURES)}
+
+
+def _require_whole(path: Path, records: dict[str, list[Record]]) -> None:
+    for kind, count in _expected_counts(records["study"][0], records["run"]).items():
+        found = len(records[kind])
+        if found != count:
+            fault = "is cut short, so runs are missing or their verdicts are"
+            raise ResultsError(
+                f"{path}: {fault if found < count else 'has lines that the study did not write'}: "
+                f"it has {found} lines of type '{kind}', not {count}. {REMEDY}"
+            )
+
+
+def _left_out(folder: Path, runs: list[Record]) -> list[str]:
+    """A study that is running, or was killed, has runs that its results lack."""
+    listed = {"{setting}.{arm}.{seed}".format_map(run) for run in runs}
+    finished = {path.stem for path in folder.glob("runs/*.json") if path.is_file()}
+    return sorted(name for name in finished - listed if re.fullmatch(r"\w+\.[\w-]+\.\d+", name))
+
+
 def load_study(path: Path) -> Study:
     if not path.is_file():
         raise ResultsError(f"{path}: is missing. `halfwave study` writes it when it ends.")
@@ -63,18 +108,27 @@ def load_study(path: Path) -> Study:
         raise ResultsError(f"{path}: passes the limit of 1 GiB")
     records: dict[str, list[Record]] = {"study": [], "run": [], "cost": [], "comparison": []}
     for number, line in enumerate(path.read_bytes().splitlines(), 1):
+        if not line.strip():
+            continue
         try:
             record = json.loads(line)
             if record["format_version"] != FORMAT_VERSION:
                 raise ResultsError(
-                    f"{path}: line {number} has format version {record['format_version']}, "
+                    f"{path}: line {number} has format version {record['format_version']!r}, "
                     f"but this script reads version {FORMAT_VERSION}"
                 )
             records[record["type"]].append(record)
         except (KeyError, TypeError, ValueError) as error:
-            raise ResultsError(f"{path}: line {number} is damaged ({error!r})") from error
+            raise ResultsError(f"{path}: line {number} is damaged ({error!r}). {REMEDY}") from error
     if len(records["study"]) != 1:
-        raise ResultsError(f"{path}: must have one line of type 'study'")
+        raise ResultsError(f"{path}: must have one line of type 'study'. {REMEDY}")
+    try:
+        _require_whole(path, records)
+        left_out = _left_out(path.parent, records["run"])
+    except (LookupError, TypeError, ValueError) as error:
+        raise ResultsError(f"{path}: a record is damaged ({error!r})") from error
     if not records["run"]:
         raise ResultsError(f"{path}: has no finished run")
-    return Study(records["study"][0], records["run"], records["cost"], records["comparison"])
+    return Study(
+        records["study"][0], records["run"], records["cost"], records["comparison"], left_out
+    )

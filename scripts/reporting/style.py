@@ -21,6 +21,7 @@ matplotlib.rcParams.update(
         "legend.frameon": False,
         "svg.hashsalt": "halfwave",
         "text.parse_math": False,
+        "text.usetex": False,
     }
 )
 

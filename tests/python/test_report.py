@@ -11,7 +11,7 @@ import pytest
 
 from reporting.__main__ import main
 from reporting.figures import draw_all
-from reporting.results import load_study, where
+from reporting.results import ResultsError, load_study, where
 from support import BUILD
 
 
@@ -55,7 +55,10 @@ class Page(HTMLParser):
 def rewrite(folder, change):
     path = folder / "results.jsonl"
     lines = [json.loads(line) for line in path.read_text().splitlines()]
-    path.write_text("".join(json.dumps(line) + "\n" for line in change(lines)))
+    counts = lines[0]["counts"]
+    lines = change(lines)
+    counts |= {kind: sum(dict(line).get("type") == kind for line in lines) for kind in counts}
+    path.write_text("".join(json.dumps(line) + "\n" for line in lines))
 
 
 def figures_of(folder):
@@ -182,7 +185,8 @@ def test_text_in_the_results_stays_text(folder, records):
     for name in ("CPU", "fp16-fft", "depthwise-small", "small"):
         records = records.replace(f'"{name}"', json.dumps(hostile + name))
     (folder / "results.jsonl").write_text(records)
-    main([str(folder)])
+    main([str(folder), "--figures", str(folder / "figures"), "--format", "svg"])
+    assert len(list(folder.glob("figures/*.svg"))) == 6
     page = Page(folder / "report.html")
     assert "script" not in page.tags
     for name in ("CPU", "fp16-fft", "depthwise-small", "small"):
@@ -222,6 +226,42 @@ def test_bad_results_are_named_and_leave_the_old_page(folder, change, message):
     with pytest.raises(SystemExit, match=rf"results\.jsonl.*{message}"):
         main([str(folder)])
     assert (folder / "report.html").read_text() == "old"
+
+
+def test_results_cut_at_any_lines_end_say_that_runs_are_missing(folder, records):
+    lines = records.splitlines(keepends=True)
+    for kept in range(1, len(lines)):
+        (folder / "results.jsonl").write_text("".join(lines[:kept]))
+        with pytest.raises(ResultsError, match="runs are missing"):
+            load_study(folder / "results.jsonl")
+
+
+def test_a_repeated_line_is_refused(folder, records):
+    (folder / "results.jsonl").write_text(records + records.splitlines()[1])
+    with pytest.raises(ResultsError, match="7 lines of type 'run', not 6"):
+        load_study(folder / "results.jsonl")
+
+
+def test_blank_lines_and_an_editors_marks_change_nothing(folder, records):
+    path = folder / "results.jsonl"
+    clean = load_study(path)
+    for text in (records + "\n", "\ufeff" + records.replace("\n", "\r\n \r\n"), records.strip()):
+        path.write_bytes(text.encode())
+        assert load_study(path) == clean
+
+
+def test_runs_that_finished_after_the_results_were_written_are_named(folder, capsys):
+    (folder / "runs/small.dropout.0.json").mkdir(parents=True)
+    for name in ("small.fp16-fft.2", "small.fp16-fft.2 copy", "._small.fp16-fft.2"):
+        (folder / f"runs/{name}.json").touch()
+    assert load_study(folder / "results.jsonl").warning is None
+    (folder / "runs/small.fp16-fft.3.json").touch()
+    main([str(folder)])
+    for text in (capsys.readouterr().err, Page(folder / "report.html").text):
+        assert (
+            "missing from results.jsonl, and so from this report: 1, such as small.fp16-fft.3"
+            in text
+        )
 
 
 def test_a_folder_with_no_results_is_named(tmp_path):
