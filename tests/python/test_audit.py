@@ -3,8 +3,10 @@
 import copy
 import json
 import math
-from dataclasses import astuple
+from dataclasses import astuple, replace
+from xml.etree import ElementTree
 
+import matplotlib
 import pytest
 import torch
 from torch import nn
@@ -203,6 +205,34 @@ def test_the_plot_shows_the_figures(report, tmp_path):
     assert (tmp_path / "audit.png").read_bytes().startswith(b"\x89PNG")
     points = {tuple(line.get_xydata()[0]) for line in figure.axes[0].lines}
     assert (report.layers["2"].trials["fft bf16"].errors.output, 1) in points
+
+
+def test_names_in_the_plot_stay_text(tmp_path):
+    model = nn.Sequential()
+    model.add_module("cost$^$", nn.Conv1d(1, 1, 3))
+    report = halfwave.audit(model, torch.randn(1, 32), precisions=["fp32"])
+    report = replace(report, device="card$^$", output_change={"row$^$": 0.5})
+    with matplotlib.rc_context({"svg.fonttype": "none", "text.parse_math": True}):
+        report.plot(tmp_path / "audit.svg")
+    shown = " ".join(ElementTree.parse(tmp_path / "audit.svg").getroot().itertext())
+    assert [name for name in ("cost$^$", "card$^$", "row$^$") if name not in shown] == []
+
+
+def test_json_reads_back_the_same(report, tmp_path):
+    overflowing = halfwave.audit(nn.Conv1d(1, 1, 3), 1e6 * torch.randn(1, 32), tolerance=math.inf)
+    for each in (report, overflowing):
+        each.to_json(tmp_path / "audit.json")
+        assert halfwave.Report.from_json(tmp_path / "audit.json") == each
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [("{", "Expecting"), ('{"version": 2}', "is 2"), ('{"version": 1}', "layers")],
+)
+def test_other_json_is_refused_by_name(tmp_path, text, cause):
+    (tmp_path / "other.json").write_text(text)
+    with pytest.raises(ValueError, match=rf"other\.json: .*{cause}"):
+        halfwave.Report.from_json(tmp_path / "other.json")
 
 
 def test_a_converted_model_is_audited_from_direct_convolution():

@@ -207,6 +207,15 @@ def test_a_forward_under_inference_mode_says_why_it_cannot_be_audited():
     assert type(model.conv) is nn.Conv1d
 
 
+@pytest.mark.filterwarnings("ignore:None of the inputs have requires_grad")
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_a_gradient_that_is_made_up_is_reported(reentrant):
+    model = Wrapper(lambda self, input: checkpoint(self.conv, input, use_reentrant=reentrant))
+    report = audit(model, signal())
+    assert report.layers["conv"].gaussian_gradient == reentrant
+    assert ("Gaussian output gradient" in str(report)) == reentrant
+
+
 class Standardised(nn.Conv1d):
     def forward(self, input):
         return F.conv1d(input, weight=self.weight / self.weight.std(), padding="same")

@@ -76,6 +76,7 @@ def audit(
                 cancellation,
                 trials,
                 *recommend(trials, criteria),
+                gaussian_gradient=name in recording.unreached,
             )
 
         def as_recommended(call: Call) -> Tensor:

@@ -14,6 +14,8 @@ from halfwave.auditing.selection import Criteria
 _ERRORS = {"output": "Output", "grad_input": "Input gradient", "grad_weight": "Weight gradient"}
 _MARKERS = {"direct": "s", "native": "x", "fft": "o"}
 _TOLERANCE: dict[str, Any] = {"color": "black", "linestyle": "--", "linewidth": 1}
+# For text that comes from the user, in which dollar signs would start a formula.
+_LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
 
 
 def _styles(trials: Sequence[Trial]) -> dict[str, dict[str, Any]]:
@@ -31,7 +33,8 @@ def _styles(trials: Sequence[Trial]) -> dict[str, dict[str, Any]]:
 
 
 def _finish(panel: Axes, title: str, unit: str) -> None:
-    panel.set(title=title, xlabel=unit)
+    panel.set_title(title)
+    panel.set_xlabel(unit, **_LITERAL)
     panel.set_xscale("log", nonpositive="mask")
     panel.xaxis.set_minor_formatter(NullFormatter())
     panel.grid(color="0.92")
@@ -68,13 +71,17 @@ def draw(
     _finish(speed, "Speed-up", f"over direct, on\n{device}")
 
     names = [f"{layer.name} ({layer.algorithm}, {layer.precision})" for layer in layers]
-    speed.set_yticks(range(len(layers)), names)
+    panels[0].set_yticks(range(len(layers)), names, **_LITERAL)
     speed.set_ylim(len(layers) - 0.5, -0.5)
     panels[0].set_ylabel("layer (recommendation)")
     handles = [Line2D([], [], label=label, **style) for label, style in styles.items()]
     handles.append(Line2D([], [], label="estimate", color="black", marker="|", linestyle="none"))
     handles.append(Line2D([], [], label="tolerance", **_TOLERANCE))
-    figure.legend(handles=handles, loc="outside lower center", ncols=len(handles), frameon=False)
+    legend = figure.legend(
+        handles=handles, loc="outside lower center", ncols=len(handles), frameon=False
+    )
+    for text in legend.get_texts():
+        text.set(**_LITERAL)
     summary = ",   ".join(f"{label} {change:.1e}" for label, change in changes.items())
-    figure.suptitle(f"Change in the model's output:   {summary}", fontsize="medium")
+    figure.suptitle(f"Change in the model's output:   {summary}", fontsize="medium", **_LITERAL)
     return figure

@@ -40,6 +40,7 @@ class Layer:
     precision: str  # Recommended, with the algorithm.
     algorithm: str
     within_tolerance: bool  # If not, nothing was, and the most accurate is recommended.
+    gaussian_gradient: bool = False  # No gradient of the loss reached it, so noise stood in.
 
     def speedup(self, trial: Trial) -> float | None:
         """Over direct convolution."""

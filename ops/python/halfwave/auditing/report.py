@@ -10,10 +10,11 @@ from typing import TYPE_CHECKING
 import torch
 from torch.utils._pytree import tree_map_only
 
-from halfwave.auditing import table
+from halfwave.auditing import loading, table
 from halfwave.auditing.records import Layer
 from halfwave.auditing.selection import Criteria
 from halfwave.conversion import Model, convert, is_convertible, weight_shape
+from halfwave.functional import check_settings
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -45,6 +46,7 @@ class Report:
         modules = dict(model.named_modules())
         layers = [layer for layer in self.layers.values() if layer.convertible]
         for layer in layers:
+            check_settings(layer.precision, layer.algorithm)  # A saved report may be edited.
             module = modules.get(layer.name)
             if not (
                 module and is_convertible(module) and weight_shape(module) == layer.weight_shape
@@ -65,6 +67,23 @@ class Report:
         if path is not None:
             Path(path).write_text(text)
         return text
+
+    @classmethod
+    def from_json(cls, path: str | PathLike[str]) -> "Report":
+        """Reads the file that `to_json` wrote. Raises ValueError, with its name, for any other."""
+        try:
+            saved = json.loads(Path(path).read_bytes())
+            if saved["version"] != FORMAT_VERSION:
+                raise ValueError(f"its version is {saved['version']!r}, not {FORMAT_VERSION}")
+            return cls(
+                {name: loading.layer(each) for name, each in saved["layers"].items()},
+                loading.figures(saved["output_change"]),
+                saved["skipped"],
+                loading.criteria(saved["criteria"]),
+                saved["device"],
+            )
+        except (AttributeError, KeyError, TypeError, ValueError) as error:
+            raise ValueError(f"{path}: cannot be read as an audit ({error!r})") from error
 
     def plot(self, path: str | PathLike[str] | None = None) -> "Figure":
         """Draws the report with matplotlib, and saves it to `path` if one is given."""

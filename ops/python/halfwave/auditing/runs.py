@@ -29,6 +29,7 @@ class Sample:
 class Recording:
     samples: dict[str, list[Sample]]
     skipped: dict[str, str]
+    unreached: set[str]  # By the loss's gradient. Their samples have a Gaussian one.
     outputs: list[Tensor]
     device: str
 
@@ -60,15 +61,12 @@ def _projection(output: object) -> Tensor:
     return values @ _gaussian_like(values)
 
 
-def _gradients(loss: Tensor, outputs: list[Tensor]) -> list[Tensor]:
-    """A convolution that the loss does not depend on gets a Gaussian gradient."""
+def _gradients(loss: Tensor, outputs: list[Tensor]) -> list[Tensor | None]:
+    """None for a convolution that the loss does not depend on."""
     found: Sequence[Tensor | None] = [None] * len(outputs)
     if loss.requires_grad:
         found = torch.autograd.grad(loss, outputs, allow_unused=True)
-    return [
-        gradient if gradient is not None and gradient.any() else _gaussian_like(output)
-        for gradient, output in zip(found, outputs, strict=True)
-    ]
+    return [each if each is not None and each.any() else None for each in found]
 
 
 class Subject:
@@ -120,7 +118,11 @@ class Subject:
             gradients = _gradients((loss or _projection)(output), outputs)
 
         samples: dict[str, list[Sample]] = {}
-        for call, gradient in zip(calls, gradients, strict=True):
+        unreached = set()
+        for call, result, gradient in zip(calls, outputs, gradients, strict=True):
+            if gradient is None:
+                unreached.add(call.name)
+                gradient = _gaussian_like(result)
             samples.setdefault(call.name, []).append(Sample(call, gradient))
         for name, module in self._model.named_modules():
             if is_convertible(module) and name not in samples:
@@ -128,4 +130,4 @@ class Subject:
                 skipped.setdefault(name, _BYPASSED if bypassed else "these inputs did not call it")
         device = calls[0].input.device
         device_name = torch.cuda.get_device_name(device) if device.type == "cuda" else device.type
-        return Recording(samples, skipped, values, device_name)
+        return Recording(samples, skipped, unreached, values, device_name)

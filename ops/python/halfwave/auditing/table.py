@@ -31,6 +31,8 @@ def _heading(layer: Layer) -> str:
     ]
     if layer.calls > 1:
         facts.append(f"{layer.calls} calls")
+    if layer.gaussian_gradient:
+        facts.append("Gaussian output gradient (none came from the loss)")
     if not layer.convertible:
         facts.append("not convertible")
     return f"{layer.name or '(the model)'}: {', '.join(facts)}"
