@@ -1,5 +1,9 @@
 cmake_minimum_required(VERSION 3.25)
-project(halfwave VERSION 0.1.0 LANGUAGES CXX)
+set(version_file ${CMAKE_CURRENT_LIST_DIR}/ops/python/halfwave/_version.py)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${version_file})
+file(STRINGS ${version_file} version REGEX "^__version__")
+string(REGEX MATCH "[0-9.]+" version "${version}")
+project(halfwave VERSION ${version} LANGUAGES CXX)
 
 option(HALFWAVE_PROGRAMS "Build the models, and the programs halfwave and halfwave-dft" ON)
 option(HALFWAVE_TESTS "Build the Catch2 tests" OFF)

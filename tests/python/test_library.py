@@ -1,7 +1,13 @@
 import pytest
 
+import halfwave
 from halfwave import _library
-from support import run_python
+from support import BUILD, run_python
+
+
+def test_the_version_is_the_one_that_cmake_built():
+    cache = (BUILD / "CMakeCache.txt").read_text().splitlines()
+    assert f"CMAKE_PROJECT_VERSION:STATIC={halfwave.__version__}" in cache
 
 
 def test_a_library_for_another_torch_is_refused_before_it_is_opened(tmp_path):

@@ -1,6 +1,7 @@
 """Mixed-precision FFT convolution for PyTorch."""
 
 from halfwave import compat, fft, nn
+from halfwave._version import __version__
 from halfwave.auditing import Report, audit
 from halfwave.conversion import convert, revert
 from halfwave.freezing import freeze
@@ -36,6 +37,7 @@ __all__ = [
     "ErrorNorms",
     "Explanation",
     "Report",
+    "__version__",
     "audit",
     "compat",
     "conv1d",

@@ -1,7 +1,6 @@
 """`python -m halfwave`: prints versions and engines, and checks and times one convolution."""
 
 import argparse
-import importlib.metadata
 import platform
 import sys
 from functools import partial
@@ -20,13 +19,6 @@ _TRIALS = {
     "cpu": ((2, 32, 56, 56), torch.float32, 2e-6),
     "cuda": ((64, 128, 56, 56), torch.bfloat16, 4e-3),
 }
-
-
-def _version() -> str:
-    try:
-        return importlib.metadata.version("halfwave")
-    except importlib.metadata.PackageNotFoundError:
-        return "(not installed)"
 
 
 def _serves(engine: str, device: str) -> bool:
@@ -68,7 +60,8 @@ def _check(device: str) -> bool:
 
 def main() -> int:
     argparse.ArgumentParser("python -m halfwave", description=__doc__).parse_args()
-    print(f"Halfwave {_version()}, torch {torch.__version__}, Python {platform.python_version()}")
+    python = platform.python_version()
+    print(f"Halfwave {halfwave.__version__}, torch {torch.__version__}, Python {python}")
     print(f"Library: {LIBRARY}")
     torch.manual_seed(0)
     print(f"CPU: {torch.backends.cpu.get_cpu_capability()}, threads: {torch.get_num_threads()}")
