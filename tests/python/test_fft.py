@@ -129,6 +129,27 @@ def test_no_stage_overflows_where_the_result_fits(device):
     assert error_of("fft", chirp.to(device, torch.complex32), "fp16", "ortho") < 1e-3
 
 
+@pytest.mark.parametrize("precision", ["auto", "fp64", "fp16", "bf16", "e4m3"])
+@pytest.mark.parametrize(
+    ("name", "norm"), [("ifft", None), ("fft", "forward"), ("fft", "ortho"), ("ifft2", "ortho")]
+)
+@pytest.mark.parametrize(("dtype", "value"), [(torch.complex64, 1e36), (torch.complex128, 1e306)])
+@pytest.mark.parametrize("length", [1024, 1021])
+def test_a_scaled_transform_overflows_only_where_its_result_does(
+    device, length, dtype, value, name, norm, precision
+):
+    ones = torch.ones(4, length, dtype=torch.complex128)
+    result = getattr(fft, name)((value * ones).to(device, dtype), norm=norm, precision=precision)
+    limit = ERRORS["fp32" if precision in ("auto", "fp64") else precision][1]
+    assert error(wide(result) / value, getattr(torch.fft, name)(ones, norm=norm)) < limit
+
+
+def test_nor_does_its_gradient(device):
+    input = gaussian(1024, device=device).requires_grad_()
+    (gradient,) = torch.autograd.grad(fft.ifft(input), input, torch.full_like(input, 1e36))
+    assert error(gradient, 1e36 * torch.eye(1024, dtype=torch.complex128)[0]) < 1e-6
+
+
 def test_small_halves_keep_their_digits(device):
     input = (1e-4 * gaussian(4, 4096)).to(device, torch.complex32)
     assert error_of("fft", input, "fp16") < 1e-3

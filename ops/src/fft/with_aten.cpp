@@ -96,9 +96,11 @@ class Simulation {
 at::Tensor by_vendor(const at::Tensor& planes, const Request& request) {
   constexpr std::array<int64_t, 2> kAxes{-2, -1};
   const at::IntArrayRef axes = at::IntArrayRef(kAxes).slice(2 - request.axes);
-  const char* const name =
-      std::array{"backward", "ortho", "forward"}[static_cast<int>(request.norm)];
-  return (request.inverse ? at::fft_ifftn : at::fft_fftn)(planes, std::nullopt, axes, name);
+  // The library would scale last, after its sums had overflowed.
+  const double scale = request.scale(planes.size(-1) * (request.axes == 2 ? planes.size(-2) : 1));
+  const at::Tensor scaled = scale == 1 ? planes : planes.mul(scale);
+  return request.inverse ? at::fft_ifftn(scaled, std::nullopt, axes, "forward")
+                         : at::fft_fftn(scaled, std::nullopt, axes, "backward");
 }
 
 }  // namespace
