@@ -86,6 +86,22 @@ def test_every_way_of_cutting_the_line_is_accurate(device, length, taps):
     assert_accurate(operands((2, 2, length), taps, (), device=device), "strict")
 
 
+@pytest.mark.parametrize("length", [16, 600])
+@pytest.mark.parametrize(
+    ("dtype", "settings"),
+    [
+        (torch.float64, {"algorithm": "staged"}),
+        (torch.float64, {"algorithm": "fused"}),
+        (torch.float32, {"algorithm": "vendor", "precision": "e4m3"}),
+        (torch.float32, {"algorithm": "direct", "precision": "fp16"}),
+    ],
+)
+def test_an_engine_that_would_refuse_the_gradients_refuses_at_once(device, dtype, settings, length):
+    tensors = operands((2, 2, length), length, (), dtype=dtype, device=device)
+    with pytest.raises(RuntimeError, match=f"algorithm='{settings['algorithm']}' cannot"):
+        long_conv(**tensors, mode="strict", **settings)
+
+
 def test_many_filters_are_taken_in_pieces(device):
     tensors = operands((35, 30, 128), 128, (), per_item=True, device=device)
     causal = long_conv(**tensors, precision="fp64")

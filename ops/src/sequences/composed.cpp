@@ -23,7 +23,12 @@ void composed_forward(const Call& call, at::Tensor& output) {
   const at::Tensor lines = call.lines(call.gated(call.input, call.pregate));
   at::Tensor result;
   if (call.mode == Mode::kStrict) {
-    const StrictFiltering strict(call, lines, call.taps());
+    const at::Tensor taps = call.taps();
+    // The kernel's gradient takes the whole line, which a named engine may refuse.
+    if (call.algorithm != "auto" && call.algorithm != "fft") {
+      Filtering::whole(call, lines, taps).check_engine();
+    }
+    const StrictFiltering strict(call, lines, taps);
     if (strict.has_kernel()) return strict.run_kernel(output, call.postgate);
     result = strict.forward().reshape(output.sizes());
   } else {

@@ -55,6 +55,8 @@ Settings Filtering::settings() const {
   return {kOne, padding_, kOne, weight_.size(0), padding_mode_, precision_, algorithm_};
 }
 
+void Filtering::check_engine() const { plan_job(settings(), input_, weight_); }
+
 at::Tensor Filtering::forward() const {
   return dispatch_convolution(settings(), input_, weight_, std::nullopt);
 }

@@ -20,6 +20,9 @@ class Filtering {
   // them. `taps` is from `partition_taps`.
   static Filtering past(const Call& call, const at::Tensor& blocks, const at::Tensor& taps);
 
+  // Throws what `forward` or `backward` would if the engine cannot serve it.
+  void check_engine() const;
+
   // In the working dtype. Autograd sees both.
   [[nodiscard]] at::Tensor forward() const;
   // The gradients of the lines and of the taps.
