@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "ops/src/geometry.h"
+#include "ops/src/gradient_operator.h"
 #include "ops/src/settings_text.h"
 #include "ops/src/tracking.h"
 
@@ -143,7 +144,8 @@ Gradients convolution_backward(const Settings& settings, const at::Tensor& grad_
 
 TORCH_LIBRARY_IMPL(halfwave, Autograd, library) {
   library.impl("convolution", TORCH_FN(Flat<convolution>::call));
-  library.impl("convolution_backward", TORCH_FN(Flat<convolution_backward>::call));
+  library.impl("convolution_backward",
+               TORCH_FN(OptionalResults<Flat<convolution_backward>::call>::call));
 }
 
 }  // namespace halfwave

@@ -6,6 +6,7 @@
 #include "ops/src/engines/passes.h"
 #include "ops/src/geometry.h"
 #include "ops/src/gpu.h"
+#include "ops/src/gradient_operator.h"
 #include "ops/src/selection.h"
 
 namespace halfwave {
@@ -75,7 +76,8 @@ Gradients run_convolution_backward(const Settings& settings, const at::Tensor& g
 
 TORCH_LIBRARY_IMPL(halfwave, CompositeExplicitAutograd, library) {
   library.impl("convolution", TORCH_FN(Flat<run_convolution>::call));
-  library.impl("convolution_backward", TORCH_FN(Flat<run_convolution_backward>::call));
+  library.impl("convolution_backward",
+               TORCH_FN(OptionalResults<Flat<run_convolution_backward>::call>::call));
 }
 
 }  // namespace halfwave

@@ -8,6 +8,7 @@
 #include <algorithm>
 
 #include "ops/src/formats.h"
+#include "ops/src/gradient_operator.h"
 
 namespace halfwave {
 namespace {
@@ -207,7 +208,8 @@ Problem make_problem(const Settings& settings, const at::Tensor& input, const at
 
 TORCH_LIBRARY_IMPL(halfwave, Meta, library) {
   library.impl("convolution", TORCH_FN(Flat<infer_output>::call));
-  library.impl("convolution_backward", TORCH_FN(Flat<infer_gradients>::call));
+  library.impl("convolution_backward",
+               TORCH_FN(OptionalResults<Flat<infer_gradients>::call>::call));
 }
 
 }  // namespace halfwave

@@ -70,6 +70,22 @@ def test_export_keeps_sizes_dynamic(algorithm):
         assert relative_error(each.module()(input), stock(input.double())) < 1e-5
 
 
+@pytest.mark.filterwarnings(*TORCHS_WARNINGS, "ignore::FutureWarning")
+def test_aotinductor_packages_a_transposed_layer(tmp_path):
+    stock, input = nn.ConvTranspose2d(4, 4, 9, bias=False), batch("cpu")
+    program = torch.export.export(halfwave.convert(copy.deepcopy(stock)), (input,))
+    quick = {
+        "aot_inductor.compile_wrapper_opt_level": "O0",
+        "aot_inductor.precompile_headers": False,
+        "cpp.vec_isa_ok": False,
+    }
+    path = torch._inductor.aoti_compile_and_package(
+        program, package_path=str(tmp_path / "layer.pt2"), inductor_configs=quick
+    )
+    output = torch._inductor.aoti_load_package(path)(input)
+    assert relative_error(output, stock.double()(input.double())) < 1e-5
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize("algorithm", ["auto", "fused", "staged", "vendor"])
 def test_a_cuda_graph_replays_a_training_step(algorithm):

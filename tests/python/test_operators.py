@@ -108,6 +108,8 @@ ARGUMENTS = {
     "_fft_choices": lambda new: (halves(new),),
     "_fft_with_radices": lambda new: (halves(new), [[8, 8]]),
 }
+GRADIENT_OPERATORS = "convolution_backward", "long_conv_backward"
+ARGUMENTS |= {f"_{name}": ARGUMENTS[name] for name in GRADIENT_OPERATORS}
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -121,6 +123,12 @@ def test_opcheck_passes(device, name):
     operator = getattr(torch.ops.halfwave, name).default
     results = torch.library.opcheck(operator, tuple(arguments), **checks)
     assert set(results.values()) == {"SUCCESS"}
+
+
+@pytest.mark.parametrize("name", GRADIENT_OPERATORS)
+def test_a_gradient_that_is_not_asked_for_is_optional_in_the_schema(name):
+    operator = getattr(torch.ops.halfwave, name).default
+    assert {str(each.type) for each in operator._schema.returns} == {"Optional[Tensor]"}
 
 
 # A function, the sizes of its operands, and its other arguments.

@@ -111,3 +111,9 @@ def test_vectorised_jacobians_are_torchs():
     jacobian = partial(torch.autograd.functional.jacobian, inputs=(input, weight), vectorize=True)
     ours = jacobian(partial(convolve, algorithm="fft"))
     assert max(map(relative_error, ours, jacobian(stock))) < 1e-13
+
+
+def test_vectorised_jacobians_of_long_conv_are_the_looped_ones():
+    tensors = tuple(leaves((1, 2, 9), (2, 5)))
+    jacobian = partial(torch.autograd.functional.jacobian, halfwave.long_conv, tensors)
+    assert max(map(relative_error, jacobian(vectorize=True), jacobian())) < 1e-13

@@ -8,6 +8,7 @@
 
 #include <string>
 
+#include "ops/src/gradient_operator.h"
 #include "ops/src/sequences/composed.h"
 #include "ops/src/sequences/in_one_pass.h"
 
@@ -57,17 +58,19 @@ OperandGradients backward(const Call& call, const at::Tensor& grad_output,
   return std::tuple_cat(gradients);
 }
 
+using BackwardKernel = OptionalResults<FlatCall<backward>::call>;
+
 at::Tensor forward_under_autocast(const Call& call) {
   const Call cast = call.autocast();
   const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
   return dispatch_long_conv(cast);
 }
 
-template <auto Like, class... Extra>
+template <auto Kernel, class... Extra>
 auto call_operator(const char* name, const Call& call, const Extra&... extra) {
   static const auto handle = c10::Dispatcher::singleton()
                                  .findSchemaOrThrow(name, "")
-                                 .typed<decltype(FlatCall<Like>::call)>();
+                                 .typed<std::remove_pointer_t<decltype(Kernel)>>();
   return handle.call(call.input, call.kernel, if_given(call.pregate), if_given(call.postgate),
                      if_given(call.skip), mode_name(call.mode), call.precision, call.algorithm,
                      extra...);
@@ -76,24 +79,26 @@ auto call_operator(const char* name, const Call& call, const Extra&... extra) {
 }  // namespace
 
 at::Tensor dispatch_long_conv(const Call& call) {
-  return call_operator<forward>("halfwave::long_conv", call);
+  return call_operator<FlatCall<forward>::call>("halfwave::long_conv", call);
 }
 
 OperandGradients dispatch_long_conv_backward(const Call& call, const at::Tensor& grad_output,
                                              PerOperand<bool> wanted) {
-  return call_operator<backward>("halfwave::long_conv_backward", call, grad_output, wanted);
+  return undefined_if_absent(call_operator<BackwardKernel::call>("halfwave::long_conv_backward",
+                                                                 call, grad_output, wanted));
 }
 
 TORCH_LIBRARY_FRAGMENT(halfwave, library) {
-  const auto define = [&](const std::string& name, const char* rest, auto kernel) {
-    library.def((name + kCallSchema + rest).c_str(), {at::Tag::pt2_compliant_tag});
-    library.impl(name.c_str(), c10::DispatchKey::CompositeExplicitAutograd, kernel);
-    library.impl(name.c_str(), c10::DispatchKey::Meta, kernel);
-  };
-  define("long_conv", ") -> Tensor", TORCH_FN(FlatCall<forward>::call));
-  define("long_conv_backward",
-         ", Tensor grad_output, bool[5] output_mask) -> (Tensor, Tensor, Tensor, Tensor, Tensor)",
-         TORCH_FN(FlatCall<backward>::call));
+  library.def(c10::str("long_conv", kCallSchema, ") -> Tensor").c_str(),
+              {at::Tag::pt2_compliant_tag});
+  define_gradient_operator(
+      library,
+      c10::str("long_conv_backward", kCallSchema, ", Tensor grad_output, bool[5] output_mask)"),
+      kOperandCount, torch::CppFunction(&FlatCall<dispatch_long_conv_backward>::call));
+  for (const auto key : {c10::DispatchKey::CompositeExplicitAutograd, c10::DispatchKey::Meta}) {
+    library.impl("long_conv", key, TORCH_FN(FlatCall<forward>::call));
+    library.impl("long_conv_backward", key, TORCH_FN(BackwardKernel::call));
+  }
   for (const auto key : {c10::DispatchKey::AutocastCPU, c10::DispatchKey::AutocastCUDA}) {
     library.impl("long_conv", key, TORCH_FN(FlatCall<forward_under_autocast>::call));
   }
