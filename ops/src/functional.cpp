@@ -5,6 +5,7 @@
 
 #include "ops/src/geometry.h"
 #include "ops/src/selection.h"
+#include "ops/src/stock.h"
 #include "ops/src/transposed.h"
 
 namespace halfwave {
@@ -67,6 +68,7 @@ at::Tensor convolve_transposed(const NormalCall& call) {
 at::Tensor run(int64_t rank, bool transposed, const at::Tensor& input, const at::Tensor& weight,
                const ConvFuncOptions& options) {
   const NormalCall call(rank, transposed, input, weight, options);
+  if (needs_stock(call, transposed)) return call.as_given(stock_convolution(call, transposed));
   return call.as_given(transposed ? convolve_transposed(call) : convolve(call));
 }
 

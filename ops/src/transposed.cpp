@@ -46,8 +46,9 @@ c10::SymInt result_size(const NormalCall& call, int64_t axis) {
               call.output_padding(), " with stride ", settings.stride, " and dilation ",
               settings.dilation);
   c10::SymInt result = least_size(call, axis) + extra;
-  TORCH_CHECK(result > 0, "Output size is too small: on axis ", axis, ", input of sizes ",
-              input.sym_sizes(), " and weight of sizes ", weight.sym_sizes(), " with padding ",
+  TORCH_CHECK(result > 0 || (result == 0 && input.sym_size(0) == 0),
+              "Output size is too small: on axis ", axis, ", input of sizes ", input.sym_sizes(),
+              " and weight of sizes ", weight.sym_sizes(), " with padding ",
               settings.padding[2 * axis], " give ", result);
   return result;
 }

@@ -82,6 +82,7 @@ def test_a_traced_layer_can_be_saved_and_loaded(tensors, tmp_path, tracer):
     if tracer == "jit":
         torch.jit.save(torch.jit.trace(layer, input), path)
         loaded = torch.jit.load(path)
+        assert "halfwave.conv2d(" in loaded.code
     else:
         torch.export.save(torch.export.export(layer, (input,)), path)
         loaded = torch.export.load(path).module()

@@ -130,6 +130,25 @@ def test_an_empty_batch_gives_a_zero_weight_gradient(device):
     assert not torch.autograd.grad(output.sum(), tensors)[1].any()
 
 
+@pytest.mark.parametrize("algorithm", ["auto", "fft", "direct"])
+@pytest.mark.parametrize(
+    ("sizes", "taps", "padding"),
+    [
+        ((1,), (2,), 1),
+        ((0,), (2,), 0),
+        ((0,), (1,), 0),
+        ((4, 1), (2, 2), 1),
+        ((1, 3, 3), (2,) * 3, 1),
+    ],
+)
+def test_an_empty_batch_may_have_empty_axes(device, sizes, taps, padding, algorithm):
+    tensors = operands((0, 1, *sizes), (1, 1, *taps), {}, device=device)
+    output = ours(*tensors, padding=padding, algorithm=algorithm)
+    assert output.shape == stock(*tensors, padding=padding).shape
+    for gradient, tensor in zip(torch.autograd.grad(output.sum(), tensors), tensors, strict=True):
+        assert torch.equal(gradient, torch.zeros_like(tensor))
+
+
 WRONG = {
     "input-rank": ({"input": torch.ones(8, 8)}, "conv_transpose2d"),
     "input-channels": ({"input": torch.ones(2, 5, 8, 8)}, "4 channels"),

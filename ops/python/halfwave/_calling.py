@@ -11,11 +11,13 @@ from collections.abc import Callable
 from typing import Any
 
 from torch import Tensor
+from torch._C import _is_tracing
 from torch.compiler import is_dynamo_compiling
 from torch.overrides import has_torch_function_variadic
 
-from halfwave import _arguments
+from halfwave import _arguments, _subclasses
 from halfwave._library import ops
+from halfwave._subclasses import ORDINARY
 
 # The arguments after the bias, as the user gave them and in the public function's order.
 Settings = tuple[Any, ...]
@@ -59,8 +61,17 @@ def convolve(
     settings: Settings,
     transposed: bool = False,
 ) -> Tensor:
+    if (
+        not (type(input) in ORDINARY and type(weight) in ORDINARY and type(bias) in ORDINARY)
+        and settings[-2:] == ("auto", "auto")
+        and any(_subclasses.defines_operators(each) for each in (input, weight, bias))
+    ):
+        output: Tensor = _subclasses.convolve(rank, input, weight, bias, settings, transposed)
+        return output
     public, from_text = _OPERATORS[transposed, rank]
-    if not (is_dynamo_compiling() or has_torch_function_variadic(input, weight, bias)):
+    if not (
+        is_dynamo_compiling() or _is_tracing() or has_torch_function_variadic(input, weight, bias)
+    ):
         try:
             text = _as_text(marshal.dumps(settings, _NO_REFERENCES), transposed)
         except (TypeError, ValueError):
