@@ -3,6 +3,8 @@
 #include <halfwave/functional.h>
 #include <torch/library.h>
 
+#include <algorithm>
+
 #include "kernels/plan/cpu_direct_cost.h"
 #include "kernels/plan/describe.h"
 #include "kernels/plan/gpu_direct_cost.h"
@@ -53,6 +55,18 @@ EngineChoice choice_of(const Selection& selection, Role made) {
   return choice;
 }
 
+ErrorNorms exact_results_of(const NormalCall& call, bool transposed,
+                            const at::Tensor& grad_output) {
+  if (!transposed) return exact_results(call.settings(), call.tensors(), grad_output);
+  const auto [source, placeholder, weight] = as_input_gradient(call);
+  const at::Tensor gradient =
+      grad_output.defined() ? grad_output : source.new_zeros(placeholder.sizes());
+  ErrorNorms results = exact_results(call.settings(), {gradient, weight, {}}, source);
+  std::swap(results.output, results.grad_input);
+  if (call.tensors().bias.defined()) results.output = results.output.add(bias_column(call));
+  return results;
+}
+
 // The input and the output change places, and the bias is added after the result is rounded.
 ErrorNorms transposed_norms(ErrorKind kind, const NormalCall& call, const at::Tensor& grad_output) {
   const Settings settings = call.settings();
@@ -66,9 +80,8 @@ ErrorNorms transposed_norms(ErrorKind kind, const NormalCall& call, const at::Te
   ErrorNorms norms = error_norms(kind, settings, {gradient, weight, {}}, source);
   std::swap(norms.output, norms.grad_input);
   if (call.tensors().bias.defined() && gradient.numel() > 0) {
-    const at::Tensor exact = exact_results(settings, {gradient, weight, {}}, source).grad_input;
-    norms.output =
-        with_final_rounding(kind, format_of(source), norms.output, exact.add(bias_column(call)));
+    const at::Tensor exact = exact_results_of(call, /*transposed=*/true, gradient).output;
+    norms.output = with_final_rounding(kind, format_of(source), norms.output, exact);
   }
   return grad_output.defined() ? norms : ErrorNorms{norms.output, {}, {}};
 }
@@ -86,7 +99,27 @@ ErrorNorms norms_of(ErrorKind kind, const at::Tensor& input, const at::Tensor& w
   const ConvFuncOptions options = detached(given);
   const NormalCall call = normal_call(input.detach(), weight.detach(), options);
   const at::Tensor gradient = autocast_operand(call.with_batch(grad_output));
-  const auto norms = (options.transposed() ? transposed_norms : plain_norms)(kind, call, gradient);
+  const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
+  const bool transposed = options.transposed();
+  ErrorNorms norms = (transposed ? transposed_norms : plain_norms)(kind, call, gradient);
+
+  const auto was_cast = [&](const at::Tensor& operand) {
+    return operand.defined() && operand.scalar_type() != call.tensors().input.scalar_type();
+  };
+  if (std::ranges::any_of(std::array{input, weight, options.bias(), grad_output}, was_cast)) {
+    ConvFuncOptions wide_options = options;
+    const NormalCall wide = normal_call(in_float64(input), in_float64(weight),
+                                        wide_options.bias(in_float64(options.bias())));
+    const ErrorNorms cast = exact_results_of(call, transposed, gradient);
+    const ErrorNorms exact = exact_results_of(wide, transposed, call.with_batch(grad_output));
+    norms.output = with_casts(kind, norms.output, cast.output, exact.output);
+    if (grad_output.defined()) {
+      norms.grad_input = with_casts(kind, norms.grad_input, cast.grad_input, exact.grad_input,
+                                    cast_back(input, call.tensors().input));
+      norms.grad_weight = with_casts(kind, norms.grad_weight, cast.grad_weight, exact.grad_weight,
+                                     cast_back(weight, call.tensors().weight));
+    }
+  }
   return {call.as_given(norms.output), call.as_given(norms.grad_input), norms.grad_weight};
 }
 

@@ -59,7 +59,8 @@ def test_autocast_does_not_reach_inside_an_engine(device, algorithm):
 
 @pytest.mark.parametrize("function", [halfwave.error_bound, halfwave.error_estimate])
 def test_errors_describe_the_call_that_autocast_makes(device, function):
-    tensors = leaves(*SHAPES, device=device, dtype=torch.float32)
+    # The values are exact in bf16, so that the cast adds no error of its own.
+    tensors = [each.float() for each in leaves(*SHAPES, device=device, dtype=torch.bfloat16)]
     cast = function(*(tensor.bfloat16() for tensor in tensors), **OPTIONS, algorithm="fft")
     with torch.autocast(device, torch.bfloat16):
         norms = function(*tensors, **OPTIONS, algorithm="fft")

@@ -12,14 +12,16 @@ ErrorNorms direct_error(ErrorKind kind, const Job& job, const Settings& settings
                         const ForwardTensors& tensors, const at::Tensor& grad_output) {
   const Problem& problem = job.problem;
   const bool bound = kind == ErrorKind::kBound;
+  const std::optional<Format> reduced = direct_operand_format(job);
   const auto operand = [&](const at::Tensor& tensor) {
-    return bound && tensor.defined() ? tensor.abs() : tensor;
+    if (!bound || !tensor.defined()) return tensor;
+    const at::Tensor magnitudes = tensor.abs();
+    return reduced ? unless_overflowing(magnitudes, magnitudes, *reduced) : magnitudes;
   };
   const ErrorNorms results = exact_results(
       settings, {operand(tensors.input), operand(tensors.weight), operand(tensors.bias)},
       operand(grad_output));
 
-  const std::optional<Format> reduced = direct_operand_format(job);
   // Of a sum of `terms` products, which may be stored in the tensors' dtype `parts` times.
   const auto error = [&](const at::Tensor& result, int64_t terms, int64_t parts) {
     const auto count = static_cast<double>(terms);
@@ -33,7 +35,10 @@ ErrorNorms direct_error(ErrorKind kind, const Job& job, const Settings& settings
                             (reduced ? 4 * reduced->unit_roundoff() : 0);
     const double underflow =
         count * job.plan.sums.smallest_normal() + stores * problem.dtype.smallest_subnormal();
-    return plane_norms(result.mul(std::expm1(relative)).add(underflow));
+    const at::Tensor errors = result.mul(std::expm1(relative)).add(underflow);
+    // Terms that cancel in the end can overflow on the way.
+    return unless_overflowing(plane_norms(errors), result.add(errors).flatten(2).amax(2),
+                              problem.dtype);
   };
 
   const int64_t taps = problem.plane_size(Role::kTaps);

@@ -5,7 +5,7 @@
 
 namespace halfwave {
 
-// The output and, given `grad_output`, both gradients in float64, by the vendor engine.
+// The output and, given `grad_output`, both gradients in float64, by the quickest engine.
 ErrorNorms exact_results(const Settings& settings, const ForwardTensors& tensors,
                          const at::Tensor& grad_output);
 

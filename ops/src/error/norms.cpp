@@ -4,11 +4,14 @@
 #include <limits>
 #include <map>
 
+#include "kernels/plan/chunks.h"
 #include "ops/src/convolution.h"
 #include "ops/src/error/cpu_model.h"
 #include "ops/src/error/factors.h"
 #include "ops/src/error/magnitudes.h"
 #include "ops/src/error/models.h"
+#include "ops/src/error/sums.h"
+#include "ops/src/formats.h"
 
 namespace halfwave {
 namespace {
@@ -24,7 +27,21 @@ ErrorNorms engine_error(ErrorKind kind, const Job& job, const Settings& settings
   return fft_error(kind, job, tensors, grad_output);
 }
 
+// No less than any sum of terms of one tap's gradient, by Cauchy and Schwarz.
+at::Tensor largest_part(const Problem& problem, const at::Tensor& input,
+                        const at::Tensor& grad_output) {
+  const auto norms = [&](const at::Tensor& planes) {
+    return plane_norms(planes).unflatten(1, {problem.groups, -1});
+  };
+  return over_items(norms(input), norms(grad_output)).mul(synthesis_gain(problem, Role::kInput));
+}
+
 }  // namespace
+
+at::Tensor unless_overflowing(const at::Tensor& error, const at::Tensor& peak, Format format) {
+  return error.masked_fill(peak.le(format.largest()).logical_not(),
+                           std::numeric_limits<double>::infinity());
+}
 
 at::Tensor with_final_rounding(ErrorKind kind, Format dtype, const at::Tensor& error,
                                const at::Tensor& exact) {
@@ -42,15 +59,24 @@ at::Tensor with_final_rounding(ErrorKind kind, Format dtype, const at::Tensor& e
     total = error.mul(1 + u).add(size, u).add(std::sqrt(magnitudes.size(2)) * step);
   }
   // Nothing is promised of a result that may overflow, or whose operands are not finite.
-  const at::Tensor safe = magnitudes.amax(2).add(total).le(dtype.largest());
-  return total.masked_fill(safe.logical_not(), std::numeric_limits<double>::infinity());
+  return unless_overflowing(total, magnitudes.amax(2).add(total), dtype);
+}
+
+at::Tensor with_casts(ErrorKind kind, const at::Tensor& error, const at::Tensor& of_cast,
+                      const at::Tensor& of_given, std::optional<at::ScalarType> dtype) {
+  if (of_given.numel() == 0) return error;
+  const at::Tensor exact = of_given.reshape({error.numel(), 1, -1});
+  const at::Tensor moved = plane_norms(of_cast.reshape_as(exact).sub(exact));
+  const at::Tensor own = error.reshape_as(moved);
+  at::Tensor total = kind == ErrorKind::kBound ? own.add(moved) : own.hypot(moved);
+  if (dtype) total = with_final_rounding(kind, format_of(*dtype), total, exact);
+  return unless_overflowing(total, total, kFp64).view(error.sizes());
 }
 
 ErrorNorms exact_results(const Settings& settings, const ForwardTensors& tensors,
                          const at::Tensor& grad_output) {
   Settings exact = settings;
-  exact.precision = "fp64";
-  exact.algorithm = "vendor";
+  exact.precision = exact.algorithm = "auto";
   const at::Tensor input = tensors.input.to(at::kDouble);
   const at::Tensor weight = tensors.weight.to(at::kDouble);
   ErrorNorms results;
@@ -81,8 +107,13 @@ ErrorNorms error_norms(ErrorKind kind, const Settings& settings, const ForwardTe
     }
     const auto [errors, is_new] = by_engine.try_emplace(job.plan.engine);
     if (is_new) errors->second = engine_error(kind, job, settings, tensors, grad_output);
-    norms.*parts[made] =
-        with_final_rounding(kind, job.problem.dtype, errors->second.*parts[made], result);
+    at::Tensor error = errors->second.*parts[made];
+    // An FFT engine makes this one in parts, which it unscales before it adds them up.
+    if (kind == ErrorKind::kBound && made == Role::kTaps && job.plan.engine != Engine::kDirect) {
+      const at::Tensor part = largest_part(job.problem, tensors.input, grad_output);
+      error = unless_overflowing(error, part.add(error), unscaled_format(job.problem, job.plan));
+    }
+    norms.*parts[made] = with_final_rounding(kind, job.problem.dtype, error, result);
   }
   return norms;
 }

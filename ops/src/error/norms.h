@@ -9,9 +9,30 @@ namespace halfwave {
 
 enum class ErrorKind : std::uint8_t { kBound, kEstimate };
 
+// The tensor may be complex, or undefined.
+inline at::Tensor in_float64(const at::Tensor& tensor) {
+  return tensor.defined() ? tensor.to(tensor.is_complex() ? at::kComplexDouble : at::kDouble)
+                          : tensor;
+}
+
 // Adds the rounding of `exact + error` to the tensors' dtype.
 at::Tensor with_final_rounding(ErrorKind kind, Format dtype, const at::Tensor& error,
                                const at::Tensor& exact);
+
+// Infinite where `peak`, of the result or of a sum on the way, is beyond `format` or is NaN.
+at::Tensor unless_overflowing(const at::Tensor& error, const at::Tensor& peak, Format format);
+
+// The dtype to which autograd casts the gradient of `cast`, if that is a cast of `given`.
+inline std::optional<at::ScalarType> cast_back(const at::Tensor& given, const at::Tensor& cast) {
+  if (given.scalar_type() == cast.scalar_type()) return std::nullopt;
+  return given.scalar_type();
+}
+
+// From the error of a call on the operands that autocast made, whose exact result is `of_cast`, to
+// its error against `of_given`. Autograd then casts a gradient back, to `dtype`. The norms are over
+// the last axes, which `error` lacks.
+at::Tensor with_casts(ErrorKind kind, const at::Tensor& error, const at::Tensor& of_cast,
+                      const at::Tensor& of_given, std::optional<at::ScalarType> dtype = {});
 
 // The tensors have passed their checks; `grad_output` may be undefined.
 ErrorNorms error_norms(ErrorKind kind, const Settings& settings, const ForwardTensors& tensors,

@@ -23,12 +23,8 @@ namespace halfwave {
 namespace sequences {
 namespace {
 
-at::Tensor wide(const at::Tensor& tensor) {
-  return tensor.defined() ? tensor.to(at::kDouble) : tensor;
-}
-
-at::Tensor l1_norms(const at::Tensor& lines) { return wide(lines).abs().sum(-1); }
-at::Tensor l2_norms(const at::Tensor& lines) { return plane_norms(wide(lines)); }
+at::Tensor l1_norms(const at::Tensor& lines) { return in_float64(lines).abs().sum(-1); }
+at::Tensor l2_norms(const at::Tensor& lines) { return plane_norms(in_float64(lines)); }
 
 // From errors on blocks that do not overlap, [items * blocks, filters], to [items, filters].
 at::Tensor over_blocks(const at::Tensor& errors, int64_t items) {
@@ -36,19 +32,35 @@ at::Tensor over_blocks(const at::Tensor& errors, int64_t items) {
   return plane_norms(blocks);
 }
 
+Call exact_call(const Call& call) {
+  return {in_float64(call.input),
+          in_float64(call.kernel),
+          in_float64(call.pregate),
+          in_float64(call.postgate),
+          in_float64(call.skip),
+          call.mode == Mode::kCircular ? Mode::kCircular : Mode::kCausal,
+          "fp64",
+          "vendor"};
+}
+
+at::Tensor output_of(const Call& call) {
+  at::Tensor output = call.empty_result();
+  composed_forward(call, output);
+  return output;
+}
+
+PerOperand<at::Tensor> gradients_of(const Call& call, const at::Tensor& grad_output) {
+  return composed_backward(
+      call, grad_output,
+      {true, true, call.pregate.defined(), call.postgate.defined(), call.skip.defined()});
+}
+
 // Each norm here is [items, filters].
 class Bound {
  public:
   explicit Bound(const Call& call)
       : call_(call),
-        exact_{wide(call.input),
-               wide(call.kernel),
-               wide(call.pregate),
-               wide(call.postgate),
-               wide(call.skip),
-               call.mode == Mode::kCircular ? Mode::kCircular : Mode::kCausal,
-               "fp64",
-               "vendor"},
+        exact_(exact_call(call)),
         taps_(call.taps()),
         working_(format_of(taps_)),
         root_length_(std::sqrt(call.input.size(2))),
@@ -69,21 +81,19 @@ class Bound {
     }
     const at::Tensor forward = strict ? strict_error(lines_) : engine.output;
     LongConvErrorNorms norms;
-    norms.output = finish(forward, lines_, call_.postgate, exact_output());
+    norms.output = finish(forward, lines_, call_.postgate, output_of(exact_));
     if (!grad_output.defined()) return norms;
 
-    const PerOperand<bool> given{true, true, call_.pregate.defined(), call_.postgate.defined(),
-                                 call_.skip.defined()};
-    const PerOperand<at::Tensor> exact = composed_backward(exact_, wide(grad_output), given);
+    const PerOperand<at::Tensor> exact = gradients_of(exact_, in_float64(grad_output));
     const at::Tensor backward = strict ? strict_error(grad_lines.flip(2)) : engine.grad_input;
     const at::Tensor of_taps = engine.grad_weight.squeeze(1);
     norms.grad_input = finish(backward, grad_lines, call_.pregate, exact[kInput]);
     norms.grad_weight = kernel_error(of_taps, grad_lines, exact[kKernel]);
-    if (given[kPregate])
+    if (call_.pregate.defined())
       norms.grad_pregate = finish(backward, grad_lines, call_.input, exact[kPregate]);
-    if (given[kPostgate])
+    if (call_.postgate.defined())
       norms.grad_postgate = finish(forward, lines_, grad_output, exact[kPostgate]);
-    if (given[kSkip]) norms.grad_skip = skip_error(of_taps, grad_lines, exact[kSkip]);
+    if (call_.skip.defined()) norms.grad_skip = skip_error(of_taps, grad_lines, exact[kSkip]);
     return norms;
   }
 
@@ -111,19 +121,13 @@ class Bound {
     const at::Tensor overflows = signal.mul(filter).gt(working_.largest() / (8.0 * size));
     const at::Tensor error = with_triangles(past.add(underflow), lines_, size, 1)
                                  .masked_fill(overflows, std::numeric_limits<double>::infinity());
-    return finish(error, lines_, {}, exact_output());
+    return finish(error, lines_, {}, output_of(exact_));
   }
 
  private:
   // The relative error of `count` roundings in the working dtype, with one to spare.
   [[nodiscard]] double roundings(double count) const {
     return std::expm1((count + 1) * working_.unit_roundoff());
-  }
-
-  [[nodiscard]] at::Tensor exact_output() const {
-    at::Tensor output = exact_.empty_result();
-    composed_forward(exact_, output);
-    return output;
   }
 
   [[nodiscard]] at::Tensor strict_error(const at::Tensor& lines) const {
@@ -141,7 +145,10 @@ class Bound {
     const at::Tensor norms = l2_norms(lines);
     const at::Tensor error = past.add(norms.mul(l1_norms(taps_.slice(1, 0, size))), roundings(size))
                                  .add(root_length_ * size * working_.smallest_normal());
-    return error.add(norms.mul(gain_).add(error), roundings(parts));
+    const at::Tensor total = error.add(norms.mul(gain_).add(error), roundings(parts));
+    // Terms that cancel in the end can overflow on the way.
+    return unless_overflowing(total, in_float64(lines).abs().amax(2).mul(gain_).add(total),
+                              working_);
   }
 
   // What the rounding of a gate's product can have moved `lines` by.
@@ -155,7 +162,7 @@ class Bound {
                                   const at::Tensor& gate, const at::Tensor& exact) const {
     const at::Tensor operands = gating_error(lines).add(l2_norms(lines), roundings(call_.laps()));
     at::Tensor error = filtering.add(operands.mul(gain_)).reshape(exact.sizes().slice(0, 2));
-    if (gate.defined()) error = error.mul(wide(gate).abs().amax(2));
+    if (gate.defined()) error = error.mul(in_float64(gate).abs().amax(2));
     return with_final_rounding(ErrorKind::kBound, format_of(call_.input), error, exact);
   }
 
@@ -175,11 +182,11 @@ class Bound {
     };
     at::Tensor error = over_items(tap_gating_error(grad_lines));
     if (runs_in_one_pass(call_)) error = error.add(over_items(filtering));
-    const at::Tensor magnitudes = over_items(l1_norms(wide(lines_).mul(grad_lines))).add(error);
+    const at::Tensor magnitudes =
+        over_items(l1_norms(in_float64(lines_).mul(grad_lines))).add(error);
     const auto terms = static_cast<double>(call_.input.size(0) * call_.input.size(2));
     error = error.add(magnitudes, roundings(terms)).add(terms * working_.smallest_subnormal());
-    error = error.masked_fill(magnitudes.add(error).gt(working_.largest()),
-                              std::numeric_limits<double>::infinity());
+    error = unless_overflowing(error, magnitudes.add(error), working_);
     return with_final_rounding(ErrorKind::kBound, format_of(call_.skip), error.unsqueeze(0),
                                exact.view({1, -1, 1}))
         .squeeze(0);
@@ -203,6 +210,27 @@ class Bound {
   at::Tensor gain_;  // [filters]: the L1 norm of the taps that are used and of skip.
 };
 
+// Adds what autocast did in making `cast` and its gradient of `given` and `grad_output`.
+void add_casts(const Call& given, const at::Tensor& grad_output, const Call& cast,
+               const at::Tensor& gradient, LongConvErrorNorms& norms) {
+  const auto same = [](const at::Tensor& a, const at::Tensor& b) { return a.is_same(b); };
+  if (std::ranges::equal(given.operands(), cast.operands(), same) && same(grad_output, gradient))
+    return;
+  const Call before = exact_call(given);
+  const Call after = exact_call(cast);
+  norms.output = with_casts(ErrorKind::kBound, norms.output, output_of(after), output_of(before));
+  if (!gradient.defined()) return;
+  const PerOperand<at::Tensor> of_given = gradients_of(before, in_float64(grad_output));
+  const PerOperand<at::Tensor> of_cast = gradients_of(after, in_float64(gradient));
+  const PerOperand<at::Tensor*> errors{&norms.grad_input, &norms.grad_weight, &norms.grad_pregate,
+                                       &norms.grad_postgate, &norms.grad_skip};
+  for (int i = 0; i < kOperandCount; ++i) {
+    if (!errors[i]->defined()) continue;
+    *errors[i] = with_casts(ErrorKind::kBound, *errors[i], of_cast[i], of_given[i],
+                            cast_back(given.operands()[i], cast.operands()[i]));
+  }
+}
+
 // Evaluates `bound` on the call that would run, unless that is empty.
 template <class Evaluate>
 LongConvErrorNorms checked(const Call& given, const at::Tensor& grad_output, Evaluate bound) {
@@ -213,7 +241,11 @@ LongConvErrorNorms checked(const Call& given, const at::Tensor& grad_output, Eva
   call.check();
   if (gradient.defined()) call.check_like_input("grad_output", gradient);
   TORCH_CHECK(!call.input.is_meta(), "an error depends on the values, which meta tensors lack");
-  if (call.input.numel() > 0) return bound(Bound(call), gradient);
+  if (call.input.numel() > 0) {
+    LongConvErrorNorms norms = bound(Bound(call), gradient);
+    add_casts(given, grad_output, call, gradient, norms);
+    return norms;
+  }
 
   const auto zeros = [](const at::Tensor& like) {
     if (!like.defined()) return like;

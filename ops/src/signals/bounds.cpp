@@ -39,10 +39,6 @@ at::Tensor norms_from(int64_t first, const at::Tensor& tensor, double p = 2) {
   return at::linalg_vector_norm(tensor.flatten(first), p, first);
 }
 
-at::Tensor in_float64(const at::Tensor& tensor) {
-  return tensor.to(tensor.is_complex() ? at::kComplexDouble : at::kDouble);
-}
-
 // The relative errors of the kernel's transforms.
 class Stages {
  public:
