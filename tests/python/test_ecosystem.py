@@ -10,6 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 from torch.utils.checkpoint import checkpoint
+from torch.utils.flop_counter import FlopCounterMode
 
 import halfwave
 from support import ROOT, relative_error, run_python
@@ -300,3 +301,16 @@ def test_running_the_package_checks_a_convolution(monkeypatch, capsys):
     monkeypatch.setattr(halfwave, "conv2d", lambda *given, **_: 1.01 * F.conv2d(*given))
     with pytest.raises(SystemExit, match=r"^1$"):
         runpy.run_module("halfwave", run_name="__main__")
+
+
+@pytest.mark.parametrize("algorithm", ["auto", "fft"])
+@pytest.mark.parametrize("kind", [torch.nn.Conv2d, torch.nn.ConvTranspose2d])
+def test_the_flop_counter_counts_what_it_did_before_converting(kind, algorithm):
+    def flops(layer):
+        with FlopCounterMode(display=False) as counter:
+            layer(torch.randn(2, 4, 12, 12, requires_grad=True)).sum().backward()
+        return counter.get_total_flops()
+
+    layer = kind(4, 6, 5, stride=2)
+    before = flops(layer)
+    assert flops(halfwave.convert(layer, algorithm=algorithm)) == before > 0

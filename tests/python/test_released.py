@@ -45,6 +45,13 @@ def test_a_study_resumes_with_every_record(study):
         assert ours == theirs
 
 
+def test_a_study_outlasts_the_release_that_started_it(study):
+    header = json.loads((study / "study.json").read_text())
+    header["versions"]["halfwave"] = "0.0.9"
+    (study / "study.json").write_text(json.dumps(header))
+    assert "9 runs are done and 0 are to do" in resume(study).stderr
+
+
 def test_a_run_that_is_added_is_measured_as_the_others_were(study):
     path = study / "runs/small.fp32-direct.1.json"
     then = json.loads(path.read_text())["evaluations"]["fp32"]

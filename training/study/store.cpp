@@ -97,7 +97,7 @@ std::vector<Record> read_records(const fs::path& folder, const std::string& reme
   return records;
 }
 
-json describe(const Configuration& configuration, int revision) {
+json describe(const Configuration& configuration, int revision, const std::string& release) {
   json settings;
   for (const Setting& setting : all_settings(configuration.protocol)) {
     settings[setting.name] = setting;
@@ -119,8 +119,7 @@ json describe(const Configuration& configuration, int revision) {
           {"device", configuration.device},
           {"histogram",
            {{"lowest_log10", LayerError::kLowestLog10}, {"bin_width", LayerError::kBinWidth}}},
-          {"versions",
-           {{"halfwave", HALFWAVE_PROGRAM_VERSION}, {"torch", configuration.torch_version}}}};
+          {"versions", {{"halfwave", release}, {"torch", configuration.torch_version}}}};
 }
 
 void require_same(const fs::path& path, const json& stored, const json& description) {
@@ -154,7 +153,9 @@ size_t rank(const std::vector<std::string>& names, const std::string& name) {
 }  // namespace
 
 Store::Store(fs::path folder, const Configuration& configuration)
-    : folder_(std::move(folder)), configuration_(configuration) {
+    : folder_(std::move(folder)),
+      configuration_(configuration),
+      release_(HALFWAVE_PROGRAM_VERSION) {
   fs::create_directories(folder_);
   const FolderLock lock(folder_);
   const fs::path header_path = folder_ / "study.json";
@@ -162,13 +163,14 @@ Store::Store(fs::path folder, const Configuration& configuration)
     from_line(header_path, read_file(header_path), "Choose another --out.", [&](json stored) {
       stored.emplace("revision", 1);
       revision_ = std::min(stored.at("revision").get<int>(), kRevision);
-      require_same(header_path, stored, describe(configuration, revision_));
+      release_ = stored.at("versions").at("halfwave");
+      require_same(header_path, stored, describe(configuration, revision_, release_));
     });
   } else {
     require_empty(folder_);
-    write_atomically(header_path, to_line("study", describe(configuration, revision_)));
+    write_atomically(header_path, to_line("study", describe(configuration, revision_, release_)));
   }
-  stamp_ = crc(describe(configuration, revision_), "");
+  stamp_ = crc(describe(configuration, revision_, release_), "");
   for (const char* part : {"runs", "costs", "checkpoints"}) fs::create_directories(folder_ / part);
 
   const Results results = read_results();
@@ -245,7 +247,7 @@ Results Store::publish() const {
   results.comparisons = compare_arms(results.runs);
 
   // With these, a reader can tell that the file was cut.
-  json header = describe(configuration_, revision_);
+  json header = describe(configuration_, revision_, release_);
   header["counts"] = {{"run", results.runs.size()},
                       {"cost", results.costs.size()},
                       {"comparison", results.comparisons.size()}};

@@ -62,6 +62,7 @@ class Store {
 
   std::filesystem::path folder_;
   Configuration configuration_;
+  std::string release_;  ///< Of Halfwave, that started the folder. Any later one may go on with it.
   int revision_ = kRevision;
   uint32_t stamp_ = 0;  ///< A checksum of the configuration, which each record carries.
   std::set<std::string> found_;

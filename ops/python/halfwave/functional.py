@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from halfwave import _arguments, _transforms  # noqa: F401  It registers its kernels.
+from halfwave import _arguments, _flops, _transforms  # noqa: F401  They register with torch.
 from halfwave._arguments import Extents, Padding
 from halfwave._calling import convolve
 from halfwave._library import ops

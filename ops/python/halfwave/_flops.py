@@ -1,0 +1,25 @@
+"""Lets `FlopCounterMode` count a convolution as it counts torch's: by its direct sums."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from torch.utils.flop_counter import register_flop_formula
+
+from halfwave._library import ops
+
+Sizes = Sequence[int]
+
+
+def _forward(input: Sizes, weight: Sizes, *_: Any, out_shape: Sizes) -> int:
+    return 2 * math.prod(out_shape) * math.prod(weight[1:])
+
+
+def _backward(
+    grad_output: Sizes, input: Sizes, weight: Sizes, mask: Sequence[bool], *_: Any, **__: Any
+) -> int:
+    return sum(mask[:2]) * _forward(input, weight, out_shape=grad_output)
+
+
+register_flop_formula(ops.convolution)(_forward)
+register_flop_formula(ops.convolution_backward)(_backward)
