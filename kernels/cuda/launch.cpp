@@ -24,7 +24,7 @@ void launch_plane(const PlaneLaunch& launch, const PlaneArguments& arguments, Qu
   const PlaneKernel& planned = launch.kernel;
   const Kernel& kernel = kernels.get({queue.device, planned.axes, planned.shape_fields()}, [&] {
     return Kernel(plane_source(planned), queue.device, planned.shape.threads(),
-                  PlaneMemory(planned.shape).bytes, /*starts_early=*/true);
+                  PlaneMemory(planned.shape).bytes, planned.shape.starts_early());
   });
   kernel.launch(launch.blocks(), &arguments, queue.stream);
 }

@@ -124,6 +124,10 @@ class Schedule {
     arguments.rows = Divisor(arguments.spectra.rows);
     const int64_t blocks =
         int64_t{piece.groups.count} * arguments.rows.value * arguments.row_blocks.value;
+    if (step == DenseStep::kAnalyseFilter && tensors_.checksums.of_spectra != nullptr) {
+      arguments.refresh = {scales_.filters.count, static_cast<int>(blocks)};
+      return launch_(refresh_call(kernel), &arguments);
+    }
     launch_(transform_call(kernel, blocks), &arguments);
   }
 

@@ -51,11 +51,18 @@ struct DenseExponents {
 using Checksum = unsigned long long;
 
 // Of frozen filters, for each channel that is made. Both are null for others. Measuring finds the
-// spectra that are stale, analysis makes only those, and synthesis, which follows, notes that they
-// are whole. So calls on several streams may share them.
+// spectra that are stale, analysis runs only if there are some, and synthesis, which follows, notes
+// that they are whole. So calls on several streams may share them.
 struct FilterChecksums {
   Checksum* of_spectra = nullptr;  // Kept with them; 0 where they are stale.
   Checksum* of_changed = nullptr;  // The call's own; 0 where the spectra still hold.
+};
+
+// The grid that analyses frozen filters, and all that it has to do.
+inline constexpr int kRefreshBlocks = 256;
+struct Refresh {
+  int filters = 0;
+  int blocks = 0;
 };
 
 enum class DenseStep : unsigned char {
@@ -119,6 +126,7 @@ struct DenseArguments {
   Divisor rows{};
   const void* bias = nullptr;  // Indexed as the exponents by channel are, and so are the next.
   FilterChecksums checksums{};
+  Refresh refresh{};
 };
 
 // A volume's depth is not transformed: its planes are rows, and its taps add to the sums.

@@ -54,7 +54,7 @@ std::vector<Word> twiddle_words(const DenseShape& shape, const DenseMatrices& ma
   return words;
 }
 
-std::string transform_source(const TransformKernel& kernel) {
+std::string transform_source(const TransformKernel& kernel, const std::string& statement) {
   const DenseShape& shape = kernel.shape;
   const DenseMatrices matrices(kernel.layout);
   // A strip has 8 real parts, then their imaginary parts.
@@ -86,7 +86,7 @@ std::string transform_source(const TransformKernel& kernel) {
          kernel_text(
              "DenseArguments", shape.threads(),
              round_up(held + (shape.holds_sums() ? shape.period_columns : 0) + kSpareRegisters, 8),
-             "DenseTransform<kShape>(arguments, {rows, columns, twiddles}).run()");
+             statement);
 }
 
 KernelCall scales_call(int variant, const std::string& function, int threads, int64_t blocks) {
@@ -100,7 +100,7 @@ KernelCall scales_call(int variant, const std::string& function, int threads, in
                        kernel_text("ScaleArguments", threads, 64, function + "(arguments)");
               },
           .threads = threads,
-          .shared_bytes = threads / 32 * 4,
+          .shared_bytes = threads / 32 * int{sizeof(Checksum)},
           .blocks = blocks,
           .starts_early = true};
 }
@@ -116,11 +116,25 @@ KernelCall transform_call(const TransformKernel& kernel, int64_t blocks) {
   }
   return {.family = "dense transform",
           .variant = std::move(variant),
-          .source = [kernel] { return transform_source(kernel); },
+          .source =
+              [kernel] {
+                return transform_source(
+                    kernel, "DenseTransform<kShape>(arguments, {rows, columns, twiddles}).run()");
+              },
           .threads = kernel.shape.threads(),
           .shared_bytes = kernel.shape.shared_bytes(),
           .blocks = blocks,
           .starts_early = true};
+}
+
+KernelCall refresh_call(const TransformKernel& kernel) {
+  KernelCall call = transform_call(kernel, kRefreshBlocks);
+  call.family = "dense refresh";
+  call.source = [kernel] {
+    return transform_source(kernel,
+                            "refresh_filters<kShape>(arguments, {rows, columns, twiddles})");
+  };
+  return call;
 }
 
 KernelCall product_call(const ProductShape& shape, int64_t blocks) {

@@ -6,8 +6,9 @@
 
 namespace halfwave {
 
-// These take DenseArguments, ProductArguments, and the last two ScaleArguments.
+// Two take DenseArguments, then one ProductArguments, and the last two ScaleArguments.
 KernelCall transform_call(const TransformKernel& kernel, int64_t blocks);
+KernelCall refresh_call(const TransformKernel& kernel);
 KernelCall product_call(const ProductShape& shape, int64_t blocks);
 KernelCall measure_call(Scalar data, int64_t blocks);
 KernelCall balance_call(int64_t groups);

@@ -64,6 +64,7 @@ struct Entry {
   const char* kernel;
   int blocks_per_multiprocessor;
   int cluster;
+  bool starts_early = true;
 };
 
 template <class Shape>
@@ -76,9 +77,10 @@ std::vector<int> fields_of(const Shape& shape) {
 
 template <class Shape>
 std::string source_of(const Entry& entry, const Shape& shape) {
-  return kStartsEarly + "#include \"kernels/cuda/device/" + entry.header +
-         ".cuh\"\nusing namespace halfwave;\n" + constant_text(entry.shape, fields_of(shape)) +
-         "#define HW_CLUSTER " + std::to_string(entry.cluster) + "\nextern \"C\" __global__ void " +
+  return (entry.starts_early ? kStartsEarly : "") + "#include \"kernels/cuda/device/" +
+         entry.header + ".cuh\"\nusing namespace halfwave;\n" +
+         constant_text(entry.shape, fields_of(shape)) + "#define HW_CLUSTER " +
+         std::to_string(entry.cluster) + "\nextern \"C\" __global__ void " +
          (entry.cluster > 1 ? "__cluster_dims__(HW_CLUSTER, 1, 1) " : "") + "__launch_bounds__(" +
          std::to_string(shape.threads()) + ", " + std::to_string(entry.blocks_per_multiprocessor) +
          ") halfwave_kernel(const __grid_constant__ LineArguments arguments) {\n"
@@ -94,14 +96,16 @@ KernelCall call_of(const Entry& entry, const Shape& shape, int64_t blocks) {
           .threads = shape.threads(),
           .shared_bytes = shape.shared_bytes(),
           .blocks = blocks,
-          .starts_early = true};
+          .starts_early = entry.starts_early};
 }
 
 }  // namespace
 
 KernelCall line_call(const LineShape& shape, int64_t blocks) {
+  // The largest transforms take long, and gain more from read-only loads.
+  const bool starts_early = shape.team_warps < 16 || shape.source.spectra || shape.dock.words > 0;
   return call_of({"line_kernel", "LineShape", "LineConvolution", shape.blocks_per_multiprocessor,
-                  shape.dock.blocks},
+                  shape.dock.blocks, starts_early},
                  shape, blocks);
 }
 

@@ -131,6 +131,10 @@ struct PlaneShape {
 
   [[nodiscard]] constexpr bool is_volume() const { return !source.deep.whole(); }
   [[nodiscard]] constexpr int team_warps() const { return period_across / 16 / block.strips; }
+  // See KernelCall. Volumes and cut images take long, and gain more from read-only loads.
+  [[nodiscard]] constexpr bool starts_early() const {
+    return source.channels_last || (!is_volume() && source.down.whole() && source.across.whole());
+  }
   [[nodiscard]] constexpr int teams() const { return block.channels * block.streams; }
   [[nodiscard]] constexpr int threads() const { return 32 * team_warps() * teams(); }
 

@@ -15,7 +15,8 @@ class SourceWriter {
 
   std::string write() {
     const PlanePass pass = shape_.pass;
-    text_ = kStartsEarly + "#include \"kernels/cuda/device/plane_kernel.cuh\"\n";
+    text_ = (shape_.starts_early() ? kStartsEarly : "") +
+            "#include \"kernels/cuda/device/plane_kernel.cuh\"\n";
     text_ += "using namespace halfwave;\n" + constant_text("PlaneShape", kernel_.shape_fields());
     const Role source = pass.backward ? Role::kOutput : Role::kInput;
     const Role result = pass.backward ? Role::kInput : Role::kOutput;

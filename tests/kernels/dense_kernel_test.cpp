@@ -101,7 +101,7 @@ TEST_CASE("Emulated dense kernels sum along the depth of channels-last volumes")
   check({.problem = problem, .adjust = [](DensePass& pass) { pass.slices = 2; }});
 }
 
-TEST_CASE("Emulated dense kernels make again only the kept spectra whose filters have changed") {
+TEST_CASE("Emulated dense kernels make kept spectra again only when a filter has changed") {
   const Problem problem = layer({1, 2, 6, 40}, {same_axis(5, 3), same_axis(4, 3)}, kFp32);
   const DensePlan plan = plan_dense(problem, kFp16, kH100, 1 << 30, 1 << 30).value();
   const DenseTask task{problem, plan.forward, kFp16, kH100};

@@ -5,6 +5,7 @@
 
 #include "kernels/plan/bank_source.h"
 #include "kernels/plan/dense_schedule.h"
+#include "kernels/plan/dense_source.h"
 #include "kernels/plan/diagonal_source.h"
 #include "kernels/plan/fft_passes.h"
 #include "kernels/plan/fft_source.h"
@@ -81,6 +82,9 @@ class Sampler {
     void* const any = memory.data();
     run_dense(task, {{any}, {any}, {any}, any, any, nullptr, any, any},
               [&](const KernelCall& call, const void* /*argument*/) { add("dense", call); });
+    const DenseTask forward{problem, plan.forward, kFp16, device_};
+    add("dense, frozen",
+        refresh_call(dense_transform(forward, DenseStep::kAnalyseFilter, Role::kTaps, false)));
   }
 
   const Device& device_;

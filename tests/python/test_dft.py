@@ -201,9 +201,9 @@ def test_threads_that_cannot_start_are_named():
 
 
 def test_an_overflow_is_laid_to_the_transform():
-    # The exact result is finite.
     Path("in").write_text("2 1\n1e308 1e308\n")
-    result = run("reverse in out")
+    assert run("reverse in out").returncode == 0  # Its result is finite.
+    result = run("forward in other")
     assert result.stderr == "halfwave-dft: the transform overflows, so nothing was written\n"
 
 

@@ -62,7 +62,7 @@ TEST_CASE("train takes a model and an algorithm", "[program]") {
   CHECK(find_row(output, "direct", "fp32").accuracy > 90);
 }
 
-TEST_CASE("--data wins over HALFWAVE_DATA, in every command", "[program]") {
+TEST_CASE("In every command, --data wins over HALFWAVE_DATA", "[program]") {
   const TemporaryFolder folder;
   const std::string command = GENERATE("train", "compare", "study --out unused");
   const std::string setup = "export HALFWAVE_DATA=" + quote(folder / "variable");

@@ -35,8 +35,8 @@ struct Values {
 template <DenseShape S>
 class DenseTile {
  public:
-  HW_INLINE explicit DenseTile(const DenseArguments& arguments) : arguments_(arguments) {
-    int index = ptx::block_index();
+  HW_INLINE DenseTile(const DenseArguments& arguments, int block) : arguments_(arguments) {
+    int index = block;
     first_quad = S.quads * arguments.row_blocks.split(index);
     row = arguments.rows.split(index);
     group = index;

@@ -90,30 +90,31 @@ HW_INLINE Value over_block(Value value, Combine combine) {
   return value;
 }
 
-// Each step is a bijection that spreads every bit, so changes cancel only by a chance of 2^-63.
+// Whether a frozen filter differs from that whose spectra are kept. The whole block calls this.
 template <Scalar Data>
-HW_INLINE void compare_checksum(const ScaleArguments& arguments, int filter) {
+HW_INLINE bool has_changed(const ScaleArguments& arguments, int filter) {
+  // A bijection, after which no word can undo a change in the one before: that has reached the
+  // upper half. So changes cancel only by chance.
   const auto mixed = [](Checksum bits) {
     constexpr Checksum kGoldenRatio = 0x9e3779b97f4a7c15;
-    HW_UNROLL
-    for (int round = 0; round < 2; ++round) bits = (bits ^ bits >> 31) * kGoldenRatio;
-    return bits ^ bits >> 31;
+    bits *= kGoldenRatio;
+    return bits ^ bits >> 32;
   };
+  const auto [of_spectra, of_changed] = arguments.checksums;
+  // One thread reads it, since another stream may write it.
+  const Checksum kept = ptx::thread_index() == 0 ? of_spectra[filter] : 0;
   Checksum own = mixed(ptx::thread_index() + 1);
   visit_set<Data>(arguments.filters, filter, 0, [&](const auto& values) {
     HW_UNROLL
     for (const Word word : values.words) own = mixed(own ^ word);
   });
-  const auto sum = [](Word half) {
-    return over_block<ScaleArguments::kMeasureThreads>(half, [](Word a, Word b) { return a + b; });
-  };
-  const Checksum high = sum(own >> 32);
-  const Checksum checksum = high << 32 | sum(own) | 1;
-  if (ptx::thread_index() > 0) return;
-  const auto [of_spectra, of_changed] = arguments.checksums;
-  const bool changed = of_spectra[filter] != checksum;
-  if (changed) of_spectra[filter] = 0;
-  of_changed[filter] = changed ? checksum : 0;
+  const Checksum difference = over_block<ScaleArguments::kMeasureThreads>(
+      mixed(own) - kept, [](Checksum a, Checksum b) { return a + b; });
+  if (ptx::thread_index() == 0) {
+    of_changed[filter] = difference == 0 ? 0 : kept + difference;
+    if (difference != 0) of_spectra[filter] = 0;
+  }
+  return difference != 0;
 }
 
 // A block finds a filter's exponent, or the peak of a part of an item's group.
@@ -122,6 +123,7 @@ HW_INLINE void measure(const ScaleArguments& arguments) {
   constexpr int kThreads = ScaleArguments::kMeasureThreads;
   int block = ptx::block_index();
   if (block < arguments.filters.count) {
+    if (arguments.checksums.of_spectra != nullptr && !has_changed<Data>(arguments, block)) return;
     // The second sum stands in where the first overflows.
     constexpr int kShift = 64;
     float sum = 0;
@@ -137,7 +139,6 @@ HW_INLINE void measure(const ScaleArguments& arguments) {
     arguments.filter_exponents[block] =
         scale_exponent(__builtin_bit_cast(Word, large ? shifted : sum), kFilterBits - 1) +
         (large ? kShift : 0);
-    if (arguments.checksums.of_spectra != nullptr) compare_checksum<Data>(arguments, block);
     return;
   }
   // From the end, which leaves the signal's start in L2 for its transforms.

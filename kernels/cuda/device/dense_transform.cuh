@@ -23,13 +23,11 @@ struct DenseTables {
 template <DenseShape S>
 class DenseTransform {
  public:
-  HW_INLINE DenseTransform(const DenseArguments& arguments, DenseTables tables)
-      : arguments_(arguments), tables_(tables), tile_(arguments) {}
+  HW_INLINE DenseTransform(const DenseArguments& arguments, DenseTables tables,
+                           int block = ptx::block_index())
+      : arguments_(arguments), tables_(tables), tile_(arguments, block) {}
 
   HW_INLINE void run() {
-    if constexpr (S.step == DenseStep::kAnalyseFilter) {
-      if (spectra_still_hold()) return;
-    }
     if constexpr (S.analyses()) {
       tile_.load();
       ptx::sync_block();
@@ -63,15 +61,6 @@ class DenseTransform {
   // The last strip may be half empty.
   HW_INLINE bool has_frequency() const {
     return has_quad() && 8 * strip_ + lane() / 4 < S.period_rows / 2;
-  }
-
-  HW_INLINE bool spectra_still_hold() const {
-    const Checksum* const changed = arguments_.checksums.of_changed;
-    if (changed == nullptr) return false;
-    bool any = false;
-    for (int plane = lane(); plane < kPlanes; plane += 32)
-      any |= changed[tile_.channel_index(plane)] != 0;
-    return ptx::warp_max(any) == 0;
   }
 
   // This lane's frequencies are 8 apart: the two of each band in turn. A lane that has none gets
@@ -356,5 +345,20 @@ class DenseTransform {
   int quad_ = ptx::thread_index() / 32 / S.strips();
   int strip_ = ptx::thread_index() / 32 % S.strips();
 };
+
+// Analyses frozen filters again if any has changed. That is rare, and a few blocks end sooner than
+// many, so each takes the work of several.
+template <DenseShape S>
+HW_INLINE void refresh_filters(const DenseArguments& arguments, DenseTables tables) {
+  Checksum changes = 0;
+  HW_UNROLL_4
+  for (int i = lane(); i < arguments.refresh.filters; i += 32)
+    changes |= arguments.checksums.of_changed[i];
+  if (ptx::warp_max(changes != 0) == 0) return;
+  for (int block = ptx::block_index(); block < arguments.refresh.blocks; block += kRefreshBlocks) {
+    DenseTransform<S>(arguments, tables, block).run();
+    ptx::sync_block();
+  }
+}
 
 }  // namespace halfwave

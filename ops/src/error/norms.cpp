@@ -12,6 +12,7 @@
 #include "ops/src/error/models.h"
 #include "ops/src/error/sums.h"
 #include "ops/src/formats.h"
+#include "ops/src/geometry.h"
 
 namespace halfwave {
 namespace {
@@ -25,6 +26,16 @@ ErrorNorms engine_error(ErrorKind kind, const Job& job, const Settings& settings
   if (job.plan.dense) return dense_error(kind, job, tensors, grad_output);
   if (job.plan.line) return line_error(kind, job, tensors, grad_output);
   return fft_error(kind, job, tensors, grad_output);
+}
+
+// Whether a GPU takes only milliseconds over all its transforms.
+bool is_small(const Settings& settings, const ForwardTensors& tensors) {
+  const Problem problem = make_problem(settings, tensors.input, tensors.weight);
+  const int64_t channels = problem.group_inputs + problem.group_outputs;
+  double points = real(problem.groups) *
+                  real(problem.batch * channels + problem.group_inputs * problem.group_outputs);
+  for (const Axis& axis : problem.axes()) points *= real(axis.padded());
+  return points < 0x1p26;
 }
 
 // No less than any sum of terms of one tap's gradient, by Cauchy and Schwarz.
@@ -76,7 +87,9 @@ at::Tensor with_casts(ErrorKind kind, const at::Tensor& error, const at::Tensor&
 ErrorNorms exact_results(const Settings& settings, const ForwardTensors& tensors,
                          const at::Tensor& grad_output) {
   Settings exact = settings;
-  exact.precision = exact.algorithm = "auto";
+  exact.precision = "auto";
+  // cuDNN's gradients vary in their last bits from run to run.
+  exact.algorithm = tensors.input.is_cuda() && is_small(settings, tensors) ? "fft" : "auto";
   const at::Tensor input = tensors.input.to(at::kDouble);
   const at::Tensor weight = tensors.weight.to(at::kDouble);
   ErrorNorms results;

@@ -39,8 +39,9 @@ inline int from_first_lane(int value) {
 
 template <class Value>
 Value shuffle_xor(Value value, int mask) {
-  const auto& lanes = block().exchange({std::bit_cast<Word>(value)});
-  return std::bit_cast<Value>(lanes[(thread_index() % 32) ^ mask][0]);
+  auto words = std::bit_cast<std::array<Word, sizeof(Value) / 4>>(value);
+  for (Word& word : words) word = block().exchange({word})[(thread_index() % 32) ^ mask][0];
+  return std::bit_cast<Value>(words);
 }
 
 template <int Bytes>

@@ -24,7 +24,7 @@ TEMPLATE_TEST_CASE_SIG("Every family of kernels compiles", "", ((int Architectur
     const Compiled compiled = compile(source, Architecture);
     CHECK(compiled.cubin.starts_with("\177ELF"));
     const bool waits = compiled.ptx.find("griddepcontrol.wait") != std::string::npos;
-    CHECK(waits == (Architecture >= 90 && source.find("await_earlier") != std::string::npos));
+    CHECK(waits == (Architecture >= 90 && source.find("HW_STARTS_EARLY") != std::string::npos));
     // The assembler could lift one above the wait.
     if (waits) CHECK(!has_read_only_loads(compiled.ptx, source.find("const Word") != source.npos));
     early_kernels += waits;
