@@ -1,4 +1,5 @@
-file(GLOB sources CONFIGURE_DEPENDS cpu/*.cpp plan/*.cpp)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.cpp)
+list(FILTER sources EXCLUDE REGEX "^jit/")
 add_library(halfwave_kernels STATIC ${sources})
 target_include_directories(halfwave_kernels PUBLIC ${PROJECT_SOURCE_DIR})
 # Lets the rounding loop's selects become vector instructions.
@@ -9,8 +10,8 @@ set_source_files_properties(cpu/portable.cpp cpu/avx2.cpp cpu/avx512.cpp
 
 if(HALFWAVE_WITH_CUDA)
   file(GLOB device_headers CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}
-    cuda/device/*.cuh plan/*_shape.h plan/arithmetic.h plan/plane_arguments.h plan/plane_memory.h
-    plan/rounding.h plan/window.h)
+    */*.cuh */*shape.h plane/arguments.h plane/memory.h core/arithmetic.h core/rounding.h
+    core/scalar.h core/window.h)
   set(embedded ${CMAKE_CURRENT_BINARY_DIR}/device_headers.cpp)
   set(embed_script ${PROJECT_SOURCE_DIR}/scripts/cmake/EmbedHeaders.cmake)
   add_custom_command(OUTPUT ${embedded}
@@ -20,11 +21,11 @@ if(HALFWAVE_WITH_CUDA)
     COMMENT "Embedding the device headers" VERBATIM)
 
   # It links no NVRTC, so that the tests can give it several.
-  add_library(halfwave_compiler STATIC cuda/compiler.cpp ${embedded})
+  add_library(halfwave_compiler STATIC jit/compiler.cpp ${embedded})
   target_include_directories(halfwave_compiler PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
   target_link_libraries(halfwave_compiler PUBLIC halfwave_kernels)
 
-  add_library(halfwave_cuda STATIC cuda/fft_plan.cpp cuda/kernel.cpp cuda/launch.cpp)
+  add_library(halfwave_cuda STATIC jit/cufft_plan.cpp jit/kernel.cpp jit/launch.cpp)
   target_link_libraries(halfwave_cuda PUBLIC halfwave_compiler CUDA::cudart CUDA::cufft)
   # By path: CMake's CUDA::nvrtc also links the driver, which need not be there.
   target_link_libraries(halfwave_cuda PRIVATE ${CUDA_nvrtc_LIBRARY})

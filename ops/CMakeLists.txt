@@ -1,5 +1,5 @@
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cpp)
-list(FILTER sources EXCLUDE REGEX "gpu\\.cpp$")
+list(FILTER sources EXCLUDE REGEX "/src/(no_)?gpu\\.cpp$")
 add_library(halfwave SHARED ${sources})
 target_include_directories(halfwave PUBLIC include ${PROJECT_SOURCE_DIR})
 target_link_libraries(halfwave PUBLIC halfwave::torch PRIVATE halfwave_kernels)

@@ -1,8 +1,8 @@
 // Convolution and its gradients on the CPU. Problems here are not empty.
 #pragma once
 
+#include "kernels/cpu/plan/plan.h"
 #include "kernels/cpu/tensor.h"
-#include "kernels/plan/cpu_plan.h"
 
 namespace halfwave::cpu {
 

@@ -4,8 +4,8 @@
 #include <numbers>
 #include <tuple>
 
-#include "kernels/lru_cache.h"
-#include "kernels/plan/cpu_radices.h"
+#include "kernels/core/lru_cache.h"
+#include "kernels/cpu/plan/radices.h"
 
 namespace halfwave::cpu {
 namespace {

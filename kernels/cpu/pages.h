@@ -5,7 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "kernels/plan/arithmetic.h"
+#include "kernels/core/arithmetic.h"
 
 namespace halfwave::cpu {
 

@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "kernels/plan/format.h"
+#include "kernels/core/format.h"
 
 namespace halfwave::cpu {
 

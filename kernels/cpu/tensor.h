@@ -6,7 +6,7 @@
 #include <cstdint>
 #include <functional>
 
-#include "kernels/plan/problem.h"
+#include "kernels/core/problem.h"
 
 namespace halfwave::cpu {
 

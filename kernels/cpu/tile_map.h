@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "kernels/cpu/fft_table.h"
+#include "kernels/cpu/plan/pass.h"
 #include "kernels/cpu/tensor.h"
-#include "kernels/plan/cpu_pass.h"
 
 namespace halfwave::cpu {
 

@@ -3,7 +3,7 @@
 #include <ATen/autocast_mode.h>
 #include <torch/library.h>
 
-#include "ops/src/settings.h"
+#include "ops/src/conv/settings.h"
 
 namespace halfwave {
 namespace {

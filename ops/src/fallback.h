@@ -3,7 +3,7 @@
 
 #include <c10/core/Device.h>
 
-#include "kernels/plan/kernel_call.h"
+#include "kernels/core/kernel_call.h"
 
 namespace halfwave {
 

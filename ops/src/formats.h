@@ -3,7 +3,7 @@
 
 #include <ATen/core/Tensor.h>
 
-#include "kernels/plan/format.h"
+#include "kernels/core/format.h"
 
 namespace halfwave {
 

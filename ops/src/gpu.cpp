@@ -4,9 +4,9 @@
 #include <c10/cuda/CUDAGraphsC10Utils.h>
 #include <c10/cuda/CUDAGuard.h>
 
-#include "kernels/cuda/check.h"
-#include "kernels/cuda/fft_plan.h"
-#include "kernels/cuda/launch.h"
+#include "kernels/jit/check.h"
+#include "kernels/jit/cufft_plan.h"
+#include "kernels/jit/launch.h"
 #include "ops/src/formats.h"
 
 namespace halfwave::gpu {

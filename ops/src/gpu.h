@@ -6,10 +6,10 @@
 
 #include <span>
 
-#include "kernels/plan/device.h"
-#include "kernels/plan/format.h"
-#include "kernels/plan/kernel_call.h"
-#include "kernels/plan/plane_plan.h"
+#include "kernels/core/device.h"
+#include "kernels/core/format.h"
+#include "kernels/core/kernel_call.h"
+#include "kernels/plane/arrangement.h"
 
 namespace halfwave::gpu {
 

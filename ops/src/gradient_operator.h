@@ -7,7 +7,7 @@
 #include <string>
 #include <tuple>
 
-#include "ops/src/settings.h"
+#include "ops/src/conv/settings.h"
 
 namespace halfwave {
 

@@ -8,7 +8,7 @@
 #include <torch/library.h>
 
 #include "kernels/cpu/round.h"
-#include "kernels/plan/round_source.h"
+#include "kernels/elementwise/launch.h"
 #include "ops/src/fallback.h"
 #include "ops/src/formats.h"
 #include "ops/src/gpu.h"

@@ -63,7 +63,7 @@ def _table(name: str, layers: list[nn.Module]) -> str:
 
 
 def _header(device: str, networks: list[nn.Sequential]) -> str:
-    title = f"The weights of the model in {device}_direct_cost.cpp."
+    title = f"The weights of the model in {device}_cost.cpp."
     return f"""// {title} `scripts/bench fit` writes this file.
 #pragma once
 
@@ -87,14 +87,14 @@ def main(arguments: list[str]) -> int:
     parser = argparse.ArgumentParser("scripts/bench fit", description=__doc__)
     times = Path(__file__).with_name("gpu_direct_times.jsonl")
     parser.add_argument("times", nargs="?", type=Path, default=times, help="default: an H200's")
-    parser.add_argument("--out", type=Path, help="default: the device's weights in kernels/plan")
+    parser.add_argument("--out", type=Path, help="default: the device's weights in kernels/direct")
     options = parser.parse_args(arguments)
     records = direct_times.read(options.times)
     devices = {"cpu" if record.threads else "gpu" for record in records}
     if len(devices) != 1:
         parser.error(f"{options.times} must hold either a CPU's times or a GPU's")
     device = devices.pop()
-    out = options.out or Path(f"kernels/plan/{device}_direct_weights.h")
+    out = options.out or Path(f"kernels/direct/{device}_weights.h")
     families, *columns = _columns(records)
 
     networks = []

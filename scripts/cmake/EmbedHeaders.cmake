@@ -4,7 +4,7 @@ foreach(header IN LISTS HEADERS)
   file(READ ${header} text)
   string(APPEND entries "    {\"kernels/${header}\", R\"header(${text})header\"},\n")
 endforeach()
-file(WRITE ${OUTPUT} "#include \"kernels/cuda/compiler.h\"
+file(WRITE ${OUTPUT} "#include \"kernels/jit/compiler.h\"
 
 std::span<const halfwave::cuda::Header> halfwave::cuda::device_headers() {
   static constexpr Header kHeaders[] = {

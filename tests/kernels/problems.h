@@ -1,6 +1,6 @@
 #pragma once
 
-#include "kernels/plan/choice.h"
+#include "kernels/choose/choice.h"
 
 namespace halfwave {
 

@@ -4,11 +4,11 @@
 #include <random>
 #include <vector>
 
-#include "kernels/plan/problem.h"
+#include "kernels/core/problem.h"
 #include "tests/kernels/emulator/ptx.h"
 
 // After the emulator's ptx.h, which stands in for the GPU's.
-#include "kernels/cuda/device/plane_kernel.cuh"
+#include "kernels/plane/kernel.cuh"
 
 namespace halfwave {
 

@@ -3,15 +3,15 @@
 #include <catch2/catch_test_macros.hpp>
 #include <set>
 
-#include "kernels/plan/bank_source.h"
-#include "kernels/plan/dense_schedule.h"
-#include "kernels/plan/dense_source.h"
-#include "kernels/plan/diagonal_source.h"
-#include "kernels/plan/fft_passes.h"
-#include "kernels/plan/fft_source.h"
-#include "kernels/plan/plane_source.h"
-#include "kernels/plan/round_source.h"
-#include "tests/kernels/line_problems.h"
+#include "kernels/bank/launch.h"
+#include "kernels/dense/calls.h"
+#include "kernels/dense/launch.h"
+#include "kernels/diagonal/launch.h"
+#include "kernels/elementwise/launch.h"
+#include "kernels/fft/launch.h"
+#include "kernels/fft/plan.h"
+#include "kernels/plane/launch.h"
+#include "tests/kernels/line/problems.h"
 
 namespace halfwave {
 namespace {

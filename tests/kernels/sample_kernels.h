@@ -4,7 +4,7 @@
 #include <map>
 #include <string>
 
-#include "kernels/plan/device.h"
+#include "kernels/core/device.h"
 
 namespace halfwave {
 

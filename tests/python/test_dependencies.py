@@ -7,8 +7,8 @@ from support import ROOT
 # Each folder may include its own files, and those of the folders that it lists.
 BELOW = {
     "kernels/plan": [],
-    "kernels/cpu": ["kernels/plan", "kernels/lru_cache.h"],
-    "kernels/cuda": ["kernels/plan", "kernels/lru_cache.h"],
+    "kernels/cpu": ["kernels/plan", "kernels/core/lru_cache.h"],
+    "kernels/cuda": ["kernels/plan", "kernels/core/lru_cache.h"],
     "ops": ["kernels"],
     "models": [],
     "training": ["models"],

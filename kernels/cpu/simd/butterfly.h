@@ -1,4 +1,5 @@
-// The DFT of a few complex vectors in registers. ops/src/error/cpu_model.cpp counts its roundings.
+// The DFT of a few complex vectors in registers. ops/src/engines/cpu/error.cpp counts its
+// roundings.
 #pragma once
 
 #include "kernels/cpu/simd/vector.h"

@@ -35,7 +35,7 @@ _OPERATORS = {(kind, rank): _operators(kind, rank) for kind in (False, True) for
 
 @functools.lru_cache(maxsize=1024)
 def _as_text(marshalled: bytes, transposed: bool) -> str:
-    """In the form of ops/src/settings_text.h. Raises unless they are plain integers and words.
+    """In the form of ops/src/conv/settings_text.h. Raises unless they are plain integers and words.
 
     Marshalled settings can be hashed though they hold lists, and tell 1 from 1.0 and True.
     """

@@ -5,8 +5,8 @@
 
 #include <array>
 
-#include "kernels/plan/plan.h"
-#include "ops/src/settings.h"
+#include "kernels/choose/plan.h"
+#include "ops/src/conv/settings.h"
 
 namespace halfwave {
 

@@ -7,7 +7,7 @@
 #include <string>
 #include <tuple>
 
-#include "ops/src/engines/passes.h"
+#include "ops/src/engines/run.h"
 
 namespace halfwave {
 

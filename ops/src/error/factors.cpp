@@ -5,10 +5,10 @@
 #include <algorithm>
 #include <cmath>
 
-#include "kernels/plan/arithmetic.h"
-#include "ops/src/engines/depth.h"
-#include "ops/src/engines/placement.h"
-#include "ops/src/engines/stage_tensors.h"
+#include "kernels/core/arithmetic.h"
+#include "ops/src/engines/common/placement.h"
+#include "ops/src/engines/spectral/depth.h"
+#include "ops/src/engines/spectral/stage_tensors.h"
 #include "ops/src/error/cpu_model.h"
 #include "ops/src/formats.h"
 

@@ -2,8 +2,8 @@
 // that of one tile, and a `Job` here is that of the tiles.
 #pragma once
 
-#include "kernels/plan/tables.h"
-#include "ops/src/engines/tiles.h"
+#include "kernels/core/tables.h"
+#include "ops/src/engines/common/tiles.h"
 
 namespace halfwave {
 

@@ -4,8 +4,8 @@
 #include <bit>
 #include <cmath>
 
-#include "kernels/plan/chunks.h"
-#include "ops/src/engines/depth.h"
+#include "kernels/core/chunks.h"
+#include "ops/src/engines/spectral/depth.h"
 #include "ops/src/error/factors.h"
 #include "ops/src/error/magnitudes.h"
 #include "ops/src/error/models.h"

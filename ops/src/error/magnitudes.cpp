@@ -8,8 +8,8 @@
 
 #include <numbers>
 
-#include "ops/src/engines/placement.h"
-#include "ops/src/engines/transform.h"
+#include "ops/src/engines/common/placement.h"
+#include "ops/src/engines/common/transform.h"
 #include "ops/src/error/factors.h"
 
 namespace halfwave {

@@ -1,7 +1,7 @@
 // The sizes of a convolution's operands that the error model needs, all in float64.
 #pragma once
 
-#include "ops/src/engines/tiles.h"
+#include "ops/src/engines/common/tiles.h"
 
 namespace halfwave {
 

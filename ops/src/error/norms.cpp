@@ -4,15 +4,15 @@
 #include <limits>
 #include <map>
 
-#include "kernels/plan/chunks.h"
-#include "ops/src/convolution.h"
+#include "kernels/core/chunks.h"
+#include "ops/src/conv/convolution.h"
+#include "ops/src/conv/geometry.h"
 #include "ops/src/error/cpu_model.h"
 #include "ops/src/error/factors.h"
 #include "ops/src/error/magnitudes.h"
 #include "ops/src/error/models.h"
 #include "ops/src/error/sums.h"
 #include "ops/src/formats.h"
-#include "ops/src/geometry.h"
 
 namespace halfwave {
 namespace {

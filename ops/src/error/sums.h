@@ -6,7 +6,7 @@
 #include <cmath>
 #include <limits>
 
-#include "kernels/plan/chunks.h"
+#include "kernels/core/chunks.h"
 #include "ops/src/error/factors.h"
 #include "ops/src/error/magnitudes.h"
 

@@ -6,7 +6,7 @@
 #include <torch/csrc/autograd/custom_function.h>
 #include <torch/library.h>
 
-#include "kernels/lru_cache.h"
+#include "kernels/core/lru_cache.h"
 #include "ops/src/fft/route.h"
 #include "ops/src/gpu.h"
 #include "ops/src/tracking.h"

@@ -4,8 +4,8 @@
 #include <cmath>
 #include <tuple>
 
-#include "kernels/lru_cache.h"
-#include "kernels/plan/fft_source.h"
+#include "kernels/core/lru_cache.h"
+#include "kernels/fft/launch.h"
 #include "ops/src/fallback.h"
 #include "ops/src/gpu.h"
 

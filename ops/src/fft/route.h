@@ -6,8 +6,8 @@
 #include <memory>
 #include <string_view>
 
-#include "kernels/plan/fft_passes.h"
-#include "kernels/plan/format.h"
+#include "kernels/core/format.h"
+#include "kernels/fft/plan.h"
 
 namespace halfwave::fft {
 

@@ -10,7 +10,7 @@
 
 #include <numbers>
 
-#include "ops/src/engines/transform.h"
+#include "ops/src/engines/common/transform.h"
 #include "ops/src/fft/route.h"
 #include "ops/src/formats.h"
 

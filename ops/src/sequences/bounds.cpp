@@ -7,7 +7,7 @@
 #include <cmath>
 #include <limits>
 
-#include "kernels/plan/arithmetic.h"
+#include "kernels/core/arithmetic.h"
 #include "ops/src/autocast.h"
 #include "ops/src/error/bound_operator.h"
 #include "ops/src/error/magnitudes.h"

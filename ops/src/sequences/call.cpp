@@ -5,7 +5,7 @@
 
 #include <algorithm>
 
-#include "kernels/plan/arithmetic.h"
+#include "kernels/core/arithmetic.h"
 #include "ops/src/autocast.h"
 #include "ops/src/formats.h"
 

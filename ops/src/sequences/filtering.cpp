@@ -1,6 +1,6 @@
 #include "ops/src/sequences/filtering.h"
 
-#include "ops/src/convolution.h"
+#include "ops/src/conv/convolution.h"
 #include "ops/src/error/norms.h"
 
 namespace halfwave::sequences {

@@ -6,8 +6,8 @@
 #include <array>
 #include <string_view>
 
+#include "ops/src/conv/settings.h"
 #include "ops/src/sequences/call.h"
-#include "ops/src/settings.h"
 
 namespace halfwave::sequences {
 

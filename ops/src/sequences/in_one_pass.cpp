@@ -6,8 +6,8 @@
 #include <algorithm>
 #include <optional>
 
-#include "ops/src/engines/lines.h"
-#include "ops/src/selection.h"
+#include "ops/src/conv/selection.h"
+#include "ops/src/engines/line/engine.h"
 
 namespace halfwave::sequences {
 namespace {

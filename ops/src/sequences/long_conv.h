@@ -5,8 +5,8 @@
 #include <string_view>
 #include <tuple>
 
+#include "ops/src/conv/settings.h"
 #include "ops/src/sequences/call.h"
-#include "ops/src/settings.h"
 
 namespace halfwave::sequences {
 

@@ -14,7 +14,7 @@
 
 #include <algorithm>
 
-#include "kernels/plan/arithmetic.h"
+#include "kernels/core/arithmetic.h"
 #include "ops/src/sequences/diagonal.h"
 #include "ops/src/sequences/filtering.h"
 

@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <bit>
 
-#include "kernels/plan/arithmetic.h"
-#include "kernels/plan/diagonal_source.h"
+#include "kernels/core/arithmetic.h"
+#include "kernels/diagonal/launch.h"
 #include "ops/src/fallback.h"
 #include "ops/src/gpu.h"
 #include "ops/src/sequences/diagonal.h"

@@ -8,7 +8,7 @@
 #include <numeric>
 #include <utility>
 
-#include "kernels/plan/problem.h"
+#include "kernels/core/problem.h"
 
 namespace halfwave::signals {
 namespace {

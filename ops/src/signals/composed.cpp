@@ -7,7 +7,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "ops/src/convolution.h"
+#include "ops/src/conv/convolution.h"
 #include "ops/src/error/norms.h"
 
 namespace halfwave::signals {

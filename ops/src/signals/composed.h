@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "ops/src/settings.h"
+#include "ops/src/conv/settings.h"
 #include "ops/src/signals/bank.h"
 
 namespace halfwave::signals {

@@ -4,8 +4,8 @@
 
 #include <tuple>
 
+#include "ops/src/conv/settings.h"
 #include "ops/src/error/bound_operator.h"
-#include "ops/src/settings.h"
 #include "ops/src/signals/arrangement.h"
 
 namespace halfwave {

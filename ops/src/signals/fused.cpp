@@ -6,7 +6,7 @@
 
 #include <algorithm>
 
-#include "kernels/plan/bank_source.h"
+#include "kernels/bank/launch.h"
 #include "ops/src/fallback.h"
 #include "ops/src/gpu.h"
 

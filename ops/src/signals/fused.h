@@ -1,9 +1,9 @@
-// Banks of short 1-D filters on tensor cores, by the kernel of kernels/cuda/device/bank_kernel.cuh.
+// Banks of short 1-D filters on tensor cores, by the kernel of kernels/bank/kernel.cuh.
 #pragma once
 
 #include <optional>
 
-#include "kernels/plan/bank_shape.h"
+#include "kernels/bank/shape.h"
 #include "ops/src/signals/bank.h"
 
 namespace halfwave::signals {

@@ -1,4 +1,4 @@
-// Takes the place of kernels/cuda/device/ptx.cuh, so that the kernels' own source runs on a CPU.
+// Takes the place of kernels/device/ptx.cuh, so that the kernels' own source runs on a CPU.
 #pragma once
 #define HALFWAVE_PTX_CUH
 
@@ -11,8 +11,8 @@
 #include <numbers>
 #include <vector>
 
-#include "kernels/plan/format.h"
-#include "kernels/plan/plane_shape.h"
+#include "kernels/core/format.h"
+#include "kernels/plane/shape.h"
 #include "tests/kernels/emulator/threads.h"
 
 #define HW_INLINE inline

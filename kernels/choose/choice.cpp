@@ -1,0 +1,130 @@
+#include "kernels/choose/choice.h"
+
+#include <algorithm>
+#include <limits>
+#include <stdexcept>
+#include <string>
+
+#include "kernels/choose/candidates.h"
+#include "kernels/choose/cost.h"
+
+namespace halfwave {
+namespace {
+
+// An FFT must beat direct convolution by more than the error of the estimates, or of the timings.
+constexpr double kEstimatedLead = 1.15;
+constexpr double kTimedLead = 1.05;
+// How much too high an estimate may be. Direct convolution's can be too low by any amount.
+constexpr double kFftOdds = 2;
+constexpr double kDirectOdds = 4;
+// Of the weight's gradient: what is left to do where the same FFT engine makes the input's.
+constexpr double kUnshared = 0.65;
+
+Candidates named(Engine engine, const Task& task, std::string_view reason) {
+  const auto [plan, obstacle] = make_offer(engine, task);
+  if (obstacle.empty()) return {{plan}, reason};
+  throw std::runtime_error("algorithm='" + std::string(engine_name(engine)) + "' cannot run this " +
+                           task.problem.dtype.name() + " convolution at precision '" +
+                           plan.precision.name() + "': " + std::string(obstacle));
+}
+
+std::vector<Plan> fft_plans(const Task& task) {
+  std::vector<Plan> plans;
+  for (const Engine engine : {Engine::kFused, Engine::kStaged, Engine::kVendor}) {
+    if (task.request.kernels_failed && engine != Engine::kVendor) continue;
+    const auto [plan, obstacle] = make_offer(engine, task);
+    if (obstacle.empty()) plans.push_back(plan);
+  }
+  return plans;
+}
+
+Candidates without_direct(const Task& task) {
+  constexpr std::string_view kAlone = "no other FFT engine serves this shape, precision and device";
+  if (std::vector<Plan> plans = fft_plans(task); !plans.empty()) return {std::move(plans), kAlone};
+  const Format precision = task.request.precision.value_or(kFp32);
+  if (precision == kFp32 || precision == kFp64) return named(Engine::kVendor, task, kAlone);
+  return named(Engine::kSimulated, task,
+               "no kernel has this precision for this shape and device, so it is simulated");
+}
+
+Candidates with_direct(const Task& task) {
+  const Plan direct = make_offer(Engine::kDirect, task).plan;
+  // This spares small filters the search for tiles.
+  const double slowest =
+      std::max({direct.seconds.output, direct.seconds.input, direct.seconds.taps});
+  const bool hopeless = !task.request.timed && slowest <= kEstimatedLead * least_fft_seconds(task);
+  if (hopeless || task.problem.empty()) {
+    return {{direct}, "it is estimated to take little longer than copying the tensors"};
+  }
+  std::vector<Plan> plans = fft_plans(task);
+  const size_t too_large = std::erase_if(
+      plans, [&](const Plan& plan) { return plan.workspace > task.request.workspace_limit; });
+  plans.push_back(direct);
+  constexpr int64_t kFirstLayerChannels = 4;
+  return {std::move(plans),
+          too_large > 0 ? "one item's spectra would not fit in the workspace limit"
+                        : "a channel is too large to transform",
+          task.problem.groups * task.problem.group_inputs > kFirstLayerChannels};
+}
+
+Verdict fastest(const Candidates& candidates, Verdict verdict, double lead) {
+  double best = std::numeric_limits<double>::infinity();
+  for (size_t i = 0; i < candidates.plans.size(); ++i) {
+    const double handicap = candidates.plans[i].engine == Engine::kDirect ? 1 : lead;
+    if (const auto seconds = verdict.seconds[i]; seconds && *seconds * handicap < best) {
+      best = *seconds * handicap;
+      verdict.winner = i;
+    }
+  }
+  return verdict;
+}
+
+Verdict fastest_alone(const Candidates& candidates, Role made) {
+  Verdict verdict;
+  for (const Plan& plan : candidates.plans) verdict.seconds.emplace_back(plan.seconds[made]);
+  return fastest(candidates, std::move(verdict), kEstimatedLead);
+}
+
+}  // namespace
+
+Candidates find_candidates(const Problem& problem, const Request& request, const Device& device) {
+  const Task task{problem, request, device};
+  if (request.engine) return named(*request.engine, task, "this engine was asked for by name");
+  return request.fft_only || request.precision ? without_direct(task) : with_direct(task);
+}
+
+Verdict choose_by_estimate(const Candidates& candidates, Role made) {
+  Verdict verdict = fastest_alone(candidates, made);
+  if (made != Role::kTaps || !candidates.expects_both_gradients) return verdict;
+  // The input's gradient never follows the weight's: it is also a transposed layer's output.
+  const size_t partner = fastest_alone(candidates, Role::kInput).winner;
+  const Plan& plan = candidates.plans[partner];
+  if (plan.engine != Engine::kDirect && partner != verdict.winner &&
+      kEstimatedLead * kUnshared * plan.seconds.taps <
+          candidates.plans[verdict.winner].seconds.taps) {
+    verdict.winner = partner;
+    verdict.shared = true;
+  }
+  return verdict;
+}
+
+std::vector<size_t> worth_timing(const Candidates& candidates, Role made,
+                                 std::optional<double> direct_seconds) {
+  const auto seconds = [&](const Plan& plan) {
+    return plan.engine == Engine::kDirect && direct_seconds ? *direct_seconds : plan.seconds[made];
+  };
+  const double least = seconds(*std::ranges::min_element(candidates.plans, {}, seconds));
+  std::vector<size_t> worthy;
+  for (size_t i = 0; i < candidates.plans.size(); ++i) {
+    const Plan& plan = candidates.plans[i];
+    const double odds = plan.engine == Engine::kDirect ? kDirectOdds : kFftOdds;
+    if (seconds(plan) <= odds * least) worthy.push_back(i);
+  }
+  return worthy;
+}
+
+Verdict choose_by_time(const Candidates& candidates, std::vector<std::optional<double>> seconds) {
+  return fastest(candidates, {.seconds = std::move(seconds), .timed = true}, kTimedLead);
+}
+
+}  // namespace halfwave

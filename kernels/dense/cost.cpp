@@ -1,0 +1,110 @@
+#include "kernels/dense/cost.h"
+
+#include <algorithm>
+
+#include "kernels/core/arithmetic.h"
+#include "kernels/dense/kernels.h"
+
+namespace halfwave {
+namespace {
+
+constexpr double kLaunchSeconds = 3e-6;
+constexpr double kBytesASecond = 3.2e12;
+constexpr double kFlopsASecond = 3.5e14;
+constexpr double kUnitSeconds =
+    2.5e-12;  // For a thread to move one vector of each plane of a quad.
+
+class Estimate {
+ public:
+  explicit Estimate(const DenseTask& task) : task_(task) {}
+
+  [[nodiscard]] double measure(Role role) const {
+    return real(problem_.batch * problem_.groups * task_.channels(role)) *
+           real(problem_.plane_size(role)) * problem_.dtype.bytes() / kBytesASecond;
+  }
+
+  [[nodiscard]] double transform(DenseStep step, Role role) const {
+    const bool taps = role == Role::kTaps;
+    const DenseShape shape =
+        dense_transform(task_, step, role, problem_.channels_last && !taps).shape;
+    const bool source = role == pass_.source();
+    const double repeats = source && tile_pieces_ > 1 ? channel_pieces_ : 1;
+    const double quads =
+        real(problem_.groups * divide_up(source ? task_.summed() : task_.made(), kQuad)) *
+        real((taps ? task_.summed() : task_.all_tiles()) * task_.depth(role));
+    const double cells = shape.rows * shape.columns;
+    const double spectrum = step == DenseStep::kSynthesiseFilter     ? 6.0 * pass_.slices
+                            : step == DenseStep::kSynthesiseProducts ? 0.5 * shape.terms
+                                                                     : task_.precision.bytes();
+    const double bytes =
+        kQuad * (spectrum * pass_.points() + (taps ? 0 : cells * problem_.dtype.bytes()));
+    const double flops =
+        kQuad * 32.0 * shape.strips() * shape.columns * (shape.rows + shape.period_columns);
+    const double units = shape.channels_last ? cells : cells / shape.vector;
+    const double launches =
+        group_pieces_ * (source ? repeats : channel_pieces_) * (taps ? 1 : tile_pieces_);
+    // Few large planes fit a multiprocessor, and then hide little latency.
+    const double crowding = 0.85 + pass_.points() / 24000.0;
+    return launches * kLaunchSeconds +
+           repeats * quads * crowding *
+               (bytes / kBytesASecond + products_ * flops / kFlopsASecond + units * kUnitSeconds);
+  }
+
+  [[nodiscard]] double product(Product kind) const {
+    const ProductShape shape = dense_product(task_, kind);
+    const double source_rows = real(pass_.tiles * task_.depth(pass_.source()));
+    const int64_t result_rows = pass_.tiles * task_.depth(pass_.result());
+    const double taps = real(task_.depth(Role::kTaps));
+    const double channels = real(round_up(pass_.channels, kQuad));
+    const double filter_bytes = shape.over_rows() ? 4.0 * pass_.slices * (tile_pieces_ > 1 ? 2 : 1)
+                                                  : task_.precision.bytes();
+    const double bytes =
+        (source_rows * real(round_up(task_.summed(), kQuad)) + real(result_rows) * channels) *
+            task_.precision.bytes() +
+        taps * real(task_.summed()) * channels * filter_bytes;
+    const double rows =
+        real(round_up(shape.over_rows() ? task_.summed() : result_rows, shape.rows()));
+    const double terms =
+        shape.over_rows() ? source_rows : real(round_up(task_.summed(), shape.kStepTerms));
+    const double flops = 4 * products_ * taps * rows * (terms + 2 * shape.kStepTerms / taps) *
+                         real(round_up(pass_.channels, kQuad * shape.quads()));
+    const double moving = bytes / kBytesASecond;
+    const double multiplying = flops / kFlopsASecond;
+    return group_pieces_ * channel_pieces_ * tile_pieces_ *
+           (kLaunchSeconds + real(pass_.groups * pass_.points()) * std::hypot(moving, multiplying));
+  }
+
+ private:
+  const DenseTask& task_;
+  const Problem& problem_ = task_.problem;
+  const DensePass& pass_ = task_.pass;
+  double products_ = task_.precision == kFp32 ? 3 : 1;
+  double group_pieces_ = real(divide_up(problem_.groups, pass_.groups));
+  double channel_pieces_ = real(divide_up(task_.made(), pass_.channels));
+  double tile_pieces_ = real(divide_up(task_.all_tiles(), pass_.tiles));
+};
+
+}  // namespace
+
+double dense_seconds(const DenseTask& task, bool result, bool filter_gradient) {
+  const Estimate estimate(task);
+  const DensePass& pass = task.pass;
+  double seconds = 2 * kLaunchSeconds + estimate.measure(pass.source()) +
+                   estimate.transform(DenseStep::kAnalyse, pass.source());
+  if (result) {
+    seconds += estimate.transform(DenseStep::kAnalyseFilter, Role::kTaps);
+    seconds += task.sums_few()
+                   ? estimate.transform(DenseStep::kSynthesiseProducts, pass.result())
+                   : estimate.product(pass.backward ? Product::kInputGradient : Product::kOutput) +
+                         estimate.transform(DenseStep::kSynthesise, pass.result());
+  }
+  if (filter_gradient) {
+    seconds += estimate.measure(Role::kInput) +
+               estimate.transform(DenseStep::kAnalyse, Role::kInput) +
+               estimate.product(Product::kFilterGradient) +
+               estimate.transform(DenseStep::kSynthesiseFilter, Role::kTaps);
+  }
+  return seconds;
+}
+
+}  // namespace halfwave

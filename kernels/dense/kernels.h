@@ -1,0 +1,30 @@
+// The shape of each kernel of a dense pass.
+#pragma once
+
+#include "kernels/dense/plan.h"
+#include "kernels/dense/tables.h"
+
+namespace halfwave {
+
+struct TransformKernel {
+  DenseShape shape;
+  DenseLayout layout;  // With its counts rounded up, so that similar sizes share a kernel.
+};
+
+// Of the tensor in `role`, if it is aligned to 16 bytes and dense in its layout.
+TransformKernel dense_transform(const DenseTask& task, DenseStep step, Role role,
+                                bool channels_last);
+ProductShape dense_product(const DenseTask& task, Product product);
+
+// Whether a quad of planes fits the card's shared memory.
+bool transforms_fit(const DenseTask& task);
+// Enough parts of the filter's gradient to fill the card.
+int sum_slices(const DenseTask& task);
+
+// Whether the tensor that a step writes is the gradient of the padded input, in fp32.
+inline bool writes_padded(const DenseTask& task, DenseStep step, Role role) {
+  return step > DenseStep::kAnalyseFilter && role == Role::kInput &&
+         folds_gradient(task.problem, task.pass.tiling);
+}
+
+}  // namespace halfwave

@@ -1,0 +1,183 @@
+#include "kernels/dense/launch.h"
+
+#include <algorithm>
+
+#include "kernels/core/scalars.h"
+#include "kernels/dense/calls.h"
+#include "kernels/dense/views.h"
+
+namespace halfwave {
+namespace {
+
+using Range = DensePiece::Range;
+
+template <class Visit>
+void for_each_range(int64_t count, int64_t at_once, Visit visit) {
+  for (int64_t first = 0; first < count; first += at_once)
+    visit(Range{static_cast<int>(first), static_cast<int>(std::min(at_once, count - first))});
+}
+
+class Schedule {
+ public:
+  Schedule(const DenseTask& task, const DenseTensors& tensors, const Launcher& launch)
+      : task_(task), tensors_(tensors), launch_(launch), workspace_(task) {}
+
+  void run() {
+    find_scales();
+    for_each_range(task_.problem.groups, pass_.groups, [&](Range groups) {
+      piece_.groups = groups;
+      for_each_range(task_.made(), pass_.channels, [&](Range channels) {
+        piece_.channels = channels;
+        make_channels();
+      });
+    });
+  }
+
+ private:
+  void find_scales() {
+    const Problem& problem = task_.problem;
+    scales_.signal = signal_sets(task_, pass_.source(), tensors_.source);
+    if (analyses_filters_) scales_.filters = filter_sets(task_, tensors_.filters);
+    if (makes_filters_) scales_.input = signal_sets(task_, Role::kInput, tensors_.input);
+    scales_.top = pass_.peak_exponent();
+    scales_.checksums = tensors_.checksums;
+    const int64_t signal_blocks = int64_t{scales_.signal.count} * scales_.signal.parts;
+    const int64_t input_blocks = int64_t{scales_.input.count} * scales_.input.parts;
+    scales_.signal_exponents = static_cast<int*>(at(workspace_.scales));
+    scales_.input_exponents = scales_.signal_exponents + scales_.signal.count;
+    scales_.sum_exponents = scales_.input_exponents + scales_.signal.count;
+    scales_.filter_exponents =
+        static_cast<int*>(tensors_.filter_space) + workspace_.filter_exponents / 4;
+    scales_.signal_peaks = reinterpret_cast<Word*>(scales_.sum_exponents + problem.groups);
+    scales_.input_peaks = scales_.signal_peaks + signal_blocks;
+    launch_(measure_call(scalar_of(problem.dtype),
+                         scales_.filters.count + signal_blocks + input_blocks),
+            &scales_);
+    launch_(balance_call(problem.groups), &scales_);
+  }
+
+  void make_channels() {
+    const int64_t filter_rows = task_.summed() * task_.depth(Role::kTaps);
+    const Spectra filters = spectra(tensors_.filter_space, filter_rows, piece_.channels.count);
+    Spectra sums = spectra(at(workspace_.sums), filter_rows, piece_.channels.count);
+    sums.lines *= pass_.slices;
+
+    for_each_range(task_.all_tiles(), pass_.tiles, [&](Range tiles) {
+      piece_.tiles = tiles;
+      const Spectra source =
+          spectra(at(0), tiles.count * task_.depth(pass_.source()), task_.summed());
+      const Spectra result = spectra(
+          at(workspace_.result), tiles.count * task_.depth(pass_.result()), piece_.channels.count);
+      // The source goes first, while its measuring has left it in the cache. All of it, once made,
+      // serves every range of channels.
+      if (piece_.channels.first == 0 || tiles.count < task_.all_tiles()) {
+        transform(DenseStep::kAnalyse, pass_.source(), tensors_.source,
+                  {.exponents = exponents(scales_.signal_exponents), .spectra = source});
+      }
+      if (analyses_filters_ && tiles.first == 0) {
+        transform(DenseStep::kAnalyseFilter, Role::kTaps, {tensors_.filters},
+                  {.exponents = exponents(scales_.signal_exponents), .spectra = filters});
+      }
+      if (makes_result_) make_result(source, filters, result);
+      if (makes_filters_) {
+        transform(DenseStep::kAnalyse, Role::kInput, tensors_.input,
+                  {.exponents = exponents(scales_.input_exponents), .spectra = result});
+        multiply(Product::kFilterGradient, {.left = source,
+                                            .right = result,
+                                            .result = sums,
+                                            .slices = Divisor(pass_.slices),
+                                            .accumulate = tiles.first > 0});
+      }
+    });
+
+    if (!makes_filters_) return;
+    DenseExponents by_group = exponents(scales_.sum_exponents);
+    by_group.item_stride = 0;
+    transform(DenseStep::kSynthesiseFilter, Role::kTaps, {tensors_.filter_gradient},
+              {.exponents = by_group, .spectra = sums});
+  }
+
+  void make_result(const Spectra& source, const Spectra& filters, const Spectra& result) const {
+    if (!task_.sums_few()) {
+      multiply(pass_.backward ? Product::kInputGradient : Product::kOutput,
+               {.left = source, .right = filters, .result = result});
+    }
+    const auto* const bias = static_cast<const char*>(tensors_.bias);
+    transform(
+        task_.sums_few() ? DenseStep::kSynthesiseProducts : DenseStep::kSynthesise, pass_.result(),
+        tensors_.result,
+        {.exponents = exponents(scales_.signal_exponents),
+         .spectra = task_.sums_few() ? source : result,
+         .filters = filters,
+         .bias = bias != nullptr ? bias + first_channel() * task_.problem.dtype.bytes() : bias});
+  }
+
+  void transform(DenseStep step, Role role, DenseTensor tensor, DenseArguments arguments) const {
+    DensePiece piece = piece_;
+    if (role == pass_.source()) piece.channels = {0, static_cast<int>(task_.summed())};
+    arguments.planes = role == Role::kTaps ? filter_planes(task_, tensor.data, piece)
+                                           : signal_planes(task_, role, tensor, piece,
+                                                           writes_padded(task_, step, role));
+    arguments.checksums = tensors_.checksums;
+    const TransformKernel kernel = dense_transform(task_, step, role, tensor.channels_last);
+    arguments.row_blocks = Divisor(divide_up(piece.channels.count, kQuad * kernel.shape.quads));
+    arguments.rows = Divisor(arguments.spectra.rows);
+    const int64_t blocks =
+        int64_t{piece.groups.count} * arguments.rows.value * arguments.row_blocks.value;
+    if (step == DenseStep::kAnalyseFilter && tensors_.checksums.of_spectra != nullptr) {
+      arguments.refresh = {scales_.filters.count, static_cast<int>(blocks)};
+      return launch_(refresh_call(kernel), &arguments);
+    }
+    launch_(transform_call(kernel, blocks), &arguments);
+  }
+
+  void multiply(Product product, ProductArguments arguments) const {
+    const ProductShape shape = dense_product(task_, product);
+    const int taps = shape.over_rows() ? shape.depth.taps : 1;
+    arguments.tiles_across = Divisor(divide_up(arguments.result.quads, shape.quads()));
+    arguments.tiles_down = Divisor(divide_up(arguments.result.rows / taps, shape.rows()));
+    arguments.runs = Divisor(pass_.points() / 2 / kProductRun);
+    const int64_t blocks = int64_t{piece_.groups.count} * arguments.runs.value *
+                           arguments.slices.value * arguments.tiles_down.value * taps *
+                           arguments.tiles_across.value;
+    launch_(product_call(shape, blocks), &arguments);
+  }
+
+  [[nodiscard]] void* at(int64_t offset) const {
+    return static_cast<char*>(tensors_.workspace) + offset;
+  }
+
+  [[nodiscard]] Spectra spectra(void* cells, int64_t rows, int64_t channels) const {
+    const int64_t quads = divide_up(channels, kQuad);
+    return {cells, static_cast<int>(piece_.groups.count * rows * quads), static_cast<int>(rows),
+            static_cast<int>(quads)};
+  }
+
+  [[nodiscard]] int64_t first_channel() const {
+    return piece_.groups.first * task_.made() + piece_.channels.first;
+  }
+
+  [[nodiscard]] DenseExponents exponents(const int* by_item) const {
+    return {by_item + piece_.groups.first, scales_.filter_exponents + first_channel(),
+            static_cast<int>(task_.problem.groups), static_cast<int>(task_.made())};
+  }
+
+  const DenseTask& task_;
+  const DensePass& pass_ = task_.pass;
+  const DenseTensors& tensors_;
+  const Launcher& launch_;
+  DenseWorkspace workspace_;
+  bool makes_result_ = tensors_.result.data != nullptr;
+  bool analyses_filters_ = tensors_.filters != nullptr;
+  bool makes_filters_ = tensors_.filter_gradient != nullptr;
+  ScaleArguments scales_;
+  DensePiece piece_{};
+};
+
+}  // namespace
+
+void run_dense(const DenseTask& task, const DenseTensors& tensors, const Launcher& launch) {
+  Schedule(task, tensors, launch).run();
+}
+
+}  // namespace halfwave

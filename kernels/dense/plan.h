@@ -1,0 +1,93 @@
+// The staged engine for dense and grouped layers: tiles, and the pieces that fit the workspace.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string_view>
+
+#include "kernels/core/device.h"
+#include "kernels/core/tiling.h"
+#include "kernels/dense/shape.h"
+
+namespace halfwave {
+
+// The forward pass, or the backward one, whose two gradients share their tiles.
+struct DensePass {
+  bool backward = false;
+  Tiling tiling{};
+  // A line's period is their product.
+  int period_rows = 0;
+  int period_columns = 0;
+  // So many groups, channels of the result in each, and tiles of all the items go at a time.
+  int64_t groups = 0;
+  int64_t channels = 0;
+  int64_t tiles = 0;
+  int slices = 1;  // Of the sum that is the filter's gradient.
+
+  [[nodiscard]] Role source() const { return backward ? Role::kOutput : Role::kInput; }
+  [[nodiscard]] Role result() const { return backward ? Role::kInput : Role::kOutput; }
+  [[nodiscard]] int points() const { return period_rows * period_columns; }
+  // A peak is scaled into [2^e, 2^(e + 1)) for this e, which keeps a plane's norm under 2^15.
+  [[nodiscard]] int peak_exponent() const;
+};
+
+struct DensePlan {
+  DensePass forward;
+  DensePass backward;
+
+  [[nodiscard]] const DensePass& making(Role role) const {
+    return role == Role::kOutput ? forward : backward;
+  }
+  [[nodiscard]] Tilings tilings() const {
+    return {.by_role = {backward.tiling, backward.tiling, forward.tiling}};
+  }
+};
+
+// A pass, with all that its sizes follow from.
+struct DenseTask {
+  const Problem& problem;
+  const DensePass& pass;
+  Format precision;
+  const Device& device;
+
+  [[nodiscard]] int64_t channels(Role role) const {
+    return role == Role::kInput ? problem.group_inputs : problem.group_outputs;
+  }
+  [[nodiscard]] int64_t summed() const { return channels(pass.source()); }
+  [[nodiscard]] int64_t made() const { return channels(pass.result()); }
+  [[nodiscard]] int64_t all_tiles() const { return problem.batch * pass.tiling.count(); }
+  // The planes in one channel of a tile, or of a filter.
+  [[nodiscard]] int64_t depth(Role role) const {
+    return problem.rank == 3 ? pass.tiling.axes[0].tile.length(role) : 1;
+  }
+  // Whether the kernel that synthesises also multiplies.
+  [[nodiscard]] bool sums_few() const { return problem.rank < 3 && summed() <= kQuad; }
+};
+
+// Offsets in bytes. The filters have a space of their own, which may be kept; their spectra start
+// that, and the source's start the workspace.
+struct DenseWorkspace {
+  explicit DenseWorkspace(const DenseTask& task);
+
+  [[nodiscard]] int64_t total() const { return filter_bytes + bytes; }
+
+  int64_t filter_exponents;
+  int64_t filter_bytes;
+  int64_t result;  // The input's spectra take its place for the filter's gradient.
+  int64_t sums;
+  int64_t scales;
+  int64_t bytes;
+};
+
+// The blocks that find the peak of one item's group.
+int peak_parts(const Problem& problem, Role role);
+
+// Why no plan can serve the problem, or nothing if one may.
+std::string_view dense_obstacle(const Problem& problem, Format precision, const Device& device);
+
+// The fastest tiles under the workspace limit, if any fit the card, in pieces that take at most
+// `room` of it. Only where no pieces do that does the plan exceed it.
+std::optional<DensePlan> plan_dense(const Problem& problem, Format precision, const Device& device,
+                                    int64_t workspace_limit, int64_t room);
+
+}  // namespace halfwave

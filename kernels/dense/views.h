@@ -1,0 +1,28 @@
+// Tensors as the dense kernels see them.
+#pragma once
+
+#include "kernels/dense/launch.h"
+
+namespace halfwave {
+
+// A range of the groups, of each group's channels, and of the tiles of all the items.
+struct DensePiece {
+  struct Range {
+    int first;
+    int count;
+  };
+  Range groups;
+  Range channels;
+  Range tiles;
+};
+
+// `padded` tells the fp32 gradient of the padded input.
+DensePlanes signal_planes(const DenseTask& task, Role role, DenseTensor tensor, DensePiece piece,
+                          bool padded);
+// Of the filters or their gradient, with the channels of the pass's result.
+DensePlanes filter_planes(const DenseTask& task, void* data, DensePiece piece);
+
+DenseSets signal_sets(const DenseTask& task, Role role, DenseTensor tensor);
+DenseSets filter_sets(const DenseTask& task, const void* data);
+
+}  // namespace halfwave

@@ -1,0 +1,86 @@
+#include "kernels/jit/kernel.h"
+
+#include <limits>
+#include <memory>
+#include <stdexcept>
+#include <tuple>
+#include <vector>
+
+#include "kernels/core/kernel_call.h"
+#include "kernels/jit/check.h"
+#include "kernels/jit/compiler.h"
+
+namespace halfwave::cuda {
+namespace {
+
+std::vector<Device> describe_all() {
+  int count = 0;
+  check(cudaGetDeviceCount(&count), "count the GPUs");
+  std::vector<Device> devices;
+  for (int device = 0; device < count; ++device) {
+    const auto attribute = [&](cudaDeviceAttr which) {
+      int value = 0;
+      check(cudaDeviceGetAttribute(&value, which, device), "query the GPU");
+      return value;
+    };
+    devices.push_back({.gpu = true,
+                       .architecture = 10 * attribute(cudaDevAttrComputeCapabilityMajor) +
+                                       attribute(cudaDevAttrComputeCapabilityMinor),
+                       .multiprocessors = attribute(cudaDevAttrMultiProcessorCount),
+                       .shared_bytes_per_block = attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin),
+                       .shared_bytes_per_multiprocessor =
+                           attribute(cudaDevAttrMaxSharedMemoryPerMultiprocessor)});
+  }
+  return devices;
+}
+
+}  // namespace
+
+const Device& describe(int device) {
+  static const std::vector<Device> devices = describe_all();
+  return devices.at(device);
+}
+
+Kernel::Kernel(const std::string& source, int device, int threads, int shared_bytes,
+               bool starts_early)
+    : threads_(threads),
+      shared_bytes_(shared_bytes),
+      starts_early_(starts_early && describe(device).architecture >= 90) {
+  const std::string cubin =
+      cached_cubin(source, target_architecture(describe(device).architecture), cache_folder());
+  cudaLibrary_t library = nullptr;
+  check<KernelError>(
+      cudaLibraryLoadData(&library, cubin.data(), nullptr, nullptr, 0, nullptr, nullptr, 0),
+      "load a kernel");
+  std::unique_ptr<CUlib_st, decltype(&cudaLibraryUnload)> owner(library, cudaLibraryUnload);
+  check<KernelError>(cudaLibraryGetKernel(&kernel_, library, "halfwave_kernel"), "load a kernel");
+  // CUDA would put off the rest of the loading until the first launch.
+  cudaFuncAttributes attributes{};
+  check<KernelError>(cudaFuncGetAttributes(&attributes, kernel_), "load a kernel");
+  check<KernelError>(
+      cudaKernelSetAttributeForDevice(kernel_, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                                      shared_bytes, device),
+      "give a kernel its shared memory");
+  std::ignore = owner.release();
+}
+
+void Kernel::launch(int64_t blocks, const void* argument, cudaStream_t stream) const {
+  // dim3 would drop the high bits, and the launch would do part of its work and succeed.
+  if (blocks > std::numeric_limits<int>::max()) {
+    throw std::runtime_error("Halfwave could not launch a kernel: it needs " +
+                             std::to_string(blocks) + " blocks, and a grid has under 2^31");
+  }
+  void* arguments = const_cast<void*>(argument);
+  cudaLaunchAttribute early{};
+  early.id = cudaLaunchAttributeProgrammaticStreamSerialization;
+  early.val.programmaticStreamSerializationAllowed = 1;
+  const cudaLaunchConfig_t launch{.gridDim = dim3(blocks),
+                                  .blockDim = dim3(threads_),
+                                  .dynamicSmemBytes = static_cast<size_t>(shared_bytes_),
+                                  .stream = stream,
+                                  .attrs = &early,
+                                  .numAttrs = starts_early_ ? 1U : 0U};
+  check(cudaLaunchKernelExC(&launch, kernel_, &arguments), "launch a kernel");
+}
+
+}  // namespace halfwave::cuda

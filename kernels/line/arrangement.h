@@ -1,0 +1,20 @@
+// Fits the line kernels to a multiprocessor: how many warps, and what they keep in registers.
+#pragma once
+
+#include <optional>
+
+#include "kernels/line/plan.h"
+#include "kernels/line/shape.h"
+
+namespace halfwave {
+
+// Fills in `teams` and what follows it. Nothing if it does not fit. Where a dock does not,
+// its lines are no longer `docked`.
+std::optional<LineShape> arrange(LineShape shape, const Device& device);
+LinePassShape arrange(LinePassShape shape, const Device& device);
+
+// Whether every pass has kernels that fit, with each gradient in one of its own if need be.
+bool rows_fit(const LineRadices& radices, Scalar operand, const Device& device);
+bool pass_fits(const LinePlan& plan, const Device& device);
+
+}  // namespace halfwave

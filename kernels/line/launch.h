@@ -1,0 +1,98 @@
+// Turns one pass of a planned line convolution into launches.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+
+#include "kernels/line/calls.h"
+#include "kernels/line/plan.h"
+
+namespace halfwave {
+
+// Lines [items, channels, length]. Strides count elements.
+struct LineStrides {
+  void* data = nullptr;
+  int64_t item_stride = 0;
+  int64_t channel_stride = 0;
+  int sample_stride = 1;  // At most kLongestSampleStride.
+};
+
+struct LineTensor : LineStrides {
+  Format dtype = kFp32;
+  // These have the same type and sizes. Samples are multiplied by the gate's as they are read or
+  // written, and a result is written to its twin too, under the twin's gate.
+  LineStrides gate{};
+  LineStrides twin{};
+  LineStrides twin_gate{};
+};
+
+// Forward and input gradient are one computation: both filter a `source` into a `result`.
+struct LineTensors {
+  LineTensor source{};
+  LineTensor result{};  // The input's gradient includes the padding, if `folds_line`.
+  LineTensor input{};
+  LineTensor taps{};
+  LineTensor grad_taps{};      // With an item for each slice, which the caller sums.
+  LineTensor output{};         // The forward pass's, if wanted, where a pass `remakes_output`.
+  const void* bias = nullptr;  // Contiguous, in the result's type.
+  void* workspace = nullptr;   // Aligned to 16 bytes.
+  // conv1d correlates, so its last tap meets the latest sample. long_conv's first one does.
+  bool reversed_taps = true;
+};
+
+struct LineGoal {
+  bool backward = false;
+  bool result = true;
+  bool grad_taps = false;
+};
+
+// Whether a backward pass has in memory all the spectra that the forward pass needs.
+inline bool remakes_output(const LinePlan& plan, LineGoal goal) {
+  return plan.staged() && plan.step == 0 && goal.result && goal.grad_taps;
+}
+
+struct LineLaunch {
+  KernelCall call;
+  LineArguments arguments;
+};
+
+class LineSchedule {
+ public:
+  // It takes as many channels at a time as `workspace_limit` allows, but at least one.
+  LineSchedule(const Problem& problem, const LinePlan& plan, LineGoal goal, const Device& device,
+               int64_t workspace_limit);
+
+  // The most items, at least one, for which a channel of any pass stays under the limit.
+  static int64_t most_items(const Problem& problem, const LinePlan& plan, int64_t workspace_limit);
+
+  [[nodiscard]] int slices() const { return slices_; }
+  [[nodiscard]] int64_t chunk_channels() const { return chunk_channels_; }
+  [[nodiscard]] int64_t workspace_bytes() const;
+
+  using Launcher = std::function<void(const LineLaunch&)>;
+  void run(const LineTensors& tensors, const Launcher& launch) const;
+
+ private:
+  class Chunk;
+
+  static constexpr int kMostSegments = 32;  // A warp reads a line's peaks at once.
+
+  // One line's spectra, the exponents of each pass's rows, and its peaks.
+  static int64_t line_bytes(const LinePlan& plan);
+  // Of the blocks that the card holds at once, those that each row gets.
+  [[nodiscard]] int64_t row_room(int blocks_per_multiprocessor, int rows, int cluster) const;
+  [[nodiscard]] LineShape plain_shape() const;
+  [[nodiscard]] int64_t lines_per_channel() const;
+  [[nodiscard]] int choose_slices(const LineShape& shape, int64_t channels, int64_t most) const;
+
+  Problem problem_;
+  LinePlan plan_;
+  LineGoal goal_;
+  Device device_;
+  int tiles_;
+  int items_;
+  int slices_ = 1;
+  int64_t chunk_channels_;
+};
+
+}  // namespace halfwave

@@ -1,0 +1,114 @@
+#include "kernels/line/operand.h"
+
+#include <algorithm>
+#include <array>
+#include <span>
+
+namespace halfwave {
+namespace {
+
+constexpr int kFewestDocked = 8;  // With fewer channels, most of a dock's teams would be idle.
+
+// A tensor and those beside it, from one channel on.
+class Placed {
+ public:
+  Placed(const LineTensor& tensor, int64_t first_channel)
+      : tensor_(tensor), first_channel_(first_channel) {}
+
+  [[nodiscard]] char* start(const LineStrides& of) const {
+    return static_cast<char*>(of.data) + first_channel_ * of.channel_stride * bytes_;
+  }
+
+  [[nodiscard]] Beside beside(const LineStrides& other) const {
+    return {reinterpret_cast<intptr_t>(start(other)) - reinterpret_cast<intptr_t>(start(tensor_)),
+            (other.item_stride - tensor_.item_stride) * bytes_,
+            (other.channel_stride - tensor_.channel_stride) * bytes_,
+            (other.sample_stride - tensor_.sample_stride) * bytes_};
+  }
+
+  [[nodiscard]] int gates() const {
+    return tensor_.twin.data != nullptr ? 2 : tensor_.gate.data != nullptr ? 1 : 0;
+  }
+
+  [[nodiscard]] bool contiguous() const {
+    return all([](const LineStrides& of) { return of.sample_stride == 1; });
+  }
+
+  [[nodiscard]] bool transposed() const {
+    return !all([](const LineStrides& of) {
+      return of.channel_stride == 0 || of.channel_stride >= of.sample_stride;
+    });
+  }
+
+  [[nodiscard]] bool has_aligned_lines() const {
+    return all([&](const LineStrides& of) {
+      return starts_at(of, 16) && (of.item_stride | of.channel_stride) % kLineVector == 0;
+    });
+  }
+
+  [[nodiscard]] bool has_aligned_pairs() const {
+    return bytes_ == 2 && all([&](const LineStrides& of) {
+             return of.channel_stride == 1 && starts_at(of, 4) &&
+                    (of.item_stride | of.sample_stride) % 2 == 0;
+           });
+  }
+
+ private:
+  [[nodiscard]] bool starts_at(const LineStrides& of, int alignment) const {
+    return reinterpret_cast<intptr_t>(start(of)) % alignment == 0;
+  }
+
+  template <class Test>
+  [[nodiscard]] bool all(Test test) const {
+    const std::array<LineStrides, 4> tensors{tensor_, tensor_.gate, tensor_.twin,
+                                             tensor_.twin_gate};
+    return std::ranges::all_of(std::span(tensors).first(size_t{1} << gates()), test);
+  }
+
+  const LineTensor& tensor_;
+  int64_t first_channel_;
+  int bytes_ = static_cast<int>(tensor_.dtype.bytes());
+};
+
+}  // namespace
+
+LineOperand describe_lines(const LineTensor& tensor, const LineAccess& access, LineRange range) {
+  const auto& [axis, plan, role, backward, is_result, reversed] = access;
+  const Axis plain = plain_line(axis);
+  const LineWindow window = plan.window(axis, role, backward);
+  const Placed placed(tensor, range.first_channel);
+  const Lines lines{.data = placed.start(tensor),
+                    .item_stride = tensor.item_stride,
+                    .channel_stride = tensor.channel_stride,
+                    .sample_stride = tensor.sample_stride,
+                    .length = static_cast<int>(plain.length(role)),
+                    .first = reversed ? window.end - 1 : window.first,
+                    .begin = window.begin,
+                    .end = window.end,
+                    .spacing = static_cast<unsigned>(line_spacing(axis, role)),
+                    .size = static_cast<int>(axis.size),
+                    .before = static_cast<int>(axis.before),
+                    .mode = axis.mode,
+                    .gate = placed.beside(tensor.gate),
+                    .twin = placed.beside(tensor.twin),
+                    .twin_gate = placed.beside(tensor.twin_gate)};
+  LineFormat format{
+      .data = line_scalar(tensor.dtype),
+      .halves = window.end > plan.radices.points() ? 2 : 1,
+      .reversed = reversed,
+      .tiled = role != Role::kTaps && plan.step > 0,
+      .wraps = role == (backward ? Role::kOutput : Role::kInput) && plain.repeats_samples(),
+      .gates = placed.gates(),
+      .spaced = lines.spacing > 1,
+      .padded = role == Role::kInput && !is_result && folds_line(axis),
+      .strided = !placed.contiguous(),
+      // On the chip, the taps are too few to make all the teams work in step for them.
+      .docked = placed.transposed() && range.channels >= kFewestDocked &&
+                (role != Role::kTaps || plan.staged())};
+  format.paired = format.docked && placed.has_aligned_pairs() && range.channels % 2 == 0;
+  format.aligned = !format.spaced && !format.padded && !format.strided &&
+                   placed.has_aligned_lines() && (lines.length | window.begin) % kLineVector == 0;
+  return {format, lines, range.items};
+}
+
+}  // namespace halfwave

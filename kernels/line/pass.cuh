@@ -1,0 +1,219 @@
+// The passes through main memory, for lines too long for the chip.
+//
+// Analysis multiplies a line, seen as a matrix, by one stage's table, and leaves its rows as
+// spectra. Synthesis undoes that. A warp reads all of its columns before it writes any, so a pass
+// between spectra can work in place.
+#pragma once
+
+#include "kernels/line/warp_group.cuh"
+
+namespace halfwave {
+
+template <LinePassShape S>
+class LinePass {
+ public:
+  HW_INLINE explicit LinePass(const LineArguments& arguments) : arguments_(arguments) {}
+
+  HW_INLINE void run() {
+    const int stride = arguments_.row_blocks * S.warps;
+    int group = ptx::block_index() / arguments_.rows * S.warps + team_.warp();
+    Word words[kFetched];
+    if constexpr (!S.fetches_late) fetch(words, task_of(group));
+    write_tables();
+    ptx::sync_block();
+
+    HW_ROLLED
+    for (; group < groups_; group += stride) {
+      const Task task = task_of(group);
+      if constexpr (S.fetches_late) fetch(words, task);
+      const int exponent = exponent_of(task, words);
+      if constexpr (kSource.docked) dock_.template land<kSource, kQuads>(words);
+      const auto columns = rounded(words, task, exponent);
+      const Task next = task_of(group + stride);
+      S.fetches_late ? prefetch(next) : fetch(words, next);
+      store(columns, task, exponent);
+    }
+  }
+
+ private:
+  static constexpr LineFormat kRows = S.rows();
+  static constexpr LineFormat kSource = S.analyses ? S.line : kRows;
+  static constexpr int kBands = S.kColumns / 8;
+  static constexpr int kPitch = S.row_points;
+  static constexpr int kGroups = S.row_points / S.kColumns;
+  static constexpr int kLineRows = S.line.halves * S.radix;
+  // The rows of the matrix that the pass reads, and of the one that it writes.
+  static constexpr int kRead = S.analyses ? kLineRows : 2 * S.radix;
+  static constexpr int kWritten = S.analyses ? 2 * S.radix : kLineRows;
+  static constexpr int kTableParts = S.splits_table ? 2 : 1;
+
+  using Dock = LineDock<S.dock, S.warps, 32, S.dock_start()>;
+  using Samples = LineSamples<kSource.landed(), kRead, kPitch, kBands>;
+  using Operands = Columns<S.operand, kRead, kBands>;
+  static constexpr int kQuads = Samples::kSamples / 4;
+  static constexpr int kFetched =
+      kSource.docked ? Dock::template words_for<kSource>(kQuads) : Samples::kWords;
+
+  // A warp's columns of one line.
+  struct Task {
+    int item;
+    int channel;  // A dock's last group may have some beyond the tensor's.
+    int column;
+  };
+
+  // Warps that run together take neighbours in the line's memory. Without a dock the channels
+  // fall, since they rise in the kernels before and after: each starts on what the last left in L2.
+  HW_INLINE Task task_of(unsigned group) const {
+    const auto task = [](unsigned item, unsigned channel, unsigned columns) {
+      return Task{static_cast<int>(item), static_cast<int>(channel),
+                  static_cast<int>(columns % kGroups * S.kColumns)};
+    };
+    const unsigned channels = channels_;
+    const unsigned line = group / kGroups;
+    if constexpr (S.line.docked) return task(line / channels, group % channels, group / channels);
+    const unsigned items = arguments_.items;
+    const unsigned done = lesser(line / items, channels - 1);
+    return task(line - done * items, channels - 1 - done, group);
+  }
+
+  HW_INLINE bool exists(const Task& task, int channel) const {
+    return task.item < arguments_.items && (!S.line.docked || channel < arguments_.channels);
+  }
+
+  // A channel that does exist, for reading exponents.
+  HW_INLINE int nearest_channel(const Task& task) const {
+    return S.line.docked ? lesser(task.channel, arguments_.channels - 1) : task.channel;
+  }
+
+  HW_INLINE LineView<S.line> line_of(const Lines& lines, const Task& task) const {
+    const int channel = Dock::template moved_channel<S.line>(task.channel);
+    return {arguments_,
+            lines,
+            {task.item, channel, row_},
+            2 * S.radix * S.row_points,
+            exists(task, channel)};
+  }
+
+  HW_INLINE LineView<kRows> rows_of(const Lines& rows, const Task& task) const {
+    return {arguments_,
+            rows,
+            {task.item, nearest_channel(task), row_ * S.radix},
+            2 * S.row_points,
+            exists(task, task.channel)};
+  }
+
+  HW_INLINE void write_tables() const {
+    const auto phase = phase_of_row<S.operand>(arguments_, row_);
+    write_table<S.operand, 16, kRead, kTableParts * kWritten / 16, S.threads()>(
+        ptx::shared_memory() + S.table_start(), [&](int piece, int i, int j) {
+          i += 16 * (piece / kTableParts);
+          const float entry = real_fourier<S.radix>(phase, S.analyses ? i : j, S.analyses ? j : i);
+          if (piece % kTableParts == 0) return entry;
+          float held, unused;
+          ptx::unpack<S.operand>(ptx::pack<S.operand>(entry, 0), held, unused);
+          return entry - held;
+        });
+  }
+
+  HW_INLINE void fetch(Word (&words)[kFetched], const Task& task) const {
+    HW_UNROLL
+    for (Word& word : words) word = 0;
+    if constexpr (kSource.docked) {
+      Dock::template fetch<kSource, kQuads>(
+          words, line_of(arguments_.source, task),
+          [&](unsigned lane, unsigned i) { return task.column + Samples::position(lane, i); });
+    } else if constexpr (S.analyses) {
+      Samples::load(words, line_of(arguments_.source, task), task.column);
+    } else {
+      Samples::load(words, rows_of(arguments_.source, task), task.column);
+    }
+  }
+
+  HW_INLINE void prefetch(const Task& task) const {
+    if constexpr (!S.analyses) {
+      Samples::prefetch(rows_of(arguments_.source, task), task.column, {});
+    } else if constexpr (!S.line.docked) {
+      Samples::prefetch(line_of(arguments_.source, task), task.column, {});
+    }
+  }
+
+  // Of the result. Rows were each filtered under a scale of their own, and come down to the
+  // largest.
+  HW_INLINE int exponent_of(const Task& task, const Word* words) {
+    if constexpr (!S.analyses) {
+      constexpr int kBias = 1 << 16;  // Makes exponents positive.
+      const int* const exponents = rows_of(arguments_.source, task).exponents();
+      int exponent = -kBias;
+      HW_UNROLL
+      for (int first = 0; first < S.radix; first += 32)
+        exponent = greater(exponent, exponents[lesser(first + lane(), S.radix - 1)]);
+      return static_cast<int>(ptx::warp_max(exponent + kBias)) - kBias;
+    } else if constexpr (S.line.spectra) {
+      return *line_of(arguments_.source, task).exponents();
+    } else if constexpr (S.measures()) {
+      slot_ ^= 1;  // With two in turn, one sync is enough.
+      const Word own = team_.offer(slot_, Samples::peak(words, 0));
+      team_.sync();
+      return scale_exponent(team_.collect(slot_, own), arguments_.peak_exponent);
+    } else {
+      const int line = task.item * arguments_.channels + nearest_channel(task);
+      const int segment = line * arguments_.segments + lesser(lane(), arguments_.segments - 1);
+      return scale_exponent(ptx::warp_max(arguments_.peaks[segment]), arguments_.peak_exponent);
+    }
+  }
+
+  HW_INLINE Operands rounded(const Word* words, const Task& task, int exponent) const {
+    if constexpr (S.analyses) {
+      return Samples::template operands<S.operand>(words, exponent);
+    } else {
+      const int* const exponents = rows_of(arguments_.source, task).exponents();
+      return Samples::template scaled<S.operand>(words, [&](int block) {
+        return power_of_two(exponents[4 * block + lane() % 4] - exponent);
+      });
+    }
+  }
+
+  HW_INLINE void store(const Operands& columns, const Task& task, int exponent) {
+    if constexpr (S.analyses) {
+      const LineView<kRows> rows = rows_of(arguments_.result, task);
+      multiply(columns, rows, PlainScale{1}, 0, task.column);
+      if (task.column > 0 || !rows.has(0)) return;
+      for (int i = lane(); i < S.radix; i += 32) rows.exponents()[i] = exponent;
+    } else {
+      const LineView<S.line> line = line_of(arguments_.result, task);
+      multiply(columns, line, Rescale(exponent), bias_of<S.line>(arguments_, task.channel),
+               task.column);
+      if (S.line.spectra && task.column == 0 && lane() == 0) *line.exponents() = exponent;
+    }
+  }
+
+  template <LineFormat F, class Scale>
+  HW_INLINE void multiply(const Operands& columns, const LineView<F>& result, Scale scale,
+                          float addend, int column) {
+    const LineWriter<F, kWritten, kPitch, 0, Scale, Dock> writer(result, scale, addend, dock_, 0);
+    const Shelf<Strip<S.operand, kRead>, kWritten / 16, false> table(ptx::shared_memory() +
+                                                                     S.table_start());
+    HW_ROLLED
+    for (int strip = 0; strip < kWritten / 16; ++strip) {
+      Sums sums[kBands];
+      // The small part comes first.
+      apply_strip(table.get(kTableParts * (strip + 1) - 1), columns, sums);
+      if constexpr (S.splits_table) {
+        const auto large = table.get(2 * strip);
+        HW_UNROLL
+        for (int j = 0; j < kBands; ++j) add_term(sums[j], large, columns.band[j], 0);
+      }
+      writer.write(column + 16 * strip * kPitch, 0, sums);
+    }
+  }
+
+  const LineArguments& arguments_;
+  const Team<S.warps, 1> team_;
+  Dock dock_;
+  int slot_ = 0;
+  const int row_ = ptx::block_index() % arguments_.rows;
+  const int channels_ = round_up(arguments_.channels, S.group_channels());
+  const int groups_ = arguments_.items * channels_ * kGroups;
+};
+
+}  // namespace halfwave

@@ -1,0 +1,184 @@
+#include "kernels/line/plan.h"
+
+#include <algorithm>
+#include <bit>
+#include <optional>
+
+#include "kernels/line/arrangement.h"
+
+namespace halfwave {
+namespace {
+
+constexpr int64_t kLongestAxis = int64_t{1} << 29;  // Positions are 32-bit.
+constexpr int kMostPoints = 1 << 24;
+constexpr int64_t kMostLines = int64_t{1} << 30;
+
+constexpr auto kOnChip = std::to_array<LineRadices>({{.team_warps = 1, .down = 16, .across = 16},
+                                                     {.team_warps = 1, .down = 16, .across = 32},
+                                                     {.team_warps = 1, .down = 32, .across = 32},
+                                                     {.team_warps = 8, .down = 16, .across = 16},
+                                                     {.team_warps = 16, .down = 16, .across = 16},
+                                                     {.team_warps = 16, .down = 16, .across = 32}});
+constexpr std::array kPassRadices{16, 32, 48, 64, 96, 128};
+
+Scalar operand_of(Format precision) {
+  return precision == kFp32 ? Scalar::kSplit : line_scalar(precision);
+}
+
+// Picoseconds for one transform, for each point.
+double transform_cost(const LineRadices& radices, Scalar operand) {
+  // A row's sums grow with its radices.
+  constexpr double kInWarp = 1.0;
+  constexpr double kRowPoint = 0.0004;
+  constexpr double kTeamWarp = 0.045;
+  constexpr double kMeasuring = 0.6;
+  constexpr double kPass = 1.8;
+  constexpr double kPassRadix = 0.003;
+  constexpr double kSecondPass = 2.0;  // It reads and writes both halves.
+  double cost =
+      kInWarp + kRowPoint * radices.down * radices.across + kTeamWarp * radices.team_warps;
+  if (radices.rows() > 1) cost += kMeasuring;
+  if (radices.passes[1] > 1) cost += kSecondPass;
+  for (const int radix : radices.passes) cost += radix > 1 ? kPass + kPassRadix * radix : 0;
+  return operand == Scalar::kSplit ? 2.5 * cost : cost;
+}
+
+// The size classes that the device has room for, with all their ways of staging.
+std::vector<LineRadices> size_classes(Scalar operand, const Device& device, LineEngine engine) {
+  std::vector<LineRadices> classes;
+  for (LineRadices radices : kOnChip) {
+    if (!rows_fit(radices, operand, device)) continue;
+    if (engine != LineEngine::kStaged) classes.push_back(radices);
+    if (engine == LineEngine::kFused) continue;
+    for (const int first : kPassRadices) {
+      for (const int second : {1, 16, 32}) {
+        radices.passes = {first, second};
+        if (radices.points() <= kMostPoints && pass_fits({radices, operand}, device))
+          classes.push_back(radices);
+      }
+    }
+  }
+  return classes;
+}
+
+std::optional<LinePlan> cheapest(const Problem& problem, Format precision, const Device& device,
+                                 LineEngine engine) {
+  std::optional<LinePlan> best;
+  // One item's output must not depend on how many others there are, so neither do the radices.
+  Problem typical = problem;
+  typical.batch = 4;
+  for (const LineRadices& radices : size_classes(operand_of(precision), device, engine)) {
+    const std::optional<LinePlan> plan = place_line(problem.axes()[0], radices, precision);
+    if (plan && (!best || line_seconds(typical, *plan) < line_seconds(typical, *best))) best = plan;
+  }
+  return best;
+}
+
+}  // namespace
+
+bool folds_line(const Axis& axis) {
+  const bool cyclic =
+      axis.mode == PaddingMode::kCircular && axis.before + axis.after + 1 == axis.span();
+  return axis.repeats_samples() && !cyclic;
+}
+
+Axis plain_line(const Axis& axis) {
+  if (folds_line(axis)) return {.size = axis.padded(), .taps = axis.span()};
+  return {axis.size, axis.span(), 1, 1, axis.before, axis.after, axis.mode};
+}
+
+int64_t line_spacing(const Axis& axis, Role role) {
+  // Beside a lone sample, a stride or a dilation may be of any size.
+  if (role == Role::kInput || (role == Role::kTaps && axis.taps == 1)) return 1;
+  return role == Role::kTaps ? axis.dilation : std::min(axis.stride, axis.padded());
+}
+
+std::vector<int> LineRadices::stages() const {
+  std::vector<int> radices{passes[0], passes[1], team_warps, down, across};
+  std::erase(radices, 1);
+  return radices;
+}
+
+int LinePlan::peak_exponent() const {
+  return 14 - divide_up(static_cast<int>(std::bit_width<unsigned>(period() - 1)), 2);
+}
+
+bool LinePlan::splits_table(int stage) const {
+  return stage < 2 && radices.passes[1] > 1 && operand == Scalar::kFp16;
+}
+
+int LinePlan::tiles(const Axis& given, bool backward) const {
+  const Axis axis = plain_line(given);
+  return step == 0 ? 1 : static_cast<int>(divide_up(backward ? axis.size : axis.outputs(), step));
+}
+
+LineWindow LinePlan::window(const Axis& axis, Role role, bool backward) const {
+  const auto length = static_cast<int>(plain_line(axis).length(role));
+  if (role == Role::kTaps) return {-delay, delay, length + delay};
+  if (step == 0) {
+    return role == Role::kInput ? LineWindow{0, 0, length}
+                                : LineWindow{-shift, shift, shift + length};
+  }
+  if (backward)
+    return role == Role::kInput ? LineWindow{0, 0, step} : LineWindow{-shift, 0, period()};
+  const int overlap = period() - step;
+  return role == Role::kInput ? LineWindow{shift - overlap, 0, period()}
+                              : LineWindow{-overlap, overlap, period()};
+}
+
+std::optional<LinePlan> place_line(const Axis& given, const LineRadices& radices,
+                                   Format precision) {
+  const Axis axis = plain_line(given);
+  const int64_t reach = axis.taps - 1 - axis.before;
+  const int64_t shift = round_up(std::max<int64_t>(reach, 0), kLineVector);
+  const int64_t taps = axis.taps + shift - reach;
+  LinePlan plan{radices, operand_of(precision), static_cast<int>(shift - reach),
+                static_cast<int>(shift)};
+  // What wraps around may land only before the first output.
+  const int64_t shortest = std::max({shift + axis.outputs(), axis.size + axis.before, taps});
+  if (plan.period() >= shortest && !axis.repeats_samples()) return plan;
+  const int64_t step = plan.period() - round_up(taps - 1, kLineVector);
+  if (step < plan.period() / 8) return {};
+  plan.step = static_cast<int>(step);
+  return plan;
+}
+
+Scalar line_scalar(Format format) {
+  return format == kFp16 ? Scalar::kFp16 : format == kBf16 ? Scalar::kBf16 : Scalar::kFp32;
+}
+
+double line_seconds(const Problem& problem, const LinePlan& plan) {
+  const double items = static_cast<double>(problem.batch) * plan.tiles(problem.axes()[0], false);
+  return 1e-12 * static_cast<double>(problem.groups) * (2 * items + 1) * plan.radices.points() *
+         transform_cost(plan.radices, plan.operand);
+}
+
+std::string_view line_obstacle(const Problem& problem, Format precision, const Device& device,
+                               LineEngine engine) {
+  if (precision != kFp32 && precision != kFp16 && precision != kBf16)
+    return "it has only fp32, fp16 and bf16 operands";
+  if (!device.has_tensor_cores()) return "it needs a GPU of sm_80 or later and a build with CUDA";
+  if (problem.rank != 1) return "it serves only 1-D convolution";
+  if (!problem.depthwise()) return "it serves only depthwise layers, with one filter a channel";
+  if (problem.dtype == kFp64) return "it does not read fp64 tensors";
+  const Axis& axis = problem.axes()[0];
+  if (axis.padded() > kLongestAxis) return "it serves padded lines of up to 2^29 samples";
+  const std::optional<LinePlan> plan = cheapest(problem, precision, device, engine);
+  if (!plan) {
+    return engine == LineEngine::kFused ? "this filter is too long for the chip"
+                                        : "this filter is too long for its largest transform";
+  }
+  const int tiles = std::max(plan->tiles(axis, false), plan->tiles(axis, true));
+  if (problem.groups > kLongestSampleStride || problem.batch > kMostLines / tiles)
+    return "it takes up to 2^28 channels and 2^30 tiles in each";
+  return {};
+}
+
+LinePlan plan_line(const Problem& problem, Format precision, const Device& device,
+                   LineEngine engine) {
+  LinePlan plan = cheapest(problem, precision, device, engine).value();
+  plan.lone = plan.staged() && plan.step == 0 && problem.batch == 1;
+  return plan;
+}
+
+}  // namespace halfwave

@@ -1,0 +1,288 @@
+// The complex transform of one row in a warp's registers. The row is a matrix z[down][across]:
+//
+//   analysis    half = (F z) twiddles                spectrum = half G
+//   synthesis   half = (spectrum G*) twiddles*       z = F^H half
+//
+// A strip of 16 rows of `half` goes to the spectrum and back without the other strips.
+//
+// An mma takes as long as six other instructions, and little else runs beside it. So G is applied
+// to the even and the odd columns apart, for half of the frequencies: the sum of those two products
+// is that half of the spectrum, and their difference is the other.
+#pragma once
+
+#include "kernels/line/io.cuh"
+#include "kernels/line/tables.cuh"
+
+namespace halfwave {
+
+template <class Piece>
+struct Complex {
+  static constexpr int kWords = 2 * Piece::kWords;
+
+  Piece re;
+  Piece im;
+
+  HW_INLINE void load(InShared place) {
+    re.load(place);
+    im.load(InShared{place.start, place.offset + Piece::kWords});
+  }
+
+  HW_INLINE void store(InShared place) const {
+    re.store(place);
+    im.store({place.start, place.offset + Piece::kWords});
+  }
+};
+
+// A lane's four of 16x8 complex numbers.
+using Numbers = Complex<Sums>;
+
+// x y, or x conj(y), plus z. Adding -0 changes nothing, so the compiler drops the default.
+template <bool Conjugate>
+HW_INLINE Numbers multiply_each(const Numbers& x, const Numbers& y,
+                                Numbers z = {{{-0.F, -0.F, -0.F, -0.F}},
+                                             {{-0.F, -0.F, -0.F, -0.F}}}) {
+  HW_UNROLL
+  for (int i = 0; i < 4; ++i) {
+    const float im = Conjugate ? -y.im.at[i] : y.im.at[i];
+    z.re.at[i] = z.re.at[i] + x.re.at[i] * y.re.at[i] - x.im.at[i] * im;
+    z.im.at[i] = z.im.at[i] + x.im.at[i] * y.re.at[i] + x.re.at[i] * im;
+  }
+  return z;
+}
+
+HW_INLINE Numbers scale_each(Numbers z, float factor) {
+  HW_UNROLL
+  for (int i = 0; i < 4; ++i) {
+    z.re.at[i] *= factor;
+    z.im.at[i] *= factor;
+  }
+  return z;
+}
+
+// x + factor y
+HW_INLINE Numbers add_each(Numbers x, const Numbers& y, float factor) {
+  HW_UNROLL
+  for (int i = 0; i < 4; ++i) {
+    x.re.at[i] += factor * y.re.at[i];
+    x.im.at[i] += factor * y.im.at[i];
+  }
+  return x;
+}
+
+// x - y, from x and x + y, in one instruction for each number.
+HW_INLINE Numbers difference_each(Numbers x, const Numbers& sum) {
+  HW_UNROLL
+  for (int i = 0; i < 4; ++i) {
+    x.re.at[i] = ptx::multiply_add(2, x.re.at[i], -sum.re.at[i]);
+    x.im.at[i] = ptx::multiply_add(2, x.im.at[i], -sum.im.at[i]);
+  }
+  return x;
+}
+
+// `Count` blocks from `first` on.
+template <int Count, Scalar S, int N>
+HW_INLINE Fragment<S, Count> blocks_of(const Fragment<S, N>& whole, int first) {
+  Fragment<S, Count> some;
+  HW_UNROLL
+  for (int i = 0; i < whole.kParts * Count; ++i)
+    some.part[i / Count][i % Count] = whole.part[i / Count][first + i % Count];
+  return some;
+}
+
+template <Scalar S, int N>
+HW_INLINE Fragment<S, N> negated(Fragment<S, N> blocks) {
+  HW_UNROLL
+  for (int i = 0; i < blocks.kParts * N; ++i) blocks.part[i / N][i % N] ^= 0x80008000U;
+  return blocks;
+}
+
+// One term of sums += strip band^T, with the two in either order.
+template <Scalar S, int N, int M>
+HW_INLINE void add_term(Sums& sums, const Fragment<S, N>& a, const Fragment<S, M>& b, int term) {
+  if constexpr (N < M) {
+    add_term(sums, b, a, term);
+  } else if constexpr (M == 1) {
+    ptx::mma<S, 8>(sums.at, a.part[term / 2], b.part[term % 2]);
+  } else {
+    HW_UNROLL
+    for (int k = 0; k < M; k += 2)
+      ptx::mma<S, 16>(sums.at, a.part[term / 2] + 2 * k, b.part[term % 2] + k);
+  }
+}
+
+// The complex matrix product of a table, or its conjugate, and data, plus z. The data's imaginary
+// part is left out unless it has two halves. Of split operands, the large terms come last.
+template <bool Conjugate, int Halves, class Constant, class Data>
+HW_INLINE Numbers multiply_matrices(const Complex<Constant>& table, const Complex<Data>& data,
+                                    Numbers z = {}) {
+  const Constant minus = negated(table.im);
+  HW_UNROLL
+  for (int term = Data::kParts == 2 ? 2 : 0; term >= 0; --term) {
+    add_term(z.re, table.re, data.re, term);
+    add_term(z.im, Conjugate ? minus : table.im, data.re, term);
+    if constexpr (Halves == 2) {
+      add_term(z.re, Conjugate ? table.im : minus, data.im, term);
+      add_term(z.im, table.re, data.im, term);
+    }
+  }
+  return z;
+}
+
+template <LineShape S>
+class RowTransform {
+ public:
+  static constexpr int kStrips = S.down / 16;
+  static constexpr int kBands = S.across / 8;
+  static constexpr int kPairs = kBands / 2;
+
+  template <int Halves>
+  using Row = Columns<S.operand, Halves * S.down, kBands>;
+  // A strip between the two stages, or of the spectrum, rounded: what meets the even columns of G,
+  // and what meets the odd ones.
+  struct HalfStrip {
+    Complex<Strip<S.operand, S.across / 2>> parity[2];
+  };
+  // Of the spectrum: a band, and the one that is half of the frequencies further.
+  struct Pair {
+    Numbers at[2];
+  };
+  // All strips between the two stages of synthesis, transposed.
+  struct Half {
+    Complex<Band<S.operand, S.down>> band[kBands];
+  };
+
+  // The whole block calls this, and syncs before it constructs one.
+  template <class Real>
+  static HW_INLINE void write_tables(Real team_phase) {
+    const auto phase = [&](int member) { return (Real(member) + team_phase) / S.team_warps; };
+    const auto column_at = [](int band, int slot) { return kBands * slot + band; };
+    write_sums<2 * S.team_warps * kStrips * kBands, S.threads()>(
+        table<S.kTwiddles>(), [&](int piece, int row, int slot) {
+          const int strip = piece / 2 / kBands;
+          return wave<S.row_points()>(16 * (strip % kStrips) + row, phase(strip / kStrips),
+                                      column_at(piece / 2 % kBands, slot), piece % 2);
+        });
+    // For each member, the strips of F and then those of its transpose.
+    write_table<S.operand, 16, S.down, 4 * S.team_warps * kStrips, S.threads()>(
+        table<S.kDown>(), [&](int piece, int row, int column) {
+          row += 16 * (piece / 2 % kStrips);
+          const bool back = piece / 2 / kStrips % 2 == 1;
+          return fourier<S.down>(back ? column : row, phase(piece / 4 / kStrips),
+                                 back ? row : column, piece % 2);
+        });
+    // The even columns of G, which are symmetric; the odd ones; and their transpose.
+    write_table<S.operand, 8, S.across / 2, 2 * kAcrossBands, S.threads()>(
+        table<S.kAcross>(), [&](int piece, int row, int column) {
+          const int which = piece / 2 / kPairs;
+          const int made = kPairs * row + piece / 2 % kPairs;
+          const int summed = kPairs * (column % 8) + column / 8;
+          return fourier<S.across>(which == 2 ? summed : made, Real(0),
+                                   2 * (which == 2 ? made : summed) + (which > 0), piece % 2);
+        });
+  }
+
+  HW_INLINE explicit RowTransform(int member)
+      : twiddles_(shelve<Numbers, kStrips * kBands, S.held.twiddles>(
+            table<S.kTwiddles>() + member * kStrips * kBands * Numbers::kWords)),
+        down_(shelve<Down, 2 * kStrips, S.held.down>(table<S.kDown>() +
+                                                     member * 2 * kStrips * Down::kWords)),
+        across_(shelve<Across, kAcrossBands, S.held.across>(table<S.kAcross>())) {}
+
+  template <int Rows>
+  HW_INLINE HalfStrip analyse_down(const Columns<S.operand, Rows, kBands>& row, int strip) const {
+    const Down table = down_.get(strip);
+    HalfStrip half;
+    HW_UNROLL
+    for (int j = 0; j < kBands; ++j) {
+      const Complex<Band<S.operand, S.down>> data{
+          blocks_of<S.down / 8>(row.band[j], 0),
+          blocks_of<S.down / 8>(row.band[j], (Rows - S.down) / 8)};
+      set(half, j % 2, j / 2,
+          multiply_each<false>(multiply_matrices<false, Rows / S.down>(table, data),
+                               twiddles_.get(strip * kBands + j)));
+    }
+    return half;
+  }
+
+  HW_INLINE Pair analyse_across(const HalfStrip& half, int pair) const {
+    const Numbers even = multiply_matrices<false, 2>(across_.get(pair), half.parity[0]);
+    const Across table = across_.get(kPairs + pair);
+    if constexpr (S.operand == Scalar::kSplit) {
+      // A tensor core would cut the small terms short if it added them to a large sum.
+      const Numbers odd = multiply_matrices<false, 2>(table, half.parity[1]);
+      return {{add_each(even, odd, 1), add_each(even, odd, -1)}};
+    } else {
+      const Numbers sum = multiply_matrices<false, 2>(table, half.parity[1], even);
+      return {{sum, difference_each(even, sum)}};
+    }
+  }
+
+  // Rounds a pair of the spectrum for synthesis, given its first band and the sum of both.
+  static HW_INLINE void set_spectrum(HalfStrip& strip, int pair, const Numbers& first,
+                                     const Numbers& sum) {
+    set(strip, 0, pair, sum);
+    set(strip, 1, pair, difference_each(first, sum));
+  }
+
+  HW_INLINE void synthesise_across(const HalfStrip& spectrum, int strip, Half& half) const {
+    HW_UNROLL
+    for (int j = 0; j < kBands; ++j) {
+      const Across table = across_.get(j % 2 * 2 * kPairs + j / 2);
+      const Numbers z =
+          multiply_each<true>(multiply_matrices<true, 2>(table, spectrum.parity[j % 2]),
+                              twiddles_.get(strip * kBands + j));
+      half.band[j].re.insert(2 * strip, transposed(z.re));
+      half.band[j].im.insert(2 * strip, transposed(z.im));
+    }
+  }
+
+  // Calls `write(strip, sums)` for each 16 rows of the real parts and, if there are two halves, of
+  // the imaginary parts below them.
+  template <int Halves, class Write>
+  HW_INLINE void synthesise_down(const Half& half, Write write) const {
+    HW_UNROLL
+    for (int strip = 0; strip < kStrips; ++strip) {
+      const Down table = down_.get(kStrips + strip);
+      Sums re[kBands], im[kBands];
+      HW_UNROLL
+      for (int j = 0; j < kBands; ++j) {
+        const Numbers z = multiply_matrices<true, 2>(table, half.band[j]);
+        re[j] = z.re;
+        im[j] = z.im;
+      }
+      write(strip, re);
+      if constexpr (Halves == 2) write(kStrips + strip, im);
+    }
+  }
+
+ private:
+  using Down = Complex<Strip<S.operand, S.down>>;
+  using Across = Complex<Band<S.operand, S.across / 2>>;
+  static constexpr int kAcrossBands = 3 * kPairs;
+
+  template <int Which>
+  static HW_INLINE Word* table() {
+    constexpr int kStart = S.table_start(Which);
+    return ptx::shared_memory() + kStart;
+  }
+
+  static HW_INLINE void set(HalfStrip& strip, int parity, int band, const Numbers& z) {
+    strip.parity[parity].re.set_pair(band, z.re);
+    strip.parity[parity].im.set_pair(band, z.im);
+  }
+
+  static HW_INLINE Fragment<S.operand, 2> transposed(const Sums& sums) {
+    Fragment<S.operand, 2> pair;
+    pair.set_pair(0, sums);
+    HW_UNROLL
+    for (int i = 0; i < 2 * pair.kParts; ++i)
+      pair.part[i / 2][i % 2] = ptx::transpose(pair.part[i / 2][i % 2]);
+    return pair;
+  }
+
+  Shelf<Numbers, kStrips * kBands, S.held.twiddles> twiddles_;
+  Shelf<Down, 2 * kStrips, S.held.down> down_;
+  Shelf<Across, kAcrossBands, S.held.across> across_;
+};
+
+}  // namespace halfwave

@@ -1,0 +1,101 @@
+// The constant matrices of a line's stages, made by each block in its own shared memory.
+//
+// A line of N points is transformed at the frequencies k + phase, where the phase is -1/4: that
+// makes its second half the imaginary part. Row k of a stage of radix r is then transformed at the
+// phase (k + phase) / r. So each row has matrices of its own, and needs no twiddles before them.
+#pragma once
+
+#include "kernels/device/fragment.cuh"
+#include "kernels/line/shape.h"
+
+namespace halfwave {
+
+// Its type is that in which angles are computed. Only split operands need more than fp32.
+template <Scalar Operand>
+HW_INLINE auto phase_of_row(const LineArguments& arguments, int row) {
+  const int later_rows = arguments.rows / arguments.first_rows;
+  const int frequency = row / later_rows + row % later_rows * arguments.first_rows;
+  if constexpr (Operand == Scalar::kSplit) {
+    return (frequency - 0.25) / arguments.rows;
+  } else {
+    return (static_cast<float>(frequency) - 0.25F) / static_cast<float>(arguments.rows);
+  }
+}
+
+// Of exp(-2 pi i (frequency + phase) position / Points), the real part if `part` is 0 and the
+// imaginary part if it is 1. It errs by under 2^-18 for a phase in fp32, and 2^-21 for one in fp64.
+template <int Points, class Real>
+HW_INLINE float wave(int frequency, Real phase, int position, int part) {
+  const unsigned whole = static_cast<unsigned>(frequency * position + (4 + part) * Points / 4);
+  const Real turns = (Real(whole % Points) + phase * Real(position)) * (Real(1) / Points);
+  return ptx::cos_of_turns(turns);
+}
+
+constexpr float inverse_root(int radix) {
+  double root = radix;
+  for (int i = 0; i < 32; ++i) root = (root + radix / root) / 2;
+  return static_cast<float>(1 / root);
+}
+
+// An entry of the unitary transform of `Radix` points.
+template <int Radix, class Real>
+HW_INLINE float fourier(int frequency, Real phase, int position, int part) {
+  constexpr float kScale = inverse_root(Radix);
+  return kScale * wave<Radix>(frequency, phase, position, part);
+}
+
+// The same as a real matrix. Its rows are the real and imaginary parts of each frequency in turn,
+// and its columns are the real parts of all points, then their imaginary parts.
+template <int Radix, class Real>
+HW_INLINE float real_fourier(Real phase, int row, int column) {
+  return fourier<Radix>(row / 2, phase, column % Radix, row % 2 - column / Radix);
+}
+
+// The block writes `Count` strips (of height 16) or bands (8) of entry(piece, row, column), as
+// Fragment::load reads them.
+template <Scalar S, int Height, int Width, int Count, int Threads, class Entry>
+HW_INLINE void write_table(Word* memory, Entry entry) {
+  constexpr int kStacked = Height / 8;
+  constexpr int kBlocks = kStacked * Width / 8;
+  constexpr int kRun = fragment_run(kBlocks);
+  static_assert(kBlocks % kRun == 0);
+  HW_UNROLL_4
+  for (unsigned i = ptx::thread_index(); i < Count * kBlocks * 32; i += Threads) {
+    const int piece = i / (32 * kBlocks);
+    const int word = i % (32 * kBlocks);
+    const int holder = word / kRun % 32;
+    const int block = word / (32 * kRun) * kRun + word % kRun;
+    const int row = 8 * (block % kStacked) + holder / 4;
+    const int column = 8 * (block / kStacked) + 2 * (holder % 4);
+    Fragment<S, 1> pair;
+    pair.set(0, entry(piece, row, column), entry(piece, row, column + 1));
+    HW_UNROLL
+    for (int part = 0; part < pair.kParts; ++part)
+      memory[(piece * pair.kParts + part) * 32 * kBlocks + word] = pair.part[part][0];
+  }
+}
+
+// The same for pieces that stay in fp32, as Sums::load reads them.
+template <int Count, int Threads, class Entry>
+HW_INLINE void write_sums(Word* memory, Entry entry) {
+  HW_UNROLL_4
+  for (unsigned i = ptx::thread_index(); i < Count * Sums::kWords; i += Threads) {
+    const int holder = i / 4 % 32;
+    const float value = entry(i / Sums::kWords, holder / 4 + i % 4 / 2 * 8, holder % 4 * 2 + i % 2);
+    memory[i] = __builtin_bit_cast(Word, value);
+  }
+}
+
+// A shelf of what was written at `memory`.
+template <class Piece, int Count, bool Held>
+HW_INLINE Shelf<Piece, Count, Held> shelve(Word* memory) {
+  Shelf<Piece, Count, Held> shelf(memory);
+  if constexpr (Held) {
+    const Shelf<Piece, Count, false> written(memory);
+    HW_UNROLL
+    for (int i = 0; i < Count; ++i) shelf.put(i, written.get(i));
+  }
+  return shelf;
+}
+
+}  // namespace halfwave

@@ -1,0 +1,103 @@
+// The way of a team's planes from main memory to its tensor cores.
+#pragma once
+
+#include "kernels/device/scaling.cuh"
+#include "kernels/plane/channels_last.cuh"
+#include "kernels/plane/io.cuh"
+
+namespace halfwave {
+
+// Brings a team one plane after another, each scaled and rounded to operands. Each plane is
+// fetched or collected, then measured and published.
+template <PlaneShape S, PlaneSide Side, Slot ReductionSlot>
+class PlaneReader {
+ public:
+  HW_INLINE PlaneReader(const TeamOf<S>& team, Word* memory) : team_(team), bands_(memory) {}
+
+  // Starts loading a plane into registers.
+  HW_INLINE void fetch(const PlaneView<Side>& plane) {
+    HW_UNROLL
+    for (int i = 0; i < kOwn; ++i) own_[i].load(plane, own_band(i), own_band(i) < kBands);
+  }
+
+  // Takes a channels-last plane from where the group has put it.
+  template <BlockGrid Grid>
+  HW_INLINE void collect(Word* staged) {
+    HW_UNROLL
+    for (int i = 0; i < kOwn; ++i) {
+      own_[i] = {};
+      if (own_band(i) < kBands) own_[i].load(staged_band<Side, Grid>(staged, own_band(i)));
+    }
+  }
+
+  // Starts bringing a plane into L2, which takes no registers.
+  HW_INLINE void prefetch(const PlaneView<Side>& plane) const {
+    constexpr int kStride = 64 / scalar_bytes(Side.data);  // What L2 fetches on a miss.
+    const int own = 32 * team_.member() + lane();
+    if constexpr (Side.across.whole() && Side.down.whole()) {
+      const int last = (plane.down.size - 1) * plane.row_bytes + plane.across.size * plane.kBytes;
+      HW_UNROLL
+      for (int first = 0; first < Side.extent.rows * Side.extent.columns;
+           first += 32 * kWarps * kStride) {
+        const int column = first + own * kStride;
+        ptx::prefetch_to_l2_if(plane.exists && column * plane.kBytes < last,
+                               plane.address(0, own * kStride, 0, first));
+      }
+    } else {
+      constexpr unsigned kPieces = divide_up(Side.extent.columns, kStride);  // In a row.
+      HW_UNROLL
+      for (int first = 0; first < Side.extent.rows * kPieces; first += 32 * kWarps) {
+        const int row = (first + own) / kPieces;
+        const int column =
+            lesser((first + own) % kPieces * kStride + kStride / 2, Side.extent.columns - 8);
+        ptx::prefetch_to_l2_if(plane.exists && plane.down.holds(row) && plane.across.holds(column),
+                               plane.address(row, column));
+      }
+    }
+  }
+
+  // Waits for the plane. The team must sync before `publish`.
+  HW_INLINE void measure() { peak_ = team_.offer(ReductionSlot, Raw::peak(own_)); }
+
+  // Returns the exponent that undoes the scale, which is at least `least`. The team must sync
+  // before `get`.
+  HW_INLINE int publish(int least = kLeastExponent) {
+    constexpr Word kInfinity = 0x7f800000;
+    Word peak = team_.collect(ReductionSlot, peak_);
+    // Such a plane is lost under any scale, and must not flush the later ones to zero.
+    if (S.is_volume() && peak == kInfinity) peak = 0;
+    const int exponent = greater(scale_exponent(peak, S.peak_exponent), least);
+    const float scale = power_of_two(-exponent);
+    HW_UNROLL
+    for (int i = 0; i < kOwn; ++i) {
+      if (own_band(i) < kBands) bands_.put(own_band(i), own_[i].template scaled<S.operand>(scale));
+    }
+    return exponent;
+  }
+
+  HW_INLINE auto get(int band) const { return bands_.get(band); }
+
+  // Of this lane's measured samples.
+  HW_INLINE float sum() const {
+    float total = -0.F;
+    HW_UNROLL
+    for (int i = 0; i < kOwn; ++i) total += own_[i].sum(own_band(i));
+    return total;
+  }
+
+ private:
+  using Raw = Samples<Side>;
+  static constexpr int kWarps = S.team_warps();
+  static constexpr int kBands = Side.extent.rows / 8;
+  static constexpr int kOwn = divide_up(kBands, kWarps);
+
+  // Counted from the last warp, which has the least to do at the plane's other end.
+  HW_INLINE int own_band(int i) const { return i * kWarps + kWarps - 1 - team_.member(); }
+
+  TeamOf<S> team_;
+  Raw own_[kOwn];
+  Word peak_ = 0;
+  Shelf<Band<S.operand, Side.extent.columns>, kBands, kWarps == 1> bands_;
+};
+
+}  // namespace halfwave

@@ -1,0 +1,107 @@
+// The public convolutions.
+#include <ATen/ops/convolution.h>
+#include <c10/core/GradMode.h>
+#include <halfwave/functional.h>
+
+#include "ops/src/conv/geometry.h"
+#include "ops/src/conv/selection.h"
+#include "ops/src/conv/stock.h"
+#include "ops/src/conv/transposed.h"
+
+namespace halfwave {
+namespace {
+
+// Where "auto" gives every result to direct convolution, the call is left to torch, autograd and
+// all, and so costs what torch's does. Traces see the operators: a later shape may choose
+// otherwise.
+bool may_leave_to_torch(const NormalCall& call) {
+  const auto& [input, weight, bias] = call.tensors();
+  const Settings settings = call.settings();
+  return settings.algorithm == "auto" && settings.precision == "auto" && is_plain(input) &&
+         is_plain(weight) && (!bias.defined() || is_plain(bias));
+}
+
+// `made` is the role of the call's result, and `given` that of its input.
+bool all_is_direct(const NormalCall& call, const Selection& selection, Role made, Role given) {
+  const auto direct = [&](Role role) { return selection.job(role).plan.engine == Engine::kDirect; };
+  const auto gradient = [&](const at::Tensor& tensor, Role role) {
+    return !at::GradMode::is_enabled() || !tensor.requires_grad() || direct(role);
+  };
+  return !selection.problem().empty() && direct(made) && gradient(call.tensors().input, given) &&
+         gradient(call.tensors().weight, Role::kTaps);
+}
+
+at::Tensor convolve(const NormalCall& call) {
+  const Settings settings = call.settings();
+  const auto& [input, weight, bias] = call.tensors();
+  if (may_leave_to_torch(call)) {
+    const ResultShape output = output_shape(settings, input, weight, bias);
+    const Selection selection(settings, input, weight, output.layout);
+    if (all_is_direct(call, selection, Role::kOutput, Role::kInput)) {
+      return output.conform(direct_forward(selection.job(Role::kOutput), call.tensors()));
+    }
+  }
+  return dispatch_convolution(settings, input, weight, if_defined(bias));
+}
+
+at::Tensor convolve_transposed(const NormalCall& call) {
+  const Settings settings = call.settings();
+  const at::Tensor& bias = call.tensors().bias;
+  const auto [source, placeholder, weight] = as_input_gradient(call);
+  if (may_leave_to_torch(call)) {
+    const ResultShape output = gradient_shapes(settings, source, placeholder, weight)[0];
+    const Selection selection(settings, placeholder, weight, output.layout);
+    if (all_is_direct(call, selection, Role::kInput, Role::kOutput)) {
+      at::DimVector padding;
+      for (const Axis& axis : selection.problem().axes()) padding.push_back(axis.before);
+      return output.conform(at::convolution(call.tensors().input, weight, bias, settings.stride,
+                                            padding, settings.dilation, /*transposed=*/true,
+                                            call.output_padding(), settings.groups));
+    }
+  }
+  at::Tensor output = std::get<0>(
+      dispatch_convolution_backward(settings, source, placeholder, weight, {true, false, false}));
+  if (!bias.defined()) return output;
+  return is_plain(bias) ? output.add_(bias_column(call)) : output.add(bias_column(call));
+}
+
+at::Tensor run(int64_t rank, bool transposed, const at::Tensor& input, const at::Tensor& weight,
+               const ConvFuncOptions& options) {
+  const NormalCall call(rank, transposed, input, weight, options);
+  if (needs_stock(call, transposed)) return call.as_given(stock_convolution(call, transposed));
+  return call.as_given(transposed ? convolve_transposed(call) : convolve(call));
+}
+
+}  // namespace
+
+at::Tensor conv1d(const at::Tensor& input, const at::Tensor& weight,
+                  const ConvFuncOptions& options) {
+  return run(1, /*transposed=*/false, input, weight, options);
+}
+
+at::Tensor conv2d(const at::Tensor& input, const at::Tensor& weight,
+                  const ConvFuncOptions& options) {
+  return run(2, /*transposed=*/false, input, weight, options);
+}
+
+at::Tensor conv3d(const at::Tensor& input, const at::Tensor& weight,
+                  const ConvFuncOptions& options) {
+  return run(3, /*transposed=*/false, input, weight, options);
+}
+
+at::Tensor conv_transpose1d(const at::Tensor& input, const at::Tensor& weight,
+                            const ConvFuncOptions& options) {
+  return run(1, /*transposed=*/true, input, weight, options);
+}
+
+at::Tensor conv_transpose2d(const at::Tensor& input, const at::Tensor& weight,
+                            const ConvFuncOptions& options) {
+  return run(2, /*transposed=*/true, input, weight, options);
+}
+
+at::Tensor conv_transpose3d(const at::Tensor& input, const at::Tensor& weight,
+                            const ConvFuncOptions& options) {
+  return run(3, /*transposed=*/true, input, weight, options);
+}
+
+}  // namespace halfwave

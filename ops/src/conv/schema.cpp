@@ -1,0 +1,54 @@
+// The two operators that everything else is built on. Convolution is bilinear, so they give every
+// order of derivative.
+#include <ATen/core/dispatch/Dispatcher.h>
+#include <torch/library.h>
+
+#include <string>
+
+#include "ops/src/conv/settings.h"
+#include "ops/src/gradient_operator.h"
+
+namespace halfwave {
+namespace {
+
+template <auto Kernel, class... Leading>
+auto call_operator(const char* name, const Settings& settings, const Leading&... leading) {
+  static const auto handle = c10::Dispatcher::singleton()
+                                 .findSchemaOrThrow(name, "")
+                                 .typed<std::remove_pointer_t<decltype(Kernel)>>();
+  return handle.call(leading..., settings.stride, settings.padding, settings.dilation,
+                     settings.groups, settings.padding_mode, settings.precision,
+                     settings.algorithm);
+}
+
+}  // namespace
+
+at::Tensor dispatch_convolution(const Settings& settings, const at::Tensor& input,
+                                const at::Tensor& weight, const OptionalTensor& bias) {
+  return call_operator<Flat<dispatch_convolution>::call>("halfwave::convolution", settings, input,
+                                                         weight, bias);
+}
+
+Gradients dispatch_convolution_backward(const Settings& settings, const at::Tensor& grad_output,
+                                        const at::Tensor& input, const at::Tensor& weight,
+                                        GradientMask mask) {
+  using Kernel = OptionalResults<Flat<dispatch_convolution_backward>::call>;
+  return undefined_if_absent(call_operator<Kernel::call>("halfwave::convolution_backward", settings,
+                                                         grad_output, input, weight, mask));
+}
+
+TORCH_LIBRARY(halfwave, library) {
+  const std::string settings =
+      "int[] stride, int[] padding, int[] dilation, int groups, str padding_mode, str precision, "
+      "str algorithm";
+  library.def(("convolution(Tensor input, Tensor weight, Tensor? bias, " + settings + ") -> Tensor")
+                  .c_str(),
+              {at::Tag::pt2_compliant_tag});
+  define_gradient_operator(library,
+                           "convolution_backward(Tensor grad_output, Tensor input, Tensor weight, "
+                           "bool[3] output_mask, " +
+                               settings + ")",
+                           3, torch::CppFunction(&Flat<dispatch_convolution_backward>::call));
+}
+
+}  // namespace halfwave

@@ -1,0 +1,38 @@
+#include "ops/src/engines/common/transform.h"
+
+#include "ops/src/tracking.h"
+
+namespace halfwave {
+
+at::Tensor power_of_two_below(const at::Tensor& magnitudes, double floor) {
+  const bool wide = magnitudes.scalar_type() == at::kDouble;
+  const int64_t exponent_field = wide ? int64_t{0x7ff} << 52 : int64_t{0xff} << 23;
+  return magnitudes.nan_to_num(0, 0)
+      .view(wide ? at::kLong : at::kInt)
+      .bitwise_and(exponent_field)
+      .view(magnitudes.scalar_type())
+      .clamp_min(floor);
+}
+
+std::optional<Format> reduced_format(at::Device device, at::Float32Op operation) {
+  const auto backend = device.is_cpu() ? at::Float32Backend::MKLDNN : at::Float32Backend::CUDA;
+  const at::Float32Precision allowed = at::globalContext().float32Precision(backend, operation);
+  constexpr Format kTf32{8, 10};
+  if (allowed == at::Float32Precision::TF32) return kTf32;
+  return allowed == at::Float32Precision::BF16 ? std::optional(kBf16) : std::nullopt;
+}
+
+at::Tensor exact_matmul(const at::Tensor& a, const at::Tensor& b) {
+  const bool single = c10::toRealValueType(a.scalar_type()) == at::kFloat;
+  if (!single || !reduced_format(a.device(), at::Float32Op::MATMUL)) return a.matmul(b);
+  // Only plain cuBLAS has a switch for one thread, and autograd's products would not be under it.
+  if (a.is_cuda() && at::globalContext().blasPreferredBackend() == at::BlasBackend::Cublas &&
+      !is_tracked(a) && !is_tracked(b)) {
+    const at::NoTF32Guard no_tf32;
+    return a.matmul(b);
+  }
+  const at::ScalarType wide = a.is_complex() ? at::kComplexDouble : at::kDouble;
+  return a.to(wide).matmul(b.to(wide)).to(a.scalar_type());
+}
+
+}  // namespace halfwave

@@ -1,0 +1,103 @@
+// The staged engine for dense and grouped layers: hands tensors to its kernels.
+#include "ops/src/engines/dense/engine.h"
+
+#include <ATen/ops/empty.h>
+
+#include <algorithm>
+
+#include "kernels/dense/launch.h"
+#include "ops/src/engines/common/frozen.h"
+#include "ops/src/engines/common/results.h"
+#include "ops/src/gpu.h"
+
+namespace halfwave {
+namespace {
+
+bool is_aligned(const at::Tensor& tensor) {
+  return reinterpret_cast<uintptr_t>(tensor.const_data_ptr()) % 16 == 0;
+}
+
+// The tensor itself, if it is aligned and dense in either layout.
+at::Tensor readable(const at::Tensor& tensor, bool either_layout) {
+  const auto layout = either_layout ? tensor.suggest_memory_format() : at::MemoryFormat::Contiguous;
+  return tensor.is_contiguous(layout) && is_aligned(tensor) ? tensor : tensor.clone(layout);
+}
+
+// For reading and for writing: the kernels' arguments do not tell the two apart.
+DenseTensor view_of(const at::Tensor& tensor) {
+  if (!tensor.defined()) return {};
+  return {const_cast<void*>(tensor.const_data_ptr()), !tensor.is_contiguous()};
+}
+
+at::Tensor scratch(const at::Tensor& like, int64_t bytes) {
+  return at::empty({bytes}, like.options().dtype(at::kByte));
+}
+
+int64_t checksum_bytes(const DenseTask& task) {
+  return task.problem.groups * task.made() * int64_t{sizeof(Checksum)};
+}
+
+// `kept` is a frozen weight's memory, if it has any: the filters' space, and then their checksums.
+void run(const DenseTask& task, DenseTensors tensors, const at::Tensor& like,
+         const at::Tensor& kept = {}) {
+  const DenseWorkspace sizes(task);
+  const at::Tensor workspace = scratch(like, sizes.bytes);
+  const at::Tensor filters =
+      scratch(like, kept.defined() ? checksum_bytes(task) : sizes.filter_bytes);
+  tensors.workspace = workspace.data_ptr();
+  tensors.filter_space = (kept.defined() ? kept : filters).data_ptr();
+  if (kept.defined()) {
+    char* const end = static_cast<char*>(kept.data_ptr()) + kept.numel();
+    tensors.checksums = {reinterpret_cast<Checksum*>(end - checksum_bytes(task)),
+                         static_cast<Checksum*>(filters.data_ptr())};
+  }
+  run_dense(task, tensors, [&](const KernelCall& call, const void* argument) {
+    gpu::launch(call, argument, workspace.device());
+  });
+}
+
+}  // namespace
+
+at::Tensor dense_forward(const Job& job, const ForwardTensors& tensors) {
+  const DenseTask task{job.problem, job.plan.dense.value().forward, job.plan.precision, job.device};
+  const at::Tensor input = readable(tensors.input, true);
+  const at::Tensor weight = readable(tensors.weight, false);
+  const at::Tensor bias = tensors.bias.defined() ? tensors.bias.contiguous() : at::Tensor();
+  at::Tensor output = empty_output(job.problem, input);
+  // The filters' spectra outlast a pass only if they are one piece.
+  const bool whole = task.pass.groups == job.problem.groups && task.pass.channels == task.made();
+  const int64_t bytes =
+      round_up<int64_t>(DenseWorkspace(task).filter_bytes, sizeof(Checksum)) + checksum_bytes(task);
+  run(task,
+      {.source = view_of(input),
+       .result = view_of(output),
+       .filters = view_of(weight).data,
+       .bias = view_of(bias).data},
+      input, whole ? frozen_memory(job, tensors.weight, bytes) : at::Tensor());
+  return output;
+}
+
+GradientList dense_backward(const Job& job, const BackwardTensors& tensors, GradientMask mask) {
+  GradientList gradients;
+  if (mask[2]) gradients[2] = bias_gradient(tensors.grad_output);
+  if (!mask[0] && !mask[1]) return gradients;
+
+  const DenseTask task{job.problem, job.plan.dense.value().backward, job.plan.precision,
+                       job.device};
+  const at::Tensor grad_output = readable(tensors.grad_output, true);
+  const at::Tensor weight = mask[0] ? readable(tensors.weight, false) : at::Tensor();
+  const at::Tensor input = mask[1] ? readable(tensors.input, true) : at::Tensor();
+  if (mask[0]) gradients[0] = empty_input_gradient(job, weight);
+  if (mask[1]) gradients[1] = tensors.weight.new_empty(tensors.weight.sizes());
+  run(task,
+      {.source = view_of(grad_output),
+       .result = view_of(gradients[0]),
+       .input = view_of(input),
+       .filters = view_of(weight).data,
+       .filter_gradient = view_of(gradients[1]).data},
+      grad_output);
+  if (mask[0]) gradients[0] = finished_input_gradient(job, gradients[0], weight);
+  return gradients;
+}
+
+}  // namespace halfwave

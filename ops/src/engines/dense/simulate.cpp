@@ -1,0 +1,217 @@
+// The simulated engine for dense and grouped layers: the staged engine's tiles, scales and 16-bit
+// spectra. Here spectra are [groups, frequency, depth, rows, channels].
+#include <ATen/ops/view_as_real.h>
+
+#include <cmath>
+
+#include "ops/src/engines/common/placement.h"
+#include "ops/src/engines/common/tiles.h"
+#include "ops/src/engines/common/transform.h"
+#include "ops/src/engines/dense/engine.h"
+#include "ops/src/engines/dense/spectra.h"
+#include "ops/src/engines/dense/units.h"
+
+namespace halfwave {
+namespace {
+
+struct Range {
+  int64_t first;
+  int64_t count;
+
+  [[nodiscard]] at::Tensor of(const at::Tensor& tensor, int64_t dim) const {
+    return tensor.narrow(dim, first, count);
+  }
+};
+
+template <class Visit>
+void for_each_range(int64_t count, int64_t at_once, Visit visit) {
+  for (int64_t first = 0; first < count; first += at_once)
+    visit(Range{first, std::min(at_once, count - first)});
+}
+
+class DenseSimulation {
+ public:
+  DenseSimulation(const Job& job, Role result, at::Device device)
+      : job_(job),
+        pass_(job.plan.dense.value().making(result)),
+        tiles_(job, result),
+        device_(device) {}
+
+  // The output, from the input; or the input's gradient, from the output's.
+  [[nodiscard]] at::Tensor filtered(const at::Tensor& source, const at::Tensor& weight,
+                                    const at::Tensor& bias) const {
+    const Role made = pass_.result();
+    const at::Tensor units = signal_units(source, groups_, pass_);
+    const at::Tensor weight_units = filter_units(weight, groups_, pass_);
+    // As [summed channels, groups, made channels, ...], like a signal.
+    const at::Tensor filters = in_groups(weight, 0).movedim(pass_.backward ? 1 : 2, 0);
+    const bool folds = pass_.backward && tiles_.pads();
+    at::DimVector sizes{source.size(0), weight_units.numel()};
+    for (int i = 0; i < job_.problem.rank; ++i) sizes.push_back(tiles_.length(i, made));
+    const at::Tensor result = source.new_zeros(sizes, folds ? at::kFloat : source.scalar_type());
+    const bool stored =
+        !DenseTask{job_.problem, pass_, job_.plan.precision, job_.device}.sums_few();
+
+    for_each_channels(filters.size(2), [&](Range groups, Range channels) {
+      const auto own = [&](const at::Tensor& all) { return channels.of(groups.of(all, 1), 2); };
+      const at::Tensor own_units = own(weight_units.unsqueeze(0));
+      const at::Tensor w = analyse(own(filters), own_units, Role::kTaps);
+      for_each_tiles([&](Range items, TileRange range) {
+        const at::Tensor item_units = piece_of(units, items, groups, range);
+        const at::Tensor x = analyse(windows(source, pass_.source(), items, groups, range),
+                                     item_units, pass_.source());
+        at::Tensor y =
+            x.new_zeros({x.size(0), x.size(1), depth_.length(made), x.size(3), w.size(4)});
+        for (int64_t tap = 0; tap < depth_.taps; ++tap) {
+          joined(y, made, tap)
+              .add_(exact_matmul(joined(x, pass_.source(), tap), w.narrow(2, tap, 1)));
+        }
+        y.mul_(std::ldexp(1.0, -kFilterBits - 1));
+        const SimulatedSpectra transform = transform_of(made);
+        at::Tensor samples = synthesise(transform, stored ? transform.rounded(y) : y,
+                                        item_units.mul(own_units).mul(1 << kFilterBits));
+        if (bias.defined()) samples.add_(spread(own(bias.view({1, groups_, -1})), samples));
+        for (int64_t group = 0; group < groups.count; ++group) {
+          tiles_.paste(samples.select(1, group), made, range,
+                       items.of(own(in_groups(result, 1)), 0).select(1, group));
+        }
+      });
+    });
+    return folds ? tiles_.folded(result).to(source.scalar_type()) : result;
+  }
+
+  [[nodiscard]] at::Tensor weight_gradient(const BackwardTensors& tensors) const {
+    const at::Tensor units = signal_units(tensors.grad_output, groups_, pass_);
+    const at::Tensor input_units =
+        balanced_units(signal_units(tensors.input, groups_, pass_), units);
+    at::Tensor gradient = tensors.weight.new_empty(tensors.weight.sizes());
+    for_each_channels(job_.problem.group_inputs, [&](Range groups, Range channels) {
+      at::Tensor sums;
+      for_each_tiles([&](Range items, TileRange range) {
+        const at::Tensor dy =
+            analyse(windows(tensors.grad_output, Role::kOutput, items, groups, range),
+                    piece_of(units, items, groups, range), Role::kOutput);
+        const at::Tensor x =
+            analyse(channels.of(windows(tensors.input, Role::kInput, items, groups, range), 2),
+                    piece_of(input_units, items, groups, range), Role::kInput);
+        if (!sums.defined())
+          sums = x.new_zeros({x.size(0), x.size(1), depth_.taps, dy.size(4), x.size(4)});
+        for (int64_t tap = 0; tap < depth_.taps; ++tap) {
+          sums.select(2, tap).add_(exact_matmul(joined(dy, Role::kOutput, tap).flatten(2, 3).mT(),
+                                                joined(x, Role::kInput, tap).flatten(2, 3)));
+        }
+      });
+      // The kernel scales each plane by its own peak; only underflow could tell this from that.
+      const at::Tensor peaks = power_of_two_below(at::view_as_real(sums).abs().amax({1, 2, 5}),
+                                                  kFp32.smallest_normal() * 0x1p7)
+                                   .div(0x1p6);
+      const at::Tensor sum_units = groups.of(units[0].mul(input_units[0]), 0).view({1, -1, 1});
+      channels.of(groups.of(in_groups(gradient, 0), 0), 2)
+          .transpose(0, 1)
+          .copy_(synthesise(transform_of(Role::kTaps, true),
+                            sums.div(peaks.unsqueeze(1).unsqueeze(1)),
+                            sum_units.mul(peaks.transpose(0, 1)).div(2)));
+    });
+    return gradient;
+  }
+
+ private:
+  template <class Visit>
+  void for_each_channels(int64_t made, Visit visit) const {
+    for_each_range(groups_, pass_.groups, [&](Range groups) {
+      for_each_range(made, pass_.channels, [&](Range channels) { visit(groups, channels); });
+    });
+  }
+
+  // Whole items, or else some tiles of one.
+  template <class Visit>
+  void for_each_tiles(Visit visit) const {
+    const int64_t count = tiles_.all().count;
+    for_each_range(job_.problem.batch, std::max<int64_t>(pass_.tiles / count, 1), [&](Range items) {
+      for_each_range(count, pass_.tiles,
+                     [&](Range range) { visit(items, TileRange{range.first, range.count}); });
+    });
+  }
+
+  [[nodiscard]] at::Tensor in_groups(const at::Tensor& tensor, int64_t dim) const {
+    return tensor.unflatten(dim, {groups_, -1});
+  }
+
+  // [tiles * items, groups, channels, ...]
+  [[nodiscard]] at::Tensor windows(const at::Tensor& tensor, Role role, Range items, Range groups,
+                                   TileRange range) const {
+    const at::Tensor own = groups.of(in_groups(items.of(tensor, 0), 1), 1).flatten(1, 2);
+    return tiles_.cut(role == Role::kInput ? tiles_.padded(own) : own, role, range)
+        .unflatten(1, {groups.count, -1});
+  }
+
+  static at::Tensor piece_of(const at::Tensor& units, Range items, Range groups, TileRange range) {
+    return groups.of(items.of(units, 0), 1).repeat({range.count, 1}).unsqueeze(2);
+  }
+
+  // Gives a value for each plane the axes of `like`.
+  static at::Tensor spread(at::Tensor values, const at::Tensor& like) {
+    while (values.dim() < like.dim()) values = values.unsqueeze(-1);
+    return values;
+  }
+
+  [[nodiscard]] SimulatedSpectra transform_of(Role role, bool for_filter_gradient = false) const {
+    const DenseLayout layout(job_.problem, pass_, role);
+    return {for_filter_gradient ? mirrored(layout) : layout,
+            tiles_.job().problem.axes().back().length(role), job_.plan.precision, device_};
+  }
+
+  [[nodiscard]] at::Tensor analyse(const at::Tensor& planes, const at::Tensor& units,
+                                   Role role) const {
+    const at::Tensor scaled = planes.div(spread(units, planes)).to(at::kFloat);
+    const at::Tensor spectra =
+        transform_of(role, pass_.backward && role == Role::kInput).analyse(scaled);
+    return (job_.problem.rank == 3 ? spectra : spectra.unsqueeze(3))
+        .permute({1, 4, 3, 0, 2})
+        .contiguous();
+  }
+
+  // In float64.
+  [[nodiscard]] at::Tensor synthesise(const SimulatedSpectra& transform, const at::Tensor& spectra,
+                                      const at::Tensor& units) const {
+    const at::Tensor planes = spectra.permute({3, 0, 4, 2, 1}).contiguous();
+    const at::Tensor samples =
+        transform.synthesise(job_.problem.rank == 3 ? planes : planes.squeeze(3));
+    return samples.mul(spread(units, samples));
+  }
+
+  // The planes that a tap of the depth joins.
+  [[nodiscard]] at::Tensor joined(const at::Tensor& spectra, Role role, int64_t tap) const {
+    const TapReach reach = tap_reach(depth_, tap);
+    if (role == Role::kOutput) return spectra.narrow(2, reach.first_output, reach.count);
+    return spectra.slice(2, reach.first_input, reach.first_input + reach.count * depth_.stride,
+                         depth_.stride);
+  }
+
+  const Job& job_;
+  const DensePass& pass_;
+  Tiles tiles_;
+  at::Device device_;
+  int64_t groups_ = job_.problem.groups;
+  Axis depth_ = job_.problem.rank == 3 ? pass_.tiling.axes[0].tile : Axis{};
+};
+
+}  // namespace
+
+at::Tensor simulated_dense_forward(const Job& job, const ForwardTensors& tensors) {
+  const at::Tensor bias = tensors.bias.defined() ? tensors.bias.contiguous() : at::Tensor();
+  return DenseSimulation(job, Role::kOutput, tensors.input.device())
+      .filtered(tensors.input, tensors.weight, bias);
+}
+
+GradientList simulated_dense_backward(const Job& job, const BackwardTensors& tensors,
+                                      GradientMask mask) {
+  const DenseSimulation simulation(job, Role::kInput, tensors.input.device());
+  GradientList gradients;
+  if (mask[0]) gradients[0] = simulation.filtered(tensors.grad_output, tensors.weight, {});
+  if (mask[1]) gradients[1] = simulation.weight_gradient(tensors);
+  if (mask[2]) gradients[2] = bias_gradient(tensors.grad_output);
+  return gradients;
+}
+
+}  // namespace halfwave

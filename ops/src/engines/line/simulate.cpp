@@ -1,0 +1,159 @@
+// The simulated engine for lines: the line kernels' tiles and matrices, applied by ATen's matrix
+// products, with every operand rounded where a tensor core's would be. That includes the taps.
+#include <ATen/ops/complex.h>
+#include <ATen/ops/stack.h>
+#include <ATen/ops/view_as_real.h>
+
+#include <cmath>
+
+#include "ops/src/engines/common/transform.h"
+#include "ops/src/engines/line/engine.h"
+#include "ops/src/engines/line/tensors.h"
+#include "ops/src/formats.h"
+
+namespace halfwave {
+namespace {
+
+class LineSimulation {
+ public:
+  LineSimulation(const Job& job, bool backward, at::Device device)
+      : tiles_{job, backward},
+        plan_(*job.plan.line),
+        precision_(job.plan.precision),
+        twiddles_(line_twiddles(plan_.radices, device).to(at::kComplexFloat).unsqueeze(2)) {
+    for (int stage = 0; stage < std::ssize(plan_.radices.stages()); ++stage) {
+      const at::Tensor exact = line_matrices(plan_.radices, stage, device);
+      at::Tensor held = round_values(exact, precision_);
+      if (plan_.splits_table(stage)) held = held.add(round_values(exact.sub(held), precision_));
+      matrices_.push_back(held.to(at::kFloat));
+    }
+  }
+
+  // Complex [frequency, items, channels, tiles]. With the tiles last, a stage is one product.
+  [[nodiscard]] Scaled analyse(const at::Tensor& lines, Role role) const {
+    const auto [scaled, scale] = to_peak(tiles_.cut(lines.to(at::kFloat), role).movedim(3, 0));
+    at::Tensor values = scaled.contiguous();
+    int64_t rows = 1;
+    for (const at::Tensor& matrix : matrices_) {
+      if (&matrix == &matrices_.back()) values = twiddled(values, twiddles_);
+      values = apply(matrix, rounded(values), rows);
+      rows *= matrix.size(1) / 2;
+    }
+    values = values.view({rows, 2, scale.size(0), scale.size(1), scale.size(2)});
+    return {at::complex(values.select(1, 0), values.select(1, 1)), scale};
+  }
+
+  // The lines whose spectra are the products of unitary ones, in float64.
+  [[nodiscard]] at::Tensor synthesise(const Scaled& product, Role role) const {
+    const auto [scaled, scale] =
+        to_peak(at::view_as_real(product.values).movedim(-1, 1).flatten(0, 1));
+    at::Tensor values = scaled.contiguous();
+    int64_t rows = plan_.radices.points();
+    for (auto matrix = matrices_.rbegin(); matrix != matrices_.rend(); ++matrix) {
+      rows /= matrix->size(1) / 2;
+      const bool across = matrix == matrices_.rbegin();
+      values =
+          across ? butterflies(rounded(butterflies(values, rows)), rows).div_(2) : rounded(values);
+      values = apply(matrix->transpose(1, 2), values, rows);
+      if (across) values = twiddled(values, twiddles_.conj());
+    }
+    const at::Tensor factor = product.scale.mul(scale).mul(std::sqrt(plan_.radices.points()));
+    return tiles_.paste(values.reshape(scaled.sizes()).mul(factor).movedim(0, 3), role);
+  }
+
+ private:
+  [[nodiscard]] Scaled to_peak(const at::Tensor& values) const {
+    const at::Tensor scale =
+        power_of_two_below(values.abs().amax(0), kFp32.smallest_normal() * 0x1p15)
+            .div_(std::ldexp(1.0, plan_.peak_exponent()));
+    return {values.div(scale), scale.to(at::kDouble)};
+  }
+
+  [[nodiscard]] at::Tensor rounded(const at::Tensor& values) const {
+    return round_values(values, precision_);
+  }
+
+  static at::Tensor apply(const at::Tensor& matrices, const at::Tensor& values, int64_t rows) {
+    return exact_matmul(matrices.expand({rows, -1, -1}), values.view({rows, matrices.size(2), -1}));
+  }
+
+  // What the kernel rounds of a spectrum is the sum and the difference of each row's halves.
+  static at::Tensor butterflies(const at::Tensor& values, int64_t rows) {
+    const std::vector<at::Tensor> halves = values.view({rows, 2, -1}).unbind(1);
+    return at::stack({halves[0].add(halves[1]), halves[0].sub(halves[1])}, 1);
+  }
+
+  static at::Tensor twiddled(const at::Tensor& values, const at::Tensor& twiddles) {
+    const at::Tensor parts = values.reshape({twiddles.size(0), 2, twiddles.size(1), -1});
+    const at::Tensor numbers = at::complex(parts.select(1, 0), parts.select(1, 1)).mul(twiddles);
+    return at::view_as_real(numbers).movedim(-1, 1);
+  }
+
+  LineTiles tiles_;
+  const LinePlan& plan_;
+  Format precision_;
+  at::Tensor twiddles_;
+  std::vector<at::Tensor> matrices_;
+};
+
+// Calls `visit(of)`, where `of(tensor)` is one piece of the tensor's `dim`.
+template <class Visit>
+void for_each_chunk(int64_t count, int64_t chunk, int64_t dim, Visit visit) {
+  for (int64_t first = 0; first < count; first += chunk)
+    visit([&](const at::Tensor& tensor) { return tensor.slice(dim, first, first + chunk); });
+}
+
+}  // namespace
+
+at::Tensor simulated_lines_forward(const Job& job, const ForwardTensors& tensors) {
+  const LineSimulation simulation(job, false, tensors.input.device());
+  at::Tensor output = tensors.input.new_empty(
+      sizes_of(job.problem, Role::kOutput, tensors.input.sizes().slice(0, 2)));
+  for_each_chunk(job.problem.groups, job.plan.group_chunk, 1, [&](auto channels) {
+    const Scaled taps = simulation.analyse(channels(tensors.weight.transpose(0, 1)), Role::kTaps);
+    for_each_chunk(job.problem.batch, job.plan.batch_chunk, 0, [&](auto items) {
+      const Scaled input = simulation.analyse(items(channels(tensors.input)), Role::kInput);
+      const at::Tensor lines = simulation.synthesise(
+          {input.values.mul(taps.values), input.scale.mul(taps.scale)}, Role::kOutput);
+      if (tensors.bias.defined()) lines.add_(channels(tensors.bias.view({1, -1, 1})));
+      items(channels(output)).copy_(lines);
+    });
+  });
+  return output;
+}
+
+GradientList simulated_lines_backward(const Job& job, const BackwardTensors& tensors,
+                                      GradientMask mask) {
+  GradientList gradients;
+  if (mask[0]) gradients[0] = tensors.input.new_empty(tensors.input.sizes());
+  if (mask[1]) gradients[1] = tensors.weight.new_empty(tensors.weight.sizes());
+  if (mask[2]) gradients[2] = tensors.grad_output.sum(at::IntArrayRef{0, 2});
+  if (!mask[0] && !mask[1]) return gradients;
+
+  const LineSimulation simulation(job, true, tensors.input.device());
+  for_each_chunk(job.problem.groups, job.plan.group_chunk, 1, [&](auto channels) {
+    const Scaled taps = simulation.analyse(channels(tensors.weight.transpose(0, 1)), Role::kTaps);
+    at::Tensor total;
+    for_each_chunk(job.problem.batch, job.plan.batch_chunk, 0, [&](auto items) {
+      const Scaled dy = simulation.analyse(items(channels(tensors.grad_output)), Role::kOutput);
+      if (mask[0]) {
+        items(channels(gradients[0]))
+            .copy_(simulation.synthesise(
+                {dy.values.mul(taps.values.conj()), dy.scale.mul(taps.scale)}, Role::kInput));
+      }
+      if (!mask[1]) return;
+      const Scaled x = simulation.analyse(items(channels(tensors.input)), Role::kInput);
+      const at::Tensor scales = x.scale.mul(dy.scale);
+      const at::Tensor common = scales.amax({0, 2}, /*keepdim=*/true);
+      const at::Tensor sum = dy.values.mul(x.values.conj())
+                                 .mul(scales.div(common).to(at::kFloat))
+                                 .sum(at::IntArrayRef{1, 3}, /*keepdim=*/true);
+      const at::Tensor part = simulation.synthesise({sum, common}, Role::kTaps);
+      total = total.defined() ? total.add(part) : part;
+    });
+    if (mask[1]) channels(gradients[1].transpose(0, 1)).copy_(total);
+  });
+  return gradients;
+}
+
+}  // namespace halfwave

@@ -1,0 +1,231 @@
+// Convolution with spectra in memory: scale, analyse, multiply, synthesise, undo the scale.
+// Tensors are viewed as [items, groups, channels, ...] and filters as [groups, out, in, ...].
+#include <ATen/ops/addcmul.h>
+#include <ATen/ops/mul.h>
+
+#include <numeric>
+
+#include "kernels/core/chunks.h"
+#include "ops/src/engines/common/frozen.h"
+#include "ops/src/engines/common/tiles.h"
+#include "ops/src/engines/common/transform.h"
+#include "ops/src/engines/engine.h"
+#include "ops/src/engines/spectral/depth.h"
+#include "ops/src/formats.h"
+
+namespace halfwave {
+namespace {
+
+at::DimVector dims_from(int64_t first, const at::Tensor& tensor) {
+  at::DimVector dims(tensor.dim() - first);
+  std::iota(dims.begin(), dims.end(), first);
+  return dims;
+}
+
+// signal [items, groups, j, frequency] times filters [groups, i, j, frequency], summed over j.
+at::Tensor mix_channels(const at::Tensor& signal, const at::Tensor& filters) {
+  if (signal.size(2) == 1) return signal.mul(filters.squeeze(2));
+  return exact_matmul(signal.permute({1, 3, 0, 2}), filters.permute({0, 3, 2, 1}))
+      .permute({2, 0, 3, 1});
+}
+
+// [groups, out, in, frequency]: input times conj(grad_output), summed over the items.
+at::Tensor correlate_items(const at::Tensor& input, const at::Tensor& grad_output) {
+  if (input.size(2) == 1) return input.mul(grad_output.conj()).sum(0).unsqueeze(2);
+  return exact_matmul(grad_output.conj().permute({1, 3, 2, 0}), input.permute({1, 3, 0, 2}))
+      .permute({0, 2, 3, 1});
+}
+
+std::unique_ptr<Transform> make_transform(const Job& job, at::Device device) {
+  if (job.plan.engine == Engine::kVendor) return make_vendor_transform(job);
+  return sums_along_depth(job) ? make_plane_by_plane_transform(job, device)
+                               : make_simulated_transform(job, device);
+}
+
+class Spectral {
+ public:
+  Spectral(const Job& job, at::Device device)
+      : job_(job),
+        problem_(job.problem),
+        plan_(job.plan),
+        has_depth_(sums_along_depth(job)),
+        transform_(make_transform(job, device)) {}
+
+  [[nodiscard]] at::Tensor forward(const ForwardTensors& tensors) const {
+    at::Tensor output = tensors.input.new_empty(
+        sizes_of(problem_, Role::kOutput, {problem_.batch, tensors.weight.size(0)}));
+    const FrozenFilters frozen(job_, tensors.weight);
+    for_each_piece(problem_.group_outputs, plan_.output_chunk,
+                   [&](Piece piece) { forward_piece(tensors, frozen, piece, output); });
+    return output;
+  }
+
+  [[nodiscard]] GradientList backward(const BackwardTensors& tensors, GradientMask mask) const {
+    GradientList gradients;
+    if (mask[0]) gradients[0] = tensors.input.new_empty(tensors.input.sizes());
+    if (mask[1]) gradients[1] = tensors.weight.new_empty(tensors.weight.sizes());
+    if (mask[2]) {
+      at::DimVector dims = dims_from(1, tensors.grad_output);
+      dims[0] = 0;
+      gradients[2] = tensors.grad_output.sum(dims);
+    }
+    if (!mask[0] && !mask[1]) return gradients;
+    for_each_piece(problem_.group_inputs, plan_.input_chunk, [&](Piece piece) {
+      backward_piece(tensors, piece, gradients[0], gradients[1]);
+    });
+    return gradients;
+  }
+
+ private:
+  // A chunk of groups, and of each some of the channels that the pass makes.
+  struct Piece {
+    int64_t group;
+    int64_t first;
+    int64_t count;
+
+    [[nodiscard]] at::Tensor channels(const at::Tensor& tensor, int64_t dim) const {
+      return tensor.slice(dim, first, first + count);
+    }
+  };
+
+  template <class Visit>
+  void for_each_piece(int64_t channels, int64_t count, Visit visit) const {
+    for (int64_t group = 0; group < problem_.groups; group += plan_.group_chunk) {
+      for (int64_t first = 0; first < channels; first += count) visit(Piece{group, first, count});
+    }
+  }
+
+  void forward_piece(const ForwardTensors& tensors, const FrozenFilters& frozen, Piece piece,
+                     const at::Tensor& output) const {
+    const auto own = [&](const at::Tensor& tensor) {
+      return piece.channels(groups(tensor, 0, piece.group), 1);
+    };
+    const int64_t index = piece.group * problem_.group_outputs + piece.first;
+    const FilterSpectra spectra = frozen.get(index, [&] {
+      const auto [values, scale] = analyse_filters(own(tensors.weight));
+      return FilterSpectra{values, scale};
+    });
+    const Scaled filters{spectra[0], spectra[1]};
+    const at::Tensor bias = tensors.bias.defined() ? own(tensors.bias) : at::Tensor();
+    for (int64_t item = 0; item < problem_.batch; item += plan_.batch_chunk) {
+      const Scaled input = analyse(chunk(tensors.input, item, piece.group), Role::kInput);
+      synthesise(
+          {multiply(Role::kOutput, input.values, filters.values), input.scale.mul(filters.scale)},
+          Role::kOutput, piece.channels(chunk(output, item, piece.group), 2), bias);
+    }
+  }
+
+  void backward_piece(const BackwardTensors& tensors, Piece piece, const at::Tensor& grad_input,
+                      const at::Tensor& grad_weight) const {
+    const auto own_filters = [&](const at::Tensor& weight) {
+      return piece.channels(groups(weight, 0, piece.group), 2);
+    };
+    const Scaled filters =
+        grad_input.defined() ? analyse_filters(own_filters(tensors.weight)) : Scaled();
+    at::Tensor weight_sum;
+    for (int64_t item = 0; item < problem_.batch; item += plan_.batch_chunk) {
+      const auto own = [&](const at::Tensor& input) {
+        return piece.channels(chunk(input, item, piece.group), 2);
+      };
+      const Scaled gradient = analyse(chunk(tensors.grad_output, item, piece.group), Role::kOutput);
+      if (grad_input.defined()) {
+        synthesise({multiply(Role::kInput, filters.values, gradient.values),
+                    gradient.scale.mul(filters.scale)},
+                   Role::kInput, own(grad_input));
+      }
+      if (grad_weight.defined()) {
+        const at::Tensor part =
+            weight_gradient(analyse(own(tensors.input), Role::kInput), gradient);
+        weight_sum = item == 0 ? part : weight_sum.add_(part);
+      }
+    }
+    if (grad_weight.defined()) own_filters(grad_weight).copy_(weight_sum);
+  }
+
+  // The spectra of `result`, from those of the two other roles, in Role's order.
+  [[nodiscard]] at::Tensor multiply(Role result, const at::Tensor& first,
+                                    const at::Tensor& second) const {
+    if (!has_depth_) {
+      if (result == Role::kTaps) return correlate_items(first, second);
+      return result == Role::kOutput ? mix_channels(first, second.conj())
+                                     : mix_channels(second, first.transpose(1, 2));
+    }
+    const Axis& depth = problem_.axes()[0];
+    if (result == Role::kTaps) {
+      return sum_along_depth(depth, result, first, second.conj()).sum(0).unsqueeze(2);
+    }
+    return result == Role::kOutput ? sum_along_depth(depth, result, first, second.squeeze(2).conj())
+                                   : sum_along_depth(depth, result, first.squeeze(2), second);
+  }
+
+  // In fp64, so that chunks add up with no further rounding to speak of.
+  [[nodiscard]] at::Tensor weight_gradient(const Scaled& input, const Scaled& gradient) const {
+    const at::Tensor scales = input.scale.mul(gradient.scale);
+    const at::Tensor common = scales.amax(0).clamp_min(kFp64.smallest_normal());
+    const at::Tensor shares = scales.div(common).to(dtype_of(plan_.sums)).unsqueeze(-1);
+    const at::Tensor taps = transform_->synthesise(
+        multiply(Role::kTaps, input.values.mul(shares), gradient.values), Role::kTaps);
+    return taps.mul(over_planes(common.unsqueeze(-1)));
+  }
+
+  // Splits the channels at `dim` into groups, and takes one chunk of them.
+  [[nodiscard]] at::Tensor groups(const at::Tensor& tensor, int64_t dim, int64_t first) const {
+    return tensor.unflatten(dim, {problem_.groups, -1})
+        .slice(dim, first, first + plan_.group_chunk);
+  }
+
+  [[nodiscard]] at::Tensor chunk(const at::Tensor& tensor, int64_t item, int64_t group) const {
+    return groups(tensor.slice(0, item, item + plan_.batch_chunk), 1, group);
+  }
+
+  [[nodiscard]] at::Tensor over_planes(const at::Tensor& tensor) const {
+    at::DimVector sizes(tensor.sizes());
+    sizes.append(problem_.rank, 1);
+    return tensor.view(sizes);
+  }
+
+  // The channels of a group are summed, so they share a scale: [items, groups, 1].
+  [[nodiscard]] Scaled analyse(const at::Tensor& planes, Role role) const {
+    const Format wider = unscaled_format(problem_, plan_);
+    const at::Tensor peaks = planes.abs().amax(dims_from(3, planes)).to(dtype_of(wider));
+    at::Tensor scale = power_of_two_below(peaks, wider.smallest_normal());
+    if (scale.size(2) > 1) scale = scale.amax(2, /*keepdim=*/true);
+    const at::Tensor values = planes.div(over_planes(scale)).to(dtype_of(plan_.sums));
+    return {transform_->analyse(values, role), scale.to(at::kDouble)};
+  }
+
+  [[nodiscard]] Scaled analyse_filters(const at::Tensor& weight) const {
+    const Scaled filters = analyse(weight.flatten(1, 2).unsqueeze(0), Role::kTaps);
+    return {filters.values.squeeze(0).unflatten(1, weight.sizes().slice(1, 2)), filters.scale};
+  }
+
+  void synthesise(const Scaled& spectra, Role role, at::Tensor result,
+                  const at::Tensor& bias = {}) const {
+    const at::Tensor planes = transform_->synthesise(spectra.values, role);
+    if (bias.defined()) {
+      at::addcmul_out(result, over_planes(bias), planes, over_planes(spectra.scale));
+    } else {
+      at::mul_out(result, planes, over_planes(spectra.scale));
+    }
+  }
+
+  const Job& job_;
+  const Problem& problem_;
+  const Plan& plan_;
+  bool has_depth_;
+  std::unique_ptr<Transform> transform_;
+};
+
+}  // namespace
+
+at::Tensor spectral_forward(const Job& job, const ForwardTensors& tensors) {
+  if (job.plan.tilings) return tiled_forward(job, tensors);
+  return Spectral(job, tensors.input.device()).forward(tensors);
+}
+
+GradientList spectral_backward(const Job& job, const BackwardTensors& tensors, GradientMask mask) {
+  if (job.plan.tilings) return tiled_backward(job, tensors, mask);
+  return Spectral(job, tensors.input.device()).backward(tensors, mask);
+}
+
+}  // namespace halfwave

@@ -1,0 +1,72 @@
+#include "ops/src/engines/spectral/depth.h"
+
+#include <ATen/ExpandUtils.h>
+
+#include "ops/src/engines/common/placement.h"
+
+namespace halfwave {
+namespace {
+
+Job without_depth(Job job) {
+  job.problem.rank = 2;
+  job.problem.all_axes = {job.problem.all_axes[1], job.problem.all_axes[2], Axis{}};
+  job.plan.axes = {job.plan.axes[1], job.plan.axes[2], AxisPlan{}};
+  return job;
+}
+
+at::Tensor by_plane(const at::Tensor& spectra, const Axis& depth, Role role) {
+  return spectra.unflatten(-1, {depth.length(role), -1});
+}
+
+class PlaneByPlane : public Transform {
+ public:
+  PlaneByPlane(const Job& job, at::Device device)
+      : depth_(job.problem.axes()[0]),
+        plane_job_(without_depth(job)),
+        planes_(make_simulated_transform(plane_job_, device)) {}
+
+  [[nodiscard]] at::Tensor analyse(const at::Tensor& planes, Role role) const override {
+    return planes_->analyse(planes, role).flatten(-2);
+  }
+
+  [[nodiscard]] at::Tensor synthesise(const at::Tensor& spectra, Role role) const override {
+    return planes_->synthesise(by_plane(spectra, depth_, role), role);
+  }
+
+ private:
+  Axis depth_;
+  Job plane_job_;
+  std::unique_ptr<Transform> planes_;
+};
+
+}  // namespace
+
+std::unique_ptr<Transform> make_plane_by_plane_transform(const Job& job, at::Device device) {
+  return std::make_unique<PlaneByPlane>(job, device);
+}
+
+at::Tensor sum_along_depth(const Axis& depth, Role result, const at::Tensor& first,
+                           const at::Tensor& second) {
+  const Role first_role = result == Role::kInput ? Role::kTaps : Role::kInput;
+  const Role second_role = result == Role::kOutput ? Role::kTaps : Role::kOutput;
+  const at::Tensor a = by_plane(first, depth, first_role);
+  const at::Tensor b = by_plane(second, depth, second_role);
+  at::DimVector sizes = at::infer_size_dimvector(a.select(-2, 0).sizes(), b.select(-2, 0).sizes());
+  sizes.insert(sizes.end() - 1, depth.length(result));
+  const at::Tensor sum = a.new_zeros(sizes);
+
+  for (int64_t tap = 0; tap < depth.taps; ++tap) {
+    const TapReach reach = tap_reach(depth, tap);
+    const auto joined = [&](const at::Tensor& spectra, Role role) {
+      if (role == Role::kTaps) return spectra.narrow(-2, tap, 1);
+      if (role == Role::kOutput) return spectra.narrow(-2, reach.first_output, reach.count);
+      return spectra.slice(-2, reach.first_input, reach.first_input + reach.count * depth.stride,
+                           depth.stride);
+    };
+    const at::Tensor products = joined(a, first_role).mul(joined(b, second_role));
+    joined(sum, result).add_(result == Role::kTaps ? products.sum(-2, /*keepdim=*/true) : products);
+  }
+  return sum.flatten(-2);
+}
+
+}  // namespace halfwave

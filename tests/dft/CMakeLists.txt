@@ -1,1 +1,0 @@
-halfwave_add_tests(dft_tests SOURCES files_test.cpp LIBRARIES halfwave_dft_core)

@@ -1,0 +1,1 @@
+halfwave_add_tests(dft_tests SOURCES dft_files_test.cpp LIBRARIES halfwave_dft_core)

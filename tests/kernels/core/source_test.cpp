@@ -1,0 +1,46 @@
+// The text that NVRTC is given.
+#include <catch2/catch_test_macros.hpp>
+#include <locale>
+
+#include "kernels/choose/describe.h"
+#include "tests/kernels/line/problems.h"
+#include "tests/kernels/sample_kernels.h"
+
+namespace halfwave {
+namespace {
+
+struct GroupedDigits : std::numpunct<char> {
+  [[nodiscard]] char do_decimal_point() const override { return ','; }
+  [[nodiscard]] char do_thousands_sep() const override { return '.'; }
+  [[nodiscard]] std::string do_grouping() const override { return "\1"; }
+};
+
+TEST_CASE("A global locale that groups digits changes no source and no description") {
+  const auto texts = [] {
+    auto all = sample_kernels(kH100);
+    const Problem problem = causal_lines(4, 64, 65536, 65536);
+    const Candidates candidates = find_candidates(problem, {}, kH100);
+    all["choice"] = describe(candidates, choose_by_estimate(candidates, Role::kOutput));
+    all["plan"] = describe(problem, candidates.plans[0], kH100, Role::kOutput);
+    return all;
+  };
+  const auto plain = texts();
+  const std::locale before = std::locale::global({std::locale::classic(), new GroupedDigits});
+  const auto grouped = texts();
+  std::locale::global(before);
+  CHECK((grouped == plain));
+}
+
+TEST_CASE("A transposed line's blocks form clusters from sm_90 on") {
+  const Problem problem = causal_lines(4, 64, 2048, 2048);
+  for (const int architecture : {80, 90}) {
+    const std::string source =
+        kernels_of(problem, plan_for(problem, "auto", "fft"), {}, card_of(architecture), true)
+            .at(0)
+            .source();
+    CHECK((source.find("__cluster_dims__") != std::string::npos) == (architecture == 90));
+  }
+}
+
+}  // namespace
+}  // namespace halfwave

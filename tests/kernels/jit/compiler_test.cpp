@@ -1,0 +1,128 @@
+// The kernels compile for real GPUs, with or without one here.
+#include "kernels/jit/compiler.h"
+
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <catch2/catch_test_macros.hpp>
+#include <catch2/generators/catch_generators.hpp>
+#include <catch2/matchers/catch_matchers_string.hpp>
+#include <fstream>
+#include <future>
+
+#include "kernels/elementwise/launch.h"
+#include "kernels/jit/launch.h"
+#include "kernels/plane/launch.h"
+#include "tests/kernels/jit/stack_bytes.h"
+#include "tests/kernels/problems.h"
+#include "tests/kernels/temporary_folder.h"
+
+namespace halfwave::cuda {
+namespace {
+
+using Catch::Matchers::ContainsSubstring;
+
+constexpr const char* kLeastKernel =
+    R"(extern "C" __global__ void halfwave_kernel(int* p) { *p = 1; })";
+
+auto files_in(const std::filesystem::path& folder) {
+  return std::distance(std::filesystem::directory_iterator(folder), {});
+}
+
+int plane_stack_bytes(int64_t size, int64_t taps, Format dtype, const char* precision,
+                      PlanePass pass, int architecture) {
+  const Problem problem =
+      depthwise_planes(64, 512, same_axis(size, taps), same_axis(size, taps), dtype);
+  const Plan plan = plan_for(problem, precision, "fused");
+  const Tiling& tiling = plan.tilings->making(pass.backward ? Role::kInput : Role::kOutput);
+  const PlaneLaunch launch = plan_plane({problem, plan.precision, pass, kH100}, tiling).value();
+  const Compiled compiled = compile(plane_source(launch.kernel), architecture);
+  CHECK(compiled.cubin.starts_with("\177ELF"));
+  return stack_bytes(compiled);
+}
+
+TEST_CASE("The plane kernel compiles from sm_80 on, and small planes stay in registers") {
+  const int architecture = GENERATE(80, 89, 90, 120);
+  CHECK(plane_stack_bytes(14, 13, kBf16, "fp16", PlanePass::forward(), architecture) == 0);
+  CHECK(plane_stack_bytes(7, 5, kFp16, "bf16", {true, true, true, true}, architecture) <= 64);
+}
+
+TEST_CASE("Large planes spill little") {
+  CHECK(plane_stack_bytes(56, 31, kBf16, "fp16", PlanePass::forward(), 90) <= 384);
+  CHECK(plane_stack_bytes(56, 31, kBf16, "fp16", {true, true, true, false}, 90) <= 256);
+}
+
+TEST_CASE("A kernel that does not compile throws, with the compiler's log") {
+  CHECK_THROWS_WITH(compile("#error forced failure", 90), ContainsSubstring("forced failure"));
+}
+
+TEST_CASE("A launch that fails on the GPU throws") {
+  int devices = 0;
+  if (cudaGetDeviceCount(&devices) != cudaSuccess || devices == 0) SKIP("needs a GPU");
+  const RoundingArguments<float> nothing{};
+  const Kernel too_many_threads(round_source(kFp32, kFp32), 0, 2048, 0);
+  CHECK_THROWS_WITH(too_many_threads.launch(1, &nothing, nullptr), ContainsSubstring("launch"));
+  const Kernel kernel(round_source(kFp32, kFp32), 0, 32, 0);
+  CHECK_THROWS_WITH(kernel.launch((int64_t{1} << 32) + 1, &nothing, nullptr),
+                    ContainsSubstring("blocks"));
+  CHECK_NOTHROW(kernel.launch(1, &nothing, nullptr));
+}
+
+TEST_CASE("The cache of cubins is reused, and survives damage") {
+  const TemporaryFolder folder;
+  const std::string source = round_source(kFp32, kFp32);
+  const std::string cubin = cached_cubin(source, 75, folder.path());
+  const std::filesystem::path file = *std::filesystem::directory_iterator(folder.path());
+  const auto written = std::filesystem::last_write_time(file);
+  CHECK(cached_cubin(source, 75, folder.path()) == cubin);
+  CHECK(std::filesystem::last_write_time(file) == written);
+  CHECK(cached_cubin(source, 90, folder.path()) != cubin);
+
+  const auto size = std::filesystem::file_size(file);
+  for (const auto kept : {size / 2, size * 0, size + 1}) {
+    std::filesystem::resize_file(file, kept);
+    CHECK(cached_cubin(source, 75, folder.path()) == cubin);
+    CHECK(std::filesystem::file_size(file) == size);
+  }
+  std::fstream(file).seekp(-9, std::ios::end) << "damage";
+  CHECK(cached_cubin(source, 75, folder.path()) == cubin);
+}
+
+// Permissions would not stop root, so these put something in the way.
+TEST_CASE("A cache that cannot be written costs only time") {
+  const TemporaryFolder folder;
+  const std::string cubin = cached_cubin(kLeastKernel, 90, folder.path());
+  const std::filesystem::path file = *std::filesystem::directory_iterator(folder.path());
+  CHECK(cached_cubin(kLeastKernel, 90, file / "not a folder") == cubin);
+
+  std::filesystem::remove(file);
+  std::filesystem::create_directories(file / "not a file");
+  CHECK(cached_cubin(kLeastKernel, 90, folder.path()) == cubin);
+  CHECK(files_in(folder.path()) == 1);
+}
+
+TEST_CASE("Two processes of eight threads share a cold cache") {
+  const TemporaryFolder folder;
+  const std::string cubin = compile(kLeastKernel, 90).cubin;
+  const auto all_get_it = [&] {
+    std::array<std::future<std::string>, 8> threads;
+    for (auto& thread : threads) {
+      thread =
+          std::async(std::launch::async, cached_cubin, kLeastKernel, 90, folder.path() / "new");
+    }
+    return std::ranges::all_of(threads, [&](auto& thread) { return thread.get() == cubin; });
+  };
+  const pid_t child = fork();
+  if (child == 0) _exit(all_get_it() ? 0 : 1);
+  CHECK(all_get_it());
+  int status = -1;
+  waitpid(child, &status, 0);
+  CHECK(status == 0);
+  CHECK(files_in(folder.path() / "new") == 1);
+  CHECK(cached_cubin(kLeastKernel, 90, folder.path() / "new") == cubin);
+}
+
+}  // namespace
+}  // namespace halfwave::cuda

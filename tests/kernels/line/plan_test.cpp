@@ -1,0 +1,76 @@
+// The plans and launches of the line kernels.
+#include <catch2/catch_test_macros.hpp>
+#include <catch2/generators/catch_generators.hpp>
+#include <catch2/matchers/catch_matchers_string.hpp>
+#include <set>
+
+#include "tests/kernels/line/problems.h"
+
+namespace halfwave {
+namespace {
+
+using Catch::Matchers::ContainsSubstring;
+
+TEST_CASE("Lines stay on the chip while their filter allows, and are staged beyond that") {
+  for (const int64_t length : {256, 512, 1024, 2048, 4096, 8192, 16384, 1 << 20, 1 << 22}) {
+    const Plan plan = plan_for(causal_lines(8, 64, length, length), "auto", "auto");
+    CHECK(plan.engine == (length <= 8192 ? Engine::kFused : Engine::kStaged));
+    CHECK(plan.axes[0].period == 2 * length);
+  }
+  const Plan tiled = plan_for(causal_lines(8, 64, 1 << 22, 129), "auto", "fft");
+  CHECK(tiled.engine == Engine::kFused);
+  CHECK(tiled.axes[0].period <= 2048);
+  CHECK(tiled.workspace == 0);
+}
+
+TEST_CASE("Lines that the kernels do not serve go elsewhere, or are refused with the reason") {
+  CHECK_THROWS_WITH(plan_for(causal_lines(1, 1, 65536, 65536), "auto", "fused"),
+                    ContainsSubstring("too long for the chip"));
+  CHECK_THROWS_WITH(plan_for(causal_lines(1, 1, 1 << 26, 1 << 26), "auto", "staged"),
+                    ContainsSubstring("largest transform"));
+  Problem dense = causal_lines(1, 1, 4096, 64);
+  dense.group_inputs = 2;
+  CHECK_THROWS_WITH(plan_for(dense, "auto", "fused"), ContainsSubstring("depthwise"));
+}
+
+TEST_CASE("Strides, dilations and every padding mode stay on the line kernels") {
+  Problem problem = causal_lines(1, 1, 4096, 64);
+  problem.all_axes[0].stride = GENERATE(1, 3);
+  problem.all_axes[0].dilation = GENERATE(1, 2);
+  problem.all_axes[0].mode =
+      GENERATE(PaddingMode::kReflect, PaddingMode::kReplicate, PaddingMode::kCircular);
+  CHECK(plan_for(problem, "auto", "fft").runs_line_kernels());
+}
+
+TEST_CASE("Every launch of a line fits the card, and the workspace its limit") {
+  const Device small{true, 89, 24, 99 << 10, 100 << 10};
+  const Device small_with_clusters{true, 120, 36, 99 << 10, 100 << 10};
+  const Device device = GENERATE_COPY(kH100, small, small_with_clusters);
+  const Format dtype = GENERATE(kBf16, kFp32);
+  const bool transposed = GENERATE(false, true);
+  for (int64_t length = 128; length <= 1 << 22; length *= 2) {
+    CAPTURE(device.architecture, dtype.name(), length);
+    const Problem problem = causal_lines(5, 37, length, length, dtype);
+    const Plan plan = plan_for(problem, "auto", "fft", device);
+    REQUIRE(plan.runs_line_kernels());
+    CHECK(plan.workspace <= Request().workspace_limit);
+    for (const LineGoal goal : {LineGoal{}, {true, true, true}, {true, false, true}}) {
+      for (const KernelCall& kernel : kernels_of(problem, plan, goal, device, transposed)) {
+        REQUIRE(kernel.shared_bytes <= device.shared_bytes_per_block);
+      }
+    }
+  }
+}
+
+TEST_CASE("2000 lengths share a few line kernels") {
+  std::set<std::vector<int>> kernels;
+  for (int64_t length = 20; length < 2020; ++length) {
+    const Problem problem = causal_lines(2, 2, length, length);
+    for (const KernelCall& kernel : kernels_of(problem, plan_for(problem, "auto", "fft"), {}))
+      kernels.insert(kernel.variant);
+  }
+  CHECK(kernels.size() <= 16);
+}
+
+}  // namespace
+}  // namespace halfwave

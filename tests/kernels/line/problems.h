@@ -1,0 +1,35 @@
+#pragma once
+
+#include <memory>
+
+#include "kernels/line/launch.h"
+#include "tests/kernels/problems.h"
+
+namespace halfwave {
+
+inline Problem causal_lines(int64_t batch, int64_t channels, int64_t size, int64_t taps,
+                            Format dtype = kBf16) {
+  return {.batch = batch,
+          .groups = channels,
+          .all_axes = {Axis{.size = size, .taps = taps, .before = taps - 1}},
+          .dtype = dtype};
+}
+
+// Those that one pass launches on contiguous tensors, or on transposed ones with gates.
+inline std::vector<KernelCall> kernels_of(Problem problem, const Plan& plan, LineGoal goal,
+                                          const Device& device = kH100, bool transposed = false) {
+  // One chunk of one item has the same kernels, and addresses no memory beyond its start.
+  problem.batch = 1;
+  problem.groups = transposed ? 8 : 1;
+  const LineSchedule schedule(problem, plan.line.value(), goal, device, int64_t{1} << 36);
+  const auto workspace = std::make_unique_for_overwrite<char[]>(schedule.workspace_bytes() + 1);
+  const LineTensor taps{{}, problem.dtype};
+  const LineStrides view{workspace.get(), 0, 1, 8};
+  const LineTensor lines = transposed ? LineTensor{view, problem.dtype, view} : taps;
+  std::vector<KernelCall> kernels;
+  schedule.run({lines, lines, lines, taps, taps, {}, nullptr, workspace.get()},
+               [&](const LineLaunch& launch) { kernels.push_back(launch.call); });
+  return kernels;
+}
+
+}  // namespace halfwave
