@@ -16,8 +16,8 @@ target_compile_definitions(halfwave_training_core PUBLIC
   HALFWAVE_PROGRAM_VERSION="${PROJECT_VERSION}")
 
 add_library(halfwave_training STATIC
-  adamw.cpp batches.cpp device.cpp noise.cpp scoring.cpp subject.cpp train.cpp trainer.cpp
-  study/costs.cpp study/material.cpp study/run.cpp study/study.cpp)
+  adamw.cpp batches.cpp device.cpp noise.cpp scoring.cpp train.cpp trainer.cpp treated_model.cpp
+  study/costs.cpp study/run.cpp study/study.cpp study/study_data.cpp)
 target_link_libraries(halfwave_training PUBLIC halfwave_models halfwave_training_core)
 halfwave_compile_as_one_file(halfwave_training)
 if(HALFWAVE_WITH_CUDA)

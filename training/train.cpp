@@ -58,7 +58,7 @@ class Bench {
     }
     const double seconds = stopwatch.seconds();
     trainer.settle_statistics();
-    return {settings, trainer.subject().evaluate(test_, Arithmetic::kAsTrained),
+    return {settings, trainer.treated().evaluate(test_, Arithmetic::kAsTrained),
             trainer.convolution_errors(), seconds};
   }
 

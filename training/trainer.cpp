@@ -22,8 +22,8 @@ Trainer::Trainer(Examples examples, const models::Task& task, Recipe recipe,
       recipe_(std::move(recipe)),
       seed_(seed),
       lane_(lane),
-      subject_(recipe_.model, task, treatment, seed, lane.device()),
-      optimizer_(subject_.parameters(), recipe_.weight_decay) {
+      treated_(recipe_.model, task, treatment, seed, lane.device()),
+      optimizer_(treated_.parameters(), recipe_.weight_decay) {
   recipe_.batch_size = std::min(recipe_.batch_size, examples_.count());
   const at::TensorOptions floats(lane.device());
   step_plan_ = at::zeros({4, recipe_.batch_size}, floats.dtype(at::kLong));
@@ -55,8 +55,8 @@ void Trainer::begin_epoch(int64_t epoch) {
   epoch_plan_ =
       plan_epoch(examples_.count(), recipe_.batch_size, derive_seed(seed_, Chance::kOrder, epoch))
           .to(lane_.device());
-  subject_.generator().set_current_seed(derive_seed(seed_, Chance::kNoise, epoch));
-  subject_.match_noise(examples_.slice(0, kProbeImages));
+  treated_.generator().set_current_seed(derive_seed(seed_, Chance::kNoise, epoch));
+  treated_.match_noise(examples_.slice(0, kProbeImages));
   loss_sum_.zero_();
   right_count_.zero_();
 }
@@ -67,13 +67,13 @@ void Trainer::step(int64_t index) {
   if (repeat_step_) {
     repeat_step_();
   } else {
-    repeat_step_ = lane_.run_and_record([this] { descend(); }, subject_.generator());
+    repeat_step_ = lane_.run_and_record([this] { descend(); }, treated_.generator());
   }
 }
 
 void Trainer::descend() {
   const Examples batch = cut_batch(examples_, step_plan_, recipe_.augment);
-  const at::Tensor logits = subject_.forward(batch.images);
+  const at::Tensor logits = treated_.forward(batch.images);
   const at::Tensor loss = cross_entropy(logits, batch.labels, recipe_.label_smoothing);
   optimizer_.step(loss, step_rates_);
   loss_sum_ += loss.detach();
@@ -86,16 +86,16 @@ void Trainer::settle_statistics() {
   for (const at::Tensor& step_plan : epoch_plan_.unbind()) {
     batches.push_back(cut_batch(examples_, step_plan, recipe_.augment).images);
   }
-  subject_.refit_statistics(batches);
+  treated_.refit_statistics(batches);
 }
 
 std::vector<LayerError> Trainer::convolution_errors() {
-  return subject_.convolution_errors(examples_.slice(0, kProbeImages));
+  return treated_.convolution_errors(examples_.slice(0, kProbeImages));
 }
 
 std::vector<at::Tensor> Trainer::state_tensors() const {
   std::vector<at::Tensor> tensors = optimizer_.state();
-  for (const at::Tensor& buffer : subject_.running_statistics()) tensors.push_back(buffer.view(-1));
+  for (const at::Tensor& buffer : treated_.running_statistics()) tensors.push_back(buffer.view(-1));
   return tensors;
 }
 

@@ -10,7 +10,7 @@
 #include "training/batches.h"
 #include "training/device.h"
 #include "training/recipe.h"
-#include "training/subject.h"
+#include "training/treated_model.h"
 
 namespace halfwave::training {
 
@@ -42,7 +42,7 @@ class Trainer {
   void settle_statistics();
 
   [[nodiscard]] int64_t steps_per_epoch() const { return examples_.count() / recipe_.batch_size; }
-  [[nodiscard]] Subject& subject() { return subject_; }
+  [[nodiscard]] TreatedModel& treated() { return treated_; }
 
   /// Measured on the first few training images.
   std::vector<LayerError> convolution_errors();
@@ -57,7 +57,7 @@ class Trainer {
   Recipe recipe_;
   uint32_t seed_;
   Lane& lane_;
-  Subject subject_;
+  TreatedModel treated_;
   AdamW optimizer_;
   at::Tensor epoch_plan_;
   at::Tensor epoch_rates_;

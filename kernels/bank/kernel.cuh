@@ -1,10 +1,10 @@
 // A bank of filters by overlap-save. A warp transforms one window of the signal and keeps its
 // spectrum in registers. For each filter it then multiplies, transforms back and writes.
 //
-// A team of warps takes neighbouring windows through the filters together, and fetches the next
-// lot of their spectra meanwhile. Each of its warps runs on another scheduler, beside one of the
-// other team. Teams never wait for each other, so one uses the tensor cores while another
-// multiplies.
+// A warp group of warps takes neighbouring windows through the filters together, and fetches the
+// next chunk of their spectra meanwhile. Each of its warps runs on another scheduler, beside one of
+// the other warp group. Warp groups never wait for each other, so one uses the tensor cores while
+// another multiplies.
 #pragma once
 
 #include "kernels/bank/store_buffer.cuh"
@@ -30,25 +30,26 @@ HW_INLINE float float_if(bool wanted, const float* address) {
   return __builtin_bit_cast(float, word);
 }
 
-HW_INLINE int piece_offset(int strip, int band) {
-  return (strip * kWindowBands + band) * Numbers::kWords;
+HW_INLINE int fragment_offset(int warp_tile, int row_block) {
+  return (warp_tile * kWindowRowBlocks + row_block) * Numbers::kWords;
 }
 
-HW_INLINE Numbers read_piece(Word* shared, int strip, int band) {
-  Numbers piece;
-  piece.load(InShared{shared, piece_offset(strip, band)});
-  return piece;
+HW_INLINE Numbers read_fragment(Word* shared, int warp_tile, int row_block) {
+  Numbers fragment;
+  fragment.load(InShared{shared, fragment_offset(warp_tile, row_block)});
+  return fragment;
 }
 
 HW_INLINE void transform_filters(const FilterArguments& arguments) {
   constexpr BankShape kShape = BankShape::of_filters();
-  const Analysis<kShape.operand, kShape.threads()> analyse(ptx::shared_memory());
-  Word* const centring = ptx::shared_memory() + kShape.analysis_words();
-  write_sums<4 * kWindowBands, kShape.threads()>(centring, [](int piece, int row, int column) {
-    const int frequency = piece / 2 / kWindowBands * 16 + row +
-                          BankShape::kRadix * (piece / 2 % kWindowBands * 8 + column);
-    return Synthesis<Scalar::kSplit>::centring(frequency, piece % 2);
-  });
+  const Fft<kShape.operand, kShape.threads()> fft(ptx::shared_memory());
+  Word* const centring = ptx::shared_memory() + kShape.fft_words();
+  write_fp32_table<4 * kWindowRowBlocks, kShape.threads()>(
+      centring, [](int fragment, int row, int column) {
+        const int frequency = fragment / 2 / kWindowRowBlocks * 16 + row +
+                              BankShape::kRadix * (fragment / 2 % kWindowRowBlocks * 8 + column);
+        return Ifft<Scalar::kSplit>::centring(frequency, fragment % 2);
+      });
   ptx::sync_block();
   const BankLines& filters = arguments.filters;
   const int filter = ptx::block_index() * kShape.warps() + warp_index();
@@ -63,60 +64,61 @@ HW_INLINE void transform_filters(const FilterArguments& arguments) {
     return float_if(tap < taps && part < filters.parts, values + tap * filters.parts + part);
   });
   int exponent = window.normalise(BankShape::kPeakExponent);
-  analyse(window);
-  for_each_piece([&](int strip, int band) {
-    window.at[strip][band] =
-        multiply_each<false>(window.at[strip][band], read_piece(centring, strip, band));
+  fft(window);
+  for_each_fragment([&](int warp_tile, int row_block) {
+    window.at[warp_tile][row_block] = multiply_each<false>(
+        window.at[warp_tile][row_block], read_fragment(centring, warp_tile, row_block));
   });
   // Parts under 1/2 keep the moduli under 1. The 5 is for the root of the points, which a unitary
   // transform leaves out of the convolution theorem.
   exponent += window.normalise(-2) + 5;
 
   FilterSpectrum& spectrum = arguments.spectra[filter];
-  for_each_piece([&](int strip, int band) {
-    const Numbers piece = crossed(window.at[strip][band]);
-    Word* const own = spectrum.parts + piece_offset(strip, band) + 4 * lane();
-    piece.re.store(own);
-    piece.im.store(own + Sums::kWords);
+  for_each_fragment([&](int warp_tile, int row_block) {
+    const Numbers fragment = crossed(window.at[warp_tile][row_block]);
+    Word* const own = spectrum.parts + fragment_offset(warp_tile, row_block) + 4 * lane();
+    fragment.re.store(own);
+    fragment.im.store(own + Accumulator::kWords);
   });
   spectrum.exponent[lane()] = exponent;
 }
 
 template <BankShape S>
-class BankTeam {
+class BankConvolution {
  public:
   // The whole block constructs them.
-  HW_INLINE explicit BankTeam(const BankArguments& arguments) : arguments_(arguments) {}
+  HW_INLINE explicit BankConvolution(const BankArguments& arguments) : arguments_(arguments) {}
 
-  // Teams take equal runs of the tasks, so only the windows at either end of a run are shared.
+  // Warp groups take equal runs of the tasks, so only the windows at either end of a run are
+  // shared.
   HW_INLINE void run() {
-    const int teams = arguments_.blocks * S.teams;
-    const int own = ptx::block_index() + arguments_.blocks * team();
-    const long long end = arguments_.tasks(S) * (own + 1) / teams;
-    for (long long task = arguments_.tasks(S) * own / teams; task < end;) {
+    const int warp_groups = arguments_.blocks * S.warp_groups;
+    const int own = ptx::block_index() + arguments_.blocks * warp_group();
+    const long long end = arguments_.tasks(S) * (own + 1) / warp_groups;
+    for (long long task = arguments_.tasks(S) * own / warp_groups; task < end;) {
       const long long group = task / arguments_.filters;
       const int first = static_cast<int>(task - group * arguments_.filters);
       const int count = within(end - task, arguments_.filters - first);
-      filter_window(group * S.kTeamWarps + warp_ % S.kTeamWarps, first, first + count);
+      filter_window(group * S.kGroupWarps + warp_ % S.kGroupWarps, first, first + count);
       task += count;
     }
-    outbox_.close();
+    store_buffer_.close();
   }
 
  private:
-  static constexpr int kThreads = 32 * S.kTeamWarps;
+  static constexpr int kThreads = 32 * S.kGroupWarps;
 
   static HW_INLINE int within(long long value, int limit) {
     return static_cast<int>(value < 0 ? 0 : value < limit ? value : limit);
   }
 
-  static HW_INLINE Synthesis<S.operand> make_synthesis(Word* memory) {
-    Synthesis<S.operand>::template write_tables<S.threads()>(memory);
+  static HW_INLINE Ifft<S.operand> make_ifft(Word* memory) {
+    Ifft<S.operand>::template write_tables<S.threads()>(memory);
     ptx::sync_block();
-    return Synthesis<S.operand>(memory);
+    return Ifft<S.operand>(memory);
   }
 
-  HW_INLINE int team() const { return warp_ / S.kTeamWarps; }
+  HW_INLINE int warp_group() const { return warp_ / S.kGroupWarps; }
 
   // Applies the filters from `first` to before `last`. A warp past the last window still fetches.
   HW_INLINE void filter_window(long long index, int first, int last) {
@@ -130,34 +132,36 @@ class BankTeam {
     Points window =
         read_signal(exists ? item : 0, arguments_.first + start - (arguments_.taps - 1));
     const int exponent = window.normalise(S.kPeakExponent);
-    analyse_(window);
+    fft_(window);
 
     long long place = item * arguments_.item_stride + first * arguments_.outputs + start;
     HW_ROLLED
-    for (int side = 0; first < last; first += S.lot, side ^= 1) {
+    for (int side = 0; first < last; first += S.chunk, side ^= 1) {
       finish_fetch();
-      start_fetch(side ^ 1, first + S.lot, last);
-      Word* spectrum = inbox(side);
+      start_fetch(side ^ 1, first + S.chunk, last);
+      Word* spectrum = filter_buffer(side);
       HW_ROLLED
-      for (int left = lesser(S.lot, last - first); left > 0; --left) {
+      for (int left = lesser(S.chunk, last - first); left > 0; --left) {
         apply_filter(window, exponent, spectrum, place, count);
         spectrum += S.kSpectrumWords;
         place += arguments_.outputs;
       }
     }
-    sync_team();  // The next window's first lot may take this one's place.
+    sync_warp_group();  // The next window's first chunk may take this one's place.
   }
 
   HW_INLINE void apply_filter(const Points& window, int exponent, Word* spectrum, long long place,
                               int count) {
-    const typename Outbox<S>::Scale scale(exponent + static_cast<int>(spectrum[2 * S.kPoints]));
-    synthesise_(
-        [&](int strip, int band) {
-          return multiply_each<false>(window.at[strip][band],
-                                      crossed(read_piece(spectrum, strip, band)));
+    const typename StoreBuffer<S>::Scale scale(exponent +
+                                               static_cast<int>(spectrum[2 * S.kPoints]));
+    ifft_(
+        [&](int warp_tile, int row_block) {
+          return multiply_each<false>(window.at[warp_tile][row_block],
+                                      crossed(read_fragment(spectrum, warp_tile, row_block)));
         },
-        [&] { outbox_.make_room(); }, [&](const Neighbours& run) { outbox_.put(run, scale); });
-    outbox_.post(arguments_.result, place, count, scale);
+        [&] { store_buffer_.make_room(); },
+        [&](const Neighbours& run) { store_buffer_.put(run, scale); });
+    store_buffer_.commit(arguments_.result, place, count, scale);
   }
 
   HW_INLINE Points read_signal(long long item, long long start) const {
@@ -172,35 +176,37 @@ class BankTeam {
     });
   }
 
-  // The team has two places for a lot of spectra.
-  HW_INLINE Word* inbox(int side) const {
-    return ptx::shared_memory() + S.table_words() + (2 * team() + side) * S.lot * S.kSpectrumWords;
+  // The warp group has two places for a chunk of spectra.
+  HW_INLINE Word* filter_buffer(int side) const {
+    return ptx::shared_memory() + S.table_words() +
+           (2 * warp_group() + side) * S.chunk * S.kSpectrumWords;
   }
 
   HW_INLINE void start_fetch(int side, int first, int last) const {
     const int own = 4 * (static_cast<unsigned>(ptx::thread_index()) % kThreads);
     const Word* const from = reinterpret_cast<const Word*>(arguments_.spectra + first) + own;
-    Word* const to = ptx::opaque_shared(inbox(side) + own);
-    const int words = lesser(S.lot, last - first) * S.kSpectrumWords - own;
+    Word* const to = ptx::opaque_shared(filter_buffer(side) + own);
+    const int words = lesser(S.chunk, last - first) * S.kSpectrumWords - own;
     HW_UNROLL
-    for (int word = 0; word < S.lot * S.kSpectrumWords; word += 4 * kThreads) {
+    for (int word = 0; word < S.chunk * S.kSpectrumWords; word += 4 * kThreads) {
       if (word < words) ptx::start_copy(to + word, from + word);
     }
   }
 
-  // Afterwards the team has the next lot, and none of it still reads the last one.
+  // Afterwards the warp group has the next chunk, and none of it still reads the last one.
   HW_INLINE void finish_fetch() const {
     ptx::finish_copies();
-    sync_team();
+    sync_warp_group();
   }
 
-  HW_INLINE void sync_team() const { ptx::sync_threads(1 + team(), kThreads); }
+  HW_INLINE void sync_warp_group() const { ptx::sync_threads(1 + warp_group(), kThreads); }
 
   const BankArguments& arguments_;
   int warp_ = warp_index();
-  Analysis<S.operand, S.threads()> analyse_{ptx::shared_memory()};
-  Synthesis<S.operand> synthesise_ = make_synthesis(ptx::shared_memory() + S.analysis_words());
-  Outbox<S> outbox_{ptx::shared_memory() + S.outbox_start(warp_), arguments_.step()};
+  Fft<S.operand, S.threads()> fft_{ptx::shared_memory()};
+  Ifft<S.operand> ifft_ = make_ifft(ptx::shared_memory() + S.fft_words());
+  StoreBuffer<S> store_buffer_{ptx::shared_memory() + S.store_buffer_start(warp_),
+                               arguments_.step()};
 };
 
 }  // namespace halfwave

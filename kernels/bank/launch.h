@@ -26,12 +26,12 @@ inline std::string bank_source(BankShape shape) {
   return kStartsEarly + R"(#include "kernels/bank/kernel.cuh"
 constexpr halfwave::BankShape kShape{)" +
          scalar(shape.operand) + scalar(shape.result) + (shape.real ? "true, " : "false, ") +
-         (shape.power ? "true, " : "false, ") + std::to_string(shape.teams) + ", " +
-         std::to_string(shape.lot) + ", " + std::to_string(shape.outboxes) + R"(};
+         (shape.power ? "true, " : "false, ") + std::to_string(shape.warp_groups) + ", " +
+         std::to_string(shape.chunk) + ", " + std::to_string(shape.store_buffers) + R"(};
 extern "C" __global__ void __launch_bounds__(kShape.threads(), 1)
 halfwave_kernel(const __grid_constant__ halfwave::BankArguments arguments) {
   halfwave::ptx::await_earlier_kernel();
-  halfwave::BankTeam<kShape>(arguments).run();
+  halfwave::BankConvolution<kShape>(arguments).run();
 })";
 }
 
@@ -41,20 +41,20 @@ inline KernelCall filter_spectra_call(const FilterArguments& arguments) {
           .variant = {},
           .source = filter_spectra_source,
           .threads = kShape.threads(),
-          .shared_bytes = 4 * (kShape.analysis_words() + 2 * kShape.kPoints),
+          .shared_bytes = 4 * (kShape.fft_words() + 2 * kShape.kPoints),
           .blocks = divide_up(arguments.filters.count, kShape.warps())};
 }
 
-// With the largest lots that the card's shared memory allows. A third team would fit an H100, but
-// spills, and is slower.
+// With the largest chunks that the card's shared memory allows. A third warp group would fit an
+// H100, but spills, and is slower.
 inline BankShape fitted(BankShape shape, const Device& device) {
   const auto fits = [&] { return shape.shared_bytes() <= device.shared_bytes_per_block; };
-  shape.outboxes = 2;
-  if (device.architecture < 90 || !fits()) shape.outboxes = 1;
-  if (!fits()) shape.teams = 1;
-  do ++shape.lot;
+  shape.store_buffers = 2;
+  if (device.architecture < 90 || !fits()) shape.store_buffers = 1;
+  if (!fits()) shape.warp_groups = 1;
+  do ++shape.chunk;
   while (fits());
-  --shape.lot;
+  --shape.chunk;
   return shape;
 }
 
@@ -66,7 +66,7 @@ inline int bank_blocks(BankShape shape, const BankArguments& arguments, const De
 inline KernelCall bank_call(BankShape shape, const BankArguments& arguments) {
   return {.family = "bank",
           .variant = {static_cast<int>(shape.operand), static_cast<int>(shape.result), shape.real,
-                      shape.power, shape.teams, shape.lot, shape.outboxes},
+                      shape.power, shape.warp_groups, shape.chunk, shape.store_buffers},
           .source = [shape] { return bank_source(shape); },
           .threads = shape.threads(),
           .shared_bytes = shape.shared_bytes(),

@@ -15,7 +15,7 @@ struct BankShape {
   // A stage's matrix has entries of this modulus, and the twiddles make the two stages unitary.
   static constexpr float kEntry = 0.25F;
   static constexpr float kTwiddle = 1 / (kRadix * kEntry * kEntry);
-  static constexpr int kTeamWarps = 4;
+  static constexpr int kGroupWarps = 4;
   static constexpr int kSpectrumWords = 2 * kPoints + 32;  // Of a FilterSpectrum.
 
   Scalar operand = Scalar::kFp16;
@@ -23,33 +23,34 @@ struct BankShape {
   // Signal and filters are both real. A window's imaginary parts are then its next samples.
   bool real = false;
   bool power = false;
-  int teams = 2;     // In a block.
-  int lot = 1;       // The filters that a team fetches at a time.
-  int outboxes = 1;  // Of a warp. With two, it fills one while the other is sent.
+  int warp_groups = 2;    // In a block.
+  int chunk = 1;          // The filters that a warp group fetches at a time.
+  int store_buffers = 1;  // Of a warp. With two, it fills one while the other is sent.
 
   // The filters are transformed once, and always to fp32's accuracy.
   static constexpr BankShape of_filters() { return {.operand = Scalar::kSplit}; }
 
-  [[nodiscard]] constexpr int warps() const { return teams * kTeamWarps; }
+  [[nodiscard]] constexpr int warps() const { return warp_groups * kGroupWarps; }
   [[nodiscard]] constexpr int threads() const { return 32 * warps(); }
   [[nodiscard]] constexpr int matrix_words() const {
     return kPoints * (operand == Scalar::kSplit ? 2 : 1);
   }
-  // Analysis has its matrix in both of mma's layouts, and synthesis needs only halves.
-  [[nodiscard]] constexpr int analysis_words() const { return 2 * matrix_words() + 2 * kPoints; }
+  // The FFT has its matrix in both of mma's layouts, and the inverse FFT needs only halves.
+  [[nodiscard]] constexpr int fft_words() const { return 2 * matrix_words() + 2 * kPoints; }
   [[nodiscard]] constexpr int table_words() const {
-    return analysis_words() + matrix_words() / 2 + kPoints;
+    return fft_words() + matrix_words() / 2 + kPoints;
   }
   // A window's results are this many times kPoints real numbers.
   [[nodiscard]] constexpr int planes() const { return power && !real ? 1 : 2; }
-  [[nodiscard]] constexpr int outbox_words() const {
+  [[nodiscard]] constexpr int store_buffer_words() const {
     return planes() * kPoints * scalar_bytes(result) / 4;
   }
-  // After the tables, and two lots of spectra for each team.
-  [[nodiscard]] constexpr int outbox_start(int warp) const {
-    return table_words() + 2 * teams * lot * kSpectrumWords + warp * outboxes * outbox_words();
+  // After the tables, and two chunks of spectra for each warp group.
+  [[nodiscard]] constexpr int store_buffer_start(int warp) const {
+    return table_words() + 2 * warp_groups * chunk * kSpectrumWords +
+           warp * store_buffers * store_buffer_words();
   }
-  [[nodiscard]] constexpr int shared_bytes() const { return 4 * outbox_start(warps()); }
+  [[nodiscard]] constexpr int shared_bytes() const { return 4 * store_buffer_start(warps()); }
 };
 
 // Contiguous lines of fp32 numbers.
@@ -92,9 +93,9 @@ struct BankArguments {
   [[nodiscard]] constexpr long long item_windows(BankShape shape) const {
     return divide_up(outputs, window_outputs(shape));
   }
-  // A task is one filter on a window for each warp of a team.
+  // A task is one filter on a window for each warp of a warp group.
   [[nodiscard]] constexpr long long tasks(BankShape shape) const {
-    return divide_up(signal.count * item_windows(shape), BankShape::kTeamWarps) * filters;
+    return divide_up(signal.count * item_windows(shape), BankShape::kGroupWarps) * filters;
   }
 };
 

@@ -11,7 +11,7 @@
 namespace halfwave {
 
 template <BankShape S>
-class Outbox {
+class StoreBuffer {
  public:
   // What results are multiplied by: a power of two, or two of them where fp32 cannot hold that one.
   struct Scale {
@@ -27,18 +27,18 @@ class Outbox {
   };
 
   // A real window's real parts hold `step` results.
-  HW_INLINE Outbox(Word* memory, int step) : memory_(memory), step_(step) {}
+  HW_INLINE StoreBuffer(Word* memory, int step) : memory_(memory), step_(step) {}
 
   // Before a window's first `put`.
   HW_INLINE void make_room() {
-    send_posted();
+    send_committed();
     memory_ += to_other_;
     to_other_ = -to_other_;
-    ptx::finish_bulk_stores<S.outboxes - 1>();
+    ptx::finish_bulk_stores<S.store_buffers - 1>();
   }
 
   HW_INLINE void close() const {
-    send_posted();
+    send_committed();
     ptx::finish_bulk_stores<0>();
   }
 
@@ -66,14 +66,14 @@ class Outbox {
   }
 
   // After a window's last `put`: `count` results are to be written from result[index] on.
-  HW_INLINE void post(void* result, long long index, int count, Scale scale) {
+  HW_INLINE void commit(void* result, long long index, int count, Scale scale) {
     to_ = static_cast<Element*>(result) + index * kParts;
-    posted_ = kParts * count;
-    if (((low_bits(to_) | posted_ * kBytes) % 16 | scale.later_exponent) == 0) return;
+    committed_ = kParts * count;
+    if (((low_bits(to_) | committed_ * kBytes) % 16 | scale.later_exponent) == 0) return;
     if (scale.later_exponent != 0) multiply_all(power_of_two(scale.later_exponent));
     ptx::sync_warp();
     for_each_plane([](auto... span) { copy_by_lanes(span...); });
-    posted_ = 0;
+    committed_ = 0;
   }
 
  private:
@@ -110,16 +110,16 @@ class Outbox {
     return static_cast<unsigned>(reinterpret_cast<unsigned long long>(address));
   }
 
-  // Calls `copy(to, from, count)` for what is posted.
+  // Calls `copy(to, from, count)` for what is committed.
   template <class Copy>
   HW_INLINE void for_each_plane(Copy copy) const {
     const auto* const from = reinterpret_cast<const Element*>(memory_);
-    const int early = S.planes() == 1 ? posted_ : lesser(posted_, S.real ? step_ : S.kPoints);
+    const int early = S.planes() == 1 ? committed_ : lesser(committed_, S.real ? step_ : S.kPoints);
     copy(to_, from, early);
-    if constexpr (S.planes() == 2) copy(to_ + early, from + S.kPoints, posted_ - early);
+    if constexpr (S.planes() == 2) copy(to_ + early, from + S.kPoints, committed_ - early);
   }
 
-  HW_INLINE void send_posted() const {
+  HW_INLINE void send_committed() const {
     ptx::show_to_bulk_stores();
     ptx::sync_warp();
     for_each_plane([](Element* to, const Element* from, int count) {
@@ -148,9 +148,9 @@ class Outbox {
 
   Word* memory_;
   int step_;
-  int to_other_ = (S.outboxes - 1) * S.outbox_words();
+  int to_other_ = (S.store_buffers - 1) * S.store_buffer_words();
   Element* to_ = nullptr;
-  int posted_ = 0;  // Elements that wait for a bulk copy.
+  int committed_ = 0;  // Elements that wait for a bulk copy.
 };
 
 }  // namespace halfwave

@@ -1,4 +1,4 @@
-// Each on_* function returns an obstacle, or else fills in the plan and returns nothing.
+// Each on_* function returns a reason against it, or else fills in the plan and returns nothing.
 #include "kernels/choose/candidates.h"
 
 #include <algorithm>
@@ -33,7 +33,7 @@ void set_chunks(const Task& task, Plan& plan) {
 
 void set_line(const Task& task, const LinePlan& line, Plan& plan) {
   plan.line = line;
-  plan.axes[0] = {line.period(), 0, {}};
+  plan.axes[0] = {line.fft_size(), 0, {}};
   for (const int radix : line.radices.stages()) plan.axes[0].radices[plan.axes[0].stages++] = radix;
   if (task.problem.empty()) return;
   plan_line_chunks(task.problem, task.request.workspace_limit, task.device, plan);
@@ -43,7 +43,7 @@ void set_line(const Task& task, const LinePlan& line, Plan& plan) {
 bool set_tiles(const Task& task, Plan& plan) {
   const Format operands = plan.precision.fits_in({8, 10}) ? kFp16 : kFp32;
   plan.tilings = plan_tiles(task.problem, operands, task.device);
-  if (plan.tilings) plan.axes = plan.tilings->making(Role::kOutput).periods;
+  if (plan.tilings) plan.axes = plan.tilings->making(Role::kOutput).fft_sizes;
   return plan.tilings.has_value();
 }
 
@@ -54,7 +54,8 @@ std::string_view on_lines(const Task& task, Plan& plan) {
   const LineEngine engine = !request.engine ? LineEngine::kEither
                             : staged        ? LineEngine::kStaged
                                             : LineEngine::kFused;
-  if (const auto why = line_obstacle(problem, plan.precision, device, engine); !why.empty()) {
+  if (const auto why = line_unsupported_reason(problem, plan.precision, device, engine);
+      !why.empty()) {
     return why;
   }
   const LinePlan line = plan_line(problem, plan.precision, device, engine);
@@ -71,7 +72,7 @@ std::string_view on_planes(const Task& task, Plan& plan) {
   }
   if (!device.has_tensor_cores()) return "it needs a GPU of sm_80 or later and a build with CUDA";
   if (problem.dtype == kFp64) return "it does not read fp64 tensors";
-  if (const auto why = tiling_obstacle(problem); !why.empty()) return why;
+  if (const auto why = tiling_unsupported_reason(problem); !why.empty()) return why;
   if (!set_tiles(task, plan)) return "no tile of this filter and stride fits the card";
   plan.seconds = planes_seconds(problem, plan, device);
   return {};
@@ -80,7 +81,8 @@ std::string_view on_planes(const Task& task, Plan& plan) {
 // `overhead` is how many times the kernels' workspace the engine needs.
 std::string_view set_dense(const Task& task, int64_t overhead, Plan& plan) {
   const auto& [problem, request, device] = task;
-  if (const auto why = dense_obstacle(problem, plan.precision, device); !why.empty()) return why;
+  if (const auto why = dense_unsupported_reason(problem, plan.precision, device); !why.empty())
+    return why;
   if (problem.empty()) return {};
   const int64_t room = request.workspace_limit / overhead;
   std::optional<DensePlan> dense =
@@ -94,7 +96,7 @@ std::string_view set_dense(const Task& task, int64_t overhead, Plan& plan) {
     plan.batch_chunk = divide_up(pass->tiles, pass->tiling.count());
     plan.group_chunk = pass->groups;
   }
-  plan.axes = dense->forward.tiling.periods;
+  plan.axes = dense->forward.tiling.fft_sizes;
   plan.tilings = dense->tilings();
   plan.dense = dense;
   return {};
@@ -136,7 +138,7 @@ std::string_view on_simulated(const Task& given, Plan& plan) {
   const auto& [problem, request, gpu] = task;
   // A simulation's own roundings must vanish beside those that it simulates.
   plan.sums = plan.precision.fits_in({8, 10}) ? kFp32 : kFp64;
-  if (is_16_bit(plan.precision) && line_obstacle(problem, plan.precision, gpu).empty()) {
+  if (is_16_bit(plan.precision) && line_unsupported_reason(problem, plan.precision, gpu).empty()) {
     set_line(task, plan_line(problem, plan.precision, gpu), plan);
     return {};
   }
@@ -179,14 +181,14 @@ auto* route(Engine engine, const Task& task) {
 
 }  // namespace
 
-Offer make_offer(Engine engine, const Task& task) {
+Candidate make_candidate(Engine engine, const Task& task) {
   const Format precision = task.request.precision.value_or(default_precision(engine, task));
   Plan plan{.engine = engine,
             .precision = precision,
             .sums = precision == kFp64 ? kFp64 : kFp32,
             .precision_named = task.request.precision.has_value()};
-  const std::string_view obstacle = route(engine, task)(task, plan);
-  return {plan, obstacle};
+  const std::string_view reason = route(engine, task)(task, plan);
+  return {plan, reason};
 }
 
 }  // namespace halfwave

@@ -1,4 +1,4 @@
-// What each engine offers for a problem: a plan with its estimated times, or an obstacle.
+// What each engine offers for a problem: a plan with its estimated times, or a reason against it.
 #pragma once
 
 #include "kernels/choose/plan.h"
@@ -11,11 +11,11 @@ struct Task {
   const Device& device;
 };
 
-struct Offer {
-  Plan plan;                  // With an obstacle, it has only the engine and the precision.
-  std::string_view obstacle;  // Why the engine cannot serve, or nothing if it can.
+struct Candidate {
+  Plan plan;                // With a reason against it, it has only the engine and the precision.
+  std::string_view reason;  // Why the engine cannot serve, or nothing if it can.
 };
 
-Offer make_offer(Engine engine, const Task& task);
+Candidate make_candidate(Engine engine, const Task& task);
 
 }  // namespace halfwave

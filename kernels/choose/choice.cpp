@@ -20,20 +20,20 @@ constexpr double kDirectOdds = 4;
 // Of the weight's gradient: what is left to do where the same FFT engine makes the input's.
 constexpr double kUnshared = 0.65;
 
-Candidates named(Engine engine, const Task& task, std::string_view reason) {
-  const auto [plan, obstacle] = make_offer(engine, task);
-  if (obstacle.empty()) return {{plan}, reason};
+Candidates named(Engine engine, const Task& task, std::string_view why_alone) {
+  const auto [plan, reason] = make_candidate(engine, task);
+  if (reason.empty()) return {{plan}, why_alone};
   throw std::runtime_error("algorithm='" + std::string(engine_name(engine)) + "' cannot run this " +
                            task.problem.dtype.name() + " convolution at precision '" +
-                           plan.precision.name() + "': " + std::string(obstacle));
+                           plan.precision.name() + "': " + std::string(reason));
 }
 
 std::vector<Plan> fft_plans(const Task& task) {
   std::vector<Plan> plans;
   for (const Engine engine : {Engine::kFused, Engine::kStaged, Engine::kVendor}) {
     if (task.request.kernels_failed && engine != Engine::kVendor) continue;
-    const auto [plan, obstacle] = make_offer(engine, task);
-    if (obstacle.empty()) plans.push_back(plan);
+    const auto [plan, reason] = make_candidate(engine, task);
+    if (reason.empty()) plans.push_back(plan);
   }
   return plans;
 }
@@ -48,7 +48,7 @@ Candidates without_direct(const Task& task) {
 }
 
 Candidates with_direct(const Task& task) {
-  const Plan direct = make_offer(Engine::kDirect, task).plan;
+  const Plan direct = make_candidate(Engine::kDirect, task).plan;
   // This spares small filters the search for tiles.
   const double slowest =
       std::max({direct.seconds.output, direct.seconds.input, direct.seconds.taps});
@@ -67,22 +67,22 @@ Candidates with_direct(const Task& task) {
           task.problem.groups * task.problem.group_inputs > kFirstLayerChannels};
 }
 
-Verdict fastest(const Candidates& candidates, Verdict verdict, double lead) {
+Choice fastest(const Candidates& candidates, Choice choice, double lead) {
   double best = std::numeric_limits<double>::infinity();
   for (size_t i = 0; i < candidates.plans.size(); ++i) {
     const double handicap = candidates.plans[i].engine == Engine::kDirect ? 1 : lead;
-    if (const auto seconds = verdict.seconds[i]; seconds && *seconds * handicap < best) {
+    if (const auto seconds = choice.seconds[i]; seconds && *seconds * handicap < best) {
       best = *seconds * handicap;
-      verdict.winner = i;
+      choice.winner = i;
     }
   }
-  return verdict;
+  return choice;
 }
 
-Verdict fastest_alone(const Candidates& candidates, Role made) {
-  Verdict verdict;
-  for (const Plan& plan : candidates.plans) verdict.seconds.emplace_back(plan.seconds[made]);
-  return fastest(candidates, std::move(verdict), kEstimatedLead);
+Choice fastest_alone(const Candidates& candidates, Role made) {
+  Choice choice;
+  for (const Plan& plan : candidates.plans) choice.seconds.emplace_back(plan.seconds[made]);
+  return fastest(candidates, std::move(choice), kEstimatedLead);
 }
 
 }  // namespace
@@ -93,19 +93,19 @@ Candidates find_candidates(const Problem& problem, const Request& request, const
   return request.fft_only || request.precision ? without_direct(task) : with_direct(task);
 }
 
-Verdict choose_by_estimate(const Candidates& candidates, Role made) {
-  Verdict verdict = fastest_alone(candidates, made);
-  if (made != Role::kTaps || !candidates.expects_both_gradients) return verdict;
+Choice choose_by_estimate(const Candidates& candidates, Role made) {
+  Choice choice = fastest_alone(candidates, made);
+  if (made != Role::kTaps || !candidates.expects_both_gradients) return choice;
   // The input's gradient never follows the weight's: it is also a transposed layer's output.
   const size_t partner = fastest_alone(candidates, Role::kInput).winner;
   const Plan& plan = candidates.plans[partner];
-  if (plan.engine != Engine::kDirect && partner != verdict.winner &&
+  if (plan.engine != Engine::kDirect && partner != choice.winner &&
       kEstimatedLead * kUnshared * plan.seconds.taps <
-          candidates.plans[verdict.winner].seconds.taps) {
-    verdict.winner = partner;
-    verdict.shared = true;
+          candidates.plans[choice.winner].seconds.taps) {
+    choice.winner = partner;
+    choice.shared = true;
   }
-  return verdict;
+  return choice;
 }
 
 std::vector<size_t> worth_timing(const Candidates& candidates, Role made,
@@ -123,7 +123,7 @@ std::vector<size_t> worth_timing(const Candidates& candidates, Role made,
   return worthy;
 }
 
-Verdict choose_by_time(const Candidates& candidates, std::vector<std::optional<double>> seconds) {
+Choice choose_by_time(const Candidates& candidates, std::vector<std::optional<double>> seconds) {
   return fastest(candidates, {.seconds = std::move(seconds), .timed = true}, kTimedLead);
 }
 

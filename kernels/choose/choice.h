@@ -18,19 +18,19 @@ struct Candidates {
 // Throws std::runtime_error, with the reason, if the request cannot be served.
 Candidates find_candidates(const Problem& problem, const Request& request, const Device& device);
 
-struct Verdict {
+struct Choice {
   size_t winner = 0;                           // Among the candidates.
   std::vector<std::optional<double>> seconds;  // Of each, unless it was left out of the timing.
   bool timed = false;
   bool shared = false;  // It wins only by sharing work with the input's gradient.
 };
 
-Verdict choose_by_estimate(const Candidates& candidates, Role made);
+Choice choose_by_estimate(const Candidates& candidates, Role made);
 
 // The candidates that have a chance. Once direct convolution is timed, that replaces its estimate.
 std::vector<size_t> worth_timing(const Candidates& candidates, Role made,
                                  std::optional<double> direct_seconds = {});
 // At least one candidate has a time.
-Verdict choose_by_time(const Candidates& candidates, std::vector<std::optional<double>> seconds);
+Choice choose_by_time(const Candidates& candidates, std::vector<std::optional<double>> seconds);
 
 }  // namespace halfwave

@@ -18,7 +18,7 @@ struct Rates {
 constexpr Rates kHostRates{5e-6, 1e10, 3e9, 0};
 constexpr Rates kGpuRates{6e-6, 3e12, 7e11, 2.5e-9};
 
-constexpr double kVendorCalls = 14;  // For each transform of a piece of a tensor.
+constexpr double kVendorCalls = 14;  // For each transform of a chunk of a tensor.
 constexpr double kVendorTrips = 14;  // Reads and writes of a spectrum, for each channel.
 
 }  // namespace
@@ -63,20 +63,20 @@ PerResult<double> vendor_seconds(const Task& task, const Plan& plan) {
   const double filters = real(problem.groups * problem.group_inputs * problem.group_outputs);
   const double pairs = real(problem.batch) * filters;
   const double points = real(point_count(plan.axes));
-  // Each piece of a group's filters transforms the input anew.
-  const int64_t pieces = divide_up(problem.group_outputs, std::max<int64_t>(plan.output_chunk, 1));
+  // Each chunk of a group's filters transforms the input anew.
+  const int64_t chunks = divide_up(problem.group_outputs, std::max<int64_t>(plan.output_chunk, 1));
   const double channels = real(problem.batch * problem.groups *
-                               (pieces * problem.group_inputs + problem.group_outputs));
-  const auto chunks = [](int64_t count, int64_t chunk) {
+                               (chunks * problem.group_inputs + problem.group_outputs));
+  const auto count_of = [](int64_t count, int64_t chunk) {
     return real(divide_up(count, std::max<int64_t>(chunk, 1)));
   };
-  const double passes = chunks(problem.batch, plan.batch_chunk);
-  const double matrices = problem.group_inputs > 1 ? real(pieces * problem.groups) * passes : 0;
+  const double passes = count_of(problem.batch, plan.batch_chunk);
+  const double matrices = problem.group_inputs > 1 ? real(chunks * problem.groups) * passes : 0;
   const double work =
       (channels + filters) * points * plan.sums.bytes() * kVendorTrips / rates.bytes +
       points / 2 * (pairs / rates.complex_products + matrices * rates.matrix_seconds);
-  const double calls = kVendorCalls * rates.call_seconds * real(pieces) *
-                       chunks(problem.groups, plan.group_chunk) * (1 + 2 * passes);
+  const double calls = kVendorCalls * rates.call_seconds * real(chunks) *
+                       count_of(problem.groups, plan.group_chunk) * (1 + 2 * passes);
   // A GPU takes half as long over a small call as the host does, and they work at the same time.
   const double seconds =
       task.device.gpu ? std::max(calls, calls / 2 + work) : calls + work / task.request.threads;

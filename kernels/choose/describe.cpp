@@ -15,7 +15,7 @@ void write_transform(std::ostream& text, const Problem& problem, const Plan& pla
   for (int i = 0; i < problem.rank; ++i) {
     const AxisPlan& axis = axes_making(plan, made)[i];
     text << (i > 0 ? " x " : "");
-    plan.tilings&& axis.period == 1 ? text << "direct sum" : text << axis.period;
+    plan.tilings&& axis.fft_size == 1 ? text << "direct sum" : text << axis.fft_size;
     if (axis.stages < 2) continue;
     text << " (radices";
     for (int stage = 0; stage < axis.stages; ++stage) text << ' ' << axis.radices[stage];
@@ -41,38 +41,38 @@ void write_tiles(std::ostream& text, const Problem& problem, const Plan& plan, R
 
 void write_kernel(std::ostream& text, const PlaneLaunch& launch) {
   const PlaneShape& shape = launch.kernel.shape;
-  text << "\n  kernel: " << launch.blocks() << " blocks of " << shape.teams() << " planes, "
-       << shape.team_warps() << " warps a plane, " << PlaneMemory(shape).bytes
+  text << "\n  kernel: " << launch.blocks() << " blocks of " << shape.warp_groups() << " planes, "
+       << shape.group_warps() << " warps a plane, " << PlaneMemory(shape).bytes
        << " bytes of shared memory";
 }
 
 }  // namespace
 
-std::string describe(const Candidates& candidates, const Verdict& verdict) {
+std::string describe(const Candidates& candidates, const Choice& choice) {
   if (candidates.plans.size() == 1) return std::string(candidates.reason);
   std::ostringstream times;
   times.imbue(std::locale::classic());
   bool beaten = false;
   const char* separator = ": ";
   for (size_t i = 0; i < candidates.plans.size(); ++i) {
-    const std::optional<double> seconds = verdict.seconds[i];
+    const std::optional<double> seconds = choice.seconds[i];
     if (!seconds) continue;
-    beaten = beaten || seconds < verdict.seconds[verdict.winner];
+    beaten = beaten || seconds < choice.seconds[choice.winner];
     times << separator << engine_name(candidates.plans[i].engine) << ' ' << std::setprecision(3)
           << 1e3 * *seconds << " ms";
     separator = ", ";
   }
-  if (verdict.shared)
+  if (choice.shared)
     return "it is estimated to be the fastest where it makes both gradients. For this one alone" +
            times.str();
-  const char* const finding = verdict.timed ? "was timed" : "is estimated";
+  const char* const finding = choice.timed ? "was timed" : "is estimated";
   return (beaten ? std::string("no FFT engine ") + finding + " to be clearly faster"
                  : std::string("it ") + finding + " to be the fastest") +
          times.str();
 }
 
 const AxisPlans& axes_making(const Plan& plan, Role made) {
-  return plan.tilings ? plan.tilings->making(made).periods : plan.axes;
+  return plan.tilings ? plan.tilings->making(made).fft_sizes : plan.axes;
 }
 
 std::string describe(const Problem& problem, const Plan& plan, const Device& device, Role made) {
@@ -84,7 +84,7 @@ std::string describe(const Problem& problem, const Plan& plan, const Device& dev
   if (plan.cpu) {
     write_cpu_plan(text, plan, made);
   } else if (plan.engine == Engine::kFused && plan.line) {
-    text << "\n  kernel: " << plan.line->radices.team_warps << " warps a line";
+    text << "\n  kernel: " << plan.line->radices.group_warps << " warps a line";
   } else if (plan.engine == Engine::kFused && plan.tilings) {
     write_kernel(text, launch_making(problem, plan, device, made));
   } else {

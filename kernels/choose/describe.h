@@ -8,9 +8,9 @@
 namespace halfwave {
 
 // Why the winner won, with the times that were compared.
-std::string describe(const Candidates& candidates, const Verdict& verdict);
+std::string describe(const Candidates& candidates, const Choice& choice);
 
-// The periods of the transform that makes a result.
+// The FFT sizes of the transform that makes a result.
 const AxisPlans& axes_making(const Plan& plan, Role made);
 
 // The transform, the tiles and the kernel, each after a line break. Direct convolution has none.

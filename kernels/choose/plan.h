@@ -62,8 +62,8 @@ struct Plan {
   Format sums{};       // Of their sums, the filter's spectrum and the products: fp32 or fp64.
   bool precision_named = false;
   AxisPlans axes{};
-  // Of the fused engine, and of the simulated one where it stands for that. Their periods take the
-  // place of `axes`.
+  // Of the fused engine, and of the simulated one where it stands for that. Their FFT sizes take
+  // the place of `axes`.
   std::optional<Tilings> tilings{};
   // Of the fused and staged engines in 1-D, and of the simulated one where it stands for them.
   std::optional<LinePlan> line{};

@@ -15,8 +15,8 @@ constexpr int64_t kLivePaddedPlanes = 3;
 
 // Of the input's and the output's side of one tile. A filter takes half of that.
 int64_t tile_bytes(const Problem& problem, const Plan& plan, const Tiling& tiling) {
-  const int64_t planes = problem.rank == 3 ? tiling.axes[0].tile.shortest_period() : 1;
-  return 2 * kLiveSpectra * planes * point_count(tiling.periods) * plan.sums.bytes();
+  const int64_t planes = problem.rank == 3 ? tiling.axes[0].tile.shortest_fft_size() : 1;
+  return 2 * kLiveSpectra * planes * point_count(tiling.fft_sizes) * plan.sums.bytes();
 }
 
 // The most that one channel needs in any pass.
@@ -63,9 +63,9 @@ void plan_line_chunks(const Problem& problem, int64_t limit, const Device& devic
   if (plan.engine == Engine::kSimulated) {
     // It takes all the tiles of a line at once.
     const Axis& axis = problem.axes()[0];
-    plan.axes[0].period *= std::max(line.tiles(axis, false), line.tiles(axis, true));
+    plan.axes[0].fft_size *= std::max(line.tiles(axis, false), line.tiles(axis, true));
     plan_chunks(problem, limit, plan);
-    plan.axes[0].period = line.period();
+    plan.axes[0].fft_size = line.fft_size();
     return;
   }
   Problem chunk = problem;

@@ -1,4 +1,4 @@
-// Cuts the work of the engines that keep spectra in memory into pieces under the workspace limit.
+// Cuts the work of the engines that keep spectra in memory into chunks under the workspace limit.
 #pragma once
 
 #include "kernels/choose/plan.h"

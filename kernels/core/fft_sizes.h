@@ -16,8 +16,8 @@ inline constexpr int kMaxStageSize = 128;
 inline constexpr int64_t kMaxPoints = int64_t{1} << 31;
 
 struct AxisPlan {
-  int64_t period = 1;
-  // For transforms by matrices: the complex radices, whose product is period / 2.
+  int64_t fft_size = 1;
+  // For transforms by matrices: the complex radices, whose product is FFT size / 2.
   int stages = 0;
   std::array<int, 5> radices{};
 
@@ -29,21 +29,21 @@ using AxisPlans = std::array<AxisPlan, kMaxRank>;
 // The planners below throw for such a problem.
 bool has_too_many_points(const Problem& problem);
 
-// For tensor cores: the fewest stages, and then the shortest period that their tiles allow.
+// For tensor cores: the fewest stages, and then the shortest FFT size that their tiles allow.
 AxisPlans plan_matrix_axes(const Problem& problem);
 
-// For an FFT library: even periods with no prime factor above 7, or powers of two.
+// For an FFT library: even FFT sizes with no prime factor above 7, or powers of two.
 AxisPlans plan_library_axes(const Problem& problem, bool powers_of_two);
 
-inline std::vector<int64_t> periods_of(const Problem& problem, const AxisPlans& axes) {
-  std::vector<int64_t> periods(problem.rank);
-  for (int i = 0; i < problem.rank; ++i) periods[i] = axes[i].period;
-  return periods;
+inline std::vector<int64_t> fft_sizes_of(const Problem& problem, const AxisPlans& axes) {
+  std::vector<int64_t> fft_sizes(problem.rank);
+  for (int i = 0; i < problem.rank; ++i) fft_sizes[i] = axes[i].fft_size;
+  return fft_sizes;
 }
 
 // The points in the transform of one channel.
 inline int64_t point_count(const AxisPlans& axes) {
-  return axes[0].period * axes[1].period * axes[2].period;
+  return axes[0].fft_size * axes[1].fft_size * axes[2].fft_size;
 }
 
 // A plane is scaled so that its peak lies in [2^e, 2^(e+1)) for this e. Its L2 norm is then under

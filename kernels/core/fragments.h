@@ -27,7 +27,7 @@ inline Word encode_part(double value, Scalar scalar, int part) {
   return encode(part == 0 ? round(value) : round(value - round(value)), format);
 }
 
-// Lays out [rows, columns] as tile.cuh's strips (16 rows at a time) or bands (8).
+// Lays out [rows, columns] as fragment.cuh's warp tiles (16 rows at a time) or row blocks (8).
 template <class Entry>
 std::vector<Word> fragments(int rows, int columns, int height, Scalar scalar, Entry entry) {
   const int stacked = height / 8;

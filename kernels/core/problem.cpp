@@ -22,7 +22,7 @@ int64_t Axis::most_repeats() const {
   return ends_overlap ? 3 : 2;
 }
 
-int64_t Axis::shortest_period() const {
+int64_t Axis::shortest_fft_size() const {
   if (repeats_samples()) return padded();
   // The zeros after the input serve as the padding of both ends.
   return std::max({size + before, size + after, size, span(), placement(Role::kOutput).extent()});

@@ -14,7 +14,7 @@ namespace halfwave {
 inline constexpr int kMaxRank = 3;
 
 // Convolution is the form sum(output * (input ⋆ taps)), linear in each of three tensors. Each pass
-// analyses two of them into spectra and synthesises the third.
+// transforms two of them into spectra and inverts the third.
 enum class Role : std::uint8_t { kInput, kTaps, kOutput };
 
 // Sample i of a tensor sits at first + i * step on the transform's axis.
@@ -53,8 +53,8 @@ struct Axis {
   [[nodiscard]] int64_t source(int64_t position) const;
   // The most times that one sample occurs in the padded input.
   [[nodiscard]] int64_t most_repeats() const;
-  // The shortest period at which no product wraps around onto a sample.
-  [[nodiscard]] int64_t shortest_period() const;
+  // The shortest FFT size at which no product wraps around onto a sample.
+  [[nodiscard]] int64_t shortest_fft_size() const;
 
   auto operator<=>(const Axis&) const = default;
 };

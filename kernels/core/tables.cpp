@@ -24,7 +24,7 @@ Matrix first_stage(const Axis& axis, const AxisPlan& plan, Role role) {
   const Placement placement = only ? axis.placement(role) : Placement{0, 1, int64_t{2} * radix};
   const bool folds = only && role == Role::kInput && axis.repeats_samples();
   // Later stages are unitary for every role, so the taps' first stage makes up for them.
-  const double gain = role == Role::kTaps ? static_cast<double>(plan.period) / 2 : 1.0;
+  const double gain = role == Role::kTaps ? static_cast<double>(plan.fft_size) / 2 : 1.0;
   const double scale = std::sqrt(gain / radix);
 
   Matrix matrix(2 * radix, static_cast<int>(folds ? axis.size : placement.count));

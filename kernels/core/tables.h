@@ -1,6 +1,6 @@
 // The constant matrices of a transform by matrix products.
 //
-// An axis of period P is transformed at the frequencies 2k + 1/2, for k below P / 2. With their
+// An axis of FFT size P is transformed at the frequencies 2k + 1/2, for k below P / 2. With their
 // negatives these are all the half-integers, so P real samples become P / 2 complex numbers, with
 // no special case at DC or Nyquist, and the map is orthogonal. The convolution that it diagonalises
 // is negacyclic, which does no harm where nothing wraps.
@@ -35,11 +35,11 @@ struct Matrix {
 // The matrix of one stage. Rows 2k and 2k + 1 give the real and imaginary parts at frequency k.
 //
 // The only stage of a short axis has a column for each sample of `role`, so its padding, stride and
-// dilation cost nothing. The first stage of a long axis takes the leading digit of a whole period;
+// dilation cost nothing. The first stage of a long axis takes the leading digit of a whole FFT;
 // later ones take the real parts of a digit, then its imaginary parts.
 //
 // Input and output are transformed orthogonally and taps with no normalisation, so that a product
-// of spectra needs no constant. The transpose synthesises.
+// of spectra needs no constant. The transpose inverts.
 Matrix stage_matrix(const Axis& axis, const AxisPlan& plan, Role role, int stage);
 
 // The factors [frequency][remaining position] that follow each stage but the last.

@@ -44,11 +44,11 @@ struct AxisTiles {
 AxisTiles whole_axis(const Axis& axis);
 AxisTiles cut_axis(const Axis& axis, Cut cut);
 
-// How one pass is cut. A volume's first axis is not transformed: it has a period of 1 and no
+// How one pass is cut. A volume's first axis is not transformed: it has an FFT size of 1 and no
 // stages, and the products of its planes' spectra are summed directly.
 struct Tiling {
   std::array<AxisTiles, kMaxRank> axes{};
-  AxisPlans periods{};
+  AxisPlans fft_sizes{};
 
   [[nodiscard]] int64_t count() const {
     return int64_t{axes[0].count} * axes[1].count * axes[2].count;

@@ -12,9 +12,9 @@ namespace {
 
 // Calls store(j, t^j) for j from 1 below `radix`, where t is this root of unity.
 template <class Store>
-void for_each_power(double frequency, int64_t period, int radix, Store store) {
+void for_each_power(double frequency, int64_t fft_size, int radix, Store store) {
   const std::complex<double> root =
-      std::polar(1.0, -2 * std::numbers::pi * frequency / static_cast<double>(period));
+      std::polar(1.0, -2 * std::numbers::pi * frequency / static_cast<double>(fft_size));
   std::complex<double> power = root;
   for (int j = 1; j < radix; ++j, power *= root) {
     store(j, Twiddle{static_cast<float>(power.real()), static_cast<float>(power.imag())});

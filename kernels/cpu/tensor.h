@@ -48,9 +48,9 @@ inline Tensor contiguous_floats(std::byte* data, int64_t items, int64_t channels
           sizes, channels * plane, plane, {sizes[1] * sizes[2], sizes[2], 1}};
 }
 
-// Gives the memory that holds one piece of a frozen filter's spectra, aligned to 64 bytes. It has
+// Gives the memory that holds one chunk of a frozen filter's spectra, aligned to 64 bytes. It has
 // `make` fill it the first time.
-using KeptSpectra = std::function<std::byte*(int64_t piece, int64_t bytes,
+using KeptSpectra = std::function<std::byte*(int64_t chunk, int64_t bytes,
                                              const std::function<void(std::byte*)>& make)>;
 
 struct Threads {

@@ -6,7 +6,7 @@
 namespace halfwave::cpu {
 namespace {
 
-// Nothing is placed before the period's start, so no sample wraps around.
+// Nothing is placed before the FFT size's start, so no sample wraps around.
 AxisMap map_axis(const Axis& whole, const AxisTiles& tiles, Role role) {
   const Axis& tile = tiles.tile;
   AxisMap map;
@@ -29,14 +29,14 @@ AxisMap map_axis(const Axis& whole, const AxisTiles& tiles, Role role) {
   return map;
 }
 
-void map_offsets(AxisMap& axis, int64_t period, int64_t pitch) {
-  axis.offsets.assign(period, kNowhere);
+void map_offsets(AxisMap& axis, int64_t fft_size, int64_t pitch) {
+  axis.offsets.assign(fft_size, kNowhere);
   for (int64_t i = 0; i < axis.placement.count; ++i) {
     axis.offsets[axis.placement.first + i * axis.placement.step] = i * pitch;
   }
 }
 
-// The first half of a row's period is its real parts, and the second half its imaginary parts.
+// The first half of a row's FFT size is its real parts, and the second half its imaginary parts.
 void map_slots(WindowMap& map, const CpuTile& tile) {
   const Placement& columns = map.axes[2].placement;
   const int64_t half = tile.lengths[2];
@@ -47,9 +47,9 @@ void map_slots(WindowMap& map, const CpuTile& tile) {
     (placed ? row : map.zero_slots).push_back(static_cast<int32_t>(slot));
     if (placed) next += columns.step;
   }
-  map.band_rows = std::min(tile.band / columns.count, map.axes[1].placement.count);
-  map.slots.reserve(map.band_rows * columns.count);
-  for (int64_t i = 0; i < map.band_rows; ++i) {
+  map.row_block_rows = std::min(tile.row_block / columns.count, map.axes[1].placement.count);
+  map.slots.reserve(map.row_block_rows * columns.count);
+  for (int64_t i = 0; i < map.row_block_rows; ++i) {
     for (const int32_t slot : row) map.slots.push_back(slot + 2 * i * tile.row_pitch);
   }
 }
@@ -59,7 +59,7 @@ void map_slots(WindowMap& map, const CpuTile& tile) {
 TileMap::TileMap(const Problem& problem, const CpuPass& pass)
     : tile(problem, pass),
       along_lanes(pass.use == LaneUse::kSamples),
-      normaliser(static_cast<float>(2 / static_cast<double>(point_count(pass.tiling.periods)))) {
+      normaliser(static_cast<float>(2 / static_cast<double>(point_count(pass.tiling.fft_sizes)))) {
   const int first = kMaxRank - problem.rank;
   for (int i = first; i < kMaxRank; ++i) {
     const Modulus modulus = i == 2 ? Modulus::kRightAngle : Modulus::kCyclic;

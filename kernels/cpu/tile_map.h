@@ -19,13 +19,13 @@ inline constexpr int64_t kNowhere = -1;
 struct AxisMap {
   Window window;
   int tiles = 1;
-  Placement placement{0, 1, 1};  // On the period.
+  Placement placement{0, 1, 1};  // On the FFT size.
   int64_t size = 1;              // Of the tensor.
   // The padding that repeats its samples.
   int64_t before = 0;
   int64_t after = 0;
   PaddingMode mode = PaddingMode::kZeros;
-  // For each position of a row's or the depth's period, where a partial transform holds it.
+  // For each position of a row's or the depth's FFT size, where a partial transform holds it.
   std::vector<int64_t> offsets;
 
   // The sample at a position, which is kNowhere if it is zero.
@@ -44,8 +44,8 @@ struct AxisMap {
 
 struct WindowMap {
   std::array<AxisMap, kMaxRank> axes;
-  int64_t band_rows = 1;
-  // In real vectors from a band's first row: each of its samples, and the zeros of that row.
+  int64_t row_block_rows = 1;
+  // In real vectors from a row block's first row: each of its samples, and the zeros of that row.
   std::vector<int32_t> slots;
   std::vector<int32_t> zero_slots;
 };

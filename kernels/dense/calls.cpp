@@ -16,18 +16,18 @@ std::vector<int> numbers(Numbers... all) {
 
 // Binding every field by name stops compiling when one is added.
 std::vector<int> fields_of(const DenseShape& shape) {
-  const auto& [step, operand, data, run, period_rows, period_columns, rows, columns, spacing,
-               repeats, channels_last, vector, quads, terms] = shape;
-  return numbers(step, operand, data, run, period_rows, period_columns, rows, columns, spacing,
-                 repeats, channels_last, vector, quads, terms);
+  const auto& [step, operand, data, run, fft_rows, fft_columns, rows, columns, spacing, repeats,
+               channels_last, vector, quads, terms] = shape;
+  return numbers(step, operand, data, run, fft_rows, fft_columns, rows, columns, spacing, repeats,
+                 channels_last, vector, quads, terms);
 }
 
 std::vector<int> fields_of(const ProductShape& shape) {
-  const auto& [product, operand, warp_bands, warps_down, warps_across, channels, sums_outside,
+  const auto& [product, operand, warp_row_blocks, warps_down, warps_across, channels, sums_outside,
                reads_left_once, depth] = shape;
   const auto& [taps, stride, dilation, before, inputs, outputs] = depth;
-  return numbers(product, operand, warp_bands, warps_down, warps_across, channels, sums_outside,
-                 reads_left_once, taps, stride, dilation, before, inputs, outputs);
+  return numbers(product, operand, warp_row_blocks, warps_down, warps_across, channels,
+                 sums_outside, reads_left_once, taps, stride, dilation, before, inputs, outputs);
 }
 
 std::string kernel_text(const std::string& arguments, int threads, int registers,
@@ -38,16 +38,16 @@ std::string kernel_text(const std::string& arguments, int threads, int registers
          " arguments) { ptx::await_earlier_kernel(); " + statement + "; }\n";
 }
 
-// As Sums: the cosines of a lane's two columns, and then their sines.
+// As an Accumulator: the cosines of a lane's two columns, and then their sines.
 std::vector<Word> twiddle_words(const DenseShape& shape, const DenseMatrices& matrices) {
   std::vector<Word> words;
   const int blocks = shape.columns / 8;
-  for (int i = 0; shape.spacing > 0 && i < shape.strips() * blocks * 128; ++i) {
+  for (int i = 0; shape.spacing > 0 && i < shape.warp_tiles() * blocks * 128; ++i) {
     const int lane = i / 4 % 32;
-    const int frequency = std::min(i / 128 / blocks * 8 + lane / 4, shape.period_rows / 2 - 1);
+    const int frequency = std::min(i / 128 / blocks * 8 + lane / 4, shape.fft_rows / 2 - 1);
     const int column = i / 128 % blocks * 8 + lane % 4 * 2 + i % 2;
     const std::complex<double> twiddle = matrices.twiddles[frequency * shape.columns + column];
-    const double sine = shape.analyses() ? twiddle.imag() : -twiddle.imag();
+    const double sine = shape.is_forward() ? twiddle.imag() : -twiddle.imag();
     words.push_back(std::bit_cast<Word>(static_cast<float>(i % 4 < 2 ? twiddle.real() : sine)));
   }
   words.resize(std::max<size_t>(words.size(), 1));
@@ -57,10 +57,10 @@ std::vector<Word> twiddle_words(const DenseShape& shape, const DenseMatrices& ma
 std::string transform_source(const TransformKernel& kernel, const std::string& statement) {
   const DenseShape& shape = kernel.shape;
   const DenseMatrices matrices(kernel.layout);
-  // A strip has 8 real parts, then their imaginary parts.
+  // A warp tile has 8 real parts, then their imaginary parts.
   const auto rows = [&](int slot, int row) {
     const int frequency = slot / 16 * 16 + 2 * (slot % 8) + slot % 16 / 8;
-    return frequency < shape.period_rows && row < shape.rows ? matrices.rows(frequency, row) : 0.0;
+    return frequency < shape.fft_rows && row < shape.rows ? matrices.rows(frequency, row) : 0.0;
   };
   const auto columns = [&](int frequency, int column) {
     return matrices.columns(frequency, column);
@@ -68,23 +68,24 @@ std::string transform_source(const TransformKernel& kernel, const std::string& s
   const auto table = [&](const char* name, int frequencies, int samples, int height, auto entry) {
     const auto transposed = [&](int sample, int frequency) { return entry(frequency, sample); };
     return array_text(name,
-                      shape.analyses()
+                      shape.is_forward()
                           ? fragments(frequencies, samples, height, shape.operand, entry)
                           : fragments(samples, frequencies, height, shape.operand, transposed));
   };
   constexpr int kSpareRegisters = 56;
-  // A warp holds a quad's strips: of the half spectrum in analysis, and else of the whole one.
-  const int held =
+  // A warp holds a quad's warp tiles: of the half spectrum in the FFT, and else of the whole one.
+  const int in_registers =
       scalar_bytes(shape.operand) / 2 *
-      (shape.analyses() ? shape.columns + shape.rows / 2 : shape.period_columns * 5 / 4);
+      (shape.is_forward() ? shape.columns + shape.rows / 2 : shape.fft_columns * 5 / 4);
   return kStartsEarly + "#include \"kernels/dense/transform.cuh\"\nusing namespace halfwave;\n" +
          constant_text("DenseShape", fields_of(shape)) +
-         table("rows", 16 * shape.strips(), shape.rows, 16, rows) +
-         table("columns", shape.period_columns, shape.columns, 8, columns) +
+         table("rows", 16 * shape.warp_tiles(), shape.rows, 16, rows) +
+         table("columns", shape.fft_columns, shape.columns, 8, columns) +
          array_text("twiddles", twiddle_words(shape, matrices)) +
          kernel_text(
              "DenseArguments", shape.threads(),
-             round_up(held + (shape.holds_sums() ? shape.period_columns : 0) + kSpareRegisters, 8),
+             round_up(in_registers + (shape.keeps_sums() ? shape.fft_columns : 0) + kSpareRegisters,
+                      8),
              statement);
 }
 

@@ -28,21 +28,21 @@ class Estimate {
     const DenseShape shape =
         dense_transform(task_, step, role, problem_.channels_last && !taps).shape;
     const bool source = role == pass_.source();
-    const double repeats = source && tile_pieces_ > 1 ? channel_pieces_ : 1;
+    const double repeats = source && tile_chunks_ > 1 ? channel_chunks_ : 1;
     const double quads =
         real(problem_.groups * divide_up(source ? task_.summed() : task_.made(), kQuad)) *
         real((taps ? task_.summed() : task_.all_tiles()) * task_.depth(role));
-    const double cells = shape.rows * shape.columns;
-    const double spectrum = step == DenseStep::kSynthesiseFilter     ? 6.0 * pass_.slices
-                            : step == DenseStep::kSynthesiseProducts ? 0.5 * shape.terms
-                                                                     : task_.precision.bytes();
+    const double elements = shape.rows * shape.columns;
+    const double spectrum = step == DenseStep::kIfftFilter     ? 6.0 * pass_.slices
+                            : step == DenseStep::kIfftProducts ? 0.5 * shape.terms
+                                                               : task_.precision.bytes();
     const double bytes =
-        kQuad * (spectrum * pass_.points() + (taps ? 0 : cells * problem_.dtype.bytes()));
+        kQuad * (spectrum * pass_.points() + (taps ? 0 : elements * problem_.dtype.bytes()));
     const double flops =
-        kQuad * 32.0 * shape.strips() * shape.columns * (shape.rows + shape.period_columns);
-    const double units = shape.channels_last ? cells : cells / shape.vector;
+        kQuad * 32.0 * shape.warp_tiles() * shape.columns * (shape.rows + shape.fft_columns);
+    const double units = shape.channels_last ? elements : elements / shape.vector;
     const double launches =
-        group_pieces_ * (source ? repeats : channel_pieces_) * (taps ? 1 : tile_pieces_);
+        group_chunks_ * (source ? repeats : channel_chunks_) * (taps ? 1 : tile_chunks_);
     // Few large planes fit a multiprocessor, and then hide little latency.
     const double crowding = 0.85 + pass_.points() / 24000.0;
     return launches * kLaunchSeconds +
@@ -56,7 +56,7 @@ class Estimate {
     const int64_t result_rows = pass_.tiles * task_.depth(pass_.result());
     const double taps = real(task_.depth(Role::kTaps));
     const double channels = real(round_up(pass_.channels, kQuad));
-    const double filter_bytes = shape.over_rows() ? 4.0 * pass_.slices * (tile_pieces_ > 1 ? 2 : 1)
+    const double filter_bytes = shape.over_rows() ? 4.0 * pass_.slices * (tile_chunks_ > 1 ? 2 : 1)
                                                   : task_.precision.bytes();
     const double bytes =
         (source_rows * real(round_up(task_.summed(), kQuad)) + real(result_rows) * channels) *
@@ -70,7 +70,7 @@ class Estimate {
                          real(round_up(pass_.channels, kQuad * shape.quads()));
     const double moving = bytes / kBytesASecond;
     const double multiplying = flops / kFlopsASecond;
-    return group_pieces_ * channel_pieces_ * tile_pieces_ *
+    return group_chunks_ * channel_chunks_ * tile_chunks_ *
            (kLaunchSeconds + real(pass_.groups * pass_.points()) * std::hypot(moving, multiplying));
   }
 
@@ -79,9 +79,9 @@ class Estimate {
   const Problem& problem_ = task_.problem;
   const DensePass& pass_ = task_.pass;
   double products_ = task_.precision == kFp32 ? 3 : 1;
-  double group_pieces_ = real(divide_up(problem_.groups, pass_.groups));
-  double channel_pieces_ = real(divide_up(task_.made(), pass_.channels));
-  double tile_pieces_ = real(divide_up(task_.all_tiles(), pass_.tiles));
+  double group_chunks_ = real(divide_up(problem_.groups, pass_.groups));
+  double channel_chunks_ = real(divide_up(task_.made(), pass_.channels));
+  double tile_chunks_ = real(divide_up(task_.all_tiles(), pass_.tiles));
 };
 
 }  // namespace
@@ -90,19 +90,18 @@ double dense_seconds(const DenseTask& task, bool result, bool filter_gradient) {
   const Estimate estimate(task);
   const DensePass& pass = task.pass;
   double seconds = 2 * kLaunchSeconds + estimate.measure(pass.source()) +
-                   estimate.transform(DenseStep::kAnalyse, pass.source());
+                   estimate.transform(DenseStep::kFft, pass.source());
   if (result) {
-    seconds += estimate.transform(DenseStep::kAnalyseFilter, Role::kTaps);
+    seconds += estimate.transform(DenseStep::kFftFilter, Role::kTaps);
     seconds += task.sums_few()
-                   ? estimate.transform(DenseStep::kSynthesiseProducts, pass.result())
+                   ? estimate.transform(DenseStep::kIfftProducts, pass.result())
                    : estimate.product(pass.backward ? Product::kInputGradient : Product::kOutput) +
-                         estimate.transform(DenseStep::kSynthesise, pass.result());
+                         estimate.transform(DenseStep::kIfft, pass.result());
   }
   if (filter_gradient) {
-    seconds += estimate.measure(Role::kInput) +
-               estimate.transform(DenseStep::kAnalyse, Role::kInput) +
+    seconds += estimate.measure(Role::kInput) + estimate.transform(DenseStep::kFft, Role::kInput) +
                estimate.product(Product::kFilterGradient) +
-               estimate.transform(DenseStep::kSynthesiseFilter, Role::kTaps);
+               estimate.transform(DenseStep::kIfftFilter, Role::kTaps);
   }
   return seconds;
 }

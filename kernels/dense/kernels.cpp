@@ -34,24 +34,24 @@ TransformKernel dense_transform(const DenseTask& task, DenseStep step, Role role
   DenseLayout layout(problem, pass, role);
   layout.rows.count = round_up(layout.rows.count, 8);
   layout.columns.count = round_up(layout.columns.count, 8);
-  layout.mirrored |= step == DenseStep::kSynthesiseFilter ||
-                     (step == DenseStep::kAnalyse && role != pass.source());
+  layout.mirrored |=
+      step == DenseStep::kIfftFilter || (step == DenseStep::kFft && role != pass.source());
   DenseShape shape{
       .step = step,
       .operand = operand_of(precision),
       .data = writes_padded(task, step, role) ? Scalar::kFp32 : scalar_of(problem.dtype),
       .run = task.sums_few() && !pass.backward ? kLongRun : kProductRun,
-      .period_rows = pass.period_rows,
-      .period_columns = pass.period_columns,
+      .fft_rows = pass.fft_rows,
+      .fft_columns = pass.fft_columns,
       .rows = static_cast<int>(layout.rows.count),
       .columns = static_cast<int>(layout.columns.count),
       .spacing = layout.spacing,
-      .repeats = step == DenseStep::kAnalyse && role == Role::kInput &&
+      .repeats = step == DenseStep::kFft && role == Role::kInput &&
                  std::ranges::any_of(problem.axes(), &Axis::repeats_samples),
       .channels_last = channels_last,
-      .terms = step == DenseStep::kSynthesiseProducts ? static_cast<int>(task.summed())
-               : step == DenseStep::kSynthesiseFilter ? pass.slices
-                                                      : 0};
+      .terms = step == DenseStep::kIfftProducts ? static_cast<int>(task.summed())
+               : step == DenseStep::kIfftFilter ? pass.slices
+                                                : 0};
   if (channels_last) {
     shape.vector = task.channels(role) % kQuad == 0 ? kQuad : 1;
   } else if (layout.spacing <= 1) {
@@ -60,10 +60,10 @@ TransformKernel dense_transform(const DenseTask& task, DenseStep step, Role role
 
   constexpr int kWarps = 4;
   // In channels-last, 16 channels make whole sectors.
-  const int wanted = std::max(kWarps / shape.strips(), channels_last ? 4 : 1);
+  const int wanted = std::max(kWarps / shape.warp_tiles(), channels_last ? 4 : 1);
   const int64_t channels = role == pass.source() ? task.summed() : pass.channels;
   const int room = device.shared_bytes_per_block / shape.shared_bytes();
-  const int most = std::max(std::min({wanted, room, 16 / shape.strips()}), 1);
+  const int most = std::max(std::min({wanted, room, 16 / shape.warp_tiles()}), 1);
   shape.quads = even_part(divide_up(channels, kQuad), most);
   return {shape, layout};
 }
@@ -78,7 +78,7 @@ ProductShape dense_product(const DenseTask& task, Product product) {
                           depth.outputs());
   }
   const int64_t rows = shape.over_rows() ? task.summed() : pass.tiles * task.depth(pass.result());
-  if (!shape.over_rows() && rows <= 16) shape.warp_bands = rows <= 8 ? 1 : 2;
+  if (!shape.over_rows() && rows <= 16) shape.warp_row_blocks = rows <= 8 ? 1 : 2;
   shape.warps_across = pass.channels > int64_t{kQuad} * ProductShape::kWarpQuads ? 2 : 1;
   shape.channels = static_cast<int>(std::min<int64_t>(task.made(), kQuad));
   // A second warp shares the right matrix, unless it would mostly find no rows.
@@ -93,13 +93,13 @@ ProductShape dense_product(const DenseTask& task, Product product) {
 
 bool transforms_fit(const DenseTask& task) {
   const DenseShape widest{
-      .step = DenseStep::kSynthesise,
+      .step = DenseStep::kIfft,
       .operand = operand_of(task.precision),
       .data = task.pass.backward && std::ranges::any_of(task.problem.axes(), &Axis::repeats_samples)
                   ? Scalar::kFp32
                   : scalar_of(task.problem.dtype),
-      .period_rows = task.pass.period_rows,
-      .columns = task.pass.period_columns};
+      .fft_rows = task.pass.fft_rows,
+      .columns = task.pass.fft_columns};
   return widest.shared_bytes() <= task.device.shared_bytes_per_block;
 }
 

@@ -23,7 +23,7 @@ int sum_slices(const DenseTask& task);
 
 // Whether the tensor that a step writes is the gradient of the padded input, in fp32.
 inline bool writes_padded(const DenseTask& task, DenseStep step, Role role) {
-  return step > DenseStep::kAnalyseFilter && role == Role::kInput &&
+  return step > DenseStep::kFftFilter && role == Role::kInput &&
          folds_gradient(task.problem, task.pass.tiling);
 }
 

@@ -9,7 +9,7 @@
 namespace halfwave {
 namespace {
 
-using Range = DensePiece::Range;
+using Range = DenseChunk::Range;
 
 template <class Visit>
 void for_each_range(int64_t count, int64_t at_once, Visit visit) {
@@ -25,9 +25,9 @@ class Schedule {
   void run() {
     find_scales();
     for_each_range(task_.problem.groups, pass_.groups, [&](Range groups) {
-      piece_.groups = groups;
+      chunk_.groups = groups;
       for_each_range(task_.made(), pass_.channels, [&](Range channels) {
-        piece_.channels = channels;
+        chunk_.channels = channels;
         make_channels();
       });
     });
@@ -37,7 +37,7 @@ class Schedule {
   void find_scales() {
     const Problem& problem = task_.problem;
     scales_.signal = signal_sets(task_, pass_.source(), tensors_.source);
-    if (analyses_filters_) scales_.filters = filter_sets(task_, tensors_.filters);
+    if (transforms_filters_) scales_.filters = filter_sets(task_, tensors_.filters);
     if (makes_filters_) scales_.input = signal_sets(task_, Role::kInput, tensors_.input);
     scales_.top = pass_.peak_exponent();
     scales_.checksums = tensors_.checksums;
@@ -58,29 +58,29 @@ class Schedule {
 
   void make_channels() {
     const int64_t filter_rows = task_.summed() * task_.depth(Role::kTaps);
-    const Spectra filters = spectra(tensors_.filter_space, filter_rows, piece_.channels.count);
-    Spectra sums = spectra(at(workspace_.sums), filter_rows, piece_.channels.count);
+    const Spectra filters = spectra(tensors_.filter_space, filter_rows, chunk_.channels.count);
+    Spectra sums = spectra(at(workspace_.sums), filter_rows, chunk_.channels.count);
     sums.lines *= pass_.slices;
 
     for_each_range(task_.all_tiles(), pass_.tiles, [&](Range tiles) {
-      piece_.tiles = tiles;
+      chunk_.tiles = tiles;
       const Spectra source =
           spectra(at(0), tiles.count * task_.depth(pass_.source()), task_.summed());
       const Spectra result = spectra(
-          at(workspace_.result), tiles.count * task_.depth(pass_.result()), piece_.channels.count);
+          at(workspace_.result), tiles.count * task_.depth(pass_.result()), chunk_.channels.count);
       // The source goes first, while its measuring has left it in the cache. All of it, once made,
       // serves every range of channels.
-      if (piece_.channels.first == 0 || tiles.count < task_.all_tiles()) {
-        transform(DenseStep::kAnalyse, pass_.source(), tensors_.source,
+      if (chunk_.channels.first == 0 || tiles.count < task_.all_tiles()) {
+        transform(DenseStep::kFft, pass_.source(), tensors_.source,
                   {.exponents = exponents(scales_.signal_exponents), .spectra = source});
       }
-      if (analyses_filters_ && tiles.first == 0) {
-        transform(DenseStep::kAnalyseFilter, Role::kTaps, {tensors_.filters},
+      if (transforms_filters_ && tiles.first == 0) {
+        transform(DenseStep::kFftFilter, Role::kTaps, {tensors_.filters},
                   {.exponents = exponents(scales_.signal_exponents), .spectra = filters});
       }
       if (makes_result_) make_result(source, filters, result);
       if (makes_filters_) {
-        transform(DenseStep::kAnalyse, Role::kInput, tensors_.input,
+        transform(DenseStep::kFft, Role::kInput, tensors_.input,
                   {.exponents = exponents(scales_.input_exponents), .spectra = result});
         multiply(Product::kFilterGradient, {.left = source,
                                             .right = result,
@@ -93,7 +93,7 @@ class Schedule {
     if (!makes_filters_) return;
     DenseExponents by_group = exponents(scales_.sum_exponents);
     by_group.item_stride = 0;
-    transform(DenseStep::kSynthesiseFilter, Role::kTaps, {tensors_.filter_gradient},
+    transform(DenseStep::kIfftFilter, Role::kTaps, {tensors_.filter_gradient},
               {.exponents = by_group, .spectra = sums});
   }
 
@@ -104,7 +104,7 @@ class Schedule {
     }
     const auto* const bias = static_cast<const char*>(tensors_.bias);
     transform(
-        task_.sums_few() ? DenseStep::kSynthesiseProducts : DenseStep::kSynthesise, pass_.result(),
+        task_.sums_few() ? DenseStep::kIfftProducts : DenseStep::kIfft, pass_.result(),
         tensors_.result,
         {.exponents = exponents(scales_.signal_exponents),
          .spectra = task_.sums_few() ? source : result,
@@ -113,18 +113,18 @@ class Schedule {
   }
 
   void transform(DenseStep step, Role role, DenseTensor tensor, DenseArguments arguments) const {
-    DensePiece piece = piece_;
-    if (role == pass_.source()) piece.channels = {0, static_cast<int>(task_.summed())};
-    arguments.planes = role == Role::kTaps ? filter_planes(task_, tensor.data, piece)
-                                           : signal_planes(task_, role, tensor, piece,
+    DenseChunk chunk = chunk_;
+    if (role == pass_.source()) chunk.channels = {0, static_cast<int>(task_.summed())};
+    arguments.planes = role == Role::kTaps ? filter_planes(task_, tensor.data, chunk)
+                                           : signal_planes(task_, role, tensor, chunk,
                                                            writes_padded(task_, step, role));
     arguments.checksums = tensors_.checksums;
     const TransformKernel kernel = dense_transform(task_, step, role, tensor.channels_last);
-    arguments.row_blocks = Divisor(divide_up(piece.channels.count, kQuad * kernel.shape.quads));
+    arguments.blocks_per_row = Divisor(divide_up(chunk.channels.count, kQuad * kernel.shape.quads));
     arguments.rows = Divisor(arguments.spectra.rows);
     const int64_t blocks =
-        int64_t{piece.groups.count} * arguments.rows.value * arguments.row_blocks.value;
-    if (step == DenseStep::kAnalyseFilter && tensors_.checksums.of_spectra != nullptr) {
+        int64_t{chunk.groups.count} * arguments.rows.value * arguments.blocks_per_row.value;
+    if (step == DenseStep::kFftFilter && tensors_.checksums.of_spectra != nullptr) {
       arguments.refresh = {scales_.filters.count, static_cast<int>(blocks)};
       return launch_(refresh_call(kernel), &arguments);
     }
@@ -137,7 +137,7 @@ class Schedule {
     arguments.tiles_across = Divisor(divide_up(arguments.result.quads, shape.quads()));
     arguments.tiles_down = Divisor(divide_up(arguments.result.rows / taps, shape.rows()));
     arguments.runs = Divisor(pass_.points() / 2 / kProductRun);
-    const int64_t blocks = int64_t{piece_.groups.count} * arguments.runs.value *
+    const int64_t blocks = int64_t{chunk_.groups.count} * arguments.runs.value *
                            arguments.slices.value * arguments.tiles_down.value * taps *
                            arguments.tiles_across.value;
     launch_(product_call(shape, blocks), &arguments);
@@ -147,18 +147,18 @@ class Schedule {
     return static_cast<char*>(tensors_.workspace) + offset;
   }
 
-  [[nodiscard]] Spectra spectra(void* cells, int64_t rows, int64_t channels) const {
+  [[nodiscard]] Spectra spectra(void* elements, int64_t rows, int64_t channels) const {
     const int64_t quads = divide_up(channels, kQuad);
-    return {cells, static_cast<int>(piece_.groups.count * rows * quads), static_cast<int>(rows),
+    return {elements, static_cast<int>(chunk_.groups.count * rows * quads), static_cast<int>(rows),
             static_cast<int>(quads)};
   }
 
   [[nodiscard]] int64_t first_channel() const {
-    return piece_.groups.first * task_.made() + piece_.channels.first;
+    return chunk_.groups.first * task_.made() + chunk_.channels.first;
   }
 
   [[nodiscard]] DenseExponents exponents(const int* by_item) const {
-    return {by_item + piece_.groups.first, scales_.filter_exponents + first_channel(),
+    return {by_item + chunk_.groups.first, scales_.filter_exponents + first_channel(),
             static_cast<int>(task_.problem.groups), static_cast<int>(task_.made())};
   }
 
@@ -168,10 +168,10 @@ class Schedule {
   const Launcher& launch_;
   DenseWorkspace workspace_;
   bool makes_result_ = tensors_.result.data != nullptr;
-  bool analyses_filters_ = tensors_.filters != nullptr;
+  bool transforms_filters_ = tensors_.filters != nullptr;
   bool makes_filters_ = tensors_.filter_gradient != nullptr;
   ScaleArguments scales_;
-  DensePiece piece_{};
+  DenseChunk chunk_{};
 };
 
 }  // namespace

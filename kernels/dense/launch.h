@@ -23,7 +23,7 @@ struct DenseTensors {
   const void* bias = nullptr;
   void* filter_space = nullptr;
   void* workspace = nullptr;
-  FilterChecksums checksums{};  // If `filter_space` is kept from pass to pass, as one piece.
+  FilterChecksums checksums{};  // If `filter_space` is kept from pass to pass, as one chunk.
 };
 
 using Launcher = std::function<void(const KernelCall& call, const void* argument)>;

@@ -11,30 +11,30 @@
 namespace halfwave {
 namespace {
 
-constexpr int kLongestPeriod = 128;
+constexpr int kLongestFftSize = 128;
 constexpr int64_t kMostValues = int64_t{1} << 29;  // So that indices fit 32 bits.
 
-// The tiles that advance most under a period, if any fit.
-std::optional<AxisTiles> largest_cut(const Axis& axis, Cut cut, int64_t period) {
+// The tiles that advance most under an FFT size, if any fit.
+std::optional<AxisTiles> largest_cut(const Axis& axis, Cut cut, int64_t fft_size) {
   const auto with = [&](int64_t units) {
     cut.outputs = static_cast<int>(units * cut.alignment);
     return cut_axis(axis, cut);
   };
   int64_t fits = 0;
-  for (auto step = static_cast<int64_t>(std::bit_floor<uint64_t>(period)); step > 0; step /= 2) {
+  for (auto step = static_cast<int64_t>(std::bit_floor<uint64_t>(fft_size)); step > 0; step /= 2) {
     const bool covered = fits > 0 && with(fits).count == 1;
-    if (!covered && with(fits + step).tile.shortest_period() <= period) fits += step;
+    if (!covered && with(fits + step).tile.shortest_fft_size() <= fft_size) fits += step;
   }
   return fits > 0 ? std::optional(with(fits)) : std::nullopt;
 }
 
-std::vector<AxisTiles> axis_options(const Axis& axis, bool backward, int64_t period, bool last) {
+std::vector<AxisTiles> axis_options(const Axis& axis, bool backward, int64_t fft_size, bool last) {
   // The tables know nothing of padding that repeats samples, so such an axis is always cut.
-  if (!axis.repeats_samples() && axis.shortest_period() <= period) return {whole_axis(axis)};
+  if (!axis.repeats_samples() && axis.shortest_fft_size() <= fft_size) return {whole_axis(axis)};
   std::vector<AxisTiles> options;
   const auto add = [&](bool interleaved, int alignment) {
     const Cut cut{.backward = backward, .interleaved = interleaved, .alignment = alignment};
-    if (const auto tiles = largest_cut(axis, cut, period)) options.push_back(*tiles);
+    if (const auto tiles = largest_cut(axis, cut, fft_size)) options.push_back(*tiles);
   };
   add(false, 1);
   if (last) add(false, 4), add(false, 8);
@@ -61,9 +61,9 @@ std::vector<DensePass> line_candidates(const Axis& axis, bool backward) {
                                                        {128, 128}}};
   std::vector<DensePass> passes;
   for (const auto& [rows, columns] : kFolds) {
-    const AxisPlan period{int64_t{rows} * columns, 2, {rows / 2, columns}};
-    for (const AxisTiles& tiles : axis_options(axis, backward, period.period, true))
-      passes.push_back({backward, {.axes = {tiles}, .periods = {period}}, rows, columns});
+    const AxisPlan fft_size{int64_t{rows} * columns, 2, {rows / 2, columns}};
+    for (const AxisTiles& tiles : axis_options(axis, backward, fft_size.fft_size, true))
+      passes.push_back({backward, {.axes = {tiles}, .fft_sizes = {fft_size}}, rows, columns});
   }
   return passes;
 }
@@ -73,13 +73,13 @@ std::vector<DensePass> plane_candidates(const Problem& problem, bool backward) {
   for (int i = problem.rank - 2; i < problem.rank; ++i) {
     const bool last = i + 1 == problem.rank;
     std::vector<DensePass> longer;
-    for (int period = 8; period <= kLongestPeriod; period += 8) {
-      const auto options = axis_options(problem.axes()[i], backward, period, last);
+    for (int fft_size = 8; fft_size <= kLongestFftSize; fft_size += 8) {
+      const auto options = axis_options(problem.axes()[i], backward, fft_size, last);
       for (const AxisTiles& tiles : options) {
         for (DensePass pass : passes) {
           pass.tiling.axes[i] = tiles;
-          pass.tiling.periods[i] = {period, 1, {period / 2}};
-          (last ? pass.period_columns : pass.period_rows) = period;
+          pass.tiling.fft_sizes[i] = {fft_size, 1, {fft_size / 2}};
+          (last ? pass.fft_columns : pass.fft_rows) = fft_size;
           longer.push_back(pass);
         }
       }
@@ -91,7 +91,7 @@ std::vector<DensePass> plane_candidates(const Problem& problem, bool backward) {
 }
 
 // Fewer groups at a time cost only launches. After that, the larger part is halved.
-DensePass in_pieces(const DenseTask& given, int64_t workspace_limit) {
+DensePass in_chunks(const DenseTask& given, int64_t workspace_limit) {
   DensePass pass = given.pass;
   const DenseTask task{given.problem, pass, given.precision, given.device};
   pass.groups = task.problem.groups;
@@ -129,9 +129,9 @@ class PassPlanner {
       pass_ = pass;
       if (!transforms_fit(task_)) continue;
       if (problem.rank == 3) cut_depth();
-      pass_ = in_pieces(task_, limit_);
+      pass_ = in_chunks(task_, limit_);
       const double seconds = dense_seconds(task_, true, backward);
-      if (room_ < limit_) pass_ = in_pieces(task_, room_);
+      if (room_ < limit_) pass_ = in_chunks(task_, room_);
       const std::pair cost{std::max<int64_t>(DenseWorkspace(task_).total() - room_, 0), seconds};
       if (!best || cost < least) best = pass_, least = cost;
     }
@@ -197,7 +197,8 @@ DenseWorkspace::DenseWorkspace(const DenseTask& task) {
   bytes = scales + 4 * problem.groups * (problem.batch * words_a_set + 1);
 }
 
-std::string_view dense_obstacle(const Problem& problem, Format precision, const Device& device) {
+std::string_view dense_unsupported_reason(const Problem& problem, Format precision,
+                                          const Device& device) {
   if (precision != kFp32 && precision != kFp16 && precision != kBf16) {
     return "it has only fp32, fp16 and bf16 operands";
   }
@@ -206,7 +207,7 @@ std::string_view dense_obstacle(const Problem& problem, Format precision, const 
   double points = 1;
   for (const Axis& axis : problem.axes()) {
     points *= static_cast<double>(axis.padded());
-    if (axis.stride > kLongestPeriod * kLongestPeriod || axis.dilation > kMostValues >> 15) {
+    if (axis.stride > kLongestFftSize * kLongestFftSize || axis.dilation > kMostValues >> 15) {
       return "it serves strides and dilations of up to 2^14";
     }
   }

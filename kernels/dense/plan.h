@@ -1,4 +1,4 @@
-// The staged engine for dense and grouped layers: tiles, and the pieces that fit the workspace.
+// The staged engine for dense and grouped layers: tiles, and the chunks that fit the workspace.
 #pragma once
 
 #include <cstdint>
@@ -15,9 +15,9 @@ namespace halfwave {
 struct DensePass {
   bool backward = false;
   Tiling tiling{};
-  // A line's period is their product.
-  int period_rows = 0;
-  int period_columns = 0;
+  // A line's FFT size is their product.
+  int fft_rows = 0;
+  int fft_columns = 0;
   // So many groups, channels of the result in each, and tiles of all the items go at a time.
   int64_t groups = 0;
   int64_t channels = 0;
@@ -26,7 +26,7 @@ struct DensePass {
 
   [[nodiscard]] Role source() const { return backward ? Role::kOutput : Role::kInput; }
   [[nodiscard]] Role result() const { return backward ? Role::kInput : Role::kOutput; }
-  [[nodiscard]] int points() const { return period_rows * period_columns; }
+  [[nodiscard]] int points() const { return fft_rows * fft_columns; }
   // A peak is scaled into [2^e, 2^(e + 1)) for this e, which keeps a plane's norm under 2^15.
   [[nodiscard]] int peak_exponent() const;
 };
@@ -60,7 +60,7 @@ struct DenseTask {
   [[nodiscard]] int64_t depth(Role role) const {
     return problem.rank == 3 ? pass.tiling.axes[0].tile.length(role) : 1;
   }
-  // Whether the kernel that synthesises also multiplies.
+  // Whether the kernel that inverts also multiplies.
   [[nodiscard]] bool sums_few() const { return problem.rank < 3 && summed() <= kQuad; }
 };
 
@@ -83,10 +83,11 @@ struct DenseWorkspace {
 int peak_parts(const Problem& problem, Role role);
 
 // Why no plan can serve the problem, or nothing if one may.
-std::string_view dense_obstacle(const Problem& problem, Format precision, const Device& device);
+std::string_view dense_unsupported_reason(const Problem& problem, Format precision,
+                                          const Device& device);
 
-// The fastest tiles under the workspace limit, if any fit the card, in pieces that take at most
-// `room` of it. Only where no pieces do that does the plan exceed it.
+// The fastest tiles under the workspace limit, if any fit the card, in chunks that take at most
+// `room` of it. Only where no chunks do that does the plan exceed it.
 std::optional<DensePlan> plan_dense(const Problem& problem, Format precision, const Device& device,
                                     int64_t workspace_limit, int64_t room);
 

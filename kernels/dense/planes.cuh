@@ -37,7 +37,7 @@ class DenseTile {
  public:
   HW_INLINE DenseTile(const DenseArguments& arguments, int block) : arguments_(arguments) {
     int index = block;
-    first_quad = S.quads * arguments.row_blocks.split(index);
+    first_quad = S.quads * arguments.blocks_per_row.split(index);
     row = arguments.rows.split(index);
     group = index;
 
@@ -144,7 +144,7 @@ class DenseTile {
 
  private:
   static constexpr bool kFilter =
-      S.step == DenseStep::kAnalyseFilter || S.step == DenseStep::kSynthesiseFilter;
+      S.step == DenseStep::kFftFilter || S.step == DenseStep::kIfftFilter;
   // A thread moves a quad's values in kColumns columns at a time.
   static constexpr int kColumns = S.channels_last ? 1 : S.vector;
   static constexpr int kAccesses = S.channels_last ? kQuad / S.vector : kQuad;

@@ -3,7 +3,7 @@
 // A complex number is one word, so a real mma over 16 halves sums 8 complex terms. The right matrix
 // is mma's A, with (re, -im) in its upper rows and (im, re) in its lower ones, which so get the
 // real and the imaginary parts of the sums. Terms and channels may come in any order, and the order
-// chosen lets every operand be read as whole cells, whichever way its matrix lies.
+// chosen lets every operand be read as whole Complex4s, whichever way its matrix lies.
 #pragma once
 
 #include "kernels/dense/planes.cuh"
@@ -65,9 +65,10 @@ class DenseProduct {
   static constexpr int kResultTaps = S.over_rows() ? S.depth.taps : 1;
   static constexpr int kLeftQuads = S.over_rows() ? S.rows() / kQuad : S.kStepTerms / kQuad;
 
-  // A cell of a tile in shared memory. Each 128 bytes of main memory stay together, or the copies
-  // would ask L2 for every sector on its own. Within them, cells are swapped about so that what
-  // eight lanes read falls in different banks: four rows that are `Apart`, or else two neighbours.
+  // A Complex4 of a tile in shared memory. Each 128 bytes of main memory stay together, or the
+  // copies would ask L2 for every sector on its own. Within them, Complex4s are swapped about so
+  // that what eight lanes read falls in different banks: four rows that are `Apart`, or else two
+  // neighbours.
   template <int Quads, int Apart>
   HW_INLINE static int place(unsigned row, unsigned quad, unsigned frequency) {
     const int quarter = Apart == 1 ? row % 2 : row / Apart % 4;
@@ -76,20 +77,20 @@ class DenseProduct {
   }
 
   HW_INLINE static Word* left_tile(int stage, int part) {
-    return ptx::shared_memory() + 4 * (stage * S.stage_cells() + part * S.left_cells());
+    return ptx::shared_memory() + 4 * (stage * S.stage_elements() + part * S.left_elements());
   }
 
   HW_INLINE static Word* right_tile(int stage, int part) {
-    return left_tile(stage, kParts) + 4 * part * S.right_cells();
+    return left_tile(stage, kParts) + 4 * part * S.right_elements();
   }
 
   HW_INLINE static Word* result_tile(int part) {
-    return ptx::shared_memory() + 4 * part * S.result_cells();
+    return ptx::shared_memory() + 4 * part * S.result_elements();
   }
 
-  // The cells of a tile that this thread moves, in the order of main memory. They share a quad.
+  // The Complex4s of a tile that this thread moves, in the order of main memory. They share a quad.
   template <int Rows, int Quads>
-  struct OwnCells {
+  struct OwnElements {
     static constexpr int kRowsAtOnce = S.threads() / S.kFrequencies / Quads;
     static constexpr int kCount = divide_up(Rows, kRowsAtOnce);
 
@@ -107,7 +108,7 @@ class DenseProduct {
    public:
     HW_INLINE Fetcher(const DenseProduct& product, const Spectra& spectra, Word* tile)
         : spectra_(spectra),
-          cells_(spectra, product.frequency_, product.group_ * spectra.rows * spectra.quads) {
+          elements_(spectra, product.frequency_, product.group_ * spectra.rows * spectra.quads) {
       HW_UNROLL
       for (int i = 0; i < Own::kCount; ++i) {
         places_[i] = ptx::opaque_shared(
@@ -126,16 +127,16 @@ class DenseProduct {
         ptx::start_copy_or_clear<ReadOnce>(
             row < spectra_.rows && quad < spectra_.quads,
             places_[i / kParts] +
-                4 * (stage * S.stage_cells() + i % kParts * Rows * Quads * S.kFrequencies),
-            cells_.at(0, row * spectra_.quads + quad, i % kParts));
+                4 * (stage * S.stage_elements() + i % kParts * Rows * Quads * S.kFrequencies),
+            elements_.at(0, row * spectra_.quads + quad, i % kParts));
       }
     }
 
    private:
-    using Own = OwnCells<Rows, Quads>;
+    using Own = OwnElements<Rows, Quads>;
 
     const Spectra& spectra_;
-    CellAddresses<kProductRun, kParts> cells_;
+    SpectrumAddresses<kProductRun, kParts> elements_;
     Word* places_[Own::kCount];
   };
 
@@ -161,60 +162,61 @@ class DenseProduct {
   }
 
   template <class Tile>
-  HW_INLINE Cell<kOperand> read(Tile tile, int stage, int cell) const {
-    Cell<kOperand> words;
+  HW_INLINE Complex4<kOperand> read(Tile tile, int stage, int element) const {
+    Complex4<kOperand> words;
     HW_UNROLL
     for (int part = 0; part < kParts; ++part)
-      load_words<4>(words.part[part], tile(stage, part) + cell);
+      load_words<4>(words.part[part], tile(stage, part) + element);
     return words;
   }
 
-  // Lane 4g + t has the terms 4t to 4t + 3, of quad g on the right, and of row g of each band.
+  // Lane 4g + t has the terms 4t to 4t + 3, of quad g on the right, and of row g of each row block.
   HW_INLINE void multiply(int stage) {
     const int g = lane() / 4;
     const int t = lane() % 4;
-    Cell<kOperand> right[4];
-    Band<kOperand, 32> bands[S.warp_bands];
+    Complex4<kOperand> right[4];
+    FragmentB<kOperand, 32> row_blocks[S.warp_row_blocks];
     HW_UNROLL
     for (int term = 0; term < 4; ++term)
       right[term] = read(right_tile, stage,
                          place<S.quads(), 4>(4 * t + term, warp_quad_ + g, warp_frequency_));
     HW_UNROLL
-    for (int i = 0; i < S.warp_bands; ++i) {
+    for (int i = 0; i < S.warp_row_blocks; ++i) {
       if constexpr (S.over_rows()) {
-        const Cell<kOperand> cell = read(
+        const Complex4<kOperand> element = read(
             left_tile, stage,
             place<kLeftQuads, 4>(4 * t + i % 4, warp_row_ / 4 + i / 4 * 8 + g, warp_frequency_));
         HW_UNROLL
         for (int w = 0; w < kParts * 4; ++w)
-          bands[i / 4 * 4 + w % 4].part[w / 4][i % 4] = cell.part[w / 4][w % 4];
+          row_blocks[i / 4 * 4 + w % 4].part[w / 4][i % 4] = element.part[w / 4][w % 4];
       } else {
-        bands[i] =
+        row_blocks[i] =
             read(left_tile, stage, place<kLeftQuads, 1>(warp_row_ + 8 * i + g, t, warp_frequency_));
       }
     }
     HW_UNROLL
     for (int channel = 0; channel < S.channels; ++channel) {
-      Strip<kOperand, 32> strip;
+      FragmentA<kOperand, 32> warp_tile;
       HW_UNROLL
       for (int w = 0; w < kParts * 4; ++w) {
         const Word number = right[w % 4].part[w / 4][channel];
-        strip.part[w / 4][w % 4 * 2] = number ^ 0x80000000U;
-        strip.part[w / 4][w % 4 * 2 + 1] = number << 16 | number >> 16;
+        warp_tile.part[w / 4][w % 4 * 2] = number ^ 0x80000000U;
+        warp_tile.part[w / 4][w % 4 * 2 + 1] = number << 16 | number >> 16;
       }
       if constexpr (S.sums_outside) {
-        for_each_product<S.warp_bands, lesser(S.warp_bands, 4)>(
-            [&](int) { return strip; }, [&](int band) { return bands[band]; },
-            [&](int band, const Sums& terms) {
+        for_each_product<S.warp_row_blocks, lesser(S.warp_row_blocks, 4)>(
+            [&](int) { return warp_tile; }, [&](int row_block) { return row_blocks[row_block]; },
+            [&](int row_block, const Accumulator& terms) {
               HW_UNROLL
-              for (int i = 0; i < 4; ++i) sums_[band][channel].at[i] += terms.at[i];
+              for (int i = 0; i < 4; ++i) sums_[row_block][channel].at[i] += terms.at[i];
             });
       } else {
         HW_UNROLL
-        for (int i = 0; i < 2 * S.warp_bands; ++i) {
-          const int half = i / S.warp_bands;
-          ptx::mma<kOperand, 16>(sums_[i % S.warp_bands][channel].at, strip.part[0] + 4 * half,
-                                 bands[i % S.warp_bands].part[0] + 2 * half);
+        for (int i = 0; i < 2 * S.warp_row_blocks; ++i) {
+          const int half = i / S.warp_row_blocks;
+          ptx::mma<kOperand, 16>(sums_[i % S.warp_row_blocks][channel].at,
+                                 warp_tile.part[0] + 4 * half,
+                                 row_blocks[i % S.warp_row_blocks].part[0] + 2 * half);
         }
       }
     }
@@ -225,35 +227,36 @@ class DenseProduct {
   // A sector has both frequencies, so the warps meet in shared memory.
   HW_INLINE void put_sums() const {
     HW_UNROLL
-    for (int i = 0; i < 2 * S.warp_bands; ++i) {
-      const int band = i / 2;
+    for (int i = 0; i < 2 * S.warp_row_blocks; ++i) {
+      const int row_block = i / 2;
       const int slot = 2 * (lane() % 4) + i % 2;
-      const int row = S.over_rows() ? band / 4 * 32 + 4 * slot + band % 4 : 8 * band + slot;
-      Cell<S.over_rows() ? Scalar::kSplit : kOperand> cell;
+      const int row =
+          S.over_rows() ? row_block / 4 * 32 + 4 * slot + row_block % 4 : 8 * row_block + slot;
+      Complex4<S.over_rows() ? Scalar::kSplit : kOperand> element;
       HW_UNROLL
       for (int channel = 0; channel < kQuad; ++channel) {
-        const float real = sums_[band][channel].at[i % 2];
-        const float imaginary = sums_[band][channel].at[i % 2 + 2];
+        const float real = sums_[row_block][channel].at[i % 2];
+        const float imaginary = sums_[row_block][channel].at[i % 2 + 2];
         if constexpr (S.over_rows()) {
-          cell.part[0][channel] = __builtin_bit_cast(Word, real);
-          cell.part[1][channel] = __builtin_bit_cast(Word, imaginary);
+          element.part[0][channel] = __builtin_bit_cast(Word, real);
+          element.part[1][channel] = __builtin_bit_cast(Word, imaginary);
         } else {
-          cell.set(channel, real * product_factor(), imaginary * product_factor());
+          element.set(channel, real * product_factor(), imaginary * product_factor());
         }
       }
       const int at =
           place<S.quads(), kResultApart>(warp_row_ + row, warp_quad_ + lane() / 4, warp_frequency_);
       HW_UNROLL
       for (int part = 0; part < S.result_parts(); ++part)
-        store_words<4>(cell.part[part], result_tile(part) + at);
+        store_words<4>(element.part[part], result_tile(part) + at);
     }
   }
 
   HW_INLINE void store() const {
     const int slice_lines = S.over_rows() ? result_.lines / arguments_.slices.value : 0;
-    const CellAddresses<kProductRun, S.result_parts()> cells(
+    const SpectrumAddresses<kProductRun, S.result_parts()> elements(
         result_, frequency_, slice_ * slice_lines + group_ * result_.rows * result_.quads);
-    using Own = OwnCells<S.rows(), S.quads()>;
+    using Own = OwnElements<S.rows(), S.quads()>;
     HW_UNROLL
     for (int i = 0; i < Own::kCount; ++i) {
       if (!Own::exists(i)) break;
@@ -265,7 +268,7 @@ class DenseProduct {
         Word words[4];
         load_words<4>(words, result_tile(part) + place<S.quads(), kResultApart>(
                                                      Own::row(i), Own::quad(), Own::frequency()));
-        char* const address = cells.at(0, row * result_.quads + quad, part);
+        char* const address = elements.at(0, row * result_.quads + quad, part);
         if (S.over_rows() && arguments_.accumulate && wanted) {
           Values<Scalar::kFp32, kQuad> earlier;
           load_words<4>(earlier.words, address);
@@ -291,8 +294,9 @@ class DenseProduct {
   int group_;
   int warp_frequency_ = ptx::thread_index() / 32 % S.kFrequencies;
   int warp_quad_ = ptx::thread_index() / 32 / S.kFrequencies % S.warps_across * S.kWarpQuads;
-  int warp_row_ = ptx::thread_index() / 32 / S.kFrequencies / S.warps_across * 8 * S.warp_bands;
-  Sums sums_[S.warp_bands][kQuad];
+  int warp_row_ =
+      ptx::thread_index() / 32 / S.kFrequencies / S.warps_across * 8 * S.warp_row_blocks;
+  Accumulator sums_[S.warp_row_blocks][kQuad];
 };
 
 }  // namespace halfwave

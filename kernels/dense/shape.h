@@ -5,7 +5,8 @@
 
 namespace halfwave {
 
-// Channels go in quads: at one frequency, a quad's four complex numbers fill a cell of 16 bytes.
+// Channels go in quads: at one frequency, a quad's four complex numbers fill a Complex4 of 16
+// bytes.
 inline constexpr int kQuad = 4;
 // So many neighbouring frequencies lie side by side, so that every access takes whole sectors.
 // Spectra that no matrix product reads have whole lines of the cache.
@@ -15,9 +16,9 @@ inline constexpr int kLongRun = 8;
 inline constexpr int kFilterBits = 15;
 
 // A matrix of rows x quads for each group and frequency. A line is one quad of one row of one
-// group, and the cells lie as [frequency / run][part][line][frequency % run].
+// group, and the Complex4s lie as [frequency / run][part][line][frequency % run].
 struct Spectra {
-  void* cells = nullptr;
+  void* elements = nullptr;
   int lines = 0;
   int rows = 0;
   int quads = 0;
@@ -51,14 +52,14 @@ struct DenseExponents {
 using Checksum = unsigned long long;
 
 // Of frozen filters, for each channel that is made. Both are null for others. Measuring finds the
-// spectra that are stale, analysis runs only if there are some, and synthesis, which follows, notes
-// that they are whole. So calls on several streams may share them.
+// spectra that are stale, the FFT runs only if there are some, and the inverse FFT, which follows,
+// notes that they are whole. So calls on several streams may share them.
 struct FilterChecksums {
   Checksum* of_spectra = nullptr;  // Kept with them; 0 where they are stale.
   Checksum* of_changed = nullptr;  // The call's own; 0 where the spectra still hold.
 };
 
-// The grid that analyses frozen filters, and all that it has to do.
+// The grid that transforms frozen filters, and all that it has to do.
 inline constexpr int kRefreshBlocks = 256;
 struct Refresh {
   int filters = 0;
@@ -66,22 +67,22 @@ struct Refresh {
 };
 
 enum class DenseStep : unsigned char {
-  kAnalyse,
-  kAnalyseFilter,
-  kSynthesise,
-  kSynthesiseProducts,  // With few channels to sum, the products never reach memory.
-  kSynthesiseFilter,    // From sums in fp32.
+  kFft,
+  kFftFilter,
+  kIfft,
+  kIfftProducts,  // With few channels to sum, the products never reach memory.
+  kIfftFilter,    // From sums in fp32.
 };
 
 // A block takes `quads` quads of planes between a tensor and its spectra. A line is folded into a
-// plane whose rows are a period of columns long.
+// plane whose rows are an FFT size of columns long.
 struct DenseShape {
-  DenseStep step = DenseStep::kAnalyse;
+  DenseStep step = DenseStep::kFft;
   Scalar operand = Scalar::kFp16;
   Scalar data = Scalar::kBf16;
   int run = kProductRun;
-  int period_rows = 0;
-  int period_columns = 0;
+  int fft_rows = 0;
+  int fft_columns = 0;
   int rows = 0;  // That may hold samples, as a multiple of 8.
   int columns = 0;
   int spacing = 0;       // Of a line's samples; 0 for a plane.
@@ -89,40 +90,41 @@ struct DenseShape {
   bool channels_last = false;
   int vector = 1;  // Neighbouring columns, or else channels, that one instruction moves.
   int quads = 1;
-  int terms = 0;  // Channels of kSynthesiseProducts, or slices of kSynthesiseFilter.
+  int terms = 0;  // Channels of kIfftProducts, or slices of kIfftFilter.
 
-  [[nodiscard]] constexpr bool analyses() const { return step <= DenseStep::kAnalyseFilter; }
+  [[nodiscard]] constexpr bool is_forward() const { return step <= DenseStep::kFftFilter; }
   // A warp has 8 of the rows' frequencies: their real parts above their imaginary parts.
-  [[nodiscard]] constexpr int strips() const { return divide_up(period_rows, 16); }
-  [[nodiscard]] constexpr int threads() const { return 32 * strips() * quads; }
+  [[nodiscard]] constexpr int warp_tiles() const { return divide_up(fft_rows, 16); }
+  [[nodiscard]] constexpr int threads() const { return 32 * warp_tiles() * quads; }
 
   // A filter's sums are needed twice, and are read once if they fit in registers.
-  [[nodiscard]] constexpr bool holds_sums() const {
-    return step == DenseStep::kSynthesiseFilter && period_columns <= 48;
+  [[nodiscard]] constexpr bool keeps_sums() const {
+    return step == DenseStep::kIfftFilter && fft_columns <= 48;
   }
 
   // In shared memory a plane has 16 bits of each value in each part.
   [[nodiscard]] constexpr int parts() const {
-    return greater(scalar_bytes(operand), analyses() ? 2 : scalar_bytes(data)) / 2;
+    return greater(scalar_bytes(operand), is_forward() ? 2 : scalar_bytes(data)) / 2;
   }
   [[nodiscard]] constexpr int row_words() const { return round_up(columns, 16) / 2 + 4; }
   [[nodiscard]] constexpr int part_words() const {
-    return (analyses() ? rows : 16 * strips()) * row_words();
+    return (is_forward() ? rows : 16 * warp_tiles()) * row_words();
   }
   [[nodiscard]] constexpr int plane_words() const { return parts() * part_words(); }
   [[nodiscard]] constexpr int quad_words() const { return kQuad * plane_words() + 4; }
   // After the planes comes room to read 8 rows too many, or for each plane's scales.
   [[nodiscard]] constexpr int shared_bytes() const {
-    return 4 * (quads * quad_words() + greater(8 * row_words(), quads * kQuad * (2 + strips())));
+    return 4 *
+           (quads * quad_words() + greater(8 * row_words(), quads * kQuad * (2 + warp_tiles())));
   }
 };
 
 struct DenseArguments {
   DensePlanes planes{};
   DenseExponents exponents{};
-  Spectra spectra{};  // For kSynthesiseProducts, the signal's.
+  Spectra spectra{};  // For kIfftProducts, the signal's.
   Spectra filters{};  // For that step only.
-  Divisor row_blocks{};
+  Divisor blocks_per_row{};
   Divisor rows{};
   const void* bias = nullptr;  // Indexed as the exponents by channel are, and so are the next.
   FilterChecksums checksums{};
@@ -161,13 +163,14 @@ struct ProductShape {
   Product product = Product::kOutput;
   Scalar operand = Scalar::kFp16;
 
-  int warp_bands = 4;  // A warp has so many times 8 rows.
+  int warp_row_blocks = 4;  // A warp has so many times 8 rows.
   int warps_down = 1;
   int warps_across = 1;
   int channels = kQuad;  // Of a quad: fewer if the whole result has fewer.
   // Tensor cores truncate, which adds up over a long sum. Such sums go on outside them.
   bool sums_outside = false;
-  // No two blocks share a cell of the left matrix, so L2 had better keep what is still to be read.
+  // No two blocks share a Complex4 of the left matrix, so L2 had better keep what is still to be
+  // read.
   bool reads_left_once = false;
   DenseDepth depth{};
 
@@ -175,24 +178,24 @@ struct ProductShape {
   [[nodiscard]] constexpr int threads() const {
     return 32 * kFrequencies * warps_down * warps_across;
   }
-  [[nodiscard]] constexpr int rows() const { return 8 * warp_bands * warps_down; }
+  [[nodiscard]] constexpr int rows() const { return 8 * warp_row_blocks * warps_down; }
   [[nodiscard]] constexpr int quads() const { return kWarpQuads * warps_across; }
   [[nodiscard]] constexpr int parts() const { return scalar_bytes(operand) / 2; }
   // Steps whose operands are in shared memory. Four split ones would not fit some cards.
   [[nodiscard]] constexpr int stages() const { return parts() > 1 ? 3 : 4; }
   [[nodiscard]] constexpr int result_parts() const { return over_rows() ? 2 : parts(); }
 
-  // The cells of one part.
-  [[nodiscard]] constexpr int left_cells() const {
+  // The Complex4s of one part.
+  [[nodiscard]] constexpr int left_elements() const {
     return kFrequencies * rows() * kStepTerms / kQuad;
   }
-  [[nodiscard]] constexpr int right_cells() const { return kFrequencies * kStepTerms * quads(); }
-  [[nodiscard]] constexpr int result_cells() const { return kFrequencies * rows() * quads(); }
-  [[nodiscard]] constexpr int stage_cells() const {
-    return parts() * (left_cells() + right_cells());
+  [[nodiscard]] constexpr int right_elements() const { return kFrequencies * kStepTerms * quads(); }
+  [[nodiscard]] constexpr int result_elements() const { return kFrequencies * rows() * quads(); }
+  [[nodiscard]] constexpr int stage_elements() const {
+    return parts() * (left_elements() + right_elements());
   }
   [[nodiscard]] constexpr int shared_bytes() const {
-    return 16 * greater(stages() * stage_cells(), result_parts() * result_cells());
+    return 16 * greater(stages() * stage_elements(), result_parts() * result_elements());
   }
 };
 

@@ -1,4 +1,4 @@
-// Cells of the spectra in main memory: see dense_shape.h.
+// Complex4s of the spectra in main memory: see shape.h.
 #pragma once
 
 #include "kernels/dense/shape.h"
@@ -8,15 +8,15 @@ namespace halfwave {
 
 // A quad's complex numbers, a word each: the real part in its low half.
 template <Scalar S>
-using Cell = Fragment<S, kQuad>;
+using Complex4 = Fragment<S, kQuad>;
 
 template <int Run, int Parts>
-class CellAddresses {
+class SpectrumAddresses {
  public:
   // Of lines from `first_line` on, and of frequencies that are whole runs after `frequency`.
-  HW_INLINE CellAddresses(const Spectra& spectra, unsigned frequency, unsigned first_line)
+  HW_INLINE SpectrumAddresses(const Spectra& spectra, unsigned frequency, unsigned first_line)
       : lines_(spectra.lines),
-        start_(ptx::opaque(static_cast<char*>(spectra.cells) + frequency % Run * 16 +
+        start_(ptx::opaque(static_cast<char*>(spectra.elements) + frequency % Run * 16 +
                            kLineBytes * (frequency / Run * Parts * lines_ + first_line))) {}
 
   HW_INLINE char* at(unsigned frequencies_on, unsigned lines_on, unsigned part) const {
@@ -32,11 +32,11 @@ class CellAddresses {
 };
 
 template <Scalar S>
-HW_INLINE void read_number(const Cell<S>& cell, int index, float& real, float& imaginary) {
-  ptx::unpack<S>(cell.part[0][index], real, imaginary);
+HW_INLINE void read_number(const Complex4<S>& element, int index, float& real, float& imaginary) {
+  ptx::unpack<S>(element.part[0][index], real, imaginary);
   if constexpr (S == Scalar::kSplit) {
     float low_real, low_imaginary;
-    ptx::unpack<S>(cell.part[1][index], low_real, low_imaginary);
+    ptx::unpack<S>(element.part[1][index], low_real, low_imaginary);
     real += low_real;
     imaginary += low_imaginary;
   }

@@ -13,8 +13,8 @@ namespace halfwave {
 struct DenseLayout {
   DenseLayout(const Problem& problem, const DensePass& pass, Role role);
 
-  int period_rows;
-  int period_columns;
+  int fft_rows;
+  int fft_columns;
   Placement rows;
   Placement columns;
   int spacing = 0;  // Of a line's samples; 0 for a plane.
@@ -25,7 +25,7 @@ struct DenseLayout {
   auto operator<=>(const DenseLayout&) const = default;
 };
 
-// Analysis is `rows plane columns^T`, and synthesis its transpose.
+// The FFT is `rows plane columns^T`, and the inverse FFT its transpose.
 struct DenseMatrices {
   explicit DenseMatrices(const DenseLayout& layout);
 

@@ -1,11 +1,11 @@
 // Between a dense layer's planes and their spectra in main memory.
 //
-//   analysis    half = rows plane          spectrum = half columns^T
-//   synthesis   half = spectrum columns    plane = rows^T half
+//   the FFT    half = rows plane          spectrum = half columns^T
+//   the inverse FFT   half = spectrum columns    plane = rows^T half
 //
-// A warp has one strip of frequencies of the four planes of a quad, so each lane holds whole cells,
-// and no transposition lies between the transform and the matrix products. A line is the same with
-// twiddles on `half`. The numbers are those of plane_transform.cuh.
+// A warp has one warp tile of frequencies of the four planes of a quad, so each lane holds whole
+// Complex4s, and no transposition lies between the transform and the matrix products. A line is the
+// same with twiddles on `half`. The numbers are those of real_transform.cuh.
 #pragma once
 
 #include "kernels/dense/planes.cuh"
@@ -15,9 +15,10 @@
 namespace halfwave {
 
 struct DenseTables {
-  const Word* rows;      // Strips: [period, rows] for analysis, and its transpose for synthesis.
-  const Word* columns;   // Bands, likewise.
-  const Word* twiddles;  // [strip][block of columns], in fp32.
+  const Word*
+      rows;  // Warp tiles: [FFT size, rows] for the FFT, and its transpose for the inverse FFT.
+  const Word* columns;   // Row blocks, likewise.
+  const Word* twiddles;  // [warp tile][block of columns], in fp32.
 };
 
 template <DenseShape S>
@@ -28,16 +29,16 @@ class DenseTransform {
       : arguments_(arguments), tables_(tables), tile_(arguments, block) {}
 
   HW_INLINE void run() {
-    if constexpr (S.analyses()) {
+    if constexpr (S.is_forward()) {
       tile_.load();
       ptx::sync_block();
-      if (has_quad()) analyse();
+      if (has_quad()) fft();
     } else {
-      start_synthesis();
-      HeldRows rows;
+      start_ifft();
+      RowsInRegisters rows;
       if constexpr (kHoldsRows) rows.template fill<S.threads()>(tables_.rows);
       ptx::sync_block();
-      if (has_quad()) finish_synthesis(rows);
+      if (has_quad()) finish_ifft(rows);
       ptx::sync_block();
       tile_.store();
     }
@@ -45,48 +46,49 @@ class DenseTransform {
 
  private:
   static constexpr Scalar kOperand = S.operand;
-  static constexpr int kParts = Cell<kOperand>::kParts;
-  static constexpr int kBands = S.period_columns / 8;
+  static constexpr int kParts = Complex4<kOperand>::kParts;
+  static constexpr int kRowBlocks = S.fft_columns / 8;
   static constexpr int kBlocks = S.columns / 8;
   static constexpr int kPlanes = kQuad * S.quads;
-  static constexpr int kDepth = 16 * S.strips();
-  static constexpr int kRowStrips = divide_up(S.rows, 16);
-  using RowStrip = Strip<kOperand, kDepth>;
-  // Synthesis ends with this table, for which the spectra's registers are free by then.
-  static constexpr bool kHoldsRows = kRowStrips * RowStrip::kWords / 32 <= 48;
-  using HeldRows = Shelf<RowStrip, kRowStrips, true>;
+  static constexpr int kDepth = 16 * S.warp_tiles();
+  static constexpr int kRowTiles = divide_up(S.rows, 16);
+  using RowFragment = FragmentA<kOperand, kDepth>;
+  // The inverse FFT ends with this table, for which the spectra's registers are free by then.
+  static constexpr bool kHoldsRows = kRowTiles * RowFragment::kWords / 32 <= 48;
+  using RowsInRegisters = FragmentArray<RowFragment, kRowTiles, true>;
 
   HW_INLINE int all_quads() const { return divide_up(arguments_.planes.channels, kQuad); }
   HW_INLINE bool has_quad() const { return tile_.first_quad + quad_ < all_quads(); }
-  // The last strip may be half empty.
+  // The last warp tile may be half empty.
   HW_INLINE bool has_frequency() const {
-    return has_quad() && 8 * strip_ + lane() / 4 < S.period_rows / 2;
+    return has_quad() && 8 * warp_tile_ + lane() / 4 < S.fft_rows / 2;
   }
 
-  // This lane's frequencies are 8 apart: the two of each band in turn. A lane that has none gets
-  // another's, to read under zeros of the tables.
+  // This lane's frequencies are 8 apart: the two of each row block in turn. A lane that has none
+  // gets another's, to read under zeros of the tables.
   template <int Parts>
-  HW_INLINE CellAddresses<S.run, Parts> cells(const Spectra& spectra, int row, int quad) const {
-    const int row_pair = lesser(8 * strip_ + lane() / 8 * 2, S.period_rows / 2 - 2);
-    return {spectra, static_cast<unsigned>(row_pair * S.period_columns + lane() % 8),
+  HW_INLINE SpectrumAddresses<S.run, Parts> elements(const Spectra& spectra, int row,
+                                                     int quad) const {
+    const int row_pair = lesser(8 * warp_tile_ + lane() / 8 * 2, S.fft_rows / 2 - 2);
+    return {spectra, static_cast<unsigned>(row_pair * S.fft_columns + lane() % 8),
             static_cast<unsigned>((tile_.group * spectra.rows + row) * spectra.quads +
                                   lesser(quad, spectra.quads - 1))};
   }
 
-  HW_INLINE Cell<kOperand> load(const CellAddresses<S.run, kParts>& cells, int index,
-                                int lines) const {
-    Cell<kOperand> cell;
+  HW_INLINE Complex4<kOperand> load(const SpectrumAddresses<S.run, kParts>& elements, int index,
+                                    int lines) const {
+    Complex4<kOperand> element;
     HW_UNROLL
     for (int part = 0; part < kParts; ++part)
-      ptx::load_if<16>(1, cell.part[part], cells.at(8 * index, lines, part));
-    return cell;
+      ptx::load_if<16>(1, element.part[part], elements.at(8 * index, lines, part));
+    return element;
   }
 
-  HW_INLINE Sums twiddled(const Sums& z, int block) const {
+  HW_INLINE Accumulator twiddled(const Accumulator& z, int block) const {
     if constexpr (S.spacing == 0) return z;
     const auto factors =
-        Table<Fragment<Scalar::kFp16, 4>>{tables_.twiddles}.get(strip_ * kBlocks + block);
-    Sums turned;
+        Table<Fragment<Scalar::kFp16, 4>>{tables_.twiddles}.get(warp_tile_ * kBlocks + block);
+    Accumulator turned;
     HW_UNROLL
     for (int i = 0; i < 2; ++i) {
       const auto cosine = __builtin_bit_cast(float, factors.part[0][i]);
@@ -97,9 +99,10 @@ class DenseTransform {
     return turned;
   }
 
-  // Two blocks of a plane's columns, from `block` on, as the bands of its transpose.
+  // Two blocks of a plane's columns, from `block` on, as the row blocks of its transpose.
   template <int Rows>
-  HW_INLINE static void read_columns(const Word* plane, int block, Band<kOperand, Rows>* bands) {
+  HW_INLINE static void read_columns(const Word* plane, int block,
+                                     FragmentB<kOperand, Rows>* row_blocks) {
     HW_UNROLL
     for (int i = 0; i < kParts * divide_up(Rows, 16); ++i) {
       const int part = i % kParts;
@@ -109,80 +112,81 @@ class DenseTransform {
           words, plane + part * S.part_words() + 8 * top * S.row_words() + 4 * block);
       HW_UNROLL
       for (int w = 0; w < 4; ++w) {
-        if (top + w % 2 < Rows / 8) bands[w / 2].part[part][top + w % 2] = words[w];
+        if (top + w % 2 < Rows / 8) row_blocks[w / 2].part[part][top + w % 2] = words[w];
       }
     }
   }
 
-  HW_INLINE void analyse() const {
-    const auto rows = Table<Strip<kOperand, S.rows>>{tables_.rows}.get(strip_);
-    Strip<kOperand, S.columns> halves[kQuad];
+  HW_INLINE void fft() const {
+    const auto rows = Table<FragmentA<kOperand, S.rows>>{tables_.rows}.get(warp_tile_);
+    FragmentA<kOperand, S.columns> halves[kQuad];
     HW_UNROLL
     for (int i = 0; i < kQuad * divide_up(kBlocks, 2); ++i) {
       const int block = i / kQuad * 2;
-      Band<kOperand, S.rows> bands[2];
-      read_columns<S.rows>(tile_.plane(quad_, i % kQuad), block, bands);
-      for_each_product<2, 2>([&](int) { return rows; }, [&](int b) { return bands[b]; },
-                             [&](int b, const Sums& z) {
+      FragmentB<kOperand, S.rows> row_blocks[2];
+      read_columns<S.rows>(tile_.plane(quad_, i % kQuad), block, row_blocks);
+      for_each_product<2, 2>([&](int) { return rows; }, [&](int b) { return row_blocks[b]; },
+                             [&](int b, const Accumulator& z) {
                                if (block + b >= kBlocks) return;
                                halves[i % kQuad].set_pair(block + b, twiddled(z, block + b));
                              });
     }
-    const auto out = cells<kParts>(arguments_.spectra, tile_.row, tile_.first_quad + quad_);
+    const auto out = elements<kParts>(arguments_.spectra, tile_.row, tile_.first_quad + quad_);
     HW_UNROLL
-    for (int band = 0; band < kBands; ++band) {
-      const auto columns = Table<Band<kOperand, S.columns>>{tables_.columns}.get(band);
-      Cell<kOperand> pair[2];
+    for (int row_block = 0; row_block < kRowBlocks; ++row_block) {
+      const auto columns = Table<FragmentB<kOperand, S.columns>>{tables_.columns}.get(row_block);
+      Complex4<kOperand> pair[2];
       for_each_product<kQuad, kQuad>([&](int p) { return halves[p]; }, [&](int) { return columns; },
-                                     [&](int p, const Sums& sums) {
-                                       const Sums z = separate(sums);
+                                     [&](int p, const Accumulator& sums) {
+                                       const Accumulator z = separate(sums);
                                        pair[0].set(p, z.at[0], z.at[1]);
                                        pair[1].set(p, z.at[2], z.at[3]);
                                      });
       HW_UNROLL
       for (int i = 0; i < 2 * kParts; ++i) {
         ptx::store_if<16>(has_frequency(), pair[i % 2].part[i / 2],
-                          out.at(8 * (2 * band + i % 2), 0, i / 2));
+                          out.at(8 * (2 * row_block + i % 2), 0, i / 2));
       }
     }
   }
 
-  // Calls `use(band, plane, number)` for this lane's numbers of the spectra to synthesise.
+  // Calls `use(row_block, plane, number)` for this lane's numbers of the spectra to invert.
   template <class Use>
   HW_INLINE void for_each_number(Use use) const {
-    constexpr bool kProducts = S.step == DenseStep::kSynthesiseProducts;
-    constexpr bool kSums = S.step == DenseStep::kSynthesiseFilter;
+    constexpr bool kProducts = S.step == DenseStep::kIfftProducts;
+    constexpr bool kSums = S.step == DenseStep::kIfftFilter;
     const Spectra& spectra = arguments_.spectra;
     const int quad = tile_.first_quad + quad_;
-    const auto source = cells<kSums ? 2 : kParts>(spectra, tile_.row, quad);
-    const auto filters = cells<kParts>(arguments_.filters, 0, quad);
+    const auto source = elements<kSums ? 2 : kParts>(spectra, tile_.row, quad);
+    const auto filters = elements<kParts>(arguments_.filters, 0, quad);
     HW_UNROLL
-    for (int band = 0; band < kBands; ++band) {
+    for (int row_block = 0; row_block < kRowBlocks; ++row_block) {
       // Adding to -0 changes nothing, so the compiler drops the first sum.
-      Sums numbers[kQuad];
+      Accumulator numbers[kQuad];
       HW_UNROLL
-      for (Sums& z : numbers) z = {{-0.F, -0.F, -0.F, -0.F}};
+      for (Accumulator& z : numbers) z = {{-0.F, -0.F, -0.F, -0.F}};
       HW_UNROLL
       for (int sign = 0; sign < 2; ++sign) {
-        const int index = 2 * band + sign;
+        const int index = 2 * row_block + sign;
         if constexpr (kSums) {
           add_slices(source, index, numbers);
         } else if constexpr (kProducts) {
           add_products(load(source, index, 0), filters, index, numbers);
         } else {
-          const Cell<kOperand> cell = load(source, index, 0);
+          const Complex4<kOperand> element = load(source, index, 0);
           HW_UNROLL
           for (int p = 0; p < kQuad; ++p)
-            read_number(cell, p, numbers[p].at[2 * sign], numbers[p].at[2 * sign + 1]);
+            read_number(element, p, numbers[p].at[2 * sign], numbers[p].at[2 * sign + 1]);
         }
       }
       HW_UNROLL
-      for (int p = 0; p < kQuad; ++p) use(band, p, join(numbers[p]));
+      for (int p = 0; p < kQuad; ++p) use(row_block, p, join(numbers[p]));
     }
   }
 
-  // A filter's sums have the real parts in one cell and the imaginary parts in the next.
-  HW_INLINE void add_slices(const CellAddresses<S.run, 2>& sums, int index, Sums* numbers) const {
+  // A filter's sums have the real parts in one Complex4 and the imaginary parts in the next.
+  HW_INLINE void add_slices(const SpectrumAddresses<S.run, 2>& sums, int index,
+                            Accumulator* numbers) const {
     HW_UNROLL
     for (int i = 0; i < 2 * S.terms; ++i) {
       Values<Scalar::kFp32, kQuad> values;
@@ -192,12 +196,12 @@ class DenseTransform {
     }
   }
 
-  HW_INLINE void add_products(const Cell<kOperand>& signal,
-                              const CellAddresses<S.run, kParts>& filters, int index,
-                              Sums* numbers) const {
+  HW_INLINE void add_products(const Complex4<kOperand>& signal,
+                              const SpectrumAddresses<S.run, kParts>& filters, int index,
+                              Accumulator* numbers) const {
     HW_UNROLL
     for (int term = 0; term < S.terms; ++term) {
-      const Cell<kOperand> filter = load(filters, index, term * arguments_.filters.quads);
+      const Complex4<kOperand> filter = load(filters, index, term * arguments_.filters.quads);
       float a, b;
       read_number(signal, term, a, b);
       a *= product_factor();
@@ -213,54 +217,55 @@ class DenseTransform {
     }
   }
 
-  // After the planes: each one's exponent, its bias, and its peak in each strip.
+  // After the planes: each one's exponent, its bias, and its peak in each warp tile.
   HW_INLINE static Word& note(int kind, int plane) {
     return ptx::shared_memory()[S.quads * S.quad_words() + kind * kPlanes + plane];
   }
 
   // A filter's gradient has no useful ceiling, so it is scaled by its own peak.
-  HW_INLINE void read_sums(Strip<kOperand, S.period_columns>* spectra) const {
-    constexpr int kTop = S.period_columns > 64 ? 7 : 8;  // The columns' matrix adds so many terms.
-    Sums held[S.holds_sums() ? kBands : 1][kQuad];
+  HW_INLINE void read_sums(FragmentA<kOperand, S.fft_columns>* spectra) const {
+    constexpr int kTop = S.fft_columns > 64 ? 7 : 8;  // The columns' matrix adds so many terms.
+    Accumulator in_registers[S.keeps_sums() ? kRowBlocks : 1][kQuad];
     float peaks[kQuad] = {};
     float factors[kQuad];
-    for_each_number([&](int band, int p, const Sums& z) {
-      held[S.holds_sums() ? band : 0][p] = z;
+    for_each_number([&](int row_block, int p, const Accumulator& z) {
+      in_registers[S.keeps_sums() ? row_block : 0][p] = z;
       HW_UNROLL
       for (const float part : z.at) peaks[p] = ptx::max_magnitude(peaks[p], part);
     });
     HW_UNROLL
     for (int p = 0; p < kQuad; ++p)
-      note(2 + strip_, kQuad * quad_ + p) = ptx::warp_max(__builtin_bit_cast(Word, peaks[p]));
+      note(2 + warp_tile_, kQuad * quad_ + p) = ptx::warp_max(__builtin_bit_cast(Word, peaks[p]));
     ptx::sync_block();
     HW_UNROLL
     for (int p = 0; p < kQuad; ++p) {
       Word peak = 0;
       HW_UNROLL
-      for (int strip = 0; strip < S.strips(); ++strip)
-        peak = greater(peak, note(2 + strip, kQuad * quad_ + p));
+      for (int warp_tile = 0; warp_tile < S.warp_tiles(); ++warp_tile)
+        peak = greater(peak, note(2 + warp_tile, kQuad * quad_ + p));
       const int exponent = scale_exponent(peak, kTop);
       factors[p] = power_of_two(-exponent);
-      if (strip_ == 0) note(0, kQuad * quad_ + p) = tile_.item_exponent() + exponent - 1;
+      if (warp_tile_ == 0) note(0, kQuad * quad_ + p) = tile_.item_exponent() + exponent - 1;
     }
-    const auto round = [&](int band, int p, const Sums& z) {
-      spectra[p].set_pair(band, times(z, factors[p]));
+    const auto round = [&](int row_block, int p, const Accumulator& z) {
+      spectra[p].set_pair(row_block, times(z, factors[p]));
     };
-    if constexpr (S.holds_sums()) {
+    if constexpr (S.keeps_sums()) {
       HW_UNROLL
-      for (int i = 0; i < kBands * kQuad; ++i)
-        round(i / kQuad, i % kQuad, held[i / kQuad][i % kQuad]);
+      for (int i = 0; i < kRowBlocks * kQuad; ++i)
+        round(i / kQuad, i % kQuad, in_registers[i / kQuad][i % kQuad]);
     } else {
       for_each_number(round);
     }
   }
 
-  HW_INLINE void start_synthesis() const {
-    Strip<kOperand, S.period_columns> spectra[kQuad];
-    if constexpr (S.step == DenseStep::kSynthesiseFilter) {
+  HW_INLINE void start_ifft() const {
+    FragmentA<kOperand, S.fft_columns> spectra[kQuad];
+    if constexpr (S.step == DenseStep::kIfftFilter) {
       read_sums(spectra);
     } else {
-      for_each_number([&](int band, int p, const Sums& z) { spectra[p].set_pair(band, z); });
+      for_each_number(
+          [&](int row_block, int p, const Accumulator& z) { spectra[p].set_pair(row_block, z); });
     }
     if (const int plane = ptx::thread_index(); plane < kPlanes) {
       const int channel = tile_.channel_index(plane);
@@ -268,7 +273,7 @@ class DenseTransform {
       bias.load_if(arguments_.bias != nullptr,
                    static_cast<const char*>(arguments_.bias) + channel * scalar_bytes(S.data));
       note(1, plane) = __builtin_bit_cast(Word, bias.get(0));
-      if constexpr (S.step != DenseStep::kSynthesiseFilter) {
+      if constexpr (S.step != DenseStep::kIfftFilter) {
         note(0, plane) =
             tile_.item_exponent() + arguments_.exponents.by_channel[channel] + kFilterBits;
         const auto [of_spectra, of_changed] = arguments_.checksums;
@@ -279,46 +284,48 @@ class DenseTransform {
 
     HW_UNROLL
     for (int block = 0; block < kBlocks; block += 2) {
-      Strip<kOperand, 16> halves[kQuad] = {};
+      FragmentA<kOperand, 16> halves[kQuad] = {};
       HW_UNROLL
       for (int b = block; b < lesser(block + 2, kBlocks); ++b) {
-        const auto columns = Table<Band<kOperand, S.period_columns>>{tables_.columns}.get(b);
+        const auto columns = Table<FragmentB<kOperand, S.fft_columns>>{tables_.columns}.get(b);
         for_each_product<kQuad, kQuad>(
             [&](int p) { return spectra[p]; }, [&](int) { return columns; },
-            [&](int p, const Sums& z) { halves[p].set_pair(b - block, twiddled(z, b)); });
+            [&](int p, const Accumulator& z) { halves[p].set_pair(b - block, twiddled(z, b)); });
       }
       HW_UNROLL
       for (int i = 0; i < kQuad * kParts; ++i) {
         write_square(halves[i % kQuad].part[i / kQuad], tile_.plane(quad_, i % kQuad), i / kQuad,
-                     strip_, block);
+                     warp_tile_, block);
       }
     }
   }
 
-  HW_INLINE static void write_square(const Word* words, Word* plane, int part, int strip,
+  HW_INLINE static void write_square(const Word* words, Word* plane, int part, int warp_tile,
                                      int block) {
     ptx::store_blocks<S.row_words(), 4>(
-        words, plane + part * S.part_words() + 16 * strip * S.row_words() + 4 * block);
+        words, plane + part * S.part_words() + 16 * warp_tile * S.row_words() + 4 * block);
   }
 
   // A warp now takes 16 columns of a plane at a time, and puts their samples in their place.
-  HW_INLINE void finish_synthesis(const HeldRows& held) const {
+  HW_INLINE void finish_ifft(const RowsInRegisters& in_registers) const {
     constexpr int kTasks = kQuad * divide_up(kBlocks, 2);
     HW_UNROLL
-    for (int first = 0; first < kTasks; first += S.strips()) {
-      const unsigned task = first + strip_;
-      if (kTasks % S.strips() != 0 && task >= kTasks) break;
+    for (int first = 0; first < kTasks; first += S.warp_tiles()) {
+      const unsigned task = first + warp_tile_;
+      if (kTasks % S.warp_tiles() != 0 && task >= kTasks) break;
       const int index = kQuad * quad_ + task % kQuad;
       Word* const plane = tile_.plane(quad_, task % kQuad);
       const int block = task / kQuad * 2;
-      Band<kOperand, kDepth> bands[2];
-      read_columns<kDepth>(plane, block, bands);
+      FragmentB<kOperand, kDepth> row_blocks[2];
+      read_columns<kDepth>(plane, block, row_blocks);
       const Rescale unscale(static_cast<int>(note(0, index)));
       const auto bias = __builtin_bit_cast(float, note(1, index));
       HW_UNROLL
-      for (int strip = 0; strip < kRowStrips; ++strip) {
-        const auto rows = kHoldsRows ? held.get(strip) : Table<RowStrip>{tables_.rows}.get(strip);
-        const Products<2, 2> samples(0, [&](int) { return rows; }, [&](int b) { return bands[b]; });
+      for (int warp_tile = 0; warp_tile < kRowTiles; ++warp_tile) {
+        const auto rows = kHoldsRows ? in_registers.get(warp_tile)
+                                     : Table<RowFragment>{tables_.rows}.get(warp_tile);
+        const Products<2, 2> samples(
+            0, [&](int) { return rows; }, [&](int b) { return row_blocks[b]; });
         Word words[2][4];
         HW_UNROLL
         for (int w = 0; w < 4; ++w) {
@@ -334,7 +341,7 @@ class DenseTransform {
         }
         HW_UNROLL
         for (int part = 0; part < scalar_bytes(S.data) / 2; ++part)
-          write_square(words[part], plane, part, strip, block);
+          write_square(words[part], plane, part, warp_tile, block);
       }
     }
   }
@@ -342,12 +349,12 @@ class DenseTransform {
   const DenseArguments& arguments_;
   DenseTables tables_;
   DenseTile<S> tile_;
-  int quad_ = ptx::thread_index() / 32 / S.strips();
-  int strip_ = ptx::thread_index() / 32 % S.strips();
+  int quad_ = ptx::thread_index() / 32 / S.warp_tiles();
+  int warp_tile_ = ptx::thread_index() / 32 % S.warp_tiles();
 };
 
-// Analyses frozen filters again if any has changed. That is rare, and a few blocks end sooner than
-// many, so each takes the work of several.
+// Transforms frozen filters again if any has changed. That is rare, and a few blocks end sooner
+// than many, so each takes the work of several.
 template <DenseShape S>
 HW_INLINE void refresh_filters(const DenseArguments& arguments, DenseTables tables) {
   Checksum changes = 0;

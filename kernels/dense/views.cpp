@@ -14,11 +14,11 @@ int64_t stack_axes(DensePlanes& planes, int64_t stride) {
   return stride;
 }
 
-void select(DensePlanes& planes, void* data, int value_bytes, DensePiece piece) {
+void select(DensePlanes& planes, void* data, int value_bytes, DenseChunk chunk) {
   planes.data = static_cast<char*>(data) +
-                value_bytes * (piece.groups.first * planes.group_stride +
-                               int64_t{piece.channels.first} * planes.channel_stride);
-  planes.channels = piece.channels.count;
+                value_bytes * (chunk.groups.first * planes.group_stride +
+                               int64_t{chunk.channels.first} * planes.channel_stride);
+  planes.channels = chunk.channels.count;
   planes.planes = Divisor(planes.cuts[0].window.count);
 }
 
@@ -30,7 +30,7 @@ DenseSets with_alignment(DenseSets sets, Format dtype) {
 
 }  // namespace
 
-DensePlanes signal_planes(const DenseTask& task, Role role, DenseTensor tensor, DensePiece piece,
+DensePlanes signal_planes(const DenseTask& task, Role role, DenseTensor tensor, DenseChunk chunk,
                           bool padded) {
   const Problem& problem = task.problem;
   DensePlanes planes;
@@ -56,12 +56,12 @@ DensePlanes signal_planes(const DenseTask& task, Role role, DenseTensor tensor, 
   planes.channel_stride = tensor.channels_last ? 1 : narrow(above);
   planes.item_stride = tensor.channels_last ? above : above * all_channels;
   planes.group_stride = task.channels(role) * planes.channel_stride;
-  planes.first_tile = piece.tiles.first;
-  select(planes, tensor.data, padded ? 4 : problem.dtype.bytes(), piece);
+  planes.first_tile = chunk.tiles.first;
+  select(planes, tensor.data, padded ? 4 : problem.dtype.bytes(), chunk);
   return planes;
 }
 
-DensePlanes filter_planes(const DenseTask& task, void* data, DensePiece piece) {
+DensePlanes filter_planes(const DenseTask& task, void* data, DenseChunk chunk) {
   const Problem& problem = task.problem;
   DensePlanes planes;
   for (int i = 0; i < problem.rank; ++i) {
@@ -73,7 +73,7 @@ DensePlanes filter_planes(const DenseTask& task, void* data, DensePiece piece) {
   planes.item_stride = task.pass.backward ? by_output : by_input;
   planes.channel_stride = narrow(task.pass.backward ? by_input : by_output);
   planes.group_stride = by_output * problem.group_outputs;
-  select(planes, data, problem.dtype.bytes(), piece);
+  select(planes, data, problem.dtype.bytes(), chunk);
   return planes;
 }
 

@@ -32,7 +32,7 @@ HW_INLINE void store_words(const Word* words, void* address) {
   *static_cast<Vector<N>*>(address) = vector;
 }
 
-// Where a piece lies. Each lane has `count` neighbouring words of it, then the next lane.
+// Where a fragment lies. Each lane has `count` neighbouring words of it, then the next lane.
 struct InShared {
   Word* start;
   int offset;
@@ -49,7 +49,7 @@ struct InTable {
 };
 
 // A lane's part of a 16x8 result: two columns of row g, then of row g + 8.
-struct Sums {
+struct Accumulator {
   static constexpr int kWords = 32 * 4;
 
   float at[4] = {};
@@ -89,7 +89,7 @@ struct Fragment {
   }
 
   // Two blocks, one above the other.
-  HW_INLINE void set_pair(int pair, const Sums& sums) {
+  HW_INLINE void set_pair(int pair, const Accumulator& sums) {
     set(2 * pair, sums.at[0], sums.at[1]);
     set(2 * pair + 1, sums.at[2], sums.at[3]);
   }
@@ -124,34 +124,35 @@ struct Fragment {
 
 // 16 rows of a matrix, as mma's A: the upper and the lower block of each 8 columns in turn.
 template <Scalar S, int Columns>
-using Strip = Fragment<S, Columns / 4>;
+using FragmentA = Fragment<S, Columns / 4>;
 
 // 8 rows of a matrix, as mma's B.
 template <Scalar S, int Columns>
-using Band = Fragment<S, Columns / 8>;
+using FragmentB = Fragment<S, Columns / 8>;
 
-// The products strip(i) band(i)^T for `Group` values of i from `first` on, as far as `Count`. Their
-// steps are interleaved: an mma cannot start until the last one into the same sums has ended.
+// The products warp tile(i) row block(i)^T for `Group` values of i from `first` on, as far as
+// `Count`. Their steps are interleaved: an mma cannot start until the last one into the same sums
+// has ended.
 template <int Group, int Count>
 struct Products {
-  Sums at[Group];
+  Accumulator at[Group];
 
-  template <class StripAt, class BandAt>
-  HW_INLINE Products(int first, StripAt strip, BandAt band) {
-    decltype(strip(0)) strips[Group];
-    decltype(band(0)) bands[Group];
+  template <class LoadA, class LoadB>
+  HW_INLINE Products(int first, LoadA warp_tile, LoadB row_block) {
+    decltype(warp_tile(0)) warp_tiles[Group];
+    decltype(row_block(0)) row_blocks[Group];
     HW_UNROLL
     for (int i = 0; i < Group; ++i) {
-      strips[i] = strip(lesser(first + i, Count - 1));
-      bands[i] = band(lesser(first + i, Count - 1));
+      warp_tiles[i] = warp_tile(lesser(first + i, Count - 1));
+      row_blocks[i] = row_block(lesser(first + i, Count - 1));
     }
-    multiply(strips, bands);
+    multiply(warp_tiles, row_blocks);
   }
 
  private:
   template <Scalar S, int Blocks>
-  HW_INLINE void multiply(const Fragment<S, 2 * Blocks> (&strips)[Group],
-                          const Fragment<S, Blocks> (&bands)[Group]) {
+  HW_INLINE void multiply(const Fragment<S, 2 * Blocks> (&warp_tiles)[Group],
+                          const Fragment<S, Blocks> (&row_blocks)[Group]) {
     // Of split operands: low times high, high times low, and last the large term.
     HW_UNROLL
     for (int term = S == Scalar::kSplit ? 2 : 0; term >= 0; --term) {
@@ -159,8 +160,8 @@ struct Products {
       for (int k = 0; k < Blocks; k += 2) {
         HW_UNROLL
         for (int i = 0; i < Group; ++i) {
-          const Word* a = strips[i].part[term / 2] + 2 * k;
-          const Word* b = bands[i].part[term % 2] + k;
+          const Word* a = warp_tiles[i].part[term / 2] + 2 * k;
+          const Word* b = row_blocks[i].part[term % 2] + k;
           k + 1 < Blocks ? ptx::mma<S, 16>(at[i].at, a, b) : ptx::mma<S, 8>(at[i].at, a, b);
         }
       }
@@ -168,12 +169,12 @@ struct Products {
   }
 };
 
-// Calls `use(i, strip(i) band(i)^T)` for each i below `Count`.
-template <int Count, int Group, class StripAt, class BandAt, class Use>
-HW_INLINE void for_each_product(StripAt strip, BandAt band, Use use) {
+// Calls `use(i, warp_tile(i) row_block(i)^T)` for each i below `Count`.
+template <int Count, int Group, class LoadA, class LoadB, class Use>
+HW_INLINE void for_each_product(LoadA warp_tile, LoadB row_block, Use use) {
   HW_UNROLL
   for (int first = 0; first < Count; first += Group) {
-    const Products<Group, Count> products(first, strip, band);
+    const Products<Group, Count> products(first, warp_tile, row_block);
     HW_UNROLL
     for (int i = 0; i < Group; ++i) {
       if (first + i < Count) use(first + i, products.at[i]);
@@ -181,62 +182,63 @@ HW_INLINE void for_each_product(StripAt strip, BandAt band, Use use) {
   }
 }
 
-// `Count` fragments that live in registers if `Held`, and else in memory, where warps share them.
-// A held one must be indexed by constants.
-template <class Piece, int Count, bool Held>
-class Shelf {
+// `Count` fragments that live in registers if `InRegisters`, and else in memory, where warps share
+// them. A held one must be indexed by constants.
+template <class Element, int Count, bool InRegisters>
+class FragmentArray {
  public:
-  HW_INLINE explicit Shelf(Word* memory = nullptr) : memory_(memory) {}
+  HW_INLINE explicit FragmentArray(Word* memory = nullptr) : memory_(memory) {}
 
-  HW_INLINE Piece get(int index) const {
-    if constexpr (Held) {
-      return held_[index];
+  HW_INLINE Element get(int index) const {
+    if constexpr (InRegisters) {
+      return registers_[index];
     } else {
-      Piece piece;
-      piece.load(InShared{memory_, index * Piece::kWords});
-      return piece;
+      Element fragment;
+      fragment.load(InShared{memory_, index * Element::kWords});
+      return fragment;
     }
   }
 
-  HW_INLINE void put(int index, const Piece& piece) {
-    if constexpr (Held) {
-      held_[index] = piece;
+  HW_INLINE void put(int index, const Element& fragment) {
+    if constexpr (InRegisters) {
+      registers_[index] = fragment;
     } else {
-      piece.store({memory_, index * Piece::kWords});
+      fragment.store({memory_, index * Element::kWords});
     }
   }
 
-  // Takes a table's pieces from `first` on. If the shelf is shared, the whole block copies all
+  // Takes a table's fragments from `first` on. If the array is shared, the whole block copies all
   // `Total` of them, and must then finish its copies and sync.
   template <int Threads, int Total = Count>
   HW_INLINE void fill(const Word* table, int first = 0) {
-    if constexpr (Held) {
+    if constexpr (InRegisters) {
       HW_UNROLL
-      for (int i = 0; i < Count; ++i) held_[i].load(InTable{table + (first + i) * Piece::kWords});
+      for (int i = 0; i < Count; ++i)
+        registers_[i].load(InTable{table + (first + i) * Element::kWords});
     } else {
       HW_UNROLL
-      for (int start = 0; start < Total * Piece::kWords; start += 4 * Threads) {
+      for (int start = 0; start < Total * Element::kWords; start += 4 * Threads) {
         const int at = start + 4 * ptx::thread_index();
-        if (at < Total * Piece::kWords) ptx::start_copy(memory_ + at, table + at);
+        if (at < Total * Element::kWords) ptx::start_copy(memory_ + at, table + at);
       }
-      memory_ += first * Piece::kWords;
+      memory_ += first * Element::kWords;
     }
   }
 
  private:
-  Piece held_[Held ? Count : 1];
+  Element registers_[InRegisters ? Count : 1];
   Word* memory_;
 };
 
 // A table read in place, by code that runs once.
-template <class Piece>
+template <class Element>
 struct Table {
   const Word* words;
 
-  HW_INLINE Piece get(int index) const {
-    Piece piece;
-    piece.load(InTable{words + index * Piece::kWords});
-    return piece;
+  HW_INLINE Element get(int index) const {
+    Element fragment;
+    fragment.load(InTable{words + index * Element::kWords});
+    return fragment;
   }
 };
 

@@ -172,7 +172,7 @@ HW_INLINE void finish_copy_groups() {
 
 HW_INLINE void finish_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
 
-// The blocks of a cluster write into each other's shared memory. A mailbox is two words that count
+// The blocks of a cluster write into each other's shared memory. A mbarrier is two words that count
 // the bytes which have arrived, so no fence is needed: that would wait for main memory too.
 HW_INLINE unsigned shared_address(const Word* pointer) {
   return static_cast<unsigned>(__cvta_generic_to_shared(pointer));
@@ -180,7 +180,7 @@ HW_INLINE unsigned shared_address(const Word* pointer) {
 
 // The whole cluster calls this.
 template <int Count>
-HW_INLINE void open_mailboxes(Word* first) {
+HW_INLINE void init_mbarriers(Word* first) {
   if (threadIdx.x < Count)
     asm volatile(
         "mbarrier.init.shared.b64 [%0], 1;" ::"r"(shared_address(first + 2 * threadIdx.x)));
@@ -189,20 +189,20 @@ HW_INLINE void open_mailboxes(Word* first) {
           : "memory");
 }
 
-HW_INLINE void expect_bytes(Word* mailbox, int bytes) {
-  asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(shared_address(mailbox)),
+HW_INLINE void expect_bytes(Word* mbarrier, int bytes) {
+  asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(shared_address(mbarrier)),
                "r"(bytes)
                : "memory");
 }
 
-// To the places in that block which `target` and `mailbox` are in this one.
+// To the places in that block which `target` and `mbarrier` are in this one.
 template <int Count>
-HW_INLINE void send_words(int block, Word* target, const Word* words, Word* mailbox) {
+HW_INLINE void send_words(int block, Word* target, const Word* words, Word* mbarrier) {
   unsigned base;
   asm("mapa.shared::cluster.u32 %0, %1, %2;"
       : "=r"(base)
-      : "r"(shared_address(mailbox)), "r"(block));
-  const unsigned address = base + shared_address(target) - shared_address(mailbox);
+      : "r"(shared_address(mbarrier)), "r"(block));
+  const unsigned address = base + shared_address(target) - shared_address(mbarrier);
 #define HW_SEND "st.async.shared::cluster.mbarrier::complete_tx::bytes"
   if constexpr (Count == 4) {
     asm volatile(HW_SEND ".v4.b32 [%0], {%2, %3, %4, %5}, [%1];" ::"r"(address), "r"(base),
@@ -215,11 +215,11 @@ HW_INLINE void send_words(int block, Word* target, const Word* words, Word* mail
   }
 }
 
-// `parity` is that of the number of times that the mailbox has been filled before.
-HW_INLINE void await_bytes(Word* mailbox, int parity) {
+// `parity` is that of the number of times that the mbarrier has been filled before.
+HW_INLINE void await_bytes(Word* mbarrier, int parity) {
   asm volatile(
       "{.reg .pred p; again: mbarrier.try_wait.parity.shared::cta.b64 p, [%0], %1;"
-      " @!p bra again;}" ::"r"(shared_address(mailbox)),
+      " @!p bra again;}" ::"r"(shared_address(mbarrier)),
       "r"(parity)
       : "memory");
 }
@@ -315,7 +315,7 @@ HW_INLINE void cos_and_sin(float radians, float& cosine, float& sine) {
   __sincosf(radians, &sine, &cosine);
 }
 
-// An 8x8 block of 16-bit values, in the layout of tile.cuh.
+// An 8x8 block of 16-bit values, in the layout of fragment.cuh.
 HW_INLINE Word transpose(Word block) {
   Word transposed;
   asm("movmatrix.sync.aligned.m8n8.trans.b16 %0, %1;" : "=r"(transposed) : "r"(block));

@@ -23,12 +23,12 @@ class Diagonal {
     float* const own = row(own_index);
     const float* const own_taps = taps(own_index);
     const int early = warp() % kWarpsARow;
-    const int late = S.strips() - 1 - early;
-    const Strip late_sums = sum_strip(own, own_taps, late);
-    const Strip early_sums = early < late ? sum_strip(own, own_taps, early) : late_sums;
+    const int late = S.segments() - 1 - early;
+    const Segment late_sums = sum_segment(own, own_taps, late);
+    const Segment early_sums = early < late ? sum_segment(own, own_taps, early) : late_sums;
     ptx::sync_block();
-    late_sums.store(own + late * kStrip);
-    early_sums.store(own + early * kStrip);
+    late_sums.store(own + late * kSegment);
+    early_sums.store(own + early * kSegment);
     ptx::sync_block();
 
     for (int index = warp(); index < kRows; index += S.warps()) {
@@ -42,16 +42,18 @@ class Diagonal {
 
  private:
   static constexpr int kFilters = S.filters();
-  static constexpr int kStrip = DiagonalShape::kStrip;
+  static constexpr int kSegment = DiagonalShape::kSegment;
   static constexpr int kRows = S.rows();
   static constexpr int kWarpsARow = S.warps_a_row();
   static constexpr int kColumnsALane = divide_up(S.size, 32);
 
-  struct alignas(16) Strip {
-    static HW_INLINE Strip load(const float* from) { return *reinterpret_cast<const Strip*>(from); }
-    HW_INLINE void store(float* to) const { *reinterpret_cast<Strip*>(to) = *this; }
+  struct alignas(16) Segment {
+    static HW_INLINE Segment load(const float* from) {
+      return *reinterpret_cast<const Segment*>(from);
+    }
+    HW_INLINE void store(float* to) const { *reinterpret_cast<Segment*>(to) = *this; }
 
-    float at[kStrip];
+    float at[kSegment];
   };
 
   static HW_INLINE int warp() { return ptx::thread_index() / 32; }
@@ -85,27 +87,27 @@ class Diagonal {
     ptx::finish_copies();
   }
 
-  // The outputs of one strip of a row, from its first sample to the strip's own.
-  static HW_INLINE Strip sum_strip(const float* samples, const float* taps, int strip) {
-    Strip sums{};
-    for (int source = 0; source < strip; ++source) {
-      const Strip x = Strip::load(samples + source * kStrip);
-      const Strip far = Strip::load(taps + (strip - source) * kStrip);
-      const Strip near = Strip::load(taps + (strip - source - 1) * kStrip);
+  // The outputs of one segment of a row, from its first sample to the segment's own.
+  static HW_INLINE Segment sum_segment(const float* samples, const float* taps, int segment) {
+    Segment sums{};
+    for (int source = 0; source < segment; ++source) {
+      const Segment x = Segment::load(samples + source * kSegment);
+      const Segment far = Segment::load(taps + (segment - source) * kSegment);
+      const Segment near = Segment::load(taps + (segment - source - 1) * kSegment);
       HW_UNROLL
-      for (int u = 0; u < kStrip; ++u) {
+      for (int u = 0; u < kSegment; ++u) {
         HW_UNROLL
-        for (int t = 0; t < kStrip; ++t) {
-          sums.at[t] += (t >= u ? far.at[t - u] : near.at[kStrip + t - u]) * x.at[u];
+        for (int t = 0; t < kSegment; ++t) {
+          sums.at[t] += (t >= u ? far.at[t - u] : near.at[kSegment + t - u]) * x.at[u];
         }
       }
     }
-    const Strip x = Strip::load(samples + strip * kStrip);
-    const Strip first = Strip::load(taps);
+    const Segment x = Segment::load(samples + segment * kSegment);
+    const Segment first = Segment::load(taps);
     HW_UNROLL
-    for (int u = 0; u < kStrip; ++u) {
+    for (int u = 0; u < kSegment; ++u) {
       HW_UNROLL
-      for (int t = u; t < kStrip; ++t) sums.at[t] += first.at[t - u] * x.at[u];
+      for (int t = u; t < kSegment; ++t) sums.at[t] += first.at[t - u] * x.at[u];
     }
     return sums;
   }

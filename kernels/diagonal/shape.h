@@ -5,20 +5,20 @@
 
 namespace halfwave {
 
-// A line is cut into rows of `size` samples, and a row into strips. A lane sums one row.
+// A line is cut into rows of `size` samples, and a row into segments. A lane sums one row.
 struct DiagonalShape {
-  static constexpr int kStrip = 16;
+  static constexpr int kSegment = 16;
   static constexpr int kLargestSize = 256;
 
-  int size = kStrip;  // A multiple of kStrip.
+  int size = kSegment;  // A multiple of kStrip.
   Scalar result = Scalar::kFp32;
   // The result's channels are neighbours in memory, so a block takes a sector's worth of them.
   bool transposed = false;
 
   [[nodiscard]] constexpr int filters() const { return transposed ? 16 : 1; }
-  [[nodiscard]] constexpr int strips() const { return size / kStrip; }
-  // Each warp takes an early strip and a late one, so that all have the same work.
-  [[nodiscard]] constexpr int warps_a_row() const { return divide_up(strips(), 2); }
+  [[nodiscard]] constexpr int segments() const { return size / kSegment; }
+  // Each warp takes an early segment and a late one, so that all have the same work.
+  [[nodiscard]] constexpr int warps_a_row() const { return divide_up(segments(), 2); }
   [[nodiscard]] constexpr int rows() const { return 32 * (8 / warps_a_row()); }
   [[nodiscard]] constexpr int warps() const { return rows() / 32 * warps_a_row(); }
   [[nodiscard]] constexpr int threads() const { return 32 * warps(); }

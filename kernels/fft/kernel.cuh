@@ -1,4 +1,4 @@
-// One pass of a complex FFT, with each stage a matrix product. fft_shape.h has the layout.
+// One pass of a complex FFT, with each stage a matrix product. shape.h has the layout.
 //
 // A complex number is one word, as in memory, so a butterfly of radix r is a row of 2r real
 // operands, and its table a real matrix of 2r by 2r. The first stage reads main memory and the last
@@ -37,8 +37,8 @@ class Butterflies {
   static constexpr unsigned kCount = P.walk(Index).count;
 
   using Columns = FftColumns<P>;
-  using TableBand = Band<P.operand, 8 * kBlocks>;
-  static constexpr int kTableWords = kBlocks * TableBand::kWords;
+  using TableFragment = FragmentB<P.operand, 8 * kBlocks>;
+  static constexpr int kTableWords = kBlocks * TableFragment::kWords;
 
   // What a warp gives to one set of products.
   struct Share {
@@ -209,12 +209,12 @@ class Butterflies {
   }
 
   HW_INLINE void transform(Share share, const Points<>& points, const Twiddles& twiddles) const {
-    Strip<P.operand, 8 * kBlocks> strip;
+    FragmentA<P.operand, 8 * kBlocks> warp_tile;
     HW_UNROLL
-    for (int i = 0; i < kOwn * kBlocks; ++i) strip.part[0][i] = points.at[i / kOwn][i % kOwn];
+    for (int i = 0; i < kOwn * kBlocks; ++i) warp_tile.part[0][i] = points.at[i / kOwn][i % kOwn];
     for_each_product<kBlocks, 1>(
-        [&](int) { return strip; }, [&](int block) { return table_.get(block); },
-        [&](int block, const Sums& sums) {
+        [&](int) { return warp_tile; }, [&](int block) { return table_.get(block); },
+        [&](int block, const Accumulator& sums) {
           Phasor results[kOwn];
           HW_UNROLL
           for (int own = 0; own < kOwn; ++own) {
@@ -255,7 +255,7 @@ class Butterflies {
   const Columns columns_;
   // Knowing its range, the compiler drops most checks for butterflies beyond the last.
   const unsigned warp_ = thread() / 32 < P.warps ? thread() / 32 : P.warps - 1;
-  Shelf<TableBand, kBlocks, true> table_;
+  FragmentArray<TableFragment, kBlocks, true> table_;
 };
 
 }  // namespace halfwave

@@ -49,10 +49,10 @@ FftPlan::FftPlan(FftShape shape) : inverse_(shape.inverse) {
   check(cufftCreate(&handle_), "create a transform");
   cufftResult result = cufftSetAutoAllocation(handle_, 0);
   if (result == CUFFT_SUCCESS) {
-    result =
-        cufftXtMakePlanMany(handle_, static_cast<int>(shape.periods.size()), shape.periods.data(),
-                            nullptr, 1, 1, inverse_ ? complex : real, nullptr, 1, 1,
-                            inverse_ ? real : complex, shape.batch, &work_bytes_, complex);
+    result = cufftXtMakePlanMany(handle_, static_cast<int>(shape.fft_sizes.size()),
+                                 shape.fft_sizes.data(), nullptr, 1, 1, inverse_ ? complex : real,
+                                 nullptr, 1, 1, inverse_ ? real : complex, shape.batch,
+                                 &work_bytes_, complex);
   }
   if (result != CUFFT_SUCCESS) cufftDestroy(handle_);
   check(result, "plan a transform");

@@ -17,7 +17,7 @@ namespace halfwave::cuda {
 struct FftShape {
   int device = 0;
   Format format;
-  std::vector<long long> periods;
+  std::vector<long long> fft_sizes;
   long long batch = 0;
   bool inverse = false;
 

@@ -8,8 +8,8 @@
 
 namespace halfwave {
 
-// Fills in `teams` and what follows it. Nothing if it does not fit. Where a dock does not,
-// its lines are no longer `docked`.
+// Fills in `warp_groups` and what follows it. Nothing if it does not fit. Where a channel transpose
+// does not, its lines are no longer `channels_last`.
 std::optional<LineShape> arrange(LineShape shape, const Device& device);
 LinePassShape arrange(LinePassShape shape, const Device& device);
 

@@ -19,13 +19,13 @@ struct Fields {
 
   void add(const LineFormat& format) {
     const auto& [data, halves, aligned, reversed, tiled, spectra, wraps, gates, spaced, padded,
-                 strided, docked, paired] = format;
+                 strided, channels_last, paired] = format;
     add_all(data, halves, aligned, reversed, tiled, spectra, wraps, gates, spaced, padded, strided,
-            docked, paired);
+            channels_last, paired);
   }
 
-  void add(const LineDockShape& dock) {
-    const auto& [words, blocks] = dock;
+  void add(const ChannelTransposeShape& transpose) {
+    const auto& [words, blocks] = transpose;
     add_all(words, blocks);
   }
 
@@ -34,25 +34,25 @@ struct Fields {
     add(line);
   }
 
-  void add(const LineHeld& held) {
-    const auto& [filter, twiddles, down, across, team] = held;
-    add_all(filter, twiddles, down, across, team);
+  void add(const LineInRegisters& in_registers) {
+    const auto& [filter, twiddles, down, across, warp_group] = in_registers;
+    add_all(filter, twiddles, down, across, warp_group);
   }
 
   void add(const LineShape& shape) {
     const auto& [backward, makes_result, makes_grad_taps, swapped, operand, source, result, input,
-                 taps, grad_taps, team_warps, down, across, teams, blocks, held, fetches_late,
-                 rereads_tables, prefetches, dock] = shape;
+                 taps, grad_taps, group_warps, down, across, warp_groups, blocks, in_registers,
+                 fetches_late, rereads_tables, prefetches, transpose] = shape;
     add_all(backward, makes_result, makes_grad_taps, swapped, operand, source, result, input, taps,
-            grad_taps, team_warps, down, across, teams, blocks, held, fetches_late, rereads_tables,
-            prefetches, dock);
+            grad_taps, group_warps, down, across, warp_groups, blocks, in_registers, fetches_late,
+            rereads_tables, prefetches, transpose);
   }
 
   void add(const LinePassShape& shape) {
-    const auto& [analyses, operand, line, radix, row_points, splits_table, warps, blocks,
-                 fetches_late, dock] = shape;
-    add_all(analyses, operand, line, radix, row_points, splits_table, warps, blocks, fetches_late,
-            dock);
+    const auto& [is_forward, operand, line, radix, row_points, splits_table, warps, blocks,
+                 fetches_late, transpose] = shape;
+    add_all(is_forward, operand, line, radix, row_points, splits_table, warps, blocks, fetches_late,
+            transpose);
   }
 
   std::vector<int> numbers;
@@ -102,9 +102,10 @@ KernelCall call_of(const Entry& entry, const Shape& shape, int64_t blocks) {
 
 KernelCall line_call(const LineShape& shape, int64_t blocks) {
   // The largest transforms take long, and gain more from read-only loads.
-  const bool starts_early = shape.team_warps < 16 || shape.source.spectra || shape.dock.words > 0;
+  const bool starts_early =
+      shape.group_warps < 16 || shape.source.spectra || shape.transpose.words > 0;
   return call_of({"kernel", "LineShape", "LineConvolution", shape.blocks_per_multiprocessor,
-                  shape.dock.blocks, starts_early},
+                  shape.transpose.blocks, starts_early},
                  shape, blocks);
 }
 
@@ -113,9 +114,9 @@ KernelCall line_call(const LinePeaksShape& shape, int64_t blocks) {
 }
 
 KernelCall line_call(const LinePassShape& shape, int64_t blocks) {
-  return call_of(
-      {"pass", "LinePassShape", "LinePass", shape.blocks_per_multiprocessor, shape.dock.blocks},
-      shape, blocks);
+  return call_of({"pass", "LinePassShape", "LinePass", shape.blocks_per_multiprocessor,
+                  shape.transpose.blocks},
+                 shape, blocks);
 }
 
 }  // namespace halfwave

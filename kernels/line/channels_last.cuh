@@ -1,9 +1,10 @@
 // Reads and writes lines whose channels, and not whose samples, are neighbours in memory.
 //
-// One channel alone would use two bytes of each sector. So the teams of a group of neighbouring
-// channels work in step. Each thread moves some positions of one or two channels, with the other
-// channels in the lanes beside it, and the samples change hands in shared memory, four at a time.
-// Where a block has too few teams, the group is a cluster, whose blocks write into each other's.
+// One channel alone would use two bytes of each sector. So the warp groups of a group of
+// neighbouring channels work in step. Each thread moves some positions of one or two channels, with
+// the other channels in the lanes beside it, and the samples change hands in shared memory, four at
+// a time. Where a block has too few warp groups, the group is a cluster, whose blocks write into
+// each other's.
 //
 // An exchange takes one or more rounds. These use two buffers in turn, so each needs only one sync.
 #pragma once
@@ -13,27 +14,27 @@
 
 namespace halfwave {
 
-// A `position(thread, i)` below gives that of the i-th sample of a team's thread. The four of a
-// quad must lie alike in all quads. Every thread of the group must make the same calls.
-template <LineDockShape D, int Teams, int TeamThreads, int Start>
-class LineDock {
+// A `position(thread, i)` below gives that of the i-th sample of a warp group's thread. The four of
+// a quad must lie alike in all quads. Every thread of the group must make the same calls.
+template <ChannelTransposeShape D, int WarpGroups, int GroupThreads, int Start>
+class ChannelTranspose {
  public:
-  static constexpr int kChannels = D.words == 0 ? 1 : Teams * D.blocks;
+  static constexpr int kChannels = D.words == 0 ? 1 : WarpGroups * D.blocks;
 
-  // The words that `fetch` fills for so many quads, and in which `land` leaves them.
+  // The words that `fetch` fills for so many quads, and in which `finish_load` leaves them.
   template <LineFormat F>
   static constexpr int words_for(int quads) {
     return greater(4 * (1 + F.gates) * divide_up(quads, kWidth<F>), quads * kQuadWords<F>);
   }
 
-  HW_INLINE LineDock() {
-    if constexpr (D.blocks > 1) ptx::open_mailboxes<2>(ptx::shared_memory() + Start);
+  HW_INLINE ChannelTranspose() {
+    if constexpr (D.blocks > 1) ptx::init_mbarriers<2>(ptx::shared_memory() + Start);
   }
 
-  // The channel whose line this thread views, given its team's.
+  // The channel whose line this thread views, given its warp group's.
   template <LineFormat F>
   static HW_INLINE int moved_channel(int channel) {
-    return F.docked ? channel - own_channel() + first_moved<F>() : channel;
+    return F.channels_last ? channel - own_channel() + first_moved<F>() : channel;
   }
 
   template <LineFormat F, int Quads, class Position>
@@ -53,12 +54,12 @@ class LineDock {
     }
   }
 
-  // Turns what `fetch` loaded into this thread's own samples, as `F.landed()` has them.
+  // Turns what `fetch` loaded into this thread's own samples, as `F.loaded()` has them.
   template <LineFormat F, int Quads>
-  HW_INLINE void land(Word* words) {
+  HW_INLINE void finish_load(Word* words) {
     using Plan = Exchange<F, Quads>;
     constexpr int kWords = kQuadWords<F>;
-    constexpr int kPitch = Plan::kRoundQuads * TeamThreads * kWords + D.kGapWords;
+    constexpr int kPitch = Plan::kRoundQuads * GroupThreads * kWords + D.kGapWords;
     Word own[Quads * kWords];
     HW_UNROLL
     for (int round = 0; round < Plan::kRounds; ++round) {
@@ -69,16 +70,17 @@ class LineDock {
           Word quad[kWords];
           gather<F>(quad, words + 4 * unit, words + 4 * (Plan::kUnits + unit), i);
           const unsigned channel = first_moved<F>() + i;
-          send<kWords>(channel / Teams,
-                       channel % Teams * kPitch + (rank() * Plan::kShare + slot) * kWords, quad);
+          send<kWords>(channel / WarpGroups,
+                       channel % WarpGroups * kPitch + (rank() * Plan::kShare + slot) * kWords,
+                       quad);
         }
       });
       const Word* const mine =
-          end_round() + thread() / TeamThreads * kPitch + thread() % TeamThreads * kWords;
+          end_round() + thread() / GroupThreads * kPitch + thread() % GroupThreads * kWords;
       HW_UNROLL
       for (int i = 0; i < Plan::kRoundQuads; ++i) {
         load_words<kWords>(own + (round * Plan::kRoundQuads + i) * kWords,
-                           mine + i * TeamThreads * kWords);
+                           mine + i * GroupThreads * kWords);
       }
     }
     HW_UNROLL
@@ -87,7 +89,7 @@ class LineDock {
 
   // Writes this thread's results, under the line's gates.
   template <LineFormat F, int Count, class Position>
-  HW_INLINE void ship(const float (&values)[Count], const LineView<F>& line, Position position) {
+  HW_INLINE void store(const float (&values)[Count], const LineView<F>& line, Position position) {
     using Plan = Exchange<F, Count / 4>;
     constexpr int kWords = kQuadWords<F>;
     constexpr int kPitch = Plan::kShare * kWords + D.kGapWords;
@@ -95,15 +97,15 @@ class LineDock {
     Word gates[2][4 * Plan::kUnits];
     HW_UNROLL
     for (int i = 0; i < F.gates; ++i)
-      load<F, Count / 4>(gates[i], line, position, i == 0 ? lines.gate : lines.twin_gate);
+      load<F, Count / 4>(gates[i], line, position, i == 0 ? lines.gate : lines.second_gate);
     HW_UNROLL
     for (int round = 0; round < Plan::kRounds; ++round) {
       begin_round(Plan::kRoundQuads * kWords);
       HW_UNROLL
       for (int i = 0; i < Plan::kRoundQuads; ++i) {
         Word quad[kWords];
-        Run<F.landed(), 4>::pack(quad, values + 4 * (round * Plan::kRoundQuads + i));
-        const unsigned slot = i * TeamThreads + thread() % TeamThreads;
+        Run<F.loaded(), 4>::pack(quad, values + 4 * (round * Plan::kRoundQuads + i));
+        const unsigned slot = i * GroupThreads + thread() % GroupThreads;
         send<kWords>(slot / Plan::kShare, own_channel() * kPitch + slot % Plan::kShare * kWords,
                      quad);
       }
@@ -120,30 +122,30 @@ class LineDock {
           const int offset = position(0, i % 4) - position(0, 0);
           ptx::store_if<kMovedBytes<F>>(
               line.has(own + offset), &word,
-              line.address(own, offset, 1, i < 4 ? Beside{} : lines.twin));
+              line.address(own, offset, 1, i < 4 ? Beside{} : lines.second_output));
         }
       });
     }
   }
 
  private:
-  static constexpr int kThreads = Teams * TeamThreads;
-  static constexpr int kBufferWords = D.buffer_words(Teams, kThreads);
+  static constexpr int kThreads = WarpGroups * GroupThreads;
+  static constexpr int kBufferWords = D.buffer_words(WarpGroups, kThreads);
 
   template <LineFormat F>
   static constexpr int kWidth = F.paired ? 2 : 1;
   template <LineFormat F>
   static constexpr int kMovedBytes = kWidth<F> * scalar_bytes(F.data);
   template <LineFormat F>
-  static constexpr int kQuadWords = scalar_bytes(F.landed().data);
+  static constexpr int kQuadWords = scalar_bytes(F.loaded().data);
 
-  // A round has a slot for each quad of a team, and each block moves a share of those. A unit is
-  // one slot of the channels that a thread moves.
+  // A round has a slot for each quad of a warp group, and each block moves a share of those. A unit
+  // is one slot of the channels that a thread moves.
   template <LineFormat F, int Quads>
   struct Exchange {
     static constexpr int kRoundQuads = lesser(Quads & -Quads, D.words / kQuadWords<F>);
     static constexpr int kRounds = Quads / kRoundQuads;
-    static constexpr unsigned kShare = kRoundQuads * TeamThreads / D.blocks;
+    static constexpr unsigned kShare = kRoundQuads * GroupThreads / D.blocks;
     static constexpr int kUnits = divide_up(Quads, kWidth<F>);
     static constexpr unsigned kAbreast = kChannels / kWidth<F>;
     static constexpr unsigned kUnitSlots = kThreads / kAbreast;
@@ -157,8 +159,8 @@ class LineDock {
     template <class Position>
     static HW_INLINE int position_of(int unit, Position position) {
       const unsigned slot = rank() * kShare + slot_of(unit) % kShare;
-      return position(slot % TeamThreads,
-                      4 * (slot_of(unit) / kShare * kRoundQuads + slot / TeamThreads));
+      return position(slot % GroupThreads,
+                      4 * (slot_of(unit) / kShare * kRoundQuads + slot / GroupThreads));
     }
 
     template <class Visit>
@@ -175,7 +177,7 @@ class LineDock {
   // The remainder tells the compiler the range.
   static HW_INLINE unsigned thread() { return unsigned(ptx::thread_index()) % kThreads; }
   static HW_INLINE unsigned rank() { return unsigned(ptx::block_index()) % D.blocks; }
-  static HW_INLINE int own_channel() { return rank() * Teams + thread() / TeamThreads; }
+  static HW_INLINE int own_channel() { return rank() * WarpGroups + thread() / GroupThreads; }
 
   template <LineFormat F>
   static HW_INLINE int first_moved() {
@@ -231,23 +233,23 @@ class LineDock {
     }
   }
 
-  HW_INLINE Word* mailbox() const { return ptx::shared_memory() + Start + round_ % 2 * 2; }
+  HW_INLINE Word* mbarrier() const { return ptx::shared_memory() + Start + round_ % 2 * 2; }
   HW_INLINE Word* buffer() const {
-    return ptx::shared_memory() + Start + D.kMailboxWords + round_ % 2 * kBufferWords;
+    return ptx::shared_memory() + Start + D.kMbarrierWords + round_ % 2 * kBufferWords;
   }
 
   // With this sync, whatever a block sends shows that it has read the round before.
   HW_INLINE void begin_round(int words) const {
     if constexpr (D.blocks > 1) {
       ptx::sync_block();
-      if (thread() == 0) ptx::expect_bytes(mailbox(), 4 * words * kThreads);
+      if (thread() == 0) ptx::expect_bytes(mbarrier(), 4 * words * kThreads);
     }
   }
 
   template <int Words>
   HW_INLINE void send(int block, int offset, const Word* words) const {
     if constexpr (D.blocks > 1) {
-      ptx::send_words<Words>(block, buffer() + offset, words, mailbox());
+      ptx::send_words<Words>(block, buffer() + offset, words, mbarrier());
     } else {
       store_words<Words>(words, buffer() + offset);
     }
@@ -255,7 +257,7 @@ class LineDock {
 
   HW_INLINE const Word* end_round() {
     if constexpr (D.blocks > 1) {
-      ptx::await_bytes(mailbox(), round_ / 2 % 2);
+      ptx::await_bytes(mbarrier(), round_ / 2 % 2);
     } else {
       ptx::sync_block();
     }

@@ -21,31 +21,34 @@ struct LineFormat {
   int gates = 0;
 
   // None of the rest is `aligned`.
-  bool spaced = false;   // Zeros stand between the samples, for a stride or a dilation.
-  bool padded = false;   // The line's ends repeat some of its samples.
-  bool strided = false;  // Samples are not neighbours in memory.
-  bool docked = false;   // Channels are, so several go through a dock together.
-  bool paired = false;   // Each aligned word holds two of them.
+  bool spaced = false;         // Zeros stand between the samples, for a stride or a dilation.
+  bool padded = false;         // The line's ends repeat some of its samples.
+  bool strided = false;        // Samples are not neighbours in memory.
+  bool channels_last = false;  // Channels are, so several go through a channel transpose together.
+  bool paired = false;         // Each aligned word holds two of them.
 
-  // What a warp gets from the dock, or gives it. The gates are applied on its other side.
-  [[nodiscard]] constexpr LineFormat landed() const {
-    return docked ? LineFormat{gates > 0 ? Scalar::kFp32 : data, halves} : *this;
+  // What a warp gets from the channel transpose, or gives it. The gates are applied on its other
+  // side.
+  [[nodiscard]] constexpr LineFormat loaded() const {
+    return channels_last ? LineFormat{gates > 0 ? Scalar::kFp32 : data, halves} : *this;
   }
 };
 
-// Where the teams of a group of neighbouring channels exchange samples: see line_dock.cuh.
-struct LineDockShape {
-  int words = 0;   // That a thread sends in one round, at most. With none, there is no dock.
+// Where the warp groups of a group of neighbouring channels exchange samples: see
+// channels_last.cuh.
+struct ChannelTransposeShape {
+  int words =
+      0;  // That a thread sends in one round, at most. With none, there is no channel transpose.
   int blocks = 1;  // Of the group. More than one form a cluster.
 
-  static constexpr int kMailboxWords = 4;
+  static constexpr int kMbarrierWords = 4;
   static constexpr int kGapWords = 4;  // Puts neighbouring channels in different banks.
 
-  [[nodiscard]] constexpr int buffer_words(int teams, int threads) const {
-    return threads * words + kGapWords * teams * blocks;
+  [[nodiscard]] constexpr int buffer_words(int warp_groups, int threads) const {
+    return threads * words + kGapWords * warp_groups * blocks;
   }
-  [[nodiscard]] constexpr int shared_words(int teams, int threads) const {
-    return words == 0 ? 0 : kMailboxWords + 2 * buffer_words(teams, threads);
+  [[nodiscard]] constexpr int shared_words(int warp_groups, int threads) const {
+    return words == 0 ? 0 : kMbarrierWords + 2 * buffer_words(warp_groups, threads);
   }
 };
 
@@ -78,8 +81,8 @@ struct Lines {
 
   int* exponents = nullptr;  // Of spectra: the true row is the stored one times 2^exponent.
   Beside gate{};
-  Beside twin{};
-  Beside twin_gate{};
+  Beside second_output{};
+  Beside second_gate{};
 };
 
 }  // namespace halfwave

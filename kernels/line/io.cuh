@@ -1,10 +1,10 @@
-// Moves a line, seen as a matrix, between main memory and the layout of tile.cuh, with no stop in
-// shared memory unless it is docked. Positions outside the line's window read as zero and are not
-// written.
+// Moves a line, seen as a matrix, between main memory and the layout of fragment.cuh, with no stop
+// in shared memory unless it is channels-last. Positions outside the line's window read as zero and
+// are not written.
 //
-// A warp takes 8 Bands columns, and column Bands s + j stands at slot s of band j. That makes each
-// lane's columns neighbours in memory. The stages contract the matrix's rows, so it is read
-// transposed, which costs nothing: each sample is converted on its own anyway.
+// A warp takes 8 Row blocks columns, and column Row blocks s + j stands at slot s of row block j.
+// That makes each lane's columns neighbours in memory. The stages contract the matrix's rows, so it
+// is read transposed, which costs nothing: each sample is converted on its own anyway.
 #pragma once
 
 #include "kernels/device/fragment.cuh"
@@ -14,35 +14,35 @@
 namespace halfwave {
 
 // A matrix of `Rows` rows, transposed and rounded for a stage.
-template <Scalar S, int Rows, int Bands>
+template <Scalar S, int Rows, int RowBlocks>
 struct Columns {
-  Band<S, Rows> band[Bands];
+  FragmentB<S, Rows> row_block[RowBlocks];
 };
 
 // A lane's samples of `Rows` rows that are `Pitch` positions apart, in words that the caller holds.
-template <LineFormat F, int Rows, int Pitch, int Bands>
+template <LineFormat F, int Rows, int Pitch, int RowBlocks>
 struct LineSamples {
-  using Piece = Run<F, Bands>;
-  static constexpr int kOwnWords = Rows / 4 * Piece::kWords;
+  using Samples = Run<F, RowBlocks>;
+  static constexpr int kOwnWords = Rows / 4 * Samples::kWords;
   static constexpr int kWords = (1 + F.gates) * kOwnWords;
 
-  static constexpr int kSamples = Rows / 4 * Bands;
+  static constexpr int kSamples = Rows / 4 * RowBlocks;
 
   // Of a lane's i-th sample, from the warp's first column.
   static constexpr int position(unsigned lane, unsigned i) {
-    const unsigned row = i / Bands;
-    return (row / 2 * 8 + lane % 4 * 2 + row % 2) * Pitch + lane / 4 * Bands + i % Bands;
+    const unsigned row = i / RowBlocks;
+    return (row / 2 * 8 + lane % 4 * 2 + row % 2) * Pitch + lane / 4 * RowBlocks + i % RowBlocks;
   }
 
   static HW_INLINE void load(Word* words, const LineView<F>& line, int first_column) {
     const int own = first_column + position(lane(), 0);
     HW_UNROLL
     for (int i = 0; i < Rows / 4; ++i) {
-      Word* const piece = words + i * Piece::kWords;
-      const int offset = position(0, i * Bands);
-      Piece::load(piece, line, own, offset, {});
+      Word* const run = words + i * Samples::kWords;
+      const int offset = position(0, i * RowBlocks);
+      Samples::load(run, line, own, offset, {});
       if constexpr (F.gates > 0)
-        Piece::load(piece + kOwnWords, line, own, offset, line.lines().gate);
+        Samples::load(run + kOwnWords, line, own, offset, line.lines().gate);
     }
   }
 
@@ -55,17 +55,17 @@ struct LineSamples {
   }
 
   // Of the lane's i-th row.
-  static HW_INLINE float get(const Word* words, int i, int band) {
-    const Word* const piece = words + i * Piece::kWords;
-    const float value = Piece::get(piece, band);
-    return F.gates > 0 ? value * Piece::get(piece + kOwnWords, band) : value;
+  static HW_INLINE float get(const Word* words, int i, int row_block) {
+    const Word* const run = words + i * Samples::kWords;
+    const float value = Samples::get(run, row_block);
+    return F.gates > 0 ? value * Samples::get(run + kOwnWords, row_block) : value;
   }
 
   static HW_INLINE float peak(const Word* words, float largest) {
     if constexpr (F.data == Scalar::kFp32 || F.gates > 0) {
       HW_UNROLL
       for (int i = 0; i < kSamples; ++i)
-        largest = ptx::max_magnitude(largest, get(words, i / Bands, i % Bands));
+        largest = ptx::max_magnitude(largest, get(words, i / RowBlocks, i % RowBlocks));
       return largest;
     } else {
       Word pairs = 0;
@@ -79,15 +79,15 @@ struct LineSamples {
 
   // `scale(block)` is the factor for the lane's two rows of that block of 8.
   template <Scalar S, class Scale>
-  static HW_INLINE Columns<S, Rows, Bands> scaled(const Word* words, Scale scale) {
-    Columns<S, Rows, Bands> columns;
+  static HW_INLINE Columns<S, Rows, RowBlocks> scaled(const Word* words, Scale scale) {
+    Columns<S, Rows, RowBlocks> columns;
     HW_UNROLL
     for (int block = 0; block < Rows / 8; ++block) {
       const float factor = scale(block);
       HW_UNROLL
-      for (int j = 0; j < Bands; ++j) {
-        columns.band[j].set(block, get(words, 2 * block, j) * factor,
-                            get(words, 2 * block + 1, j) * factor);
+      for (int j = 0; j < RowBlocks; ++j) {
+        columns.row_block[j].set(block, get(words, 2 * block, j) * factor,
+                                 get(words, 2 * block + 1, j) * factor);
       }
     }
     return columns;
@@ -95,14 +95,14 @@ struct LineSamples {
 
   // Spectra are scaled already, and 16-bit ones are operands as they are.
   template <Scalar S>
-  static HW_INLINE Columns<S, Rows, Bands> operands(const Word* words, int exponent) {
+  static HW_INLINE Columns<S, Rows, RowBlocks> operands(const Word* words, int exponent) {
     if constexpr (F.spectra && F.data == S) {
-      Columns<S, Rows, Bands> columns;
+      Columns<S, Rows, RowBlocks> columns;
       HW_UNROLL
-      for (int i = 0; i < Rows / 8 * Bands; ++i) {
-        const Word* const upper = words + i / Bands * 2 * Piece::kWords + i % Bands / 2;
-        columns.band[i % Bands].part[0][i / Bands] =
-            ptx::gather_halves(upper[0], upper[Piece::kWords], i % 2 == 1);
+      for (int i = 0; i < Rows / 8 * RowBlocks; ++i) {
+        const Word* const upper = words + i / RowBlocks * 2 * Samples::kWords + i % RowBlocks / 2;
+        columns.row_block[i % RowBlocks].part[0][i / RowBlocks] =
+            ptx::gather_halves(upper[0], upper[Samples::kWords], i % 2 == 1);
       }
       return columns;
     } else {
@@ -119,34 +119,36 @@ struct PlainScale {
   HW_INLINE float operator()(float value, float addend) const { return value * factor + addend; }
 };
 
-// Undoes the scale of results, unless they are spectra, and writes them. A team's warps write
+// Undoes the scale of results, unless they are spectra, and writes them. A warp group's warps write
 // `Apart` columns from each other.
-template <LineFormat F, int Rows, int Pitch, int Apart, class Scale, class Dock>
+template <LineFormat F, int Rows, int Pitch, int Apart, class Scale, class Transpose>
 class LineWriter {
  public:
-  HW_INLINE LineWriter(const LineView<F>& line, Scale rescale, float addend, Dock& dock, int member)
-      : line_(line), rescale_(rescale), addend_(addend), dock_(dock), member_(member) {}
+  HW_INLINE LineWriter(const LineView<F>& line, Scale rescale, float addend, Transpose& transpose,
+                       int member)
+      : line_(line), rescale_(rescale), addend_(addend), transpose_(transpose), member_(member) {}
 
-  // The 16 rows of a strip, as far as there are any. `first` is where the team's first warp starts.
-  template <int Bands>
-  HW_INLINE void write(int first, int strip, const Sums (&sums)[Bands]) const {
-    constexpr int kRun = 2 * Bands;
+  // The 16 rows of a warp tile, as far as there are any. `first` is where the warp group's first
+  // warp starts.
+  template <int RowBlocks>
+  HW_INLINE void write(int first, int warp_tile, const Accumulator (&sums)[RowBlocks]) const {
+    constexpr int kRun = 2 * RowBlocks;
     const auto position = [&](unsigned thread, unsigned i) {
-      const unsigned row = 16 * strip + 8 * (i / kRun) + thread % 32 / 4;
+      const unsigned row = 16 * warp_tile + 8 * (i / kRun) + thread % 32 / 4;
       return static_cast<int>(first + thread / 32 * Apart + row * Pitch + thread % 4 * kRun +
                               i % kRun);
     };
     float values[kRuns * kRun];
     HW_UNROLL
     for (int i = 0; i < kRuns * kRun; ++i) {
-      values[i] = sums[i % Bands].at[i / Bands];
+      values[i] = sums[i % RowBlocks].at[i / RowBlocks];
       if constexpr (!F.spectra) values[i] = rescale_(values[i], addend_);
     }
-    if constexpr (F.docked) {
-      dock_.template ship<F>(values, line_, position);
+    if constexpr (F.channels_last) {
+      transpose_.template store<F>(values, line_, position);
     } else {
       const int own = first + member_ * Apart + lane() / 4 * Pitch + lane() % 4 * kRun;
-      store<kRun>(values, own, strip);
+      store<kRun>(values, own, warp_tile);
     }
   }
 
@@ -154,30 +156,30 @@ class LineWriter {
   static constexpr int kRuns = lesser(Rows / 8, 2);
 
   template <int Count>
-  HW_INLINE void store(const float* values, int own, int strip) const {
-    using Piece = Run<F, Count>;
-    const auto offset = [&](int i) { return (16 * strip + 8 * (i % kRuns)) * Pitch; };
+  HW_INLINE void store(const float* values, int own, int warp_tile) const {
+    using Samples = Run<F, Count>;
+    const auto offset = [&](int i) { return (16 * warp_tile + 8 * (i % kRuns)) * Pitch; };
     const Lines& lines = line_.lines();
-    Word gates[greater(F.gates, 1) * kRuns][Piece::kWords] = {};
+    Word gates[greater(F.gates, 1) * kRuns][Samples::kWords] = {};
     HW_UNROLL
     for (int i = 0; i < F.gates * kRuns; ++i)
-      Piece::load(gates[i], line_, own, offset(i), i < kRuns ? lines.gate : lines.twin_gate);
+      Samples::load(gates[i], line_, own, offset(i), i < kRuns ? lines.gate : lines.second_gate);
     HW_UNROLL
     for (int i = 0; i < greater(F.gates, 1) * kRuns; ++i) {
       float gated[Count];
       HW_UNROLL
       for (int j = 0; j < Count; ++j) {
         gated[j] = values[i % kRuns * Count + j];
-        if constexpr (F.gates > 0) gated[j] *= Piece::get(gates[i], j);
+        if constexpr (F.gates > 0) gated[j] *= Samples::get(gates[i], j);
       }
-      Piece::store(gated, line_, own, offset(i), i < kRuns ? Beside{} : lines.twin);
+      Samples::store(gated, line_, own, offset(i), i < kRuns ? Beside{} : lines.second_output);
     }
   }
 
   LineView<F> line_;
   Scale rescale_;
   float addend_;
-  Dock& dock_;
+  Transpose& transpose_;
   int member_;
 };
 

@@ -43,8 +43,8 @@ class LineSchedule::Chunk {
       bind(shape.grad_taps, arguments.grad_taps, grad_taps);
     }
     convolve(shape, arguments);
-    if (plan_.staged() && goal_.result) synthesise(source, result());
-    if (plan_.staged() && goal_.grad_taps) synthesise(grad_taps, this->grad_taps());
+    if (plan_.staged() && goal_.result) ifft(source, result());
+    if (plan_.staged() && goal_.grad_taps) ifft(grad_taps, this->grad_taps());
     remake_output(input, taps);
   }
 
@@ -52,23 +52,23 @@ class LineSchedule::Chunk {
   using Operand = LineOperand;
 
   // The taps and the input go through as two items, with the output's gradient for their filter.
-  // The first result takes that filter's place, so one team must make both.
+  // The first result takes that filter's place, so one warp group must make both.
   void run_lone() {
     const Operand operands = allocate(2);
     const Operand gradients = allocate(2);
-    analyse(source(), item_of(gradients, 0));
-    analyse(taps(), item_of(operands, 0));
-    analyse(input(), item_of(operands, 1));
+    fft(source(), item_of(gradients, 0));
+    fft(taps(), item_of(operands, 0));
+    fft(input(), item_of(operands, 1));
     filter_rows(operands, item_of(gradients, 0), gradients, true);
-    synthesise(item_of(gradients, 0), result());
-    synthesise(item_of(gradients, 1), grad_taps());
+    ifft(item_of(gradients, 0), result());
+    ifft(item_of(gradients, 1), grad_taps());
     remake_output(item_of(operands, 1), item_of(operands, 0));
   }
 
   void remake_output(const Operand& input, const Operand& taps) {
     if (tensors_.output.data == nullptr) return;
     filter_rows(input, taps, input, false);
-    synthesise(input, describe(tensors_.output, Role::kOutput, common_.items));
+    ifft(input, describe(tensors_.output, Role::kOutput, common_.items));
   }
 
   void filter_rows(const Operand& source, const Operand& taps, const Operand& result,
@@ -148,11 +148,11 @@ class LineSchedule::Chunk {
   Operand read(const Operand& line) {
     if (!plan_.staged()) return line;
     const Operand rows = allocate(line.items);
-    analyse(line, rows);
+    fft(line, rows);
     return rows;
   }
 
-  void analyse(const Operand& line, const Operand& rows) {
+  void fft(const Operand& line, const Operand& rows) {
     if (!arranged_pass(true, 0, line).measures()) measure(line, rows.peaks);
     pass(true, 0, line, after_first_pass(rows));
     if (plan_.radices.passes[1] > 1) pass(true, 1, after_first_pass(rows), rows);
@@ -171,7 +171,7 @@ class LineSchedule::Chunk {
     launch_({line_call(shape, groups * common_.segments), arguments});
   }
 
-  void synthesise(const Operand& rows, const Operand& line) const {
+  void ifft(const Operand& rows, const Operand& line) const {
     if (plan_.radices.passes[1] > 1) pass(false, 1, after_first_pass(rows), rows);
     pass(false, 0, line, after_first_pass(rows));
   }
@@ -185,26 +185,27 @@ class LineSchedule::Chunk {
     return shape;
   }
 
-  [[nodiscard]] LinePassShape arranged_pass(bool analyses, int level, const Operand& line) const {
+  [[nodiscard]] LinePassShape arranged_pass(bool is_forward, int level, const Operand& line) const {
     LinePassShape shape = pass_shape(level);
-    shape.analyses = analyses;
+    shape.is_forward = is_forward;
     shape.line = line.format;
     return arrange(shape, schedule_.device_);
   }
 
-  void pass(bool analyses, int level, const Operand& line, const Operand& rows) const {
-    const LinePassShape shape = arranged_pass(analyses, level, line);
+  void pass(bool is_forward, int level, const Operand& line, const Operand& rows) const {
+    const LinePassShape shape = arranged_pass(is_forward, level, line);
     LineArguments arguments = common_;
-    arguments.source = analyses ? line.lines : rows.lines;
-    arguments.result = analyses ? rows.lines : line.lines;
+    arguments.source = is_forward ? line.lines : rows.lines;
+    arguments.result = is_forward ? rows.lines : line.lines;
     arguments.bias = bias();
     arguments.items = line.items;
     arguments.rows = arguments.first_rows = level == 0 ? 1 : plan_.radices.passes[0];
     const int64_t lines = int64_t{line.items} * round_up(common_.channels, shape.group_channels());
-    arguments.row_blocks = static_cast<int>(std::min(
-        divide_up(lines * shape.row_points, LinePassShape::kColumns * shape.warps),
-        schedule_.row_room(shape.blocks_per_multiprocessor, arguments.rows, shape.dock.blocks)));
-    launch_({line_call(shape, int64_t{arguments.row_blocks} * arguments.rows), arguments});
+    arguments.blocks_per_row = static_cast<int>(
+        std::min(divide_up(lines * shape.row_points, LinePassShape::kColumns * shape.warps),
+                 schedule_.row_room(shape.blocks_per_multiprocessor, arguments.rows,
+                                    shape.transpose.blocks)));
+    launch_({line_call(shape, int64_t{arguments.blocks_per_row} * arguments.rows), arguments});
   }
 
   void convolve(const LineShape& shape, LineArguments arguments) const {
@@ -232,12 +233,13 @@ class LineSchedule::Chunk {
     arguments.slice_items = divide_up(arguments.items, arguments.slices);
     const int64_t slices =
         int64_t{round_up(arguments.channels, shape.group_channels())} * arguments.slices;
-    const int64_t busy = shape.group_channels() > 1 ? slices / shape.teams : slices;
+    const int64_t busy = shape.group_channels() > 1 ? slices / shape.warp_groups : slices;
     const int64_t room =
-        schedule_.row_room(shape.blocks_per_multiprocessor, arguments.rows, shape.dock.blocks);
+        schedule_.row_room(shape.blocks_per_multiprocessor, arguments.rows, shape.transpose.blocks);
     // How many large clusters the card holds depends on its layout, so it deals those out itself.
-    arguments.row_blocks = static_cast<int>(shape.dock.blocks > 2 ? busy : std::min(busy, room));
-    launch_({line_call(shape, int64_t{arguments.row_blocks} * arguments.rows), arguments});
+    arguments.blocks_per_row =
+        static_cast<int>(shape.transpose.blocks > 2 ? busy : std::min(busy, room));
+    launch_({line_call(shape, int64_t{arguments.blocks_per_row} * arguments.rows), arguments});
   }
 
   [[nodiscard]] const void* bias() const {
@@ -251,7 +253,7 @@ class LineSchedule::Chunk {
   const LineTensors& tensors_;
   int64_t first_channel_;
   const Launcher& launch_;
-  const int64_t spectrum_bytes_ = int64_t{plan_.period()} * scalar_bytes(plan_.operand);
+  const int64_t spectrum_bytes_ = int64_t{plan_.fft_size()} * scalar_bytes(plan_.operand);
   LineArguments common_;
   char* free_ = static_cast<char*>(tensors_.workspace);
 };

@@ -20,10 +20,10 @@ struct LineStrides {
 struct LineTensor : LineStrides {
   Format dtype = kFp32;
   // These have the same type and sizes. Samples are multiplied by the gate's as they are read or
-  // written, and a result is written to its twin too, under the twin's gate.
+  // written, and a result is written to its second output too, under the second gate.
   LineStrides gate{};
-  LineStrides twin{};
-  LineStrides twin_gate{};
+  LineStrides second_output{};
+  LineStrides second_gate{};
 };
 
 // Forward and input gradient are one computation: both filter a `source` into a `result`.

@@ -7,7 +7,8 @@
 namespace halfwave {
 namespace {
 
-constexpr int kFewestDocked = 8;  // With fewer channels, most of a dock's teams would be idle.
+constexpr int kFewestChannelsLast =
+    8;  // With fewer channels, most of a channel transpose's warp groups would be idle.
 
 // A tensor and those beside it, from one channel on.
 class Placed {
@@ -27,7 +28,7 @@ class Placed {
   }
 
   [[nodiscard]] int gates() const {
-    return tensor_.twin.data != nullptr ? 2 : tensor_.gate.data != nullptr ? 1 : 0;
+    return tensor_.second_output.data != nullptr ? 2 : tensor_.gate.data != nullptr ? 1 : 0;
   }
 
   [[nodiscard]] bool contiguous() const {
@@ -60,8 +61,8 @@ class Placed {
 
   template <class Test>
   [[nodiscard]] bool all(Test test) const {
-    const std::array<LineStrides, 4> tensors{tensor_, tensor_.gate, tensor_.twin,
-                                             tensor_.twin_gate};
+    const std::array<LineStrides, 4> tensors{tensor_, tensor_.gate, tensor_.second_output,
+                                             tensor_.second_gate};
     return std::ranges::all_of(std::span(tensors).first(size_t{1} << gates()), test);
   }
 
@@ -90,8 +91,8 @@ LineOperand describe_lines(const LineTensor& tensor, const LineAccess& access, L
                     .before = static_cast<int>(axis.before),
                     .mode = axis.mode,
                     .gate = placed.beside(tensor.gate),
-                    .twin = placed.beside(tensor.twin),
-                    .twin_gate = placed.beside(tensor.twin_gate)};
+                    .second_output = placed.beside(tensor.second_output),
+                    .second_gate = placed.beside(tensor.second_gate)};
   LineFormat format{
       .data = line_scalar(tensor.dtype),
       .halves = window.end > plan.radices.points() ? 2 : 1,
@@ -102,10 +103,10 @@ LineOperand describe_lines(const LineTensor& tensor, const LineAccess& access, L
       .spaced = lines.spacing > 1,
       .padded = role == Role::kInput && !is_result && folds_line(axis),
       .strided = !placed.contiguous(),
-      // On the chip, the taps are too few to make all the teams work in step for them.
-      .docked = placed.transposed() && range.channels >= kFewestDocked &&
-                (role != Role::kTaps || plan.staged())};
-  format.paired = format.docked && placed.has_aligned_pairs() && range.channels % 2 == 0;
+      // On the chip, the taps are too few to make all the warp groups work in step for them.
+      .channels_last = placed.transposed() && range.channels >= kFewestChannelsLast &&
+                       (role != Role::kTaps || plan.staged())};
+  format.paired = format.channels_last && placed.has_aligned_pairs() && range.channels % 2 == 0;
   format.aligned = !format.spaced && !format.padded && !format.strided &&
                    placed.has_aligned_lines() && (lines.length | window.begin) % kLineVector == 0;
   return {format, lines, range.items};

@@ -1,8 +1,8 @@
 // The passes through main memory, for lines too long for the chip.
 //
-// Analysis multiplies a line, seen as a matrix, by one stage's table, and leaves its rows as
-// spectra. Synthesis undoes that. A warp reads all of its columns before it writes any, so a pass
-// between spectra can work in place.
+// The FFT multiplies a line, seen as a matrix, by one stage's table, and leaves its rows as
+// spectra. The inverse FFT undoes that. A warp reads all of its columns before it writes any, so a
+// pass between spectra can work in place.
 #pragma once
 
 #include "kernels/line/warp_group.cuh"
@@ -15,8 +15,8 @@ class LinePass {
   HW_INLINE explicit LinePass(const LineArguments& arguments) : arguments_(arguments) {}
 
   HW_INLINE void run() {
-    const int stride = arguments_.row_blocks * S.warps;
-    int group = ptx::block_index() / arguments_.rows * S.warps + team_.warp();
+    const int stride = arguments_.blocks_per_row * S.warps;
+    int group = ptx::block_index() / arguments_.rows * S.warps + warp_group_.warp();
     Word words[kFetched];
     if constexpr (!S.fetches_late) fetch(words, task_of(group));
     write_tables();
@@ -27,7 +27,7 @@ class LinePass {
       const Task task = task_of(group);
       if constexpr (S.fetches_late) fetch(words, task);
       const int exponent = exponent_of(task, words);
-      if constexpr (kSource.docked) dock_.template land<kSource, kQuads>(words);
+      if constexpr (kSource.channels_last) transpose_.template finish_load<kSource, kQuads>(words);
       const auto columns = rounded(words, task, exponent);
       const Task next = task_of(group + stride);
       S.fetches_late ? prefetch(next) : fetch(words, next);
@@ -37,32 +37,33 @@ class LinePass {
 
  private:
   static constexpr LineFormat kRows = S.rows();
-  static constexpr LineFormat kSource = S.analyses ? S.line : kRows;
-  static constexpr int kBands = S.kColumns / 8;
+  static constexpr LineFormat kSource = S.is_forward ? S.line : kRows;
+  static constexpr int kRowBlocks = S.kColumns / 8;
   static constexpr int kPitch = S.row_points;
   static constexpr int kGroups = S.row_points / S.kColumns;
   static constexpr int kLineRows = S.line.halves * S.radix;
   // The rows of the matrix that the pass reads, and of the one that it writes.
-  static constexpr int kRead = S.analyses ? kLineRows : 2 * S.radix;
-  static constexpr int kWritten = S.analyses ? 2 * S.radix : kLineRows;
+  static constexpr int kRead = S.is_forward ? kLineRows : 2 * S.radix;
+  static constexpr int kWritten = S.is_forward ? 2 * S.radix : kLineRows;
   static constexpr int kTableParts = S.splits_table ? 2 : 1;
 
-  using Dock = LineDock<S.dock, S.warps, 32, S.dock_start()>;
-  using Samples = LineSamples<kSource.landed(), kRead, kPitch, kBands>;
-  using Operands = Columns<S.operand, kRead, kBands>;
+  using Transpose = ChannelTranspose<S.transpose, S.warps, 32, S.transpose_start()>;
+  using Samples = LineSamples<kSource.loaded(), kRead, kPitch, kRowBlocks>;
+  using Operands = Columns<S.operand, kRead, kRowBlocks>;
   static constexpr int kQuads = Samples::kSamples / 4;
   static constexpr int kFetched =
-      kSource.docked ? Dock::template words_for<kSource>(kQuads) : Samples::kWords;
+      kSource.channels_last ? Transpose::template words_for<kSource>(kQuads) : Samples::kWords;
 
   // A warp's columns of one line.
   struct Task {
     int item;
-    int channel;  // A dock's last group may have some beyond the tensor's.
+    int channel;  // A channel transpose's last group may have some beyond the tensor's.
     int column;
   };
 
-  // Warps that run together take neighbours in the line's memory. Without a dock the channels
-  // fall, since they rise in the kernels before and after: each starts on what the last left in L2.
+  // Warps that run together take neighbours in the line's memory. Without a channel transpose the
+  // channels fall, since they rise in the kernels before and after: each starts on what the last
+  // left in L2.
   HW_INLINE Task task_of(unsigned group) const {
     const auto task = [](unsigned item, unsigned channel, unsigned columns) {
       return Task{static_cast<int>(item), static_cast<int>(channel),
@@ -70,23 +71,24 @@ class LinePass {
     };
     const unsigned channels = channels_;
     const unsigned line = group / kGroups;
-    if constexpr (S.line.docked) return task(line / channels, group % channels, group / channels);
+    if constexpr (S.line.channels_last)
+      return task(line / channels, group % channels, group / channels);
     const unsigned items = arguments_.items;
     const unsigned done = lesser(line / items, channels - 1);
     return task(line - done * items, channels - 1 - done, group);
   }
 
   HW_INLINE bool exists(const Task& task, int channel) const {
-    return task.item < arguments_.items && (!S.line.docked || channel < arguments_.channels);
+    return task.item < arguments_.items && (!S.line.channels_last || channel < arguments_.channels);
   }
 
   // A channel that does exist, for reading exponents.
   HW_INLINE int nearest_channel(const Task& task) const {
-    return S.line.docked ? lesser(task.channel, arguments_.channels - 1) : task.channel;
+    return S.line.channels_last ? lesser(task.channel, arguments_.channels - 1) : task.channel;
   }
 
   HW_INLINE LineView<S.line> line_of(const Lines& lines, const Task& task) const {
-    const int channel = Dock::template moved_channel<S.line>(task.channel);
+    const int channel = Transpose::template moved_channel<S.line>(task.channel);
     return {arguments_,
             lines,
             {task.item, channel, row_},
@@ -105,24 +107,25 @@ class LinePass {
   HW_INLINE void write_tables() const {
     const auto phase = phase_of_row<S.operand>(arguments_, row_);
     write_table<S.operand, 16, kRead, kTableParts * kWritten / 16, S.threads()>(
-        ptx::shared_memory() + S.table_start(), [&](int piece, int i, int j) {
-          i += 16 * (piece / kTableParts);
-          const float entry = real_fourier<S.radix>(phase, S.analyses ? i : j, S.analyses ? j : i);
-          if (piece % kTableParts == 0) return entry;
-          float held, unused;
-          ptx::unpack<S.operand>(ptx::pack<S.operand>(entry, 0), held, unused);
-          return entry - held;
+        ptx::shared_memory() + S.table_start(), [&](int fragment, int i, int j) {
+          i += 16 * (fragment / kTableParts);
+          const float entry =
+              real_fourier<S.radix>(phase, S.is_forward ? i : j, S.is_forward ? j : i);
+          if (fragment % kTableParts == 0) return entry;
+          float rounded_part, unused;
+          ptx::unpack<S.operand>(ptx::pack<S.operand>(entry, 0), rounded_part, unused);
+          return entry - rounded_part;
         });
   }
 
   HW_INLINE void fetch(Word (&words)[kFetched], const Task& task) const {
     HW_UNROLL
     for (Word& word : words) word = 0;
-    if constexpr (kSource.docked) {
-      Dock::template fetch<kSource, kQuads>(
+    if constexpr (kSource.channels_last) {
+      Transpose::template fetch<kSource, kQuads>(
           words, line_of(arguments_.source, task),
           [&](unsigned lane, unsigned i) { return task.column + Samples::position(lane, i); });
-    } else if constexpr (S.analyses) {
+    } else if constexpr (S.is_forward) {
       Samples::load(words, line_of(arguments_.source, task), task.column);
     } else {
       Samples::load(words, rows_of(arguments_.source, task), task.column);
@@ -130,9 +133,9 @@ class LinePass {
   }
 
   HW_INLINE void prefetch(const Task& task) const {
-    if constexpr (!S.analyses) {
+    if constexpr (!S.is_forward) {
       Samples::prefetch(rows_of(arguments_.source, task), task.column, {});
-    } else if constexpr (!S.line.docked) {
+    } else if constexpr (!S.line.channels_last) {
       Samples::prefetch(line_of(arguments_.source, task), task.column, {});
     }
   }
@@ -140,7 +143,7 @@ class LinePass {
   // Of the result. Rows were each filtered under a scale of their own, and come down to the
   // largest.
   HW_INLINE int exponent_of(const Task& task, const Word* words) {
-    if constexpr (!S.analyses) {
+    if constexpr (!S.is_forward) {
       constexpr int kBias = 1 << 16;  // Makes exponents positive.
       const int* const exponents = rows_of(arguments_.source, task).exponents();
       int exponent = -kBias;
@@ -152,9 +155,9 @@ class LinePass {
       return *line_of(arguments_.source, task).exponents();
     } else if constexpr (S.measures()) {
       slot_ ^= 1;  // With two in turn, one sync is enough.
-      const Word own = team_.offer(slot_, Samples::peak(words, 0));
-      team_.sync();
-      return scale_exponent(team_.collect(slot_, own), arguments_.peak_exponent);
+      const Word own = warp_group_.start_max(slot_, Samples::peak(words, 0));
+      warp_group_.sync();
+      return scale_exponent(warp_group_.finish_max(slot_, own), arguments_.peak_exponent);
     } else {
       const int line = task.item * arguments_.channels + nearest_channel(task);
       const int segment = line * arguments_.segments + lesser(lane(), arguments_.segments - 1);
@@ -163,7 +166,7 @@ class LinePass {
   }
 
   HW_INLINE Operands rounded(const Word* words, const Task& task, int exponent) const {
-    if constexpr (S.analyses) {
+    if constexpr (S.is_forward) {
       return Samples::template operands<S.operand>(words, exponent);
     } else {
       const int* const exponents = rows_of(arguments_.source, task).exponents();
@@ -174,7 +177,7 @@ class LinePass {
   }
 
   HW_INLINE void store(const Operands& columns, const Task& task, int exponent) {
-    if constexpr (S.analyses) {
+    if constexpr (S.is_forward) {
       const LineView<kRows> rows = rows_of(arguments_.result, task);
       multiply(columns, rows, PlainScale{1}, 0, task.column);
       if (task.column > 0 || !rows.has(0)) return;
@@ -190,26 +193,27 @@ class LinePass {
   template <LineFormat F, class Scale>
   HW_INLINE void multiply(const Operands& columns, const LineView<F>& result, Scale scale,
                           float addend, int column) {
-    const LineWriter<F, kWritten, kPitch, 0, Scale, Dock> writer(result, scale, addend, dock_, 0);
-    const Shelf<Strip<S.operand, kRead>, kWritten / 16, false> table(ptx::shared_memory() +
-                                                                     S.table_start());
+    const LineWriter<F, kWritten, kPitch, 0, Scale, Transpose> writer(result, scale, addend,
+                                                                      transpose_, 0);
+    const FragmentArray<FragmentA<S.operand, kRead>, kWritten / 16, false> table(
+        ptx::shared_memory() + S.table_start());
     HW_ROLLED
-    for (int strip = 0; strip < kWritten / 16; ++strip) {
-      Sums sums[kBands];
+    for (int warp_tile = 0; warp_tile < kWritten / 16; ++warp_tile) {
+      Accumulator sums[kRowBlocks];
       // The small part comes first.
-      apply_strip(table.get(kTableParts * (strip + 1) - 1), columns, sums);
+      multiply_columns(table.get(kTableParts * (warp_tile + 1) - 1), columns, sums);
       if constexpr (S.splits_table) {
-        const auto large = table.get(2 * strip);
+        const auto large = table.get(2 * warp_tile);
         HW_UNROLL
-        for (int j = 0; j < kBands; ++j) add_term(sums[j], large, columns.band[j], 0);
+        for (int j = 0; j < kRowBlocks; ++j) add_term(sums[j], large, columns.row_block[j], 0);
       }
-      writer.write(column + 16 * strip * kPitch, 0, sums);
+      writer.write(column + 16 * warp_tile * kPitch, 0, sums);
     }
   }
 
   const LineArguments& arguments_;
-  const Team<S.warps, 1> team_;
-  Dock dock_;
+  const WarpGroup<S.warps, 1> warp_group_;
+  Transpose transpose_;
   int slot_ = 0;
   const int row_ = ptx::block_index() % arguments_.rows;
   const int channels_ = round_up(arguments_.channels, S.group_channels());

@@ -12,7 +12,7 @@ class LinePeaks {
   HW_INLINE explicit LinePeaks(const LineArguments& arguments) : arguments_(arguments) {}
 
   HW_INLINE void run() const {
-    if constexpr (S.line.docked) {
+    if constexpr (S.line.channels_last) {
       measure_channels();
     } else {
       measure_line();
@@ -23,20 +23,20 @@ class LinePeaks {
   static constexpr int kWarps = S.threads() / 32;
 
   HW_INLINE void measure_line() const {
-    using Piece = LineSamples<S.line, 32, 32, 4>;
+    using Samples = LineSamples<S.line, 32, 32, 4>;
     constexpr int kStep = 32 * 32;
     const LineView<S.line> line = line_of(0);
     float peak = 0;
     HW_ROLLED
-    for (int first = (segment_ * kWarps + team_.warp()) * kStep; first < arguments_.source.end;
-         first += arguments_.segments * kWarps * kStep) {
-      Word words[Piece::kWords] = {};
-      Piece::load(words, line, first);
-      peak = Piece::peak(words, peak);
+    for (int first = (segment_ * kWarps + warp_group_.warp()) * kStep;
+         first < arguments_.source.end; first += arguments_.segments * kWarps * kStep) {
+      Word words[Samples::kWords] = {};
+      Samples::load(words, line, first);
+      peak = Samples::peak(words, peak);
     }
-    const Word own = team_.offer(0, peak);
-    team_.sync();
-    const Word largest = team_.collect(0, own);
+    const Word own = warp_group_.start_max(0, peak);
+    warp_group_.sync();
+    const Word largest = warp_group_.finish_max(0, own);
     if (ptx::thread_index() == 0) store(0, largest);
   }
 
@@ -69,15 +69,15 @@ class LinePeaks {
         peaks[i % kWidth] = ptx::max_magnitude(peaks[i % kWidth], value);
       }
     }
-    Word* const offers = ptx::shared_memory();
+    Word* const maxima = ptx::shared_memory();
     HW_UNROLL
     for (int i = 0; i < kWidth; ++i)
-      offers[(channel + i) * kStep + own] = __builtin_bit_cast(Word, peaks[i]);
+      maxima[(channel + i) * kStep + own] = __builtin_bit_cast(Word, peaks[i]);
     ptx::sync_block();
-    for (int i = team_.warp(); i < S.channels(); i += kWarps) {
+    for (int i = warp_group_.warp(); i < S.channels(); i += kWarps) {
       Word largest = 0;
       for (int at = lane(); at < kStep; at += 32)
-        largest = greater(largest, offers[i * kStep + at]);
+        largest = greater(largest, maxima[i * kStep + at]);
       largest = ptx::warp_max(largest);
       if (lane() == 0) store(i, largest);
     }
@@ -97,17 +97,17 @@ class LinePeaks {
   }
 
   const LineArguments& arguments_;
-  const Team<kWarps, 1> team_;
+  const WarpGroup<kWarps, 1> warp_group_;
   // Blocks that run together read neighbouring memory, and the last read what the pass reads first.
   const int groups_ = divide_up(arguments_.channels, S.channels());
-  const int index_ = S.line.docked
+  const int index_ = S.line.channels_last
                          ? arguments_.items * groups_ * arguments_.segments - 1 - ptx::block_index()
                          : ptx::block_index();
-  const int item_ = S.line.docked ? index_ / (groups_ * arguments_.segments)
-                                  : index_ / arguments_.segments % arguments_.items;
-  const int segment_ = (S.line.docked ? index_ / groups_ : index_) % arguments_.segments;
-  const int first_channel_ = S.line.docked ? index_ % groups_ * S.channels()
-                                           : index_ / arguments_.segments / arguments_.items;
+  const int item_ = S.line.channels_last ? index_ / (groups_ * arguments_.segments)
+                                         : index_ / arguments_.segments % arguments_.items;
+  const int segment_ = (S.line.channels_last ? index_ / groups_ : index_) % arguments_.segments;
+  const int first_channel_ = S.line.channels_last ? index_ % groups_ * S.channels()
+                                                  : index_ / arguments_.segments / arguments_.items;
 };
 
 }  // namespace halfwave

@@ -13,12 +13,13 @@ constexpr int64_t kLongestAxis = int64_t{1} << 29;  // Positions are 32-bit.
 constexpr int kMostPoints = 1 << 24;
 constexpr int64_t kMostLines = int64_t{1} << 30;
 
-constexpr auto kOnChip = std::to_array<LineRadices>({{.team_warps = 1, .down = 16, .across = 16},
-                                                     {.team_warps = 1, .down = 16, .across = 32},
-                                                     {.team_warps = 1, .down = 32, .across = 32},
-                                                     {.team_warps = 8, .down = 16, .across = 16},
-                                                     {.team_warps = 16, .down = 16, .across = 16},
-                                                     {.team_warps = 16, .down = 16, .across = 32}});
+constexpr auto kOnChip =
+    std::to_array<LineRadices>({{.group_warps = 1, .down = 16, .across = 16},
+                                {.group_warps = 1, .down = 16, .across = 32},
+                                {.group_warps = 1, .down = 32, .across = 32},
+                                {.group_warps = 8, .down = 16, .across = 16},
+                                {.group_warps = 16, .down = 16, .across = 16},
+                                {.group_warps = 16, .down = 16, .across = 32}});
 constexpr std::array kPassRadices{16, 32, 48, 64, 96, 128};
 
 Scalar operand_of(Format precision) {
@@ -30,13 +31,13 @@ double transform_cost(const LineRadices& radices, Scalar operand) {
   // A row's sums grow with its radices.
   constexpr double kInWarp = 1.0;
   constexpr double kRowPoint = 0.0004;
-  constexpr double kTeamWarp = 0.045;
+  constexpr double kGroupWarp = 0.045;
   constexpr double kMeasuring = 0.6;
   constexpr double kPass = 1.8;
   constexpr double kPassRadix = 0.003;
   constexpr double kSecondPass = 2.0;  // It reads and writes both halves.
   double cost =
-      kInWarp + kRowPoint * radices.down * radices.across + kTeamWarp * radices.team_warps;
+      kInWarp + kRowPoint * radices.down * radices.across + kGroupWarp * radices.group_warps;
   if (radices.rows() > 1) cost += kMeasuring;
   if (radices.passes[1] > 1) cost += kSecondPass;
   for (const int radix : radices.passes) cost += radix > 1 ? kPass + kPassRadix * radix : 0;
@@ -94,13 +95,13 @@ int64_t line_spacing(const Axis& axis, Role role) {
 }
 
 std::vector<int> LineRadices::stages() const {
-  std::vector<int> radices{passes[0], passes[1], team_warps, down, across};
+  std::vector<int> radices{passes[0], passes[1], group_warps, down, across};
   std::erase(radices, 1);
   return radices;
 }
 
 int LinePlan::peak_exponent() const {
-  return 14 - divide_up(static_cast<int>(std::bit_width<unsigned>(period() - 1)), 2);
+  return 14 - divide_up(static_cast<int>(std::bit_width<unsigned>(fft_size() - 1)), 2);
 }
 
 bool LinePlan::splits_table(int stage) const {
@@ -120,10 +121,10 @@ LineWindow LinePlan::window(const Axis& axis, Role role, bool backward) const {
                                 : LineWindow{-shift, shift, shift + length};
   }
   if (backward)
-    return role == Role::kInput ? LineWindow{0, 0, step} : LineWindow{-shift, 0, period()};
-  const int overlap = period() - step;
-  return role == Role::kInput ? LineWindow{shift - overlap, 0, period()}
-                              : LineWindow{-overlap, overlap, period()};
+    return role == Role::kInput ? LineWindow{0, 0, step} : LineWindow{-shift, 0, fft_size()};
+  const int overlap = fft_size() - step;
+  return role == Role::kInput ? LineWindow{shift - overlap, 0, fft_size()}
+                              : LineWindow{-overlap, overlap, fft_size()};
 }
 
 std::optional<LinePlan> place_line(const Axis& given, const LineRadices& radices,
@@ -136,9 +137,9 @@ std::optional<LinePlan> place_line(const Axis& given, const LineRadices& radices
                 static_cast<int>(shift)};
   // What wraps around may land only before the first output.
   const int64_t shortest = std::max({shift + axis.outputs(), axis.size + axis.before, taps});
-  if (plan.period() >= shortest && !axis.repeats_samples()) return plan;
-  const int64_t step = plan.period() - round_up(taps - 1, kLineVector);
-  if (step < plan.period() / 8) return {};
+  if (plan.fft_size() >= shortest && !axis.repeats_samples()) return plan;
+  const int64_t step = plan.fft_size() - round_up(taps - 1, kLineVector);
+  if (step < plan.fft_size() / 8) return {};
   plan.step = static_cast<int>(step);
   return plan;
 }
@@ -153,8 +154,8 @@ double line_seconds(const Problem& problem, const LinePlan& plan) {
          transform_cost(plan.radices, plan.operand);
 }
 
-std::string_view line_obstacle(const Problem& problem, Format precision, const Device& device,
-                               LineEngine engine) {
+std::string_view line_unsupported_reason(const Problem& problem, Format precision,
+                                         const Device& device, LineEngine engine) {
   if (precision != kFp32 && precision != kFp16 && precision != kBf16)
     return "it has only fp32, fp16 and bf16 operands";
   if (!device.has_tensor_cores()) return "it needs a GPU of sm_80 or later and a build with CUDA";

@@ -22,12 +22,12 @@ inline constexpr int kLongestSampleStride = 1 << 28;
 // The stages of a line, from the first. Their product is its number of complex points.
 struct LineRadices {
   std::array<int, 2> passes{1, 1};  // Through main memory. A radix of 1 is no stage.
-  int team_warps = 1;
+  int group_warps = 1;
   int down = 16;
   int across = 16;
 
   [[nodiscard]] int rows() const { return passes[0] * passes[1]; }
-  [[nodiscard]] int row_points() const { return team_warps * down * across; }
+  [[nodiscard]] int row_points() const { return group_warps * down * across; }
   [[nodiscard]] int points() const { return rows() * row_points(); }
   [[nodiscard]] std::vector<int> stages() const;
 };
@@ -58,7 +58,7 @@ struct LinePlan {
   bool lone = false;
 
   [[nodiscard]] bool staged() const { return radices.rows() > 1; }
-  [[nodiscard]] int period() const { return 2 * radices.points(); }
+  [[nodiscard]] int fft_size() const { return 2 * radices.points(); }
   // As for a plane: with the peak in [2^e, 2^(e+1)), the norm is under 2^15.
   [[nodiscard]] int peak_exponent() const;
   // Whether a stage's matrix is a sum of two in fp16. With two passes there are so many roundings
@@ -76,8 +76,9 @@ std::optional<LinePlan> place_line(const Axis& axis, const LineRadices& radices,
 enum class LineEngine : std::uint8_t { kEither, kFused, kStaged };
 
 // Why the line kernels cannot serve the problem, or nothing if they can.
-std::string_view line_obstacle(const Problem& problem, Format precision, const Device& device,
-                               LineEngine engine = LineEngine::kEither);
+std::string_view line_unsupported_reason(const Problem& problem, Format precision,
+                                         const Device& device,
+                                         LineEngine engine = LineEngine::kEither);
 
 // The cheapest plan. There must be no obstacle.
 LinePlan plan_line(const Problem& problem, Format precision, const Device& device,

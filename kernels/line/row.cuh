@@ -1,9 +1,9 @@
 // The complex transform of one row in a warp's registers. The row is a matrix z[down][across]:
 //
-//   analysis    half = (F z) twiddles                spectrum = half G
-//   synthesis   half = (spectrum G*) twiddles*       z = F^H half
+//   the FFT    half = (F z) twiddles                spectrum = half G
+//   the inverse FFT   half = (spectrum G*) twiddles*       z = F^H half
 //
-// A strip of 16 rows of `half` goes to the spectrum and back without the other strips.
+// A warp tile of 16 rows of `half` goes to the spectrum and back without the other warp tiles.
 //
 // An mma takes as long as six other instructions, and little else runs beside it. So G is applied
 // to the even and the odd columns apart, for half of the frequencies: the sum of those two products
@@ -15,26 +15,26 @@
 
 namespace halfwave {
 
-template <class Piece>
+template <class Element>
 struct Complex {
-  static constexpr int kWords = 2 * Piece::kWords;
+  static constexpr int kWords = 2 * Element::kWords;
 
-  Piece re;
-  Piece im;
+  Element re;
+  Element im;
 
   HW_INLINE void load(InShared place) {
     re.load(place);
-    im.load(InShared{place.start, place.offset + Piece::kWords});
+    im.load(InShared{place.start, place.offset + Element::kWords});
   }
 
   HW_INLINE void store(InShared place) const {
     re.store(place);
-    im.store({place.start, place.offset + Piece::kWords});
+    im.store({place.start, place.offset + Element::kWords});
   }
 };
 
 // A lane's four of 16x8 complex numbers.
-using Numbers = Complex<Sums>;
+using Numbers = Complex<Accumulator>;
 
 // x y, or x conj(y), plus z. Adding -0 changes nothing, so the compiler drops the default.
 template <bool Conjugate>
@@ -96,9 +96,10 @@ HW_INLINE Fragment<S, N> negated(Fragment<S, N> blocks) {
   return blocks;
 }
 
-// One term of sums += strip band^T, with the two in either order.
+// One term of sums += warp tile row block^T, with the two in either order.
 template <Scalar S, int N, int M>
-HW_INLINE void add_term(Sums& sums, const Fragment<S, N>& a, const Fragment<S, M>& b, int term) {
+HW_INLINE void add_term(Accumulator& sums, const Fragment<S, N>& a, const Fragment<S, M>& b,
+                        int term) {
   if constexpr (N < M) {
     add_term(sums, b, a, term);
   } else if constexpr (M == 1) {
@@ -131,80 +132,84 @@ HW_INLINE Numbers multiply_matrices(const Complex<Constant>& table, const Comple
 template <LineShape S>
 class RowTransform {
  public:
-  static constexpr int kStrips = S.down / 16;
-  static constexpr int kBands = S.across / 8;
-  static constexpr int kPairs = kBands / 2;
+  static constexpr int kWarpTiles = S.down / 16;
+  static constexpr int kRowBlocks = S.across / 8;
+  static constexpr int kPairs = kRowBlocks / 2;
 
   template <int Halves>
-  using Row = Columns<S.operand, Halves * S.down, kBands>;
-  // A strip between the two stages, or of the spectrum, rounded: what meets the even columns of G,
-  // and what meets the odd ones.
-  struct HalfStrip {
-    Complex<Strip<S.operand, S.across / 2>> parity[2];
+  using Row = Columns<S.operand, Halves * S.down, kRowBlocks>;
+  // A warp tile between the two stages, or of the spectrum, rounded: what meets the even columns of
+  // G, and what meets the odd ones.
+  struct RoundedTile {
+    Complex<FragmentA<S.operand, S.across / 2>> parity[2];
   };
-  // Of the spectrum: a band, and the one that is half of the frequencies further.
+  // Of the spectrum: a row block, and the one that is half of the frequencies further.
   struct Pair {
     Numbers at[2];
   };
-  // All strips between the two stages of synthesis, transposed.
+  // All warp tiles between the two stages of the inverse FFT, transposed.
   struct Half {
-    Complex<Band<S.operand, S.down>> band[kBands];
+    Complex<FragmentB<S.operand, S.down>> row_block[kRowBlocks];
   };
 
   // The whole block calls this, and syncs before it constructs one.
   template <class Real>
-  static HW_INLINE void write_tables(Real team_phase) {
-    const auto phase = [&](int member) { return (Real(member) + team_phase) / S.team_warps; };
-    const auto column_at = [](int band, int slot) { return kBands * slot + band; };
-    write_sums<2 * S.team_warps * kStrips * kBands, S.threads()>(
-        table<S.kTwiddles>(), [&](int piece, int row, int slot) {
-          const int strip = piece / 2 / kBands;
-          return wave<S.row_points()>(16 * (strip % kStrips) + row, phase(strip / kStrips),
-                                      column_at(piece / 2 % kBands, slot), piece % 2);
+  static HW_INLINE void write_tables(Real warp_group_phase) {
+    const auto phase = [&](int member) {
+      return (Real(member) + warp_group_phase) / S.group_warps;
+    };
+    const auto column_at = [](int row_block, int slot) { return kRowBlocks * slot + row_block; };
+    write_fp32_table<2 * S.group_warps * kWarpTiles * kRowBlocks, S.threads()>(
+        table<S.kTwiddles>(), [&](int fragment, int row, int slot) {
+          const int warp_tile = fragment / 2 / kRowBlocks;
+          return wave<S.row_points()>(16 * (warp_tile % kWarpTiles) + row,
+                                      phase(warp_tile / kWarpTiles),
+                                      column_at(fragment / 2 % kRowBlocks, slot), fragment % 2);
         });
-    // For each member, the strips of F and then those of its transpose.
-    write_table<S.operand, 16, S.down, 4 * S.team_warps * kStrips, S.threads()>(
-        table<S.kDown>(), [&](int piece, int row, int column) {
-          row += 16 * (piece / 2 % kStrips);
-          const bool back = piece / 2 / kStrips % 2 == 1;
-          return fourier<S.down>(back ? column : row, phase(piece / 4 / kStrips),
-                                 back ? row : column, piece % 2);
+    // For each member, the warp tiles of F and then those of its transpose.
+    write_table<S.operand, 16, S.down, 4 * S.group_warps * kWarpTiles, S.threads()>(
+        table<S.kDown>(), [&](int fragment, int row, int column) {
+          row += 16 * (fragment / 2 % kWarpTiles);
+          const bool back = fragment / 2 / kWarpTiles % 2 == 1;
+          return fourier<S.down>(back ? column : row, phase(fragment / 4 / kWarpTiles),
+                                 back ? row : column, fragment % 2);
         });
     // The even columns of G, which are symmetric; the odd ones; and their transpose.
-    write_table<S.operand, 8, S.across / 2, 2 * kAcrossBands, S.threads()>(
-        table<S.kAcross>(), [&](int piece, int row, int column) {
-          const int which = piece / 2 / kPairs;
-          const int made = kPairs * row + piece / 2 % kPairs;
+    write_table<S.operand, 8, S.across / 2, 2 * kAcrossFragments, S.threads()>(
+        table<S.kAcross>(), [&](int fragment, int row, int column) {
+          const int which = fragment / 2 / kPairs;
+          const int made = kPairs * row + fragment / 2 % kPairs;
           const int summed = kPairs * (column % 8) + column / 8;
           return fourier<S.across>(which == 2 ? summed : made, Real(0),
-                                   2 * (which == 2 ? made : summed) + (which > 0), piece % 2);
+                                   2 * (which == 2 ? made : summed) + (which > 0), fragment % 2);
         });
   }
 
   HW_INLINE explicit RowTransform(int member)
-      : twiddles_(shelve<Numbers, kStrips * kBands, S.held.twiddles>(
-            table<S.kTwiddles>() + member * kStrips * kBands * Numbers::kWords)),
-        down_(shelve<Down, 2 * kStrips, S.held.down>(table<S.kDown>() +
-                                                     member * 2 * kStrips * Down::kWords)),
-        across_(shelve<Across, kAcrossBands, S.held.across>(table<S.kAcross>())) {}
+      : twiddles_(load_array<Numbers, kWarpTiles * kRowBlocks, S.in_registers.twiddles>(
+            table<S.kTwiddles>() + member * kWarpTiles * kRowBlocks * Numbers::kWords)),
+        down_(load_array<Down, 2 * kWarpTiles, S.in_registers.down>(
+            table<S.kDown>() + member * 2 * kWarpTiles * Down::kWords)),
+        across_(load_array<Across, kAcrossFragments, S.in_registers.across>(table<S.kAcross>())) {}
 
   template <int Rows>
-  HW_INLINE HalfStrip analyse_down(const Columns<S.operand, Rows, kBands>& row, int strip) const {
-    const Down table = down_.get(strip);
-    HalfStrip half;
+  HW_INLINE RoundedTile fft_down(const Columns<S.operand, Rows, kRowBlocks>& row,
+                                 int warp_tile) const {
+    const Down table = down_.get(warp_tile);
+    RoundedTile half;
     HW_UNROLL
-    for (int j = 0; j < kBands; ++j) {
-      const Complex<Band<S.operand, S.down>> data{
-          blocks_of<S.down / 8>(row.band[j], 0),
-          blocks_of<S.down / 8>(row.band[j], (Rows - S.down) / 8)};
+    for (int j = 0; j < kRowBlocks; ++j) {
+      const Complex<FragmentB<S.operand, S.down>> data{
+          blocks_of<S.down / 8>(row.row_block[j], 0),
+          blocks_of<S.down / 8>(row.row_block[j], (Rows - S.down) / 8)};
       set(half, j % 2, j / 2,
           multiply_each<false>(multiply_matrices<false, Rows / S.down>(table, data),
-                               twiddles_.get(strip * kBands + j)));
+                               twiddles_.get(warp_tile * kRowBlocks + j)));
     }
     return half;
   }
 
-  HW_INLINE Pair analyse_across(const HalfStrip& half, int pair) const {
+  HW_INLINE Pair fft_across(const RoundedTile& half, int pair) const {
     const Numbers even = multiply_matrices<false, 2>(across_.get(pair), half.parity[0]);
     const Across table = across_.get(kPairs + pair);
     if constexpr (S.operand == Scalar::kSplit) {
@@ -217,48 +222,49 @@ class RowTransform {
     }
   }
 
-  // Rounds a pair of the spectrum for synthesis, given its first band and the sum of both.
-  static HW_INLINE void set_spectrum(HalfStrip& strip, int pair, const Numbers& first,
+  // Rounds a pair of the spectrum for the inverse FFT, given its first row block and the sum of
+  // both.
+  static HW_INLINE void set_spectrum(RoundedTile& warp_tile, int pair, const Numbers& first,
                                      const Numbers& sum) {
-    set(strip, 0, pair, sum);
-    set(strip, 1, pair, difference_each(first, sum));
+    set(warp_tile, 0, pair, sum);
+    set(warp_tile, 1, pair, difference_each(first, sum));
   }
 
-  HW_INLINE void synthesise_across(const HalfStrip& spectrum, int strip, Half& half) const {
+  HW_INLINE void ifft_across(const RoundedTile& spectrum, int warp_tile, Half& half) const {
     HW_UNROLL
-    for (int j = 0; j < kBands; ++j) {
+    for (int j = 0; j < kRowBlocks; ++j) {
       const Across table = across_.get(j % 2 * 2 * kPairs + j / 2);
       const Numbers z =
           multiply_each<true>(multiply_matrices<true, 2>(table, spectrum.parity[j % 2]),
-                              twiddles_.get(strip * kBands + j));
-      half.band[j].re.insert(2 * strip, transposed(z.re));
-      half.band[j].im.insert(2 * strip, transposed(z.im));
+                              twiddles_.get(warp_tile * kRowBlocks + j));
+      half.row_block[j].re.insert(2 * warp_tile, transposed(z.re));
+      half.row_block[j].im.insert(2 * warp_tile, transposed(z.im));
     }
   }
 
-  // Calls `write(strip, sums)` for each 16 rows of the real parts and, if there are two halves, of
-  // the imaginary parts below them.
+  // Calls `write(warp_tile, sums)` for each 16 rows of the real parts and, if there are two halves,
+  // of the imaginary parts below them.
   template <int Halves, class Write>
-  HW_INLINE void synthesise_down(const Half& half, Write write) const {
+  HW_INLINE void ifft_down(const Half& half, Write write) const {
     HW_UNROLL
-    for (int strip = 0; strip < kStrips; ++strip) {
-      const Down table = down_.get(kStrips + strip);
-      Sums re[kBands], im[kBands];
+    for (int warp_tile = 0; warp_tile < kWarpTiles; ++warp_tile) {
+      const Down table = down_.get(kWarpTiles + warp_tile);
+      Accumulator re[kRowBlocks], im[kRowBlocks];
       HW_UNROLL
-      for (int j = 0; j < kBands; ++j) {
-        const Numbers z = multiply_matrices<true, 2>(table, half.band[j]);
+      for (int j = 0; j < kRowBlocks; ++j) {
+        const Numbers z = multiply_matrices<true, 2>(table, half.row_block[j]);
         re[j] = z.re;
         im[j] = z.im;
       }
-      write(strip, re);
-      if constexpr (Halves == 2) write(kStrips + strip, im);
+      write(warp_tile, re);
+      if constexpr (Halves == 2) write(kWarpTiles + warp_tile, im);
     }
   }
 
  private:
-  using Down = Complex<Strip<S.operand, S.down>>;
-  using Across = Complex<Band<S.operand, S.across / 2>>;
-  static constexpr int kAcrossBands = 3 * kPairs;
+  using Down = Complex<FragmentA<S.operand, S.down>>;
+  using Across = Complex<FragmentB<S.operand, S.across / 2>>;
+  static constexpr int kAcrossFragments = 3 * kPairs;
 
   template <int Which>
   static HW_INLINE Word* table() {
@@ -266,12 +272,12 @@ class RowTransform {
     return ptx::shared_memory() + kStart;
   }
 
-  static HW_INLINE void set(HalfStrip& strip, int parity, int band, const Numbers& z) {
-    strip.parity[parity].re.set_pair(band, z.re);
-    strip.parity[parity].im.set_pair(band, z.im);
+  static HW_INLINE void set(RoundedTile& warp_tile, int parity, int row_block, const Numbers& z) {
+    warp_tile.parity[parity].re.set_pair(row_block, z.re);
+    warp_tile.parity[parity].im.set_pair(row_block, z.im);
   }
 
-  static HW_INLINE Fragment<S.operand, 2> transposed(const Sums& sums) {
+  static HW_INLINE Fragment<S.operand, 2> transposed(const Accumulator& sums) {
     Fragment<S.operand, 2> pair;
     pair.set_pair(0, sums);
     HW_UNROLL
@@ -280,9 +286,9 @@ class RowTransform {
     return pair;
   }
 
-  Shelf<Numbers, kStrips * kBands, S.held.twiddles> twiddles_;
-  Shelf<Down, 2 * kStrips, S.held.down> down_;
-  Shelf<Across, kAcrossBands, S.held.across> across_;
+  FragmentArray<Numbers, kWarpTiles * kRowBlocks, S.in_registers.twiddles> twiddles_;
+  FragmentArray<Down, 2 * kWarpTiles, S.in_registers.down> down_;
+  FragmentArray<Across, kAcrossFragments, S.in_registers.across> across_;
 };
 
 }  // namespace halfwave

@@ -58,7 +58,7 @@ LineShape LineSchedule::plain_shape() const {
   shape.makes_result = goal_.result;
   shape.makes_grad_taps = goal_.grad_taps;
   shape.operand = plan_.operand;
-  shape.team_warps = plan_.radices.team_warps;
+  shape.group_warps = plan_.radices.group_warps;
   shape.down = plan_.radices.down;
   shape.across = plan_.radices.across;
   return shape;
@@ -72,19 +72,20 @@ int64_t LineSchedule::workspace_bytes() const {
   return chunk_channels_ * lines_per_channel() * line_bytes(plan_);
 }
 
-// More slices even out the teams' loads, but each repeats the work on the taps.
+// More slices even out the warp groups' loads, but each repeats the work on the taps.
 int LineSchedule::choose_slices(const LineShape& shape, int64_t channels, int64_t most) const {
   constexpr int kMostRounds = 8;
-  const int64_t teams = shape.teams * row_room(shape.blocks_per_multiprocessor,
-                                               plan_.radices.rows(), shape.dock.blocks);
+  const int64_t warp_groups =
+      shape.warp_groups *
+      row_room(shape.blocks_per_multiprocessor, plan_.radices.rows(), shape.transpose.blocks);
   int best = 1;
   double least = std::numeric_limits<double>::infinity();
   for (int rounds = 0; rounds <= kMostRounds; ++rounds) {
-    const int64_t wanted = std::max<int64_t>(std::min(rounds * teams / channels, most), 1);
+    const int64_t wanted = std::max<int64_t>(std::min(rounds * warp_groups / channels, most), 1);
     const int64_t items = divide_up(int64_t{items_}, wanted);
     const int64_t slices = divide_up(int64_t{items_}, items);
     const double extra = shape.makes_grad_taps && slices > 1 ? 1.5 : 0.75;
-    const double cost = static_cast<double>(divide_up(channels * slices, teams)) *
+    const double cost = static_cast<double>(divide_up(channels * slices, warp_groups)) *
                         (static_cast<double>(items) + extra);
     if (cost >= least) continue;
     least = cost;
@@ -95,7 +96,7 @@ int LineSchedule::choose_slices(const LineShape& shape, int64_t channels, int64_
 
 int64_t LineSchedule::line_bytes(const LinePlan& plan) {
   if (!plan.staged()) return 0;
-  return int64_t{plan.period()} * scalar_bytes(plan.operand) +
+  return int64_t{plan.fft_size()} * scalar_bytes(plan.operand) +
          int64_t{4} * (2 * plan.radices.rows() + kMostSegments);
 }
 

@@ -11,12 +11,12 @@
 namespace halfwave {
 
 // The constants that a warp keeps in registers. The rest are read from shared memory.
-struct LineHeld {
+struct LineInRegisters {
   bool filter = false;
   bool twiddles = false;
   bool down = false;
   bool across = false;
-  bool team = false;
+  bool warp_group = false;
 };
 
 // The kernel that convolves lines, or rows, on the chip.
@@ -32,53 +32,53 @@ struct LineShape {
   LineFormat taps;
   LineFormat grad_taps;
 
-  // The radices. Each of a team's warps takes one row of `down` x `across` points.
-  int team_warps = 1;
+  // The radices. Each of a warp group's warps takes one row of `down` x `across` points.
+  int group_warps = 1;
   int down = 16;
   int across = 16;
 
-  int teams = 1;
+  int warp_groups = 1;
   int blocks_per_multiprocessor = 1;
-  LineHeld held;
+  LineInRegisters in_registers;
   // Where registers are short: the next item waits in L2 until some are free, and tables that are
-  // not held are read again for each use.
+  // not in registers are read again for each use.
   bool fetches_late = false;
   bool rereads_tables = false;
   bool prefetches = false;  // The item after next, where one takes less time than a trip to memory.
-  LineDockShape dock{};
+  ChannelTransposeShape transpose{};
 
   [[nodiscard]] constexpr int row_points() const { return down * across; }
-  [[nodiscard]] constexpr int points() const { return team_warps * row_points(); }
-  [[nodiscard]] constexpr int threads() const { return 32 * team_warps * teams; }
+  [[nodiscard]] constexpr int points() const { return group_warps * row_points(); }
+  [[nodiscard]] constexpr int threads() const { return 32 * group_warps * warp_groups; }
   [[nodiscard]] constexpr int group_channels() const {
-    return dock.words > 0 ? teams * dock.blocks : 1;
+    return transpose.words > 0 ? warp_groups * transpose.blocks : 1;
   }
 
-  // Shared memory, in words: three reductions, the dock, the tables that are not held, and then
-  // each warp's filter and each team's rows. The held tables are made in that last part, before its
-  // own use.
-  enum Table : unsigned char { kTwiddles, kDown, kAcross, kTeam, kTables };
+  // Shared memory, in words: three reductions, the channel transpose, the tables that are not in
+  // registers, and then each warp's filter and each warp group's rows. The tables in registers are
+  // made in that last part, before its own use.
+  enum Table : unsigned char { kTwiddles, kDown, kAcross, kWarpGroup, kTables };
 
   [[nodiscard]] constexpr int parts() const { return scalar_bytes(operand) / 2; }
   [[nodiscard]] constexpr int table_words(int table) const {
     if (table == kTwiddles) return 2 * points();
-    if (table == kDown) return 2 * team_warps * down * down * parts();
+    if (table == kDown) return 2 * group_warps * down * down * parts();
     if (table == kAcross) return across * across * parts() * 3 / 4;
-    return team_warps == 1 ? 0 : 4 * team_warps * team_warps * parts();
+    return group_warps == 1 ? 0 : 4 * group_warps * group_warps * parts();
   }
   [[nodiscard]] constexpr bool holds(int table) const {
-    if (table == kTwiddles) return held.twiddles;
-    if (table == kDown) return held.down;
-    return table == kAcross ? held.across : held.team;
+    if (table == kTwiddles) return in_registers.twiddles;
+    if (table == kDown) return in_registers.down;
+    return table == kAcross ? in_registers.across : in_registers.warp_group;
   }
-  [[nodiscard]] constexpr int words_before(int table, bool of_held) const {
+  [[nodiscard]] constexpr int words_before(int table, bool of_in_registers) const {
     int words = 0;
-    for (int i = 0; i < table; ++i) words += holds(i) == of_held ? table_words(i) : 0;
+    for (int i = 0; i < table; ++i) words += holds(i) == of_in_registers ? table_words(i) : 0;
     return words;
   }
   [[nodiscard]] static constexpr int reduction_words() { return 3 * 32; }
   [[nodiscard]] constexpr int tables_start() const {
-    return reduction_words() + dock.shared_words(teams, threads());
+    return reduction_words() + transpose.shared_words(warp_groups, threads());
   }
   [[nodiscard]] constexpr int scratch_start() const {
     return tables_start() + words_before(kTables, false);
@@ -87,18 +87,19 @@ struct LineShape {
     return (holds(table) ? scratch_start() : tables_start()) + words_before(table, holds(table));
   }
   [[nodiscard]] constexpr int filter_words() const {
-    return held.filter || !makes_result ? 0 : 2 * points();
+    return in_registers.filter || !makes_result ? 0 : 2 * points();
   }
   // Four words after each half row put the same column of eight rows in different banks.
   [[nodiscard]] constexpr int half_row_words() const { return row_points() / 2 + 4; }
   [[nodiscard]] constexpr int exchange_words() const {
-    return team_warps == 1 ? 0 : 2 * team_warps * half_row_words() * parts();
+    return group_warps == 1 ? 0 : 2 * group_warps * half_row_words() * parts();
   }
-  [[nodiscard]] constexpr int team_words() const {
+  [[nodiscard]] constexpr int warp_group_words() const {
     return filter_words() + (makes_grad_taps ? 2 : 1) * exchange_words();
   }
   [[nodiscard]] constexpr int shared_bytes() const {
-    return 4 * (scratch_start() + greater(teams * team_words(), words_before(kTables, true)));
+    return 4 * (scratch_start() +
+                greater(warp_groups * warp_group_words(), words_before(kTables, true)));
   }
 };
 
@@ -107,8 +108,8 @@ struct LinePeaksShape {
   LineFormat line;
 
   // That a block takes.
-  [[nodiscard]] constexpr int channels() const { return line.docked ? 16 : 1; }
-  [[nodiscard]] constexpr int threads() const { return line.docked ? 512 : 256; }
+  [[nodiscard]] constexpr int channels() const { return line.channels_last ? 16 : 1; }
+  [[nodiscard]] constexpr int threads() const { return line.channels_last ? 512 : 256; }
   [[nodiscard]] constexpr int shared_bytes() const { return 4 * 2 * threads(); }
 };
 
@@ -116,7 +117,7 @@ struct LinePeaksShape {
 struct LinePassShape {
   static constexpr int kColumns = 32;  // That a warp takes at a time.
 
-  bool analyses = true;
+  bool is_forward = true;
   Scalar operand = Scalar::kFp16;
   LineFormat line;
   int radix = 16;
@@ -125,28 +126,28 @@ struct LinePassShape {
   int warps = 8;
   int blocks_per_multiprocessor = 1;
   bool fetches_late = false;  // There are no registers for the next columns.
-  LineDockShape dock{};
+  ChannelTransposeShape transpose{};
 
   [[nodiscard]] constexpr int threads() const { return 32 * warps; }
   [[nodiscard]] constexpr int group_channels() const {
-    return dock.words > 0 ? warps * dock.blocks : 1;
+    return transpose.words > 0 ? warps * transpose.blocks : 1;
   }
   [[nodiscard]] constexpr LineFormat rows() const {
     return {operand == Scalar::kSplit ? Scalar::kFp32 : operand, 2, true, false, false, true};
   }
   // Whether a block has a whole line at a time, and so needs no pass that finds its peak.
   [[nodiscard]] constexpr bool measures() const {
-    return analyses && !line.spectra && !line.docked && row_points == warps * kColumns;
+    return is_forward && !line.spectra && !line.channels_last && row_points == warps * kColumns;
   }
 
-  // Shared memory, in words: two reductions, the table and the dock.
+  // Shared memory, in words: two reductions, the table and the channel transpose.
   [[nodiscard]] static constexpr int table_start() { return 2 * 32; }
-  [[nodiscard]] constexpr int dock_start() const {
+  [[nodiscard]] constexpr int transpose_start() const {
     return table_start() +
            radix * radix * line.halves * scalar_bytes(operand) / (splits_table ? 1 : 2);
   }
   [[nodiscard]] constexpr int shared_bytes() const {
-    return 4 * (dock_start() + dock.shared_words(warps, threads()));
+    return 4 * (transpose_start() + transpose.shared_words(warps, threads()));
   }
 };
 
@@ -164,14 +165,14 @@ struct LineArguments {
   int channels = 0;
   int tiles = 1;
   int step = 0;
-  int slice_items = 1;  // Of one channel, that a team takes in one go.
+  int slice_items = 1;  // Of one channel, that a warp group takes in one go.
   int slices = 1;
 
   // The rows that earlier passes have cut each line into, and those of the first pass alone. A
   // block keeps to one row, since its tables depend on that.
   int rows = 1;
   int first_rows = 1;
-  int row_blocks = 1;
+  int blocks_per_row = 1;
 
   int peak_exponent = 0;
   float gain = 1;  // The root of a whole line's points: the convolution theorem's constant.

@@ -19,18 +19,18 @@ struct RowSpectrum {
     for (int i = 0; i < kCount; ++i) at[i] = scale_each(at[i], factor);
   }
 
-  // Multiplies by `gain`, and brings the team's largest modulus under 2^(top + 1).
-  HW_INLINE void normalise(const LineTeam<S>& team, float gain, int top) {
+  // Multiplies by `gain`, and brings the warp group's largest modulus under 2^(top + 1).
+  HW_INLINE void normalise(const LineWarpGroup<S>& warp_group, float gain, int top) {
     float peak = 0;
     HW_UNROLL
     for (int i = 0; i < 4 * kCount; ++i) {
       peak = ptx::max_magnitude(
           peak, ptx::magnitude(at[i / 4].re.at[i % 4]) + ptx::magnitude(at[i / 4].im.at[i % 4]));
     }
-    const Word own = team.offer(kSlot, peak * gain);
-    team.sync();
+    const Word own = warp_group.start_max(kSlot, peak * gain);
+    warp_group.sync();
     // The limit keeps the factor finite where the spectrum is zero.
-    const int shift = greater(scale_exponent(team.collect(kSlot, own), top), -100);
+    const int shift = greater(scale_exponent(warp_group.finish_max(kSlot, own), top), -100);
     scale(gain * power_of_two(-shift));
     exponent += shift;
   }

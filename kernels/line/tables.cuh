@@ -51,8 +51,8 @@ HW_INLINE float real_fourier(Real phase, int row, int column) {
   return fourier<Radix>(row / 2, phase, column % Radix, row % 2 - column / Radix);
 }
 
-// The block writes `Count` strips (of height 16) or bands (8) of entry(piece, row, column), as
-// Fragment::load reads them.
+// The block writes `Count` warp tiles (of height 16) or row blocks (8) of entry(fragment, row,
+// column), as Fragment::load reads them.
 template <Scalar S, int Height, int Width, int Count, int Threads, class Entry>
 HW_INLINE void write_table(Word* memory, Entry entry) {
   constexpr int kStacked = Height / 8;
@@ -61,41 +61,42 @@ HW_INLINE void write_table(Word* memory, Entry entry) {
   static_assert(kBlocks % kRun == 0);
   HW_UNROLL_4
   for (unsigned i = ptx::thread_index(); i < Count * kBlocks * 32; i += Threads) {
-    const int piece = i / (32 * kBlocks);
+    const int fragment = i / (32 * kBlocks);
     const int word = i % (32 * kBlocks);
     const int holder = word / kRun % 32;
     const int block = word / (32 * kRun) * kRun + word % kRun;
     const int row = 8 * (block % kStacked) + holder / 4;
     const int column = 8 * (block / kStacked) + 2 * (holder % 4);
     Fragment<S, 1> pair;
-    pair.set(0, entry(piece, row, column), entry(piece, row, column + 1));
+    pair.set(0, entry(fragment, row, column), entry(fragment, row, column + 1));
     HW_UNROLL
     for (int part = 0; part < pair.kParts; ++part)
-      memory[(piece * pair.kParts + part) * 32 * kBlocks + word] = pair.part[part][0];
+      memory[(fragment * pair.kParts + part) * 32 * kBlocks + word] = pair.part[part][0];
   }
 }
 
-// The same for pieces that stay in fp32, as Sums::load reads them.
+// The same for fragments that stay in fp32, as Accumulator::load reads them.
 template <int Count, int Threads, class Entry>
-HW_INLINE void write_sums(Word* memory, Entry entry) {
+HW_INLINE void write_fp32_table(Word* memory, Entry entry) {
   HW_UNROLL_4
-  for (unsigned i = ptx::thread_index(); i < Count * Sums::kWords; i += Threads) {
+  for (unsigned i = ptx::thread_index(); i < Count * Accumulator::kWords; i += Threads) {
     const int holder = i / 4 % 32;
-    const float value = entry(i / Sums::kWords, holder / 4 + i % 4 / 2 * 8, holder % 4 * 2 + i % 2);
+    const float value =
+        entry(i / Accumulator::kWords, holder / 4 + i % 4 / 2 * 8, holder % 4 * 2 + i % 2);
     memory[i] = __builtin_bit_cast(Word, value);
   }
 }
 
-// A shelf of what was written at `memory`.
-template <class Piece, int Count, bool Held>
-HW_INLINE Shelf<Piece, Count, Held> shelve(Word* memory) {
-  Shelf<Piece, Count, Held> shelf(memory);
-  if constexpr (Held) {
-    const Shelf<Piece, Count, false> written(memory);
+// A array of what was written at `memory`.
+template <class Element, int Count, bool InRegisters>
+HW_INLINE FragmentArray<Element, Count, InRegisters> load_array(Word* memory) {
+  FragmentArray<Element, Count, InRegisters> array(memory);
+  if constexpr (InRegisters) {
+    const FragmentArray<Element, Count, false> written(memory);
     HW_UNROLL
-    for (int i = 0; i < Count; ++i) shelf.put(i, written.get(i));
+    for (int i = 0; i < Count; ++i) array.put(i, written.get(i));
   }
-  return shelf;
+  return array;
 }
 
 }  // namespace halfwave

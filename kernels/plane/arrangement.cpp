@@ -36,19 +36,19 @@ class Arranger {
   }
 
   void run() {
-    const int all_strips = shape_.period_across / 16;
+    const int all_warp_tiles = shape_.fft_columns / 16;
     // A warp on its own reads each table once a plane and meets no barrier, but needs registers.
-    for (const int strips : {all_strips, 1}) {
+    for (const int warp_tiles : {all_warp_tiles, 1}) {
       for (int channels = 1; takes_channels(channels); channels *= 2) {
-        for (const int streams : {8, 6, 4, 3, 2, 1}) {
-          block_ = {.strips = strips,
+        for (const int workers : {8, 6, 4, 3, 2, 1}) {
+          block_ = {.warp_tiles = warp_tiles,
                     .channels = channels,
                     .channel_vector = channel_vector(channels),
-                    .streams = streams};
+                    .workers = workers};
           if (is_possible()) try_occupancies();
         }
       }
-      if (all_strips == 1) break;
+      if (all_warp_tiles == 1) break;
     }
   }
 
@@ -66,10 +66,10 @@ class Arranger {
   }
 
   [[nodiscard]] bool is_possible() const {
-    const int barriers = (shape_.team_warps() > 1 ? shape_.teams() : 0) + block_.streams;
-    const bool last_resort = block_.strips == 1 && shape_.teams() == 1;
+    const int barriers = (shape_.group_warps() > 1 ? shape_.warp_groups() : 0) + block_.workers;
+    const bool last_resort = block_.warp_tiles == 1 && shape_.warp_groups() == 1;
     return shape_.threads() <= 32 * kMostWarps && barriers <= kNamedBarriers &&
-           block_.streams <= launch_.arguments.tiles &&
+           block_.workers <= launch_.arguments.tiles &&
            (last_resort || needed_registers(shape_) <= allowed_registers(shape_) + 40);
   }
 
@@ -77,7 +77,7 @@ class Arranger {
     const int warps = shape_.threads() / 32;
     int last_blocks = 0;
     for (const int resident : {8, 12, 16, 24, 32}) {
-      block_.held = {};
+      block_.in_registers = {};
       block_.tables_in_place = false;
       block_.blocks_per_multiprocessor = std::clamp(resident / warps, 1, kMostBlocks);
       if (block_.blocks_per_multiprocessor == last_blocks) continue;
@@ -97,11 +97,13 @@ class Arranger {
       table = true;
       table = needed_registers(shape_) <= lesser(allowed_registers(shape_), kMostWithTables);
     };
-    HeldTables& held = block_.held;
-    if (shape_.team_warps() == 1) {
-      for (bool* table : {&held.across, &held.down, &held.up, &held.back}) hold_if_room(*table);
+    TablesInRegisters& in_registers = block_.in_registers;
+    if (shape_.group_warps() == 1) {
+      for (bool* table :
+           {&in_registers.across, &in_registers.down, &in_registers.up, &in_registers.back})
+        hold_if_room(*table);
     }
-    if (shape_.pass.result) hold_if_room(held.filter);
+    if (shape_.pass.result) hold_if_room(in_registers.filter);
   }
 
   [[nodiscard]] bool fits() const {
@@ -114,7 +116,7 @@ class Arranger {
   bool make_room() {
     while (block_.blocks_per_multiprocessor > 1 && !fits()) --block_.blocks_per_multiprocessor;
     if (!fits()) block_.tables_in_place = true;
-    if (!fits()) block_.held.filter = shape_.pass.result;
+    if (!fits()) block_.in_registers.filter = shape_.pass.result;
     return fits();
   }
 
@@ -135,7 +137,7 @@ class Arranger {
     const int64_t groups = divide_up(task_.problem.groups, block_.channels);
     const int64_t room = int64_t{task_.device.multiprocessors} * block_.blocks_per_multiprocessor;
     const int64_t most =
-        std::min(divide_up<int64_t>(arguments.tiles, block_.streams), most_parts());
+        std::min(divide_up<int64_t>(arguments.tiles, block_.workers), most_parts());
     arguments.channel_groups = Divisor(static_cast<int>(groups));
     const PlaneCost cost(task_, shape_);
     int64_t last = 0;

@@ -27,14 +27,14 @@ constexpr double kAloneInstruction = 0.28;
 constexpr double kAloneSharedRow = 2.3;
 constexpr double kAloneRequest = 0.64;
 constexpr double kAloneTableRow = 37;
-constexpr double kAloneTeam = 840;       // step of a team, which meets twice
-constexpr double kAloneLot = 680;        // of pixels
+constexpr double kAloneWarpGroup = 840;  // step of a warp group, which meets twice
+constexpr double kAloneChunk = 680;      // of pixels
 constexpr double kAlonePixelSpill = 12;  // in place of the next, with pixels
 constexpr double kAloneSpill = 53;
 constexpr double kAloneStep = 140;
-constexpr double kAloneStrip = 3600;  // of the taps, which waits for its tables
+constexpr double kAloneWarpTile = 3600;  // of the taps, which waits for its tables
 constexpr double kAloneGradient = 5500;
-constexpr double kAloneGather = 930;  // of one stream's sum
+constexpr double kAloneGather = 930;  // of one worker's sum
 constexpr double kAloneBlock = 1200;
 // Instructions of each warp in each step, and more for what complicates it.
 constexpr double kStepInstructions = 170;
@@ -44,7 +44,7 @@ constexpr double kPixelInstructions = 21;
 
 // Shares of the needed registers that do stay in use, and more for pixels.
 constexpr double kRegisterMargin = 0.9;
-constexpr double kTeamMargin = 0.82;
+constexpr double kWarpGroupMargin = 0.82;
 constexpr double kVolumeMargin = 0.88;
 constexpr double kPixelRegisters = 10;
 constexpr double kRegisterDoubt = 8;
@@ -63,9 +63,9 @@ double with_launch(double seconds) {
 
 // The count of registers is uncertain, so the expected spills set in gradually.
 double spills(const PlaneShape& shape) {
-  const double margin = shape.team_warps() > 1 ? kTeamMargin
-                        : shape.is_volume()    ? kVolumeMargin
-                                               : kRegisterMargin;
+  const double margin = shape.group_warps() > 1 ? kWarpGroupMargin
+                        : shape.is_volume()     ? kVolumeMargin
+                                                : kRegisterMargin;
   const double excess = margin * needed_registers(shape) - allowed_registers(shape) +
                         (shape.source.channels_last ? kPixelRegisters : 0);
   const double lacking = kRegisterDoubt * std::log1p(std::exp(excess / kRegisterDoubt));
@@ -94,14 +94,14 @@ double tensor_bytes(const PlaneTask& task) {
 
 PlaneCost::PlaneCost(const PlaneTask& task, const PlaneShape& shape) : task_(task), shape_(shape) {}
 
-double PlaneCost::Cycles::shared_by(double teams) const {
-  return std::sqrt(teams * busy * teams * busy + alone * alone);
+double PlaneCost::Cycles::shared_by(double warp_groups) const {
+  return std::sqrt(warp_groups * busy * warp_groups * busy + alone * alone);
 }
 
 PlaneCost::Cycles PlaneCost::step_cycles() const {
   const StepArithmetic arithmetic(shape_);
   const StepTraffic traffic(shape_, task_.problem.groups);
-  const int warps = shape_.team_warps();
+  const int warps = shape_.group_warps();
   const bool pixels = shape_.source.channels_last;
   const double bookkeeping =
       kStepInstructions + (pixels ? kPixelInstructions : 0) +
@@ -119,41 +119,42 @@ PlaneCost::Cycles PlaneCost::step_cycles() const {
   const double each_warp = kAloneProduct * arithmetic.products + kAloneInstruction * instructions +
                            kAloneSharedRow * traffic.shared_rows +
                            kAloneRequest * traffic.requests + kAloneTableRow * table_rows;
-  const double waits =
-      kAloneStep + (warps > 1 ? kAloneTeam : 0) + (pixels ? kAloneLot * shape_.pixel_lots() : 0);
+  const double waits = kAloneStep + (warps > 1 ? kAloneWarpGroup : 0) +
+                       (pixels ? kAloneChunk * shape_.channels_last_chunks() : 0);
   return {busy, each_warp / warps + waits + (pixels ? kAlonePixelSpill : kAloneSpill) * spilt};
 }
 
 PlaneCost::Cycles PlaneCost::filter_cycles() const {
   if (!shape_.pass.result) return {};
   const PlaneExtent& taps = shape_.taps.extent;
-  const int strips = shape_.depth_taps * shape_.period_across / 16;
+  const int warp_tiles = shape_.depth_taps * shape_.fft_columns / 16;
   const double mma =
-      3 * (mma_count(16, taps.rows, taps.columns) + mma_count(16, shape_.period_down, taps.rows));
-  const double instructions = taps.rows * taps.columns / 4.0 + 3 * shape_.period_down;
-  const int turns = divide_up(strips, shape_.block.streams * shape_.team_warps());
-  return {strips * (kBusyProduct * mma + kBusyInstruction * instructions) / shape_.block.streams,
-          turns * (kAloneProduct * mma + kAloneInstruction * instructions + kAloneStrip)};
+      3 * (mma_count(16, taps.rows, taps.columns) + mma_count(16, shape_.fft_rows, taps.rows));
+  const double instructions = taps.rows * taps.columns / 4.0 + 3 * shape_.fft_rows;
+  const int turns = divide_up(warp_tiles, shape_.block.workers * shape_.group_warps());
+  return {
+      warp_tiles * (kBusyProduct * mma + kBusyInstruction * instructions) / shape_.block.workers,
+      turns * (kAloneProduct * mma + kAloneInstruction * instructions + kAloneWarpTile)};
 }
 
 PlaneCost::Cycles PlaneCost::gradient_cycles() const {
   if (!shape_.pass.grad_taps) return {};
   const int rows = round_up(shape_.taps.extent.rows, 16);
   const double mma = 3 * shape_.depth_taps *
-                     (mma_count(rows, shape_.period_across, shape_.period_down) +
-                      mma_count(rows, shape_.taps.extent.columns, shape_.period_across));
-  const double gather = kAloneGather * shape_.depth_taps * (shape_.block.streams - 1);
-  return {2 * kBusyProduct * mma / shape_.block.streams,
-          2 * kAloneProduct * mma / shape_.team_warps() + gather + kAloneGradient};
+                     (mma_count(rows, shape_.fft_columns, shape_.fft_rows) +
+                      mma_count(rows, shape_.taps.extent.columns, shape_.fft_columns));
+  const double gather = kAloneGather * shape_.depth_taps * (shape_.block.workers - 1);
+  return {2 * kBusyProduct * mma / shape_.block.workers,
+          2 * kAloneProduct * mma / shape_.group_warps() + gather + kAloneGradient};
 }
 
 double PlaneCost::seconds(int64_t tiles, int slices) const {
   const Arrangement& block = shape_.block;
-  const double steps = real(divide_up(tiles, int64_t{slices} * block.streams)) * shape_.steps;
+  const double steps = real(divide_up(tiles, int64_t{slices} * block.workers)) * shape_.steps;
   const auto wave = [&](int64_t blocks) {
-    const double teams = real(blocks * shape_.teams());
-    return kAloneBlock + filter_.shared_by(teams) + steps * step_.shared_by(teams) +
-           gradient_.shared_by(teams);
+    const double warp_groups = real(blocks * shape_.warp_groups());
+    return kAloneBlock + filter_.shared_by(warp_groups) + steps * step_.shared_by(warp_groups) +
+           gradient_.shared_by(warp_groups);
   };
   // Of the multiprocessor with the most.
   const int multiprocessors = task_.device.multiprocessors;

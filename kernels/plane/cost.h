@@ -16,12 +16,13 @@ class PlaneCost {
   static double least_seconds(const PlaneTask& task, const PlaneShape& shape, int64_t tiles);
 
  private:
-  // Cycles of some work: a multiprocessor's while it is busy, and a team's when it runs alone.
+  // Cycles of some work: a multiprocessor's while it is busy, and a warp group's when it runs
+  // alone.
   struct Cycles {
     double busy = 0;
     double alone = 0;
 
-    [[nodiscard]] double shared_by(double teams) const;
+    [[nodiscard]] double shared_by(double warp_groups) const;
   };
 
   [[nodiscard]] Cycles step_cycles() const;

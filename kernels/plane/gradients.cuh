@@ -20,11 +20,11 @@ class TapsGradient {
   }
 
   // Takes number i of both spectra. Depth tap j pairs the input with the gradient of j steps ago.
-  HW_INLINE void add(int i, const Sums& input, const Sums& gradient, float factor) {
-    const Sums share = times(input, factor);
+  HW_INLINE void add(int i, const Accumulator& input, const Accumulator& gradient, float factor) {
+    const Accumulator share = times(input, factor);
     HW_UNROLL
     for (int tap = kEarlier; tap >= 0; --tap) {
-      const Sums paired = tap > 0 ? earlier_[greater(tap - 1, 0)].at[i] : gradient;
+      const Accumulator paired = tap > 0 ? earlier_[greater(tap - 1, 0)].at[i] : gradient;
       sums_[tap].at[i] = multiply_add(share, conjugate(paired), sums_[tap].at[i]);
       if (tap < kEarlier) earlier_[tap].at[i] = paired;
     }
@@ -38,17 +38,17 @@ class TapsGradient {
   }
 
   // The whole block calls this, once it has synced and has no further use for its shared memory.
-  HW_INLINE void finish(const TeamOf<S>& team, const SideTables& tables,
+  HW_INLINE void finish(const PlaneWarpGroup<S>& warp_group, const SideTables& tables,
                         const PlaneArguments& arguments, int slice, int channel) {
     constexpr PlaneMemory kMemory(S);
-    Word* const scratch =
-        ptx::shared_memory() + kMemory.kReductionWords + team.channel() * kMemory.scratch_words;
-    if constexpr (S.block.streams > 1) gather(team, scratch);
-    if (team.stream() > 0 || channel >= arguments.channels) return;
+    Word* const scratch = ptx::shared_memory() + kMemory.kReductionWords +
+                          warp_group.channel() * kMemory.scratch_words;
+    if constexpr (S.block.workers > 1) gather(warp_group, scratch);
+    if (warp_group.worker() > 0 || channel >= arguments.channels) return;
 
     // One copy of the code serves every depth tap, as they move up in turn.
     for (int plane = 0; plane < arguments.grad_taps.planes; ++plane) {
-      write(team, scratch, tables, arguments, channel,
+      write(warp_group, scratch, tables, arguments, channel,
             slice * arguments.grad_taps.item_stride + plane * arguments.grad_taps.plane_stride);
       if constexpr (kEarlier == 0) break;
       HW_UNROLL
@@ -57,27 +57,29 @@ class TapsGradient {
   }
 
  private:
-  using Inverse = Synthesis<Scalar::kSplit, S.block.strips, S.period_down, S.period_across,
-                            S.taps.extent.rows, 2>;
+  using Inverse =
+      Ifft<Scalar::kSplit, S.block.warp_tiles, S.fft_rows, S.fft_columns, S.taps.extent.rows, 2>;
   static constexpr int kBelowAll = -1000;
   static constexpr int kCount = SpectrumOf<S>::kCount;
   static constexpr int kEarlier = S.depth_taps - 1;
 
-  // Adds the other streams' sums to the first one's, always in the same order.
-  HW_INLINE void gather(const TeamOf<S>& team, Word* scratch) {
-    team.offer_to_channel(kInputSlot, exponent_ - kBelowAll);
+  // Adds the other workers' sums to the first one's, always in the same order.
+  HW_INLINE void gather(const PlaneWarpGroup<S>& warp_group, Word* scratch) {
+    warp_group.write_for_channel(kInputSlot, exponent_ - kBelowAll);
     ptx::sync_block();
-    admit(static_cast<int>(ptx::warp_max(team.channel_offers(kInputSlot))) + kBelowAll);
+    admit(static_cast<int>(ptx::warp_max(warp_group.read_for_channel(kInputSlot))) + kBelowAll);
 
-    Shelf<Sums, kCount, false> shared(scratch + team.member() * kCount * Sums::kWords);
-    for (int other = 1; other < S.block.streams; ++other) {
+    FragmentArray<Accumulator, kCount, false> shared(scratch + warp_group.member() * kCount *
+                                                                   Accumulator::kWords);
+    for (int other = 1; other < S.block.workers; ++other) {
       HW_UNROLL
       for (auto& sum : sums_) {
-        if (team.stream() == other) sum.for_each([&](const Sums& z, int i) { shared.put(i, z); });
+        if (warp_group.worker() == other)
+          sum.for_each([&](const Accumulator& z, int i) { shared.put(i, z); });
         ptx::sync_block();
-        if (team.stream() == 0) {
-          sum.for_each([&](Sums& z, int i) {
-            const Sums addend = shared.get(i);
+        if (warp_group.worker() == 0) {
+          sum.for_each([&](Accumulator& z, int i) {
+            const Accumulator addend = shared.get(i);
             HW_UNROLL
             for (int part = 0; part < 4; ++part) z.at[part] += addend.at[part];
           });
@@ -87,28 +89,29 @@ class TapsGradient {
     }
   }
 
-  HW_INLINE void write(const TeamOf<S>& team, Word* scratch, const SideTables& tables,
+  HW_INLINE void write(const PlaneWarpGroup<S>& warp_group, Word* scratch, const SideTables& tables,
                        const PlaneArguments& arguments, int channel, long long offset) {
     float peak = 0;
-    sums_[0].for_each([&](const Sums& z, int /*index*/) { peak = max_modulus(peak, z); });
-    const Word own = team.offer(kTapsSlot, peak);
-    team.sync();
-    const int shift = scale_exponent(team.collect(kTapsSlot, own), kSplitPeakExponent - 1);
+    sums_[0].for_each([&](const Accumulator& z, int /*index*/) { peak = max_modulus(peak, z); });
+    const Word own = warp_group.start_max(kTapsSlot, peak);
+    warp_group.sync();
+    const int shift = scale_exponent(warp_group.finish_max(kTapsSlot, own), kSplitPeakExponent - 1);
 
     Inverse inverse;
     sums_[0].for_each(
-        [&](const Sums& z, int i) { inverse.set(i, join(times(z, power_of_two(-shift)))); });
+        [&](const Accumulator& z, int i) { inverse.set(i, join(times(z, power_of_two(-shift)))); });
     typename Inverse::Half half(scratch);
-    inverse.start(Table<Strip<Scalar::kSplit, S.period_down>>{tables.up}, team.first_strip(), half);
-    team.sync();
+    inverse.start(Table<FragmentA<Scalar::kSplit, S.fft_rows>>{tables.up},
+                  warp_group.first_warp_tile(), half);
+    warp_group.sync();
 
     const Rescale rescale(exponent_ + shift - 1);  // Joining doubled.
     const auto store = [&]<PlaneSide Side>(PlaneView<Side> taps) {
       taps.skip(offset, 1);
       Inverse::template finish<Samples<Side>>(
-          half, Table<Band<Scalar::kSplit, S.period_across>>{tables.back}, team.member(),
+          half, Table<FragmentB<Scalar::kSplit, S.fft_columns>>{tables.back}, warp_group.member(),
           [&](float value) { return rescale(value, 0); },
-          [&](int band, auto& samples) { samples.store(taps, band); });
+          [&](int row_block, auto& samples) { samples.store(taps, row_block); });
     };
     constexpr PlaneSide kParts{S.taps.extent, Scalar::kFp32};
     if (arguments.slices == 1) {
@@ -125,17 +128,17 @@ class TapsGradient {
 
 // The whole block calls this, with each lane's part, once it has synced.
 template <PlaneShape S>
-HW_INLINE void write_bias_gradient(const TeamOf<S>& team, float part,
+HW_INLINE void write_bias_gradient(const PlaneWarpGroup<S>& warp_group, float part,
                                    const PlaneArguments& arguments, int slice, int channel) {
   const auto warp_sum = [](float value) {
     HW_UNROLL
     for (int mask = 16; mask > 0; mask /= 2) value += ptx::shuffle_xor(value, mask);
     return value;
   };
-  team.offer_to_channel(kSourceSlot, __builtin_bit_cast(Word, warp_sum(part)));
+  warp_group.write_for_channel(kSourceSlot, __builtin_bit_cast(Word, warp_sum(part)));
   ptx::sync_block();
-  const float total = warp_sum(__builtin_bit_cast(float, team.channel_offers(kSourceSlot)));
-  if (team.channel_member() > 0 || lane() > 0 || channel >= arguments.channels) return;
+  const float total = warp_sum(__builtin_bit_cast(float, warp_group.read_for_channel(kSourceSlot)));
+  if (warp_group.channel_member() > 0 || lane() > 0 || channel >= arguments.channels) return;
   const PlaneBatch& bias = arguments.grad_bias;
   if (arguments.slices == 1) {
     store_scalar<S.taps.data>(bias.data, channel, total);

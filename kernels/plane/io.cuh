@@ -1,5 +1,5 @@
-// Moves bands of 8 rows between planes in main memory and the layout of tile.cuh, with no stop in
-// shared memory. Samples outside the plane read as zero and are not written.
+// Moves row blocks of 8 rows between planes in main memory and the layout of fragment.cuh, with no
+// stop in shared memory. Samples outside the plane read as zero and are not written.
 #pragma once
 
 #include "kernels/plane/view.cuh"
@@ -26,32 +26,34 @@ HW_INLINE void store_scalar(void* values, long long index, float value) {
   }
 }
 
-// A lane's samples of one band, in the tensor's own type.
+// A lane's samples of one row block, in the tensor's own type.
 template <PlaneSide Side>
 class Samples {
   static constexpr Scalar kData = Side.data;
   static constexpr PlaneExtent kExtent = Side.extent;
 
  public:
-  static constexpr int kBands = kExtent.rows / 8;
+  static constexpr int kRowBlocks = kExtent.rows / 8;
   static constexpr int kBlocks = kExtent.columns / 8;
 
-  HW_INLINE void load(const PlaneView<Side>& plane, int band, bool wanted = true) {
+  HW_INLINE void load(const PlaneView<Side>& plane, int row_block, bool wanted = true) {
     *this = {};
-    move<false>(plane, band, wanted && plane.exists);
+    move<false>(plane, row_block, wanted && plane.exists);
   }
 
-  HW_INLINE void store(const PlaneView<Side>& plane, int band) { move<true>(plane, band, true); }
-
-  // A channels-last tile passes through shared memory, word by word: see plane_pixels.cuh.
-  HW_INLINE void load(InShared band) {
-    HW_UNROLL
-    for (int i = 0; i < kBlocks * kBlockWords; ++i) words_[i] = band.own(1)[32 * i];
+  HW_INLINE void store(const PlaneView<Side>& plane, int row_block) {
+    move<true>(plane, row_block, true);
   }
 
-  HW_INLINE void store(InShared band) const {
+  // A channels-last tile passes through shared memory, word by word: see channels_last.cuh.
+  HW_INLINE void load(InShared row_block) {
     HW_UNROLL
-    for (int i = 0; i < kBlocks * kBlockWords; ++i) band.own(1)[32 * i] = words_[i];
+    for (int i = 0; i < kBlocks * kBlockWords; ++i) words_[i] = row_block.own(1)[32 * i];
+  }
+
+  HW_INLINE void store(InShared row_block) const {
+    HW_UNROLL
+    for (int i = 0; i < kBlocks * kBlockWords; ++i) row_block.own(1)[32 * i] = words_[i];
   }
 
   HW_INLINE void get(int block, float& first, float& second) const {
@@ -74,19 +76,19 @@ class Samples {
     }
   }
 
-  // The largest magnitude in `Count` bands.
+  // The largest magnitude in `Count` row blocks.
   template <int Count>
-  static HW_INLINE float peak(const Samples (&bands)[Count]) {
+  static HW_INLINE float peak(const Samples (&row_blocks)[Count]) {
     float largest = 0;
     Word pairs = 0;
     HW_UNROLL
     for (int i = 0; i < Count * kBlocks; ++i) {
       if constexpr (kData == Scalar::kFp32) {
         float first, second;
-        bands[i / kBlocks].get(i % kBlocks, first, second);
+        row_blocks[i / kBlocks].get(i % kBlocks, first, second);
         largest = ptx::max_magnitude(ptx::max_magnitude(largest, first), second);
       } else {
-        pairs = ptx::max_magnitudes<kData>(pairs, bands[i / kBlocks].pair(i % kBlocks));
+        pairs = ptx::max_magnitudes<kData>(pairs, row_blocks[i / kBlocks].pair(i % kBlocks));
       }
     }
     if constexpr (kData == Scalar::kFp32) return largest;
@@ -96,21 +98,21 @@ class Samples {
   }
 
   // Of the samples that the tile owns.
-  HW_INLINE float sum(int band) const {
+  HW_INLINE float sum(int row_block) const {
     const float total = sum_from<0>();
-    return AxisView<Side.down>::owns(8 * band + lane() / 4) ? total : 0;
+    return AxisView<Side.down>::owns(8 * row_block + lane() / 4) ? total : 0;
   }
 
   template <Scalar Operand>
-  HW_INLINE Band<Operand, kExtent.columns> scaled(float scale) const {
-    Band<Operand, kExtent.columns> band;
+  HW_INLINE FragmentB<Operand, kExtent.columns> scaled(float scale) const {
+    FragmentB<Operand, kExtent.columns> row_block;
     HW_UNROLL
     for (int block = 0; block < kBlocks; ++block) {
       float first, second;
       get(block, first, second);
-      band.set(block, first * scale, second * scale);
+      row_block.set(block, first * scale, second * scale);
     }
-    return band;
+    return row_block;
   }
 
  private:
@@ -142,24 +144,25 @@ class Samples {
   }
 
   template <bool Store, int Block = 0>
-  HW_INLINE void move(const PlaneView<Side>& plane, int band, bool wanted) {
+  HW_INLINE void move(const PlaneView<Side>& plane, int row_block, bool wanted) {
     constexpr int kRun = kExtent.run_length(Block);
     constexpr bool kLast = Block + kRun == kBlocks;
     constexpr int kMoveBytes = kSingly ? kBytes : 2 * kRun * kBytes;
     const int own_column = 2 * kRun * (lane() % 4);
-    wanted = wanted && (Block > 0 || plane.down.holds(8 * band + lane() / 4, band + 1 >= kBands));
+    wanted = wanted && (Block > 0 ||
+                        plane.down.holds(8 * row_block + lane() / 4, row_block + 1 >= kRowBlocks));
     HW_UNROLL
     for (int i = 0; i < (kSingly ? 2 : 1); ++i) {
       const bool inside = wanted && plane.across.holds(8 * Block + own_column + i, kLast);
       Word* const words = words_ + Block * kBlockWords + i;
-      char* const address = plane.address(lane() / 4, own_column, 8 * band, 8 * Block + i);
+      char* const address = plane.address(lane() / 4, own_column, 8 * row_block, 8 * Block + i);
       if constexpr (Store) {
         ptx::store_if<kMoveBytes>(inside, words, address);
       } else {
         ptx::load_if<kMoveBytes>(inside, words, address);
       }
     }
-    if constexpr (!kLast) move<Store, Block + kRun>(plane, band, wanted);
+    if constexpr (!kLast) move<Store, Block + kRun>(plane, row_block, wanted);
   }
 
   Word words_[kBlocks * kBlockWords] = {};

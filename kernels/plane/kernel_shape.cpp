@@ -114,9 +114,10 @@ struct FieldList {
     add_all(rows, columns, vector, data, channels_last, deep, down, across, delay, every);
   }
   void add(const Arrangement& block) {
-    const auto& [strips, channels, vector, streams, blocks, held, in_place] = block;
-    const auto& [filter, across, down, up, back] = held;
-    add_all(strips, channels, vector, streams, blocks, filter, across, down, up, back, in_place);
+    const auto& [warp_tiles, channels, vector, workers, blocks, in_registers, in_place] = block;
+    const auto& [filter, across, down, up, back] = in_registers;
+    add_all(warp_tiles, channels, vector, workers, blocks, filter, across, down, up, back,
+            in_place);
   }
 
   std::vector<int> numbers;
@@ -125,10 +126,10 @@ struct FieldList {
 }  // namespace
 
 std::vector<int> PlaneKernel::shape_fields() const {
-  const auto& [pass, operand, source, result, input, taps, period_down, period_across, depth_taps,
-               steps, peak_exponent, same_tables, block] = shape;
+  const auto& [pass, operand, source, result, input, taps, fft_rows, fft_columns, depth_taps, steps,
+               peak_exponent, same_tables, block] = shape;
   FieldList fields;
-  fields.add_all(pass, operand, source, result, input, taps, period_down, period_across, depth_taps,
+  fields.add_all(pass, operand, source, result, input, taps, fft_rows, fft_columns, depth_taps,
                  steps, peak_exponent, same_tables, block);
   return fields.numbers;
 }
@@ -145,10 +146,10 @@ PlaneKernel plane_kernel(const PlaneTask& task, const Tiling& tiling) {
                 .result = sides.side(backward ? Role::kInput : Role::kOutput, true),
                 .input = sides.side(Role::kInput, false),
                 .taps = sides.taps(),
-                .period_down = static_cast<int>(tiling.periods[down].period),
-                .period_across = static_cast<int>(tiling.periods[down + 1].period),
+                .fft_rows = static_cast<int>(tiling.fft_sizes[down].fft_size),
+                .fft_columns = static_cast<int>(tiling.fft_sizes[down + 1].fft_size),
                 .depth_taps = problem.rank == 3 ? static_cast<int>(problem.axes()[0].taps) : 1,
-                .peak_exponent = peak_exponent(tile_problem(problem, tiling), tiling.periods)},
+                .peak_exponent = peak_exponent(tile_problem(problem, tiling), tiling.fft_sizes)},
       .axes = {size_class(tiling.axes[down]), size_class(tiling.axes[down + 1])}};
   PlaneShape& shape = kernel.shape;
   shape.steps = 1 + greater(last_step(shape.source), last_step(shape.result));

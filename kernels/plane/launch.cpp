@@ -33,19 +33,19 @@ class SourceWriter {
   }
 
  private:
-  [[nodiscard]] Matrix axis_matrix(int axis, int period, Role role) const {
-    return stage_matrix(kernel_.axes[axis], {period, 1, {period / 2}}, role, 0);
+  [[nodiscard]] Matrix axis_matrix(int axis, int fft_size, Role role) const {
+    return stage_matrix(kernel_.axes[axis], {fft_size, 1, {fft_size / 2}}, role, 0);
   }
 
   // Writes the tables of one side, and returns its SideTables.
-  std::string side(const std::string& name, Role role, const PlaneExtent& extent, bool analysis,
-                   bool synthesis) {
-    const Matrix rows = axis_matrix(0, shape_.period_down, role);
-    const Matrix columns = axis_matrix(1, shape_.period_across, role);
+  std::string side(const std::string& name, Role role, const PlaneExtent& extent, bool fft,
+                   bool ifft) {
+    const Matrix rows = axis_matrix(0, shape_.fft_rows, role);
+    const Matrix columns = axis_matrix(1, shape_.fft_columns, role);
     const auto down = [&](int frequency, int row) {
       return row < rows.columns ? rows(frequency, row) : 0.0;
     };
-    // A strip has 8 real parts, then their imaginary parts.
+    // A warp tile has 8 real parts, then their imaginary parts.
     const auto across = [&](int frequency, int slot) {
       const int column = extent.column_at(slot);
       const int interleaved = frequency / 16 * 16 + 2 * (frequency % 8) + frequency % 16 / 8;
@@ -62,10 +62,10 @@ class SourceWriter {
       if (used)
         text_ += array_text(name + kind, fragments(height, width, rows_at_once, scalar, entry));
     };
-    table(analysis, "_across", shape_.period_across, extent.columns, 16, across);
-    table(analysis, "_down", shape_.period_down, extent.rows, 8, down);
-    table(synthesis, "_up", extent.rows, shape_.period_down, 16, up);
-    table(synthesis, "_back", extent.columns, shape_.period_across, 8, back);
+    table(fft, "_across", shape_.fft_columns, extent.columns, 16, across);
+    table(fft, "_down", shape_.fft_rows, extent.rows, 8, down);
+    table(ifft, "_up", extent.rows, shape_.fft_rows, 16, up);
+    table(ifft, "_back", extent.columns, shape_.fft_columns, 8, back);
     return pointers + "}, ";
   }
 

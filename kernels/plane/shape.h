@@ -81,7 +81,7 @@ struct PlanePass {
 };
 
 // The constants that a warp keeps in registers. The rest are read from shared memory.
-struct HeldTables {
+struct TablesInRegisters {
   bool filter = false;
   bool across = false;
   bool down = false;
@@ -89,28 +89,28 @@ struct HeldTables {
   bool back = false;
 };
 
-// A block is `streams` groups of `channels` teams of warps. A group works on one tile at a time,
-// and each of its teams on one channel of that tile.
+// A block is `workers` groups of `channels` warp groups of warps. A group works on one tile at a
+// time, and each of its warp groups on one channel of that tile.
 struct Arrangement {
-  int strips = 1;  // Strips of 16 frequencies across that one warp owns.
+  int warp_tiles = 1;  // Warp tiles of 16 frequencies across that one warp owns.
   int channels = 1;
   int channel_vector = 1;  // Neighbouring channels that a lane moves with one instruction.
-  int streams = 1;
+  int workers = 1;
   int blocks_per_multiprocessor = 1;
-  HeldTables held{};
+  TablesInRegisters in_registers{};
   bool tables_in_place = false;  // In main memory, since shared memory has no room for them.
 };
 
 // The 8x8 blocks of a channels-last tile, and how many of them a group moves side by side.
 struct BlockGrid {
-  int bands = 0;
+  int row_blocks = 0;
   int blocks = 0;
   int movers_down = 1;
   int movers_across = 1;
 
   [[nodiscard]] constexpr int turns_across() const { return divide_up(blocks, movers_across); }
   [[nodiscard]] constexpr int turns() const {
-    return divide_up(bands, movers_down) * turns_across();
+    return divide_up(row_blocks, movers_down) * turns_across();
   }
 };
 
@@ -121,8 +121,8 @@ struct PlaneShape {
   PlaneSide result;  // The output; in the backward pass, the input's gradient.
   PlaneSide input;   // Read for the taps' gradient.
   PlaneSide taps;
-  int period_down = 0;    // A multiple of 8.
-  int period_across = 0;  // A multiple of 16.
+  int fft_rows = 0;     // A multiple of 8.
+  int fft_columns = 0;  // A multiple of 16.
   int depth_taps = 1;
   int steps = 1;  // For each tile.
   int peak_exponent = 0;
@@ -130,21 +130,21 @@ struct PlaneShape {
   Arrangement block{};
 
   [[nodiscard]] constexpr bool is_volume() const { return !source.deep.whole(); }
-  [[nodiscard]] constexpr int team_warps() const { return period_across / 16 / block.strips; }
+  [[nodiscard]] constexpr int group_warps() const { return fft_columns / 16 / block.warp_tiles; }
   // See KernelCall. Volumes and cut images take long, and gain more from read-only loads.
   [[nodiscard]] constexpr bool starts_early() const {
     return source.channels_last || (!is_volume() && source.down.whole() && source.across.whole());
   }
-  [[nodiscard]] constexpr int teams() const { return block.channels * block.streams; }
-  [[nodiscard]] constexpr int threads() const { return 32 * team_warps() * teams(); }
+  [[nodiscard]] constexpr int warp_groups() const { return block.channels * block.workers; }
+  [[nodiscard]] constexpr int threads() const { return 32 * group_warps() * warp_groups(); }
 
   // The result leaves through the memory by which the source came, so the two share a grid.
   [[nodiscard]] constexpr BlockGrid grid(const PlaneExtent& a, const PlaneExtent& b) const {
     const PlaneExtent both{greater(a.rows, b.rows), greater(a.columns, b.columns)};
-    const int movers = block.channel_vector * team_warps();
+    const int movers = block.channel_vector * group_warps();
     BlockGrid best{both.rows / 8, both.columns / 8, movers, 1};
     for (int across = 2; across <= movers; ++across) {
-      const BlockGrid trial{best.bands, best.blocks, movers / across, across};
+      const BlockGrid trial{best.row_blocks, best.blocks, movers / across, across};
       if (movers % across == 0 && trial.turns() < best.turns()) best = trial;
     }
     return best;
@@ -154,12 +154,12 @@ struct PlaneShape {
   }
   [[nodiscard]] constexpr BlockGrid input_grid() const { return grid(input.extent, input.extent); }
 
-  // Registers that hold a lane's part of the next planes, as its team will measure them.
+  // Registers that hold a lane's part of the next planes, as its warp group will measure them.
   [[nodiscard]] constexpr int fetch_words() const {
     const auto of = [&](const PlaneSide& side) {
       const PlaneExtent& plane = side.extent;
       const int block_words = plane.vector == 1 ? 2 : side.block_words();
-      return divide_up(plane.rows / 8, team_warps()) * plane.columns / 8 * block_words;
+      return divide_up(plane.rows / 8, group_warps()) * plane.columns / 8 * block_words;
     };
     return of(source) + (pass.grad_taps ? of(input) : 0);
   }
@@ -168,14 +168,14 @@ struct PlaneShape {
     return source.channels_last || fetch_words() > 16;
   }
 
-  // Channels-last pixels are moved in so many lots, spread over a step, and a lot takes so many
+  // Channels-last pixels are moved in so many chunks, spread over a step, and a chunk takes so many
   // registers. Each pixel is a request of its own, so a whole tile at once would stall every warp.
-  [[nodiscard]] constexpr int pixel_lots() const {
-    return pixel_words(1) > 24 ? 4 : pixel_words(1) > 12 ? 2 : 1;
+  [[nodiscard]] constexpr int channels_last_chunks() const {
+    return channels_last_words(1) > 24 ? 4 : channels_last_words(1) > 12 ? 2 : 1;
   }
-  [[nodiscard]] constexpr int pixel_words(int lots) const {
-    const int turns = divide_up(source_grid().turns(), lots) +
-                      (pass.grad_taps ? divide_up(input_grid().turns(), lots) : 0);
+  [[nodiscard]] constexpr int channels_last_words(int chunks) const {
+    const int turns = divide_up(source_grid().turns(), chunks) +
+                      (pass.grad_taps ? divide_up(input_grid().turns(), chunks) : 0);
     return turns * greater(block.channel_vector * source.block_words(), 2);
   }
 

@@ -7,53 +7,53 @@
 
 namespace halfwave {
 
-// A warp's `Count` pieces of a table of `Total`.
-template <PlaneShape S, class Piece, int Count, bool Held, int Total = Count>
+// A warp's `Count` fragments of a table of `Total`.
+template <PlaneShape S, class Element, int Count, bool InRegisters, int Total = Count>
 class LoopTable {
  public:
   // The block must finish its copies and sync before `get`.
   HW_INLINE void fill(const Word* table, int offset, int first = 0) {
     if constexpr (kInPlace) {
-      words_ = table + first * Piece::kWords;
+      words_ = table + first * Element::kWords;
     } else {
-      shelf_ = Shelf<Piece, Count, Held>(ptx::shared_memory() + offset);
-      shelf_.template fill<S.threads(), Total>(table, first);
+      array_ = FragmentArray<Element, Count, InRegisters>(ptx::shared_memory() + offset);
+      array_.template fill<S.threads(), Total>(table, first);
     }
   }
 
-  HW_INLINE Piece get(int index) const {
+  HW_INLINE Element get(int index) const {
     if constexpr (kInPlace) {
       // A zero that the compiler cannot see, or it would load the whole table before the loop.
-      return Table<Piece>{words_ + ptx::from_first_lane(0)}.get(index);
+      return Table<Element>{words_ + ptx::from_first_lane(0)}.get(index);
     } else {
-      return shelf_.get(index);
+      return array_.get(index);
     }
   }
 
  private:
-  static constexpr bool kInPlace = !Held && S.block.tables_in_place;
+  static constexpr bool kInPlace = !InRegisters && S.block.tables_in_place;
 
-  Shelf<Piece, Count, Held> shelf_;
+  FragmentArray<Element, Count, InRegisters> array_;
   const Word* words_ = nullptr;
 };
 
 template <PlaneShape S, PlaneExtent Extent>
-struct AnalysisTables {
-  LoopTable<S, Strip<S.operand, Extent.columns>, S.block.strips, S.block.held.across,
-            S.period_across / 16>
+struct FftTables {
+  LoopTable<S, FragmentA<S.operand, Extent.columns>, S.block.warp_tiles,
+            S.block.in_registers.across, S.fft_columns / 16>
       across;
-  LoopTable<S, Band<S.operand, Extent.rows>, S.period_down / 8, S.block.held.down> down;
+  LoopTable<S, FragmentB<S.operand, Extent.rows>, S.fft_rows / 8, S.block.in_registers.down> down;
 };
 
 template <PlaneShape S>
 class LoopTables {
  public:
-  HW_INLINE void fill(const PlaneTables& tables, const TeamOf<S>& team) {
+  HW_INLINE void fill(const PlaneTables& tables, const PlaneWarpGroup<S>& warp_group) {
     constexpr PlaneMemory kMemory(S);
-    source.across.fill(tables.source.across, kMemory.source_across, team.first_strip());
+    source.across.fill(tables.source.across, kMemory.source_across, warp_group.first_warp_tile());
     source.down.fill(tables.source.down, kMemory.source_down);
     if constexpr (S.pass.grad_taps && !S.same_tables) {
-      input_.across.fill(tables.input.across, kMemory.input_across, team.first_strip());
+      input_.across.fill(tables.input.across, kMemory.input_across, warp_group.first_warp_tile());
       input_.down.fill(tables.input.down, kMemory.input_down);
     }
     if constexpr (S.pass.result) {
@@ -70,15 +70,16 @@ class LoopTables {
     }
   }
 
-  AnalysisTables<S, S.source.extent> source;
-  LoopTable<S, Strip<S.operand, S.period_down>, divide_up(S.result.extent.rows, 16),
-            S.block.held.up>
+  FftTables<S, S.source.extent> source;
+  LoopTable<S, FragmentA<S.operand, S.fft_rows>, divide_up(S.result.extent.rows, 16),
+            S.block.in_registers.up>
       up;
-  LoopTable<S, Band<S.operand, S.period_across>, S.result.extent.columns / 8, S.block.held.back>
+  LoopTable<S, FragmentB<S.operand, S.fft_columns>, S.result.extent.columns / 8,
+            S.block.in_registers.back>
       back;
 
  private:
-  AnalysisTables<S, S.input.extent> input_;
+  FftTables<S, S.input.extent> input_;
 };
 
 }  // namespace halfwave

@@ -10,7 +10,7 @@
 namespace halfwave {
 namespace {
 
-constexpr int kLongestPeriod = 192;
+constexpr int kLongestFftSize = 192;
 constexpr int64_t kShortAxis = 64;
 constexpr int kMostTaps = 128;
 constexpr int kMostDepthTaps = 16;
@@ -26,7 +26,7 @@ struct AxisChoice {
 // Each class of whole planes has its own kernels, so long axes are cut unless the filter is long
 // too.
 bool may_be_whole(const Axis& axis) {
-  return axis.shortest_period() <= kLongestPeriod &&
+  return axis.shortest_fft_size() <= kLongestFftSize &&
          axis.size <= std::max(kShortAxis, 2 * axis.span());
 }
 
@@ -66,13 +66,13 @@ int64_t length_to_cover(const Axis& axis, Cut cut) {
                    cut.interleaved ? axis.dilation / std::gcd(axis.dilation, axis.stride) : 1);
 }
 
-// A volume's depth is cut only to fill the card, since each piece starts with planes of overlap.
+// A volume's depth is cut only to fill the card, since each chunk starts with planes of overlap.
 std::vector<AxisChoice> depth_choices(const Axis& axis, bool backward) {
   std::vector<AxisChoice> choices;
   Cut cut{.outputs = 0, .backward = backward, .interleaved = true};
   const int64_t length = length_to_cover(axis, cut);
-  for (const int pieces : {1, 2, 3, 4, 8, 16}) {
-    const auto outputs = static_cast<int>(round_up(divide_up(length, pieces), length > 4 ? 4 : 1));
+  for (const int chunks : {1, 2, 3, 4, 8, 16}) {
+    const auto outputs = static_cast<int>(round_up(divide_up(length, chunks), length > 4 ? 4 : 1));
     if (std::exchange(cut.outputs, outputs) != outputs)
       choices.push_back({cut_axis(axis, cut), {}});
   }
@@ -92,26 +92,26 @@ class PlaneChoices {
 
  private:
   // The last axis's frequencies are an mma's 16 rows; the other's are its 8 columns.
-  [[nodiscard]] int64_t period_of(const AxisTiles& tiles) const {
-    return round_up(tiles.tile.shortest_period(), last_ ? 16 : 8);
+  [[nodiscard]] int64_t fft_size_of(const AxisTiles& tiles) const {
+    return round_up(tiles.tile.shortest_fft_size(), last_ ? 16 : 8);
   }
 
   void add(const AxisTiles& tiles) {
-    const int64_t period = period_of(tiles);
-    if (period > kLongestPeriod) return;
-    choices.push_back({tiles, {period, 1, {static_cast<int>(period / 2)}}});
+    const int64_t fft_size = fft_size_of(tiles);
+    if (fft_size > kLongestFftSize) return;
+    choices.push_back({tiles, {fft_size, 1, {static_cast<int>(fft_size / 2)}}});
   }
 
-  // Of the tiles that need one period, only the largest are any use, and those of whole blocks.
+  // Of the tiles that need one FFT size, only the largest are any use, and those of whole blocks.
   void add_cuts(Cut cut) {
     const int64_t length = length_to_cover(axis_, cut);
     AxisTiles next = cut_axis(axis_, cut);
-    for (; period_of(next) <= kLongestPeriod; ++cut.outputs) {
+    for (; fft_size_of(next) <= kLongestFftSize; ++cut.outputs) {
       const AxisTiles tiles = next;
       next = cut_axis(axis_, {cut.outputs + 1, cut.backward, cut.interleaved});
       const bool enough = cut.outputs >= length;
       if (enough && !cut.interleaved && may_be_whole(axis_)) return;
-      const bool largest = enough || period_of(next) > period_of(tiles);
+      const bool largest = enough || fft_size_of(next) > fft_size_of(tiles);
       if (cut.outputs % 8 == 0 || largest) add(aligned_ ? best_aligned(cut, tiles) : tiles);
       if (enough) return;
     }
@@ -126,7 +126,7 @@ class PlaneChoices {
     for (cut.alignment = std::gcd(8, plain.window(overlapping).step); cut.alignment > 1;
          cut.alignment /= 2) {
       const AxisTiles tiles = cut_axis(axis_, cut);
-      if (period_of(tiles) == period_of(plain) && blocks(tiles) == blocks(plain)) return tiles;
+      if (fft_size_of(tiles) == fft_size_of(plain) && blocks(tiles) == blocks(plain)) return tiles;
     }
     return plain;
   }
@@ -177,7 +177,7 @@ std::optional<Choice> fastest(const PlaneTask& task, const std::vector<Tiling>& 
 
 }  // namespace
 
-std::string_view tiling_obstacle(const Problem& problem) {
+std::string_view tiling_unsupported_reason(const Problem& problem) {
   if (problem.rank < 2) return "it serves only 2-D and 3-D convolution";
   if (!problem.depthwise()) return "it serves only depthwise layers, with one filter a channel";
   if (problem.rank == 3 && problem.axes()[0].taps > kMostDepthTaps) {
@@ -213,7 +213,7 @@ std::vector<Tiling> candidate_tilings(const Problem& problem, bool backward) {
       const int64_t most = kMostTiles / std::max<int64_t>(problem.batch, 1) / tiling.count();
       for (const AxisChoice& choice : choices) {
         tiling.axes[i] = choice.tiles;
-        tiling.periods[i] = choice.plan;
+        tiling.fft_sizes[i] = choice.plan;
         if (choice.tiles.count <= most) longer.push_back(tiling);
       }
     }
@@ -223,7 +223,7 @@ std::vector<Tiling> candidate_tilings(const Problem& problem, bool backward) {
 }
 
 std::optional<Tilings> plan_tiles(const Problem& problem, Format precision, const Device& device) {
-  if (!tiling_obstacle(problem).empty()) return std::nullopt;
+  if (!tiling_unsupported_reason(problem).empty()) return std::nullopt;
   const Problem planned = rounded_up(problem);
   const auto search = [&](PlanePass pass, const std::vector<Tiling>& tilings) {
     return fastest({planned, precision, pass, device}, tilings);

@@ -13,7 +13,7 @@ namespace halfwave {
 inline constexpr int64_t kLongestRow = int64_t{1} << 26;
 
 // Why no tiles can serve the problem on any card, or nothing if some may.
-std::string_view tiling_obstacle(const Problem& problem);
+std::string_view tiling_unsupported_reason(const Problem& problem);
 
 // The tilings that are worth a thought, whether or not they fit a card.
 std::vector<Tiling> candidate_tilings(const Problem& problem, bool backward);

@@ -1,5 +1,5 @@
-// The order in which a stream takes its planes. A sequence is one tile of a volume, plane by plane,
-// or all the stream's tiles of images.
+// The order in which a worker takes its planes. A sequence is one tile of a volume, plane by plane,
+// or all the worker's tiles of images.
 #pragma once
 
 #include "kernels/plane/view.cuh"
@@ -66,13 +66,13 @@ class Track {
 
 template <PlaneShape S>
 struct Sequence {
-  // A channels-last view is of the group's first channel, and any other of the team's own.
+  // A channels-last view is of the group's first channel, and any other of the warp group's own.
   HW_INLINE Sequence(const PlaneArguments& arguments, int first_channel, int channel, int tile)
       : source(arguments, arguments.source, first_channel, tile),
         input(arguments, arguments.input, first_channel, tile),
         result(arguments, arguments.result, S.result.channels_last ? first_channel : channel, tile),
         place(S.is_volume() ? 0 : tile),
-        stride(S.is_volume() ? 1 : arguments.slices * S.block.streams),
+        stride(S.is_volume() ? 1 : arguments.slices * S.block.workers),
         end(S.is_volume() ? S.steps : arguments.tiles) {}
 
   HW_INLINE int ahead(int steps) const { return place + steps * stride; }

@@ -12,7 +12,7 @@ constexpr double mma_count(int rows, int columns, int depth) {
 
 int cut_axes(const PlaneShape& shape);
 
-// A team's instructions, counted once for each warp. They do not depend on the arrangement.
+// A warp group's instructions, counted once for each warp. They do not depend on the arrangement.
 struct StepArithmetic {
   explicit StepArithmetic(const PlaneShape& shape);
 
@@ -20,7 +20,7 @@ struct StepArithmetic {
   double others = 0;
 };
 
-// A team's accesses to memory.
+// A warp group's accesses to memory.
 struct StepTraffic {
   StepTraffic(const PlaneShape& shape, int64_t channels);
 

@@ -16,10 +16,10 @@ cuda::Queue current_queue(at::Device device) {
   return {device.index(), c10::cuda::getCurrentCUDAStream(device.index()).stream()};
 }
 
-at::Tensor run_fft(const at::Tensor& input, std::span<const int64_t> periods, bool inverse) {
-  const at::IntArrayRef leading = input.sizes().slice(0, input.dim() - periods.size() - inverse);
+at::Tensor run_fft(const at::Tensor& input, std::span<const int64_t> fft_sizes, bool inverse) {
+  const at::IntArrayRef leading = input.sizes().slice(0, input.dim() - fft_sizes.size() - inverse);
   at::DimVector sizes(leading);
-  sizes.append(periods.begin(), periods.end());
+  sizes.append(fft_sizes.begin(), fft_sizes.end());
   if (!inverse) {
     sizes.back() = sizes.back() / 2 + 1;
     sizes.push_back(2);
@@ -31,7 +31,7 @@ at::Tensor run_fft(const at::Tensor& input, std::span<const int64_t> periods, bo
   cuda::check(cudaSetDevice(queue.device), "select the GPU");
   const auto plan = cuda::FftPlan::get({.device = queue.device,
                                         .format = format_of(input),
-                                        .periods = {periods.begin(), periods.end()},
+                                        .fft_sizes = {fft_sizes.begin(), fft_sizes.end()},
                                         .batch = c10::multiply_integers(leading),
                                         .inverse = inverse},
                                        capturing(input.device()));
@@ -65,12 +65,12 @@ bool capturing(at::Device device) {
   return c10::cuda::currentStreamCaptureStatusMayInitCtx() != c10::cuda::CaptureStatus::None;
 }
 
-at::Tensor real_fft(const at::Tensor& samples, std::span<const int64_t> periods) {
-  return run_fft(samples, periods, false);
+at::Tensor real_fft(const at::Tensor& samples, std::span<const int64_t> fft_sizes) {
+  return run_fft(samples, fft_sizes, false);
 }
 
-at::Tensor inverse_real_fft(const at::Tensor& spectrum, std::span<const int64_t> periods) {
-  return run_fft(spectrum, periods, true);
+at::Tensor inverse_real_fft(const at::Tensor& spectrum, std::span<const int64_t> fft_sizes) {
+  return run_fft(spectrum, fft_sizes, true);
 }
 
 void load(const KernelCall& call, at::Device device) {

@@ -26,10 +26,10 @@ void keep_for_stream(const at::Tensor& tensor);
 // Whether the device's current stream is being captured into a graph.
 bool capturing(at::Device device);
 
-// Unnormalised transforms of the last `periods.size()` axes, by cuFFT in the tensor's precision.
+// Unnormalised transforms of the last `fft_sizes.size()` axes, by cuFFT in the tensor's precision.
 // A spectrum is real, with a last axis of (real, imaginary). Both may overwrite their input.
-at::Tensor real_fft(const at::Tensor& samples, std::span<const int64_t> periods);
-at::Tensor inverse_real_fft(const at::Tensor& spectrum, std::span<const int64_t> periods);
+at::Tensor real_fft(const at::Tensor& samples, std::span<const int64_t> fft_sizes);
+at::Tensor inverse_real_fft(const at::Tensor& spectrum, std::span<const int64_t> fft_sizes);
 
 // These throw KernelError if the kernel cannot be compiled or loaded.
 void load(const KernelCall& call, at::Device device);

@@ -92,7 +92,7 @@ def _rivals(shape: Shape, meter: Meter) -> dict[str, list[Wanted]]:
     return rivals
 
 
-def _rehearsals(
+def _warm_up_calls(
     shape: Shape, rivals: dict[str, list[Wanted]], device: str, timed: bool
 ) -> Iterator[Call]:
     tensors = tensors_for(shape, device)
@@ -194,7 +194,7 @@ def _sweep(options: argparse.Namespace) -> None:
                 call
                 for shape in shapes
                 if shape.tf32 == tf32
-                for call in _rehearsals(shape, rivals[shape], device, options.timed)
+                for call in _warm_up_calls(shape, rivals[shape], device, options.timed)
             )
 
     rows: list[Row] = []

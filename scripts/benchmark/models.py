@@ -139,10 +139,10 @@ def main(arguments: list[str]) -> int:
     print(f"{command.describe(device)}, torch {torch.__version__}: AdamW under bf16 autocast")
     print(f"{'ms':>46}{'host ms':>9}{'first loss':>12}", flush=True)
 
-    def rehearse(row: Row) -> None:
+    def run_once(row: Row) -> None:
         _Training(row, options).differentiate()
 
-    warm_up(partial(rehearse, row) for row in rows if row.variant == "converted")
+    warm_up(partial(run_once, row) for row in rows if row.variant == "converted")
     for row in rows:
         try:
             with command.cudnn_flags(options):

@@ -3,16 +3,16 @@
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 
-from halfwave.warming import Rehearsal
+from halfwave.warming import CallRecorder
 
 
 def warm_up(calls: Iterable[Callable[[], object]]) -> int:
-    """Rehearses `calls`, and runs each distinct convolution once. Returns how many there were."""
-    rehearsal = Rehearsal()
+    """Records `calls`, and runs each distinct convolution once. Returns how many there were."""
+    recorder = CallRecorder()
     # The measurement meets a failure again, and reports it.
     for call in calls:
-        with suppress(RuntimeError, ValueError), rehearsal:
+        with suppress(RuntimeError, ValueError), recorder:
             call()
     with suppress(RuntimeError, ValueError):
-        rehearsal.perform()
-    return len(rehearsal.requests)
+        recorder.perform()
+    return len(recorder.requests)

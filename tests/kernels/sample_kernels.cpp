@@ -84,7 +84,7 @@ class Sampler {
               [&](const KernelCall& call, const void* /*argument*/) { add("dense", call); });
     const DenseTask forward{problem, plan.forward, kFp16, device_};
     add("dense, frozen",
-        refresh_call(dense_transform(forward, DenseStep::kAnalyseFilter, Role::kTaps, false)));
+        refresh_call(dense_transform(forward, DenseStep::kFftFilter, Role::kTaps, false)));
   }
 
   const Device& device_;

@@ -120,7 +120,7 @@ TEMPLATE_TEST_CASE("A dense filter's gradient sums many tiles", "", DENSE_ENGINE
   check_layer<TestType>(kBf16Tensors, {.sizes = {3000, 2, 6, 5}, .taps = {3, 3}, .outputs = 5});
 }
 
-TEMPLATE_TEST_CASE("Dense layers go in pieces under a small workspace limit", "", DENSE_ENGINES) {
+TEMPLATE_TEST_CASE("Dense layers go in chunks under a small workspace limit", "", DENSE_ENGINES) {
   for (const Layer& layer :
        {Layer{.sizes = {3, 26, 30, 140}, .taps = {5, 5}, .bias = true, .outputs = 22, .groups = 2},
         Layer{.sizes = {1, 5, 90, 12, 12}, .taps = {3, 3, 3}, .outputs = 6}}) {

@@ -108,7 +108,7 @@ TEMPLATE_TEST_CASE("Tensors may have any strides", "", FFT_ENGINES) {
              call.grad_output.mT().contiguous().mT());
 }
 
-TEMPLATE_TEST_CASE("A small workspace limit cuts the work into pieces", "", GENERAL_FFT_ENGINES) {
+TEMPLATE_TEST_CASE("A small workspace limit cuts the work into chunks", "", GENERAL_FFT_ENGINES) {
   const Variant variant = TestType::all().at(1);
   Call call{at::randn({7, 10, 30}), at::randn({15, 2, 5}),
             ConvFuncOptions().groups(5).bias(at::randn(15))};

@@ -19,7 +19,7 @@ inline constexpr Types kFp32Tensors{"fp16", at::kFloat};
 inline constexpr Types kAllBf16{"bf16", at::kBFloat16};
 inline constexpr Types kAllFp32{"fp32", at::kFloat};
 
-// No period is longer than 192, so a longer axis is cut whatever tiles the planner picks, and a
+// No FFT size is longer than 192, so a longer axis is cut whatever tiles the planner picks, and a
 // longer dilated filter has interleaved tiles.
 struct Layer {
   std::vector<int64_t> sizes;

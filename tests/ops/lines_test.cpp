@@ -51,7 +51,7 @@ TEMPLATE_TEST_CASE("Lines: causal filters for one warp", "", Simulated, Fused) {
   }
 }
 
-TEMPLATE_TEST_CASE("Lines: causal filters for a team", "", Simulated, Fused) {
+TEMPLATE_TEST_CASE("Lines: causal filters for a warp group", "", Simulated, Fused) {
   for (const int64_t length : {2047, 4096, 8192}) {
     check_accuracy_and_bound(lines({3, 2, length}, length), TestType::with("fp16", at::kHalf));
   }
@@ -222,11 +222,11 @@ TEMPLATE_TEST_CASE("Lines: a small workspace changes no bit of an item", "", Sta
   const Results whole = call.run();
   for (const int64_t limit : {1 << 20, 1 << 19, 1}) {
     const int64_t before = set_workspace_limit(limit);
-    const Results pieces = call.run();
+    const Results chunks = call.run();
     set_workspace_limit(before);
-    CHECK(pieces[0].equal(whole[0]));
-    CHECK(pieces[1].equal(whole[1]));
-    check_results(pieces, by_fft_in_float64(call), variant);
+    CHECK(chunks[0].equal(whole[0]));
+    CHECK(chunks[1].equal(whole[1]));
+    check_results(chunks, by_fft_in_float64(call), variant);
   }
 }
 

@@ -197,10 +197,10 @@ def test_warming_up_covers_sequences_banks_and_transforms(device):
         return halfwave.fft.fft(halfwave.filter_bank(output, input[0, :, :9]))
 
     input = torch.randn(2, 3, 64, device=device, requires_grad=True)
-    with halfwave.warming.Rehearsal() as rehearsal:
+    with halfwave.warming.CallRecorder() as recorder:
         forward(input).abs().sum().backward()
-    rehearsal.perform()
-    names = {request.operator.name().removeprefix("halfwave::") for request in rehearsal.requests}
+    recorder.perform()
+    names = {request.operator.name().removeprefix("halfwave::") for request in recorder.requests}
     assert names >= {"long_conv", "long_conv_backward", "_convolve_bank", "fft"}
 
 
@@ -212,7 +212,7 @@ def test_warming_up_goes_through_a_checkpoint(device, reentrant, monkeypatch):
 
     model, requests = Checkpointed(*models(device)[0]), []
     monkeypatch.setattr(
-        halfwave.warming.Rehearsal, "perform", lambda self: requests.extend(self.requests)
+        halfwave.warming.CallRecorder, "perform", lambda self: requests.extend(self.requests)
     )
     halfwave.warmup(model, batch(device))
     assert len(requests) == 5
@@ -242,11 +242,11 @@ def test_warming_up_gives_a_model_results_that_it_can_use(device, head):
 
 
 @pytest.mark.parametrize("dtype", [torch.float64, torch.float16, torch.bfloat16])
-def test_a_rehearsal_draws_on_no_generator_of_the_users(device, dtype):
+def test_the_call_recorder_draws_on_no_generator_of_the_users(device, dtype):
     input = torch.ones(1, 2, 99, device=device, dtype=dtype)
     with torch.random.fork_rng():
         expected = torch.rand(9, device=device)
-    with halfwave.warming.Rehearsal():
+    with halfwave.warming.CallRecorder():
         output = halfwave.conv1d(input, input[..., :3])
         assert halfwave.conv1d(input.to("meta"), input.to("meta")).is_meta
     assert 0 < output.min() < output.max() < 1

@@ -3,7 +3,7 @@
 #include <ATen/ATen.h>
 #include <catch2/catch_test_macros.hpp>
 
-#include "training/study/material.h"
+#include "training/study/study_data.h"
 
 namespace halfwave::training::testing {
 

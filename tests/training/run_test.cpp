@@ -13,15 +13,19 @@ namespace {
 class ToyRun {
  public:
   Trainer trainer(const Treatment& treatment) {
-    return {
-        material_.train.at(setting_.name), material_.task, setting_.recipe, treatment, 0, lane_};
+    return {study_data_.train.at(setting_.name),
+            study_data_.task,
+            setting_.recipe,
+            treatment,
+            0,
+            lane_};
   }
 
   /// The record as the store reads it back.
   RunRecord finish(const Arm& arm, const std::vector<float>& state) {
     const Run run{setting_, arm, 0};
     store_.save_checkpoint(run, {{CurvePoint{.epoch = 1}}, state});
-    store_.save_run(run, make_run(run, material_, store_, lane_, 0, [](int64_t) {}));
+    store_.save_run(run, make_run(run, study_data_, store_, lane_, 0, [](int64_t) {}));
     return store_.publish().runs.at(0);
   }
 
@@ -35,7 +39,7 @@ class ToyRun {
   Protocol protocol_{.epochs = 2, .batch_size = 20};
   Setting setting_ = all_settings(protocol_).front();
   Lane lane_{open_device("cpu"), false};
-  Material material_ = prepare_material(toy_data(), protocol_, lane_.device());
+  StudyData study_data_ = prepare_study_data(toy_data(), protocol_, lane_.device());
   TemporaryFolder folder_;
   Store store_{folder_.path(), {}};
 };

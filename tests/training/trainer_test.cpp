@@ -69,7 +69,7 @@ TEST_CASE("Every model learns through fp16 convolution", "[trainer]") {
   Trainer trainer = toy_trainer(model, {.convolution = {"fp16", "fft"}}, 0, lane);
   for (int64_t epoch = 0; epoch < 5; ++epoch) trainer.train_epoch(epoch);
   const Examples test = to_examples(toy_images(60, 2)).to(lane.device());
-  CHECK(trainer.subject().evaluate(test, Arithmetic::kAsTrained).accuracy > 90);
+  CHECK(trainer.treated().evaluate(test, Arithmetic::kAsTrained).accuracy > 90);
 }
 
 TEST_CASE("Long convolutions are measured and disturbed like the others", "[trainer]") {
@@ -81,13 +81,13 @@ TEST_CASE("Long convolutions are measured and disturbed like the others", "[trai
 
   // The first runs long_conv, and the second the convolution on which errors are measured.
   const Examples test = to_examples(toy_images(6, 2));
-  const double treated = trainer.subject().evaluate(test, Arithmetic::kAsTrained).nll;
-  CHECK(std::abs(trainer.subject().evaluate(test, Arithmetic::kFp32).nll / treated - 1) < 1e-5);
+  const double treated = trainer.treated().evaluate(test, Arithmetic::kAsTrained).nll;
+  CHECK(std::abs(trainer.treated().evaluate(test, Arithmetic::kFp32).nll / treated - 1) < 1e-5);
 
   const auto logits = [&](const Treatment& treatment) {
-    return Subject("long-conv", {1, 12, 12, 3}, treatment, 0, at::kCPU).forward(test.images);
+    return TreatedModel("long-conv", {1, 12, 12, 3}, treatment, 0, at::kCPU).forward(test.images);
   };
-  Subject noisy("long-conv", {1, 12, 12, 3}, {.noise_format = "e4m3"}, 0, at::kCPU);
+  TreatedModel noisy("long-conv", {1, 12, 12, 3}, {.noise_format = "e4m3"}, 0, at::kCPU);
   noisy.match_noise(test);
   const auto change = ((noisy.forward(test.images) - logits({})).norm() / logits({}).norm());
   CHECK((change.item<double>() > 1e-4 && change.item<double>() < 0.5));
@@ -122,7 +122,7 @@ TEST_CASE("A run gives the same bits when measured, stopped and restored", "[tra
   Trainer before = toy_trainer("depthwise-small", treatment, 0, lane);
   before.train_epoch(0);
   before.convolution_errors();
-  before.subject().evaluate(to_examples(toy_images(6, 2)).to(lane.device()),
+  before.treated().evaluate(to_examples(toy_images(6, 2)).to(lane.device()),
                             Arithmetic::kAsTrained);
   Trainer after = toy_trainer("depthwise-small", treatment, 0, lane);
   after.restore(before.state());

@@ -25,7 +25,7 @@ class Study {
         log_(log),
         store_(options.out, {options.protocol, checksum(data), device_name(device), TORCH_VERSION,
                              std::ssize(data.test.labels)}),
-        material_(prepare_material(data, options.protocol, device)),
+        study_data_(prepare_study_data(data, options.protocol, device)),
         pending_(select_runs(options.protocol, options.selection)) {
     const size_t finished = std::erase_if(pending_, [&](auto& run) { return store_.has_run(run); });
     log_ << "Studying " << options.protocol.model << " (" << device_name(device)
@@ -40,12 +40,12 @@ class Study {
       // One shard takes all the costs, so that they come from one device.
       const bool needs_cost = options_.selection.shard.index == 0 && options_.cost_seconds > 0 &&
                               !store_.has_cost(arm.name);
-      const bool needs_rehearsal = device_.is_cuda() && !pending_.empty();
-      if (!needs_cost && !needs_rehearsal) continue;
-      Trainer trainer(material_.train.at(setting.name), material_.task, setting.recipe,
+      const bool needs_warm_up = device_.is_cuda() && !pending_.empty();
+      if (!needs_cost && !needs_warm_up) continue;
+      Trainer trainer(study_data_.train.at(setting.name), study_data_.task, setting.recipe,
                       arm.treatment, 0, lane);
       if (needs_cost) store_.save_cost(measure_cost(arm, trainer, lane, options_.cost_seconds));
-      if (needs_rehearsal) rehearse(trainer);
+      if (needs_warm_up) warm_up(trainer);
       log_ << (needs_cost ? "Measured the cost of " : "Prepared ") << arm.name << '\n';
     }
   }
@@ -73,10 +73,10 @@ class Study {
  private:
   /// Loading a GPU library or making a plan can wait for the whole device, which would break the
   /// capture of another thread's graph. So all that a run does is first done here.
-  void rehearse(Trainer& trainer) const {
+  void warm_up(Trainer& trainer) const {
     trainer.begin_epoch(0);
     trainer.descend();
-    trainer.subject().evaluate(material_.test, Arithmetic::kAsTrained);
+    trainer.treated().evaluate(study_data_.test, Arithmetic::kAsTrained);
     trainer.convolution_errors();
   }
 
@@ -89,8 +89,9 @@ class Study {
         if (index >= pending_.size()) break;
         const Run& run = pending_[index];
         const Stopwatch stopwatch;
-        const RunRecord record = make_run(run, material_, store_, lane, options_.checkpoint_seconds,
-                                          [&](int64_t epoch) { announce_resumption(run, epoch); });
+        const RunRecord record =
+            make_run(run, study_data_, store_, lane, options_.checkpoint_seconds,
+                     [&](int64_t epoch) { announce_resumption(run, epoch); });
         store_.save_run(run, record);
         announce(record, stopwatch.seconds());
       }
@@ -121,7 +122,7 @@ class Study {
   std::ostream& log_;
   Stopwatch stopwatch_;
   Store store_;
-  Material material_;
+  StudyData study_data_;
   std::vector<Run> pending_;
   std::atomic<size_t> next_ = 0;
   std::mutex reporting_;  // Guards log_ and the two below.

@@ -19,8 +19,8 @@ AxisTiles uncut(const Axis& axis) {
   return tiles;
 }
 
-// The fewest tiles that fit a period, and of those the smallest.
-std::optional<AxisTiles> cut_to_fit(const Axis& axis, int64_t period, Cut cut) {
+// The fewest tiles that fit an FFT size, and of those the smallest.
+std::optional<AxisTiles> cut_to_fit(const Axis& axis, int64_t fft_size, Cut cut) {
   const auto with = [&](int64_t outputs) {
     cut.outputs = static_cast<int>(outputs);
     return cut_axis(axis, cut);
@@ -35,8 +35,8 @@ std::optional<AxisTiles> cut_to_fit(const Axis& axis, int64_t period, Cut cut) {
     return low;
   };
   const int64_t most =
-      least(period / with(1).tile.stride + 2,
-            [&](const AxisTiles& tiles) { return tiles.tile.shortest_period() > period; }) -
+      least(fft_size / with(1).tile.stride + 2,
+            [&](const AxisTiles& tiles) { return tiles.tile.shortest_fft_size() > fft_size; }) -
       1;
   if (most == 0) return std::nullopt;
   const int fewest = with(most).count;
@@ -45,34 +45,34 @@ std::optional<AxisTiles> cut_to_fit(const Axis& axis, int64_t period, Cut cut) {
 
 }  // namespace
 
-std::vector<CpuAxis> cpu_axes(const Axis& axis, bool backward, PeriodForm form, int lanes) {
+std::vector<CpuAxis> cpu_axes(const Axis& axis, bool backward, FftSizeForm form, int lanes) {
   constexpr double kOtherCycles = 25;  // Of a point, beside those of this axis's transform.
   const AxisTiles whole = uncut(axis);
-  const int64_t enough = whole.tile.shortest_period();
+  const int64_t enough = whole.tile.shortest_fft_size();
   // Beyond this, an overlap is too small a part of a tile to matter.
   const int64_t longest_cut = std::max<int64_t>(32 * (axis.span() + axis.stride), 4096);
   std::vector<CpuAxis> choices;
   double least_work = std::numeric_limits<double>::infinity();
   for (const int64_t length : cpu_lengths()) {
-    const int64_t period = length * form.points;
-    if (length % form.multiple != 0 || period < axis.taps) continue;
-    if (period > kMostCpuPoints || (period > 2 * enough && !choices.empty())) break;
-    if (period > longest_cut && !choices.empty()) break;
+    const int64_t fft_size = length * form.points;
+    if (length % form.multiple != 0 || fft_size < axis.taps) continue;
+    if (fft_size > kMostCpuPoints || (fft_size > 2 * enough && !choices.empty())) break;
+    if (fft_size > longest_cut && !choices.empty()) break;
 
     std::optional<AxisTiles> best;
-    if (period >= enough) best = whole;
+    if (fft_size >= enough) best = whole;
     for (const bool interleaved : {false, true}) {
-      if (period >= enough || (interleaved && axis.dilation == 1)) break;
+      if (fft_size >= enough || (interleaved && axis.dilation == 1)) break;
       const auto tiles =
-          cut_to_fit(axis, period, {.backward = backward, .interleaved = interleaved});
+          cut_to_fit(axis, fft_size, {.backward = backward, .interleaved = interleaved});
       if (tiles && (!best || tiles->count < best->count)) best = tiles;
     }
     if (!best) continue;
-    const double work = static_cast<double>(best->count * period) *
+    const double work = static_cast<double>(best->count * fft_size) *
                         (cpu_radices(length, lanes).cycles + kOtherCycles);
     if (work >= least_work) continue;
     least_work = work;
-    choices.push_back({*best, period});
+    choices.push_back({*best, fft_size});
   }
   return choices;
 }

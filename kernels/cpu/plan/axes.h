@@ -11,17 +11,17 @@ inline constexpr int64_t kMostCpuPoints = int64_t{1} << 28;
 
 struct CpuAxis {
   AxisTiles tiles;
-  int64_t period;
+  int64_t fft_size;
 };
 
-// The period is `points` times the length of a complex transform, which is a multiple of
+// The FFT size is `points` times the length of a complex transform, which is a multiple of
 // `multiple`.
-struct PeriodForm {
+struct FftSizeForm {
   int points;
   int multiple;
 };
 
-// By rising period. Each is less work than those before it.
-std::vector<CpuAxis> cpu_axes(const Axis& axis, bool backward, PeriodForm form, int lanes);
+// By rising FFT size. Each is less work than those before it.
+std::vector<CpuAxis> cpu_axes(const Axis& axis, bool backward, FftSizeForm form, int lanes);
 
 }  // namespace halfwave

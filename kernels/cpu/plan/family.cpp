@@ -9,7 +9,7 @@ namespace halfwave {
 std::string_view on_cpu(const Task& task, Plan& plan) {
   const auto& [problem, request, device] = task;
   if (plan.precision != kFp32) return "a CPU has only fp32 operands: any other needs a GPU";
-  if (const std::string_view why = cpu_obstacle(problem); !why.empty()) return why;
+  if (const std::string_view why = cpu_unsupported_reason(problem); !why.empty()) return why;
   if (problem.empty()) return {};
 
   CpuTask own{problem, device.vector_lanes, device.cache_bytes, request.workspace_limit};
@@ -28,7 +28,7 @@ std::string_view on_cpu(const Task& task, Plan& plan) {
   plan.tilings =
       Tilings{.by_role = {cpu->backward.tiling, cpu->backward.tiling, cpu->forward.tiling},
               .joint_gradients = true};
-  plan.axes = cpu->forward.tiling.periods;
+  plan.axes = cpu->forward.tiling.fft_sizes;
   plan.workspace = std::max(cpu->workspace(problem, cpu->forward, request.threads),
                             cpu->workspace(problem, cpu->backward, request.threads));
   for (const Role made : kResults)

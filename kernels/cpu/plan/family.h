@@ -7,7 +7,7 @@
 
 namespace halfwave {
 
-// Returns an obstacle, or else fills in the plan and returns nothing.
+// Returns a reason against it, or else fills in the plan and returns nothing.
 std::string_view on_cpu(const Task& task, Plan& plan);
 
 // The lines of `explain` on the vectors and the workspace.

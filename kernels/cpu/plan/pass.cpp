@@ -6,7 +6,7 @@ namespace halfwave {
 namespace {
 
 constexpr int64_t kStripBytes = 10 << 10;
-constexpr int64_t kBandBytes = 8 << 10;
+constexpr int64_t kRowBlockBytes = 8 << 10;
 
 }  // namespace
 
@@ -14,7 +14,7 @@ CpuTile::CpuTile(const Problem& problem, const CpuPass& pass) : rank(problem.ran
   std::array<int64_t, kMaxRank> samples{1, 1, 1};
   for (int i = 0; i < rank; ++i) {
     const Axis& tile = pass.tiling.axes[i].tile;
-    lengths[kMaxRank - rank + i] = pass.tiling.periods[i].period;
+    lengths[kMaxRank - rank + i] = pass.tiling.fft_sizes[i].fft_size;
     samples[kMaxRank - rank + i] = std::max({tile.size, tile.taps, tile.outputs()});
   }
   const int64_t lanes = pass.lanes;
@@ -30,8 +30,8 @@ CpuTile::CpuTile(const Problem& problem, const CpuPass& pass) : rank(problem.ran
   partial = rank == 3 ? samples[0] * plane_pitch : samples[1] * row_pitch;
   plane = rank == 3 ? samples[1] * row_pitch : 0;
   // A run is copied in whole vectors, so each lane has room to spare.
-  band = round_up(std::max(samples[2], kBandBytes / (4 * lanes)), 2 * lanes);
-  staging = along ? lengths[2] + 1 : (band + lanes) / 2;
+  row_block = round_up(std::max(samples[2], kRowBlockBytes / (4 * lanes)), 2 * lanes);
+  staging = along ? lengths[2] + 1 : (row_block + lanes) / 2;
 }
 
 CpuMemory cpu_memory(const Problem& problem, const CpuPass& pass) {

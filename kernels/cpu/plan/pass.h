@@ -18,7 +18,7 @@ enum class LaneUse : std::uint8_t {
 
 struct CpuPass {
   bool backward = false;
-  // The radices in its periods are not used: `cpu_radices` gives them.
+  // The radices in its FFT sizes are not used: `cpu_radices` gives them.
   Tiling tiling{};
   int lanes = 0;
   LaneUse use = LaneUse::kGroups;
@@ -61,11 +61,11 @@ struct CpuTile {
   int64_t plane_pitch;
   int64_t spectrum;  // All the frequencies.
   int64_t spectrum_pitch;
-  int64_t strip;    // The frequencies that the last transforms and the products take at a time.
-  int64_t partial;  // A tile that is transformed on all axes but its first.
-  int64_t plane;    // A volume's plane whose rows are transformed.
-  int64_t band;     // The floats of each lane that are transposed at a time.
-  int64_t staging;  // Those of all lanes.
+  int64_t strip;      // The frequencies that the last transforms and the products take at a time.
+  int64_t partial;    // A tile that is transformed on all axes but its first.
+  int64_t plane;      // A volume's plane whose rows are transformed.
+  int64_t row_block;  // The floats of each lane that are transposed at a time.
+  int64_t staging;    // Those of all lanes.
 };
 
 // The most that a pass takes.

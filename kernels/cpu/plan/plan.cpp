@@ -49,11 +49,11 @@ class Search {
  private:
   void try_tiles(LaneUse use) {
     const int lanes = task_.lanes;
-    const PeriodForm last =
-        use == LaneUse::kSamples ? PeriodForm{2 * lanes, lanes} : PeriodForm{2, 1};
+    const FftSizeForm last =
+        use == LaneUse::kSamples ? FftSizeForm{2 * lanes, lanes} : FftSizeForm{2, 1};
     const auto choices = [&](int axis) {
       if (axis >= problem_.rank) return std::vector<CpuAxis>{{{}, 1}};
-      const PeriodForm form = axis + 1 == problem_.rank ? last : PeriodForm{1, 1};
+      const FftSizeForm form = axis + 1 == problem_.rank ? last : FftSizeForm{1, 1};
       return cpu_axes(problem_.axes()[axis], backward_, form, lanes);
     };
     const std::array axes{choices(0), choices(1), choices(2)};
@@ -61,8 +61,8 @@ class Search {
     for (const CpuAxis& a : axes[0]) {
       for (const CpuAxis& b : axes[1]) {
         for (const CpuAxis& c : axes[2]) {
-          if (a.period * b.period > kMostCpuPoints / c.period) break;
-          pass.tiling = {{a.tiles, b.tiles, c.tiles}, {{{a.period}, {b.period}, {c.period}}}};
+          if (a.fft_size * b.fft_size > kMostCpuPoints / c.fft_size) break;
+          pass.tiling = {{a.tiles, b.tiles, c.tiles}, {{{a.fft_size}, {b.fft_size}, {c.fft_size}}}};
           use == LaneUse::kChannels ? try_chunks(pass) : try_widths(pass);
         }
       }
@@ -137,7 +137,7 @@ bool suits_cpu_fused(const Problem& problem) {
   return problem.depthwise() && (problem.rank > 1 || problem.axes()[0].taps <= kLongestFusedFilter);
 }
 
-std::string_view cpu_obstacle(const Problem& problem) {
+std::string_view cpu_unsupported_reason(const Problem& problem) {
   if (problem.dtype == kFp64) return "it does not read fp64 tensors";
   double taps = 1;
   double points = 1;

@@ -35,7 +35,7 @@ struct CpuPlan {
 bool suits_cpu_fused(const Problem& problem);
 
 // Why the kernels cannot serve a problem, or nothing if they can.
-std::string_view cpu_obstacle(const Problem& problem);
+std::string_view cpu_unsupported_reason(const Problem& problem);
 
 // Nothing if no tile fits in the workspace limit.
 std::optional<CpuPlan> plan_cpu(const CpuTask& task);

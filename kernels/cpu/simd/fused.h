@@ -29,7 +29,7 @@ class FusedWorker {
     const int64_t slice = task % slices;
     if (std::exchange(first_group_, first_group) != first_group && pass_.result) {
       for (int64_t i = 0; i < sources_ * results_; ++i) {
-        transform_.analyse(filters(pass_.taps, i), partials_, taps_ + i * tile_.spectrum_pitch);
+        transform_.fft(filters(pass_.taps, i), partials_, taps_ + i * tile_.spectrum_pitch);
       }
     }
     const int64_t rounds = plan_.rounds(problem_);
@@ -38,8 +38,8 @@ class FusedWorker {
       run_round(round, round == first);
     }
     for (int64_t i = 0; pass_.grad_taps && i < sources_ * results_; ++i) {
-      transform_.synthesise(filters(pass_.grad_taps, i, slice), partials_,
-                            grad_taps_ + i * tile_.spectrum_pitch);
+      transform_.ifft(filters(pass_.grad_taps, i, slice), partials_,
+                      grad_taps_ + i * tile_.spectrum_pitch);
     }
   }
 
@@ -89,8 +89,8 @@ class FusedWorker {
     }
     for (int64_t first = 0; first < tile_.spectrum; first += tile_.strip) {
       for (int64_t i = 0; i < sources_; ++i) {
-        strips_[i] = transform_.analyse_strip(pass_.source.role, partials_ + i * tile_.partial,
-                                              first, rooms_ + (i + 1) * tile_.strip);
+        strips_[i] = transform_.fft_strip(pass_.source.role, partials_ + i * tile_.partial, first,
+                                          rooms_ + (i + 1) * tile_.strip);
       }
       if (pass_.grad_taps) correlate_strip(first, first_of_slice);
       if (pass_.result) plan_.backward ? filter_strip<false>(first) : filter_strip<true>(first);
@@ -109,16 +109,15 @@ class FusedWorker {
         const Complex* taps = taps_ + (i * results_ + j) * tile_.spectrum_pitch + first;
         (i == 0 ? multiply<Conjugate> : multiply_add<Conjugate>)(strips_[i], taps, count, sums);
       }
-      transform_.synthesise_strip(pass_.result.role, sums, first,
-                                  result_partials_ + j * tile_.partial);
+      transform_.ifft_strip(pass_.result.role, sums, first, result_partials_ + j * tile_.partial);
     }
   }
 
   void correlate_strip(int64_t first, bool first_of_slice) {
     const int64_t count = transform_.strip_size(first);
     for (int64_t j = 0; j < results_; ++j) {
-      const Complex* input = transform_.analyse_strip(
-          Role::kInput, input_partials_ + j * tile_.partial, first, rooms_);
+      const Complex* input =
+          transform_.fft_strip(Role::kInput, input_partials_ + j * tile_.partial, first, rooms_);
       for (int64_t i = 0; i < sources_; ++i) {
         Complex* sums = grad_taps_ + (i * results_ + j) * tile_.spectrum_pitch + first;
         (first_of_slice ? multiply<true> : multiply_add<true>)(input, strips_[i], count, sums);

@@ -10,7 +10,7 @@ class Mover {
   Mover(const CpuTile& tile, Arena& arena)
       : tile_(tile),
         staging_(reinterpret_cast<float*>(arena.take(tile.staging))),
-        pitch_(tile.band + kLanes) {}
+        pitch_(tile.row_block + kLanes) {}
 
   // Whether some window's peak was out of range, or not finite.
   [[nodiscard]] bool saw_extremes() const { return saw_extremes_; }
@@ -25,25 +25,27 @@ class Mover {
     }
   }
 
-  void read(const Bundle& bundle, const Band& band, Complex* rows) {
+  void read(const Bundle& bundle, const RowBlock& row_block, Complex* rows) {
     Vector* slots = &rows->re;
-    for (int64_t i = 0; i < band.rows; ++i) {
+    for (int64_t i = 0; i < row_block.rows; ++i) {
       for (const int32_t slot : bundle.windows.zero_slots) {
         slots[2 * i * tile_.row_pitch + slot] = Vector{};
       }
     }
     with_element(bundle.operand.element, [&]<Element E>() {
-      if (bundle.adjacent > 0) return read_pixels<E>(bundle, band, slots);
-      for (int i = 0; i < kLanes; ++i) LaneBand<E>(bundle, i, band).read(staging_ + i * pitch_);
+      if (bundle.adjacent > 0) return read_pixels<E>(bundle, row_block, slots);
+      for (int i = 0; i < kLanes; ++i)
+        LaneRowBlock<E>(bundle, i, row_block).read(staging_ + i * pitch_);
     });
-    if (bundle.adjacent == 0) unstage(bundle, band, slots);
+    if (bundle.adjacent == 0) unstage(bundle, row_block, slots);
   }
 
-  void write(const Bundle& bundle, const Band& band, const Complex* rows) {
-    if (bundle.adjacent == 0) stage(bundle, band, &rows->re);
+  void write(const Bundle& bundle, const RowBlock& row_block, const Complex* rows) {
+    if (bundle.adjacent == 0) stage(bundle, row_block, &rows->re);
     with_element(bundle.operand.element, [&]<Element E>() {
-      if (bundle.adjacent > 0) return write_pixels<E>(bundle, band, &rows->re);
-      for (int i = 0; i < kLanes; ++i) LaneBand<E>(bundle, i, band).write(staging_ + i * pitch_);
+      if (bundle.adjacent > 0) return write_pixels<E>(bundle, row_block, &rows->re);
+      for (int i = 0; i < kLanes; ++i)
+        LaneRowBlock<E>(bundle, i, row_block).write(staging_ + i * pitch_);
     });
   }
 
@@ -54,7 +56,7 @@ class Mover {
     clear_run(staging_, first);
     float* samples = staging_ + first;
     with_element(bundle.operand.element,
-                 [&]<Element E>() { LaneBand<E>(bundle, 0, {0, 0, 1}).read(samples); });
+                 [&]<Element E>() { LaneRowBlock<E>(bundle, 0, {0, 0, 1}).read(samples); });
     const int64_t end = round_up(first + (count - 1) * step + 1, kLanes);
     clear_run(samples + count, end - first - count);
     for (int64_t i = count - 1; step > 1 && i > 0; --i) {
@@ -85,7 +87,7 @@ class Mover {
     float* samples = staging_ + first;
     for (int64_t i = 1; step > 1 && i < count; ++i) samples[i] = samples[i * step];
     with_element(bundle.operand.element,
-                 [&]<Element E>() { LaneBand<E>(bundle, 0, {0, 0, 1}).write(samples); });
+                 [&]<Element E>() { LaneRowBlock<E>(bundle, 0, {0, 0, 1}).write(samples); });
   }
 
  private:
@@ -101,11 +103,11 @@ class Mover {
     std::memcpy(peaks_.data(), &peaks, sizeof(peaks));
   }
 
-  void unstage(const Bundle& bundle, const Band& band, Vector* to) {
+  void unstage(const Bundle& bundle, const RowBlock& row_block, Vector* to) {
     const Vector scale = load(bundle.scale.data());
     const Vector rescale = load(bundle.rescale.data());
     const int32_t* slots = bundle.windows.slots.data();
-    const int64_t count = band.rows * bundle.windows.axes[2].window.count;
+    const int64_t count = row_block.rows * bundle.windows.axes[2].window.count;
     const int64_t pitch = pitch_;
     const float* from = staging_;
     Bits peaks{};
@@ -122,12 +124,12 @@ class Mover {
     keep(peaks);
   }
 
-  void stage(const Bundle& bundle, const Band& band, const Vector* from) {
+  void stage(const Bundle& bundle, const RowBlock& row_block, const Vector* from) {
     const Vector scale = load(bundle.scale.data());
     const Vector rescale = load(bundle.rescale.data());
     const Vector bias = load(bundle.bias.data());
     const int32_t* slots = bundle.windows.slots.data();
-    const int64_t count = band.rows * bundle.windows.axes[2].window.count;
+    const int64_t count = row_block.rows * bundle.windows.axes[2].window.count;
     const int64_t pitch = pitch_;
     float* to = staging_;
     for (int64_t first = 0; first < count; first += kLanes) {
@@ -144,14 +146,14 @@ class Mover {
 
   // In a channels-last tensor, a pixel is a vector already.
   template <Element E>
-  void read_pixels(const Bundle& bundle, const Band& band, Vector* to) {
-    const LaneBand<E> lane(bundle, 0, band);
+  void read_pixels(const Bundle& bundle, const RowBlock& row_block, Vector* to) {
+    const LaneRowBlock<E> lane(bundle, 0, row_block);
     const Vector scale = load(bundle.scale.data());
     const Vector rescale = load(bundle.rescale.data());
     const int32_t* slot = bundle.windows.slots.data();
     const int64_t width = bundle.windows.axes[2].window.count;
     Bits peaks{};
-    for (int64_t i = 0; i < band.rows; ++i) {
+    for (int64_t i = 0; i < row_block.rows; ++i) {
       std::byte* row = lane.row(i);
       for (int64_t j = 0; j < width; ++j) {
         const std::byte* pixel = lane.sample(row, j);
@@ -164,14 +166,14 @@ class Mover {
   }
 
   template <Element E>
-  void write_pixels(const Bundle& bundle, const Band& band, const Vector* from) {
-    const LaneBand<E> lane(bundle, 0, band);
+  void write_pixels(const Bundle& bundle, const RowBlock& row_block, const Vector* from) {
+    const LaneRowBlock<E> lane(bundle, 0, row_block);
     const Vector scale = load(bundle.scale.data());
     const Vector rescale = load(bundle.rescale.data());
     const Vector bias = load(bundle.bias.data());
     const int32_t* slot = bundle.windows.slots.data();
     const int64_t width = bundle.windows.axes[2].window.count;
-    for (int64_t i = 0; i < band.rows; ++i) {
+    for (int64_t i = 0; i < row_block.rows; ++i) {
       std::byte* row = lane.row(i);
       for (int64_t j = 0; j < width; ++j, ++slot) {
         if (std::byte* pixel = lane.sample(row, j)) {

@@ -6,29 +6,29 @@
 namespace halfwave::cpu::HALFWAVE_SET {
 
 // Some rows of one plane of a window.
-struct Band {
+struct RowBlock {
   int64_t depth;
   int64_t first_row;
   int64_t rows;
 };
 
-// A band, as one lane finds it in its tensor.
+// A row block, as one lane finds it in its tensor.
 template <Element E>
-class LaneBand {
+class LaneRowBlock {
  public:
-  HW_INLINE LaneBand(const Bundle& bundle, int index, const Band& band)
+  HW_INLINE LaneRowBlock(const Bundle& bundle, int index, const RowBlock& row_block)
       : rows_(bundle.windows.axes[1]),
         columns_(bundle.windows.axes[2]),
-        band_(band),
+        row_block_(row_block),
         row_bytes_(bundle.operand.strides[1] * size_of(E)),
         column_bytes_(bundle.operand.strides[2] * size_of(E)),
         stride_(bundle.operand.strides[2] * columns_.window.pitch) {
     const Bundle::Lane& lane = bundle.lanes[index];
     const AxisMap& depth = bundle.windows.axes[0];
-    const int64_t plane = depth.sample(lane.start[0] + band.depth * depth.window.pitch);
+    const int64_t plane = depth.sample(lane.start[0] + row_block.depth * depth.window.pitch);
     if (lane.plane == nullptr || plane == kNowhere) return;
     plane_ = lane.plane + plane * bundle.operand.strides[0] * size_of(E);
-    top_ = lane.start[1] + band.first_row * rows_.window.pitch;
+    top_ = lane.start[1] + row_block.first_row * rows_.window.pitch;
     left_ = lane.start[2];
     first_ = columns_.count_before(left_, 0);
     end_ = columns_.count_before(left_, columns_.size);
@@ -48,9 +48,9 @@ class LaneBand {
 
   HW_INLINE void read(float* to) const {
     const int64_t width = columns_.window.count;
-    if (is_one_run()) return read_run<E>(inside(row(0)), stride_, band_.rows * width, to);
+    if (is_one_run()) return read_run<E>(inside(row(0)), stride_, row_block_.rows * width, to);
     const bool repeats = columns_.before + columns_.after > 0;
-    for (int64_t i = 0; i < band_.rows; ++i, to += width) {
+    for (int64_t i = 0; i < row_block_.rows; ++i, to += width) {
       std::byte* from = row(i);
       if (from == nullptr) {
         clear_run(to, width);
@@ -67,8 +67,8 @@ class LaneBand {
 
   HW_INLINE void write(const float* from) const {
     const int64_t width = columns_.window.count;
-    if (is_one_run()) return write_run<E>(from, band_.rows * width, inside(row(0)), stride_);
-    for (int64_t i = 0; i < band_.rows; ++i, from += width) {
+    if (is_one_run()) return write_run<E>(from, row_block_.rows * width, inside(row(0)), stride_);
+    for (int64_t i = 0; i < row_block_.rows; ++i, from += width) {
       if (std::byte* to = row(i)) write_run<E>(from + first_, end_ - first_, inside(to), stride_);
     }
   }
@@ -82,7 +82,7 @@ class LaneBand {
   [[nodiscard]] HW_INLINE bool is_one_run() const {
     const int64_t width = columns_.window.count;
     return end_ - first_ == width && rows_.window.pitch == 1 && top_ >= 0 &&
-           top_ + band_.rows <= rows_.size && row_bytes_ == width * stride_ * size_of(E);
+           top_ + row_block_.rows <= rows_.size && row_bytes_ == width * stride_ * size_of(E);
   }
 
   void read_padding(std::byte* row, int64_t first, int64_t end, float* to) const {
@@ -93,7 +93,7 @@ class LaneBand {
 
   const AxisMap& rows_;
   const AxisMap& columns_;
-  Band band_;
+  RowBlock row_block_;
   int64_t row_bytes_;
   int64_t column_bytes_;
   int64_t stride_;

@@ -17,7 +17,7 @@ class Staged {
     for (group_ = 0; group_ < problem_.groups; ++group_) {
       for (int64_t first = 0; first < all_vectors; first += plan_.vector_chunk) {
         const Range vectors{first, std::min(plan_.vector_chunk, all_vectors - first)};
-        if (pass_.result) analyse_taps(group_ * all_vectors + first, vectors);
+        if (pass_.result) fft_taps(group_ * all_vectors + first, vectors);
         for (int64_t unit = 0; unit < all_units; unit += plan_.unit_chunk) {
           const Range units{unit, std::min(plan_.unit_chunk, all_units - unit)};
           if (first == 0 || units.count < all_units) {
@@ -37,11 +37,11 @@ class Staged {
     int64_t count;
   };
 
-  void analyse_taps(int64_t piece, Range vectors) {
+  void fft_taps(int64_t chunk, Range vectors) {
     if (!pass_.kept) return move(pass_.taps, {0, sources_}, vectors, taps_);
     // A byte after the spectra remembers whether the taps were extreme.
     const int64_t bytes = sources_ * vectors.count * tile_.spectrum_pitch * sizeof(Complex);
-    std::byte* kept = pass_.kept(piece, bytes + 1, [&](std::byte* fresh) {
+    std::byte* kept = pass_.kept(chunk, bytes + 1, [&](std::byte* fresh) {
       const bool before = saw_extremes_.exchange(false);
       move(pass_.taps, {0, sources_}, vectors, reinterpret_cast<Complex*>(fresh));
       fresh[bytes] = std::byte{saw_extremes_.exchange(before)};
@@ -95,7 +95,7 @@ class Staged {
     return bundle;
   }
 
-  // Analyses an operand that is read, and synthesises one that is written.
+  // Transforms an operand that is read, and inverts one that is written.
   void move(const Operand& operand, Range rows, Range vectors, Complex* spectra) {
     pass_.threads.share(rows.count * vectors.count, [&](int worker, int64_t first, int64_t end) {
       Arena arena(pass_.own + worker * pass_.own_bytes);
@@ -105,8 +105,8 @@ class Staged {
         const Bundle windows =
             bundle(operand, rows.first + i / vectors.count, vectors.first + i % vectors.count);
         Complex* spectrum = spectra + i * tile_.spectrum_pitch;
-        operand.written ? transform.synthesise(windows, partial, spectrum)
-                        : transform.analyse(windows, partial, spectrum);
+        operand.written ? transform.ifft(windows, partial, spectrum)
+                        : transform.fft(windows, partial, spectrum);
       }
       if (transform.saw_extremes()) saw_extremes_ = true;
     });

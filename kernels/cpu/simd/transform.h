@@ -38,21 +38,21 @@ class Transform {
   }
 
   // Returns the strip, which is in `room` unless the partial transform holds it already.
-  Complex* analyse_strip(Role role, Complex* partial, int64_t first, Complex* room) const {
+  Complex* fft_strip(Role role, Complex* partial, int64_t first, Complex* room) const {
     if (tile_.rank == 1) return partial + first;
     move_strip<false>(role, partial, first, room);
     return room;
   }
 
   // Spoils the strip.
-  void synthesise_strip(Role role, Complex* strip, int64_t first, Complex* partial) const {
+  void ifft_strip(Role role, Complex* strip, int64_t first, Complex* partial) const {
     if (tile_.rank > 1) return move_strip<true>(role, partial, first, strip);
     if (strip == partial + first) return;
     for (int64_t i = 0; i < strip_size(first); ++i) store(partial + first + i, strip[i]);
   }
 
   // For these two, `partial` is only room to work in.
-  void analyse(const Bundle& bundle, Complex* partial, Complex* spectrum) {
+  void fft(const Bundle& bundle, Complex* partial, Complex* spectrum) {
     if (tile_.rank == 1) return read(bundle, spectrum);
     read(bundle, partial);
     for (int64_t first = 0; first < tile_.spectrum; first += tile_.strip) {
@@ -60,7 +60,7 @@ class Transform {
     }
   }
 
-  void synthesise(const Bundle& bundle, Complex* partial, Complex* spectrum) {
+  void ifft(const Bundle& bundle, Complex* partial, Complex* spectrum) {
     if (tile_.rank == 1) return write(bundle, spectrum);
     for (int64_t first = 0; first < tile_.spectrum; first += tile_.strip) {
       move_strip<true>(bundle.operand.role, partial, first, spectrum + first);
@@ -99,12 +99,12 @@ class Transform {
   template <bool Inverse>
   void move_rows(const Bundle& bundle, int64_t depth, Complex* plane) {
     const int64_t rows = bundle.windows.axes[1].window.count;
-    for (int64_t row = 0; row < rows; row += bundle.windows.band_rows) {
-      const Band band{depth, row, std::min(bundle.windows.band_rows, rows - row)};
-      const Lines lines{plane + row * tile_.row_pitch, band.rows, tile_.row_pitch};
-      if (!Inverse) mover_.read(bundle, band, lines.data);
+    for (int64_t row = 0; row < rows; row += bundle.windows.row_block_rows) {
+      const RowBlock row_block{depth, row, std::min(bundle.windows.row_block_rows, rows - row)};
+      const Lines lines{plane + row * tile_.row_pitch, row_block.rows, tile_.row_pitch};
+      if (!Inverse) mover_.read(bundle, row_block, lines.data);
       run_stages<Inverse>(*map_.tables[2], lines);
-      if (Inverse) mover_.write(bundle, band, lines.data);
+      if (Inverse) mover_.write(bundle, row_block, lines.data);
     }
   }
 

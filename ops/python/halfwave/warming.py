@@ -59,7 +59,7 @@ class _Request(NamedTuple):
         return self.operator(*(_blank(each, self.device) for each in self.arguments))
 
 
-class Rehearsal(TorchDispatchMode):
+class CallRecorder(TorchDispatchMode):
     """While active, notes each distinct call that may compile, and answers it with noise.
 
     Threads could not simply make the calls, since autograd runs every backward pass of a GPU on one
@@ -136,10 +136,10 @@ def warmup(model: torch.nn.Module, *inputs: Any, **kwargs: Any) -> None:
     if not isinstance(model, torch.nn.Module):
         raise TypeError(f"argument 'model' must be a torch.nn.Module, not {type(model).__name__}")
     inputs, kwargs = copied((inputs, kwargs), keep_requires_grad=True)
-    rehearsal = Rehearsal()
-    with preserved(model), torch.compiler.set_stance("force_eager"), rehearsal:
+    recorder = CallRecorder()
+    with preserved(model), torch.compiler.set_stance("force_eager"), recorder:
         outputs = _tracked(model(*inputs, **kwargs))
         leaves = _tracked((inputs, kwargs, list(model.parameters())))
         if torch.is_grad_enabled() and outputs and leaves:
             _run_backward(outputs, leaves)
-    rehearsal.perform()
+    recorder.perform()

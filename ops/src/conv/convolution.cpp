@@ -12,7 +12,7 @@
 namespace halfwave {
 namespace {
 
-// An engine's smallest piece may exceed the workspace limit, but not the whole memory.
+// An engine's smallest chunk may exceed the workspace limit, but not the whole memory.
 const Job& checked_job(const Selection& selection, Role made, at::Device device) {
   const Job& job = selection.job(made);
   if (job.plan.workspace <= Request().workspace_limit) return job;

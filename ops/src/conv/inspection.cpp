@@ -41,18 +41,18 @@ Selection select(const NormalCall& call, bool transposed) {
 }
 
 EngineChoice choice_of(const Selection& selection, Role made) {
-  const Verdict& verdict = selection.verdict(made);
+  const Choice& choice = selection.choice(made);
   const std::vector<Plan>& plans = selection.candidates().plans;
-  EngineChoice choice{.engine = std::string(engine_name(plans[verdict.winner].engine)),
-                      .reason = describe(selection.candidates(), verdict),
-                      .timed = verdict.timed};
+  EngineChoice result{.engine = std::string(engine_name(plans[choice.winner].engine)),
+                      .reason = describe(selection.candidates(), choice),
+                      .timed = choice.timed};
   for (size_t i = 0; i < plans.size(); ++i) {
-    const std::optional<double> seconds = verdict.seconds[i];
+    const std::optional<double> seconds = choice.seconds[i];
     if (seconds && plans[i].engine != Engine::kSimulated) {
-      choice.seconds.emplace(engine_name(plans[i].engine), *seconds);
+      result.seconds.emplace(engine_name(plans[i].engine), *seconds);
     }
   }
-  return choice;
+  return result;
 }
 
 ErrorNorms exact_results_of(const NormalCall& call, bool transposed,
@@ -157,7 +157,7 @@ Explanation explain(const at::Tensor& input, const at::Tensor& weight,
                      .grad_weight = choice_of(selection, Role::kTaps)};
   result.engine = result.output.engine;
   result.reason = result.output.reason;
-  if (plan.engine != Engine::kDirect) result.sizes = periods_of(problem, axes_making(plan, made));
+  if (plan.engine != Engine::kDirect) result.sizes = fft_sizes_of(problem, axes_making(plan, made));
   result.summary = c10::str(result.engine, " in ", result.precision, ": ", result.reason,
                             describe(problem, plan, device, made));
   if (selection.candidates().plans.size() > 1) {

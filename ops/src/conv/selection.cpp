@@ -69,18 +69,18 @@ class Selection::Entry {
     planned_ = true;
   }
 
-  const Verdict& verdict(Role made, at::Device device, bool plain) {
+  const Choice& choice(Role made, at::Device device, bool plain) {
     if (!request_.timed || problem.empty()) return estimated_[made];
     Timed& timed = timed_[made];
-    if (timed.done) return timed.verdict;
+    if (timed.done) return timed.choice;
     const bool can_wait = device.is_cpu() || (gpu::serves(device) && !gpu::capturing(device));
     if (!plain || !can_wait) return estimated_[made];
     const std::scoped_lock lock(timed.mutex);
     if (!timed.done) {
-      timed.verdict = time(made, device);
+      timed.choice = time(made, device);
       timed.done = true;
     }
-    return timed.verdict;
+    return timed.choice;
   }
 
   [[nodiscard]] bool can_fall_back() const { return !request_.engine && !request_.kernels_failed; }
@@ -94,11 +94,11 @@ class Selection::Entry {
   struct Timed {
     std::mutex mutex;
     std::atomic<bool> done;
-    Verdict verdict;
+    Choice choice;
   };
 
   // Direct convolution goes first: its time shows which kernels are worth compiling.
-  [[nodiscard]] Verdict time(Role made, at::Device device) const {
+  [[nodiscard]] Choice time(Role made, at::Device device) const {
     std::vector<std::optional<double>> seconds(jobs.size());
     const auto race = [&](const std::vector<size_t>& runners) {
       std::vector<Job> rivals;
@@ -120,7 +120,7 @@ class Selection::Entry {
   Request request_;
   std::mutex mutex_;
   std::atomic<bool> planned_;
-  PerResult<Verdict> estimated_;
+  PerResult<Choice> estimated_;
   PerResult<Timed> timed_;
 };
 
@@ -153,11 +153,9 @@ const Problem& Selection::problem() const { return entry_->problem; }
 
 const Candidates& Selection::candidates() const { return entry_->candidates; }
 
-const Verdict& Selection::verdict(Role made) const {
-  return entry_->verdict(made, device_, plain_);
-}
+const Choice& Selection::choice(Role made) const { return entry_->choice(made, device_, plain_); }
 
-const Job& Selection::job(Role made) const { return entry_->jobs[verdict(made).winner]; }
+const Job& Selection::job(Role made) const { return entry_->jobs[choice(made).winner]; }
 
 void Selection::fall_back(const KernelError& error) const {
   if (!entry_->can_fall_back()) throw error;

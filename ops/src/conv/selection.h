@@ -22,7 +22,7 @@ class Selection {
   [[nodiscard]] const Candidates& candidates() const;
 
   // With torch.backends.cudnn.benchmark on, the first of these for a result times the candidates.
-  [[nodiscard]] const Verdict& verdict(Role made) const;
+  [[nodiscard]] const Choice& choice(Role made) const;
   [[nodiscard]] const Job& job(Role made) const;
 
   // After a job's kernel has failed: warns, and leaves our kernels out of later selections for this

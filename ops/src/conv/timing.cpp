@@ -21,9 +21,9 @@ constexpr int kMostRounds = 5;
 constexpr double kEnoughSeconds = 0.05;
 
 // Makes one result from tensors of ones, which leaves torch's random numbers alone.
-class Rehearsal {
+class TimingInputs {
  public:
-  Rehearsal(const Problem& problem, Role made, at::Device device)
+  TimingInputs(const Problem& problem, Role made, at::Device device)
       : made_(made),
         like_(at::empty({}, at::device(device).dtype(dtype_of(problem.dtype)))),
         layout_(layout_of(problem)) {
@@ -60,10 +60,10 @@ class Stopwatch {
     if (!device.is_cpu()) ballast_ = at::empty(kBallastBytes, at::device(device).dtype(at::kByte));
   }
 
-  [[nodiscard]] double seconds(const Rehearsal& rehearsal, const Job& job) const {
+  [[nodiscard]] double seconds(const TimingInputs& inputs, const Job& job) const {
     if (!ballast_.defined()) {
       const auto start = std::chrono::steady_clock::now();
-      rehearsal.run(job);
+      inputs.run(job);
       return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
     }
     const at::Device device = ballast_.device();
@@ -74,7 +74,7 @@ class Stopwatch {
     constexpr int kSweeps = 8;
     for (int i = 0; i < kSweeps; ++i) ballast_.zero_();
     start.record(stream);
-    rehearsal.run(job);
+    inputs.run(job);
     end.record(stream);
     end.synchronize();
     return 1e-3 * start.elapsedTime(end);
@@ -101,13 +101,13 @@ std::vector<std::optional<double>> time_jobs(const std::vector<Job>& jobs, Role 
   const EngineScope scope(device);
   std::vector<std::optional<double>> least(jobs.size());
   const bool finished = fits_in_memory([&] {
-    const Rehearsal rehearsal(jobs.front().problem, made, device);
+    const TimingInputs inputs(jobs.front().problem, made, device);
     const Stopwatch stopwatch(device);
     // First runs compile kernels, which threads may do side by side. Timings must not overlap.
     std::vector<size_t> runners;
     for (size_t i = 0; i < jobs.size(); ++i) {
       try {
-        if (fits_in_memory([&] { rehearsal.run(jobs[i]); })) runners.push_back(i);
+        if (fits_in_memory([&] { inputs.run(jobs[i]); })) runners.push_back(i);
       } catch (const KernelError& error) {
         warn_of_fallback(error);
       }
@@ -118,7 +118,7 @@ std::vector<std::optional<double>> time_jobs(const std::vector<Job>& jobs, Role 
     // The jobs take turns, so that a slow spell meets them all.
     for (int round = 0; round < kMostRounds && spent < kEnoughSeconds; ++round) {
       for (const size_t i : runners) {
-        const double seconds = stopwatch.seconds(rehearsal, jobs[i]);
+        const double seconds = stopwatch.seconds(inputs, jobs[i]);
         least[i] = std::min(least[i].value_or(seconds), seconds);
         spent += seconds;
       }

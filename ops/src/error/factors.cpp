@@ -34,9 +34,9 @@ double spectral_norm(const at::Tensor& matrix) {
 
 struct Pass {
   Role role;
-  Role result;  // The same as `role` for synthesis.
+  Role result;  // The same as `role` for the inverse FFT.
 
-  [[nodiscard]] bool synthesis() const { return role == result; }
+  [[nodiscard]] bool ifft() const { return role == result; }
 };
 
 // A stage applies a rounded matrix, sums inexactly, may apply twiddles, and may underflow.
@@ -44,15 +44,14 @@ RelativeError matrix_stage_error(const Tiles& tiles, Pass pass, int axis, int st
   const Job& job = tiles.job();
   const Plan& plan = job.plan;
   const Matrix table = stage_matrix(job.problem.axes()[axis], plan.axes[axis], pass.role, stage);
-  return cropped(table_error(plan, table, pass.synthesis()) +
-                     roundings(plan.sums, kTwiddleRoundoffs, 1),
+  return cropped(table_error(plan, table, pass.ifft()) + roundings(plan.sums, kTwiddleRoundoffs, 1),
                  tiles, pass.result, axis, axis) +
          RelativeError{underflow_error(job)};
 }
 
 // An FFT library is closed, so these are assumptions, fitted to cuFFT and MKL and tested.
-RelativeError library_axis_error(Format format, int64_t period) {
-  const double levels = std::log2(period);
+RelativeError library_axis_error(Format format, int64_t fft_size) {
+  const double levels = std::log2(fft_size);
   if (format == kFp16) return roundings(format, levels, std::max(1.0, 4.5 * (levels - 3)));
   if (format == kBf16) {
     // cuFFT computes these in fp32, and rounds when a pass goes through memory.
@@ -66,8 +65,9 @@ RelativeError butterflies_error(const Tiles& tiles, Format format, Role result) 
   const Job& job = tiles.job();
   RelativeError error = roundings(format, 1, 0);
   for (int axis = 0; axis < job.problem.rank; ++axis) {
-    const RelativeError own = job.plan.cpu ? cpu_axis_error(job, axis)
-                                           : library_axis_error(format, job.plan.axes[axis].period);
+    const RelativeError own = job.plan.cpu
+                                  ? cpu_axis_error(job, axis)
+                                  : library_axis_error(format, job.plan.axes[axis].fft_size);
     error = error + cropped(own, tiles, result, axis, kMaxRank);
   }
   return error;
@@ -86,16 +86,16 @@ RelativeError transform_error(const Tiles& tiles, Pass pass) {
                : cropped(roundings(format, 1, 1), tiles, pass.result, first_spread_axis, kMaxRank);
   };
   // The folding of padding on the way out, or a cast to the sums' format on the way in.
-  const double gain = synthesis_gain(job.problem, pass.role);
-  RelativeError error = roundings(plan.sums, pass.synthesis() ? gain * gain : 1, 0);
+  const double gain = ifft_gain(job.problem, pass.role);
+  RelativeError error = roundings(plan.sums, pass.ifft() ? gain * gain : 1, 0);
   if (plan.engine == Engine::kVendor || plan.cpu) {
-    return error + operand(pass.synthesis() ? 0 : job.problem.rank) +
+    return error + operand(pass.ifft() ? 0 : job.problem.rank) +
            butterflies_error(tiles, plan.precision, pass.result) +
            RelativeError{underflow_error(job)};
   }
   for (int axis = 0; axis < job.problem.rank; ++axis) {
     for (int stage = 0; stage < plan.axes[axis].stages; ++stage) {
-      error = error + operand(pass.synthesis() || stage > 0 ? axis : axis + 1) +
+      error = error + operand(pass.ifft() || stage > 0 ? axis : axis + 1) +
               matrix_stage_error(tiles, pass, axis, stage);
     }
   }
@@ -132,12 +132,12 @@ RelativeError cropped(RelativeError error, const Tiles& tiles, Role result, int 
         if (role != result) own_pairs *= live(role);
       }
       pairs += own_pairs;
-      spread += own_pairs * live(result) / static_cast<double>(job.plan.axes[i].period);
+      spread += own_pairs * live(result) / static_cast<double>(job.plan.axes[i].fft_size);
     }
-    const double landed = i >= first && i <= last
+    const double loaded = i >= first && i <= last
                               ? spread
                               : static_cast<double>(product_count(tiles.whole().axes()[i]));
-    error.variance *= landed / std::max(pairs, 1.0);
+    error.variance *= loaded / std::max(pairs, 1.0);
   }
   return error;
 }
@@ -157,14 +157,15 @@ RelativeError table_error(const Plan& plan, const Matrix& table, bool transposed
   return matrix + sums;
 }
 
-int64_t covering_period(const Job& job, int axis) {
-  return axis == 0 && sums_along_depth(job) ? job.problem.axes()[0].shortest_period()
-                                            : job.plan.axes[axis].period;
+int64_t covering_fft_size(const Job& job, int axis) {
+  return axis == 0 && sums_along_depth(job) ? job.problem.axes()[0].shortest_fft_size()
+                                            : job.plan.axes[axis].fft_size;
 }
 
 double covered_points(const Job& job) {
   double points = 1;
-  for (int i = 0; i < job.problem.rank; ++i) points *= static_cast<double>(covering_period(job, i));
+  for (int i = 0; i < job.problem.rank; ++i)
+    points *= static_cast<double>(covering_fft_size(job, i));
   return points;
 }
 
@@ -177,17 +178,17 @@ double rounding_variance(Format format) {
   return 0.18 * format.unit_roundoff() * format.unit_roundoff();
 }
 
-RelativeError analysis_error(const Tiles& tiles, Role role, Role result) {
+RelativeError fft_error(const Tiles& tiles, Role role, Role result) {
   return transform_error(tiles, {role, result});
 }
 
-RelativeError synthesis_error(const Tiles& tiles, Role result) {
+RelativeError ifft_error(const Tiles& tiles, Role result) {
   RelativeError error = transform_error(tiles, {result, result});
-  error.bound *= synthesis_gain(tiles.job().problem, result);
+  error.bound *= ifft_gain(tiles.job().problem, result);
   return error;
 }
 
-double synthesis_gain(const Problem& problem, Role role) {
+double ifft_gain(const Problem& problem, Role role) {
   double repeats = 1;
   for (const Axis& axis : problem.axes()) repeats *= static_cast<double>(axis.most_repeats());
   return role == Role::kInput ? std::sqrt(repeats) : 1;
@@ -201,7 +202,7 @@ RelativeError taps_error(const Tiles& tiles, Role result) {
 
   const bool split = plan.engine == Engine::kFused;
   const int rank = sums_along_depth(job) ? 2 : job.problem.rank;
-  // The analysis of a plane by one stage an axis sums only over the taps, with no twiddles.
+  // The FFT of a plane by one stage an axis sums only over the taps, with no twiddles.
   const bool plain =
       result != Role::kTaps && rank == 2 &&
       std::ranges::all_of(plan.axes, [](const AxisPlan& axis) { return axis.stages < 2; });

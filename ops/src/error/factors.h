@@ -25,7 +25,7 @@ RelativeError roundings(Format format, double bound_count, double variance_count
 // and leaves out the fourth: low part times low part.
 RelativeError stage_sums_error(Format sums, int terms, bool split);
 // The share of an error's energy that lands on the samples of `result`. On the axes from `first` to
-// `last` the error is spread over the whole period; on the others, and along a volume's depth, it
+// `last` the error is spread over the whole FFT; on the others, and along a volume's depth, it
 // lies where the signal does. A tile's energy goes by the pairs of its operands' live samples.
 RelativeError cropped(RelativeError error, const Tiles& tiles, Role result, int first, int last);
 // Of applying a table of the plan's precision, relative to the exact table's `norm`.
@@ -35,9 +35,9 @@ inline Format stored_format(const Plan& plan) {
   return plan.splits_operands() ? kFp16 : plan.precision;
 }
 
-// The plan's period. A volume's depth has none, and gets one at which its direct sums would not
+// The plan's FFT size. A volume's depth has none, and gets one at which its direct sums would not
 // wrap.
-int64_t covering_period(const Job& job, int axis);
+int64_t covering_fft_size(const Job& job, int axis);
 // Their product.
 double covered_points(const Job& job);
 // The planes of taps whose products are summed directly: 1 but in a volume's tiles.
@@ -48,11 +48,11 @@ double rounding_variance(Format format);
 
 // Of the spectrum of an input or of an output's gradient, in the L2 norm. Here and below, the
 // variance counts only what reaches the samples of `result`.
-RelativeError analysis_error(const Tiles& tiles, Role role, Role result);
+RelativeError fft_error(const Tiles& tiles, Role role, Role result);
 // Of the samples of an output or of an input's gradient, relative to their spectrum's L2 norm.
-RelativeError synthesis_error(const Tiles& tiles, Role result);
-// The norm of exact synthesis: above 1 where a gradient's padding is folded onto its samples.
-double synthesis_gain(const Problem& problem, Role role);
+RelativeError ifft_error(const Tiles& tiles, Role result);
+// The norm of exact the inverse FFT: above 1 where a gradient's padding is folded onto its samples.
+double ifft_gain(const Problem& problem, Role role);
 // Of the taps' transform, either way. The bound is on each result, relative to the operand's L1
 // norm; the variance is relative to the L2 norm, as elsewhere.
 RelativeError taps_error(const Tiles& tiles, Role result);

@@ -38,8 +38,8 @@ class Model {
   [[nodiscard]] at::Tensor filtered(const Magnitudes& signal, const Magnitudes& taps) const {
     const Job& job = tiles_.job();
     const Role from = result_ == Role::kOutput ? Role::kInput : Role::kOutput;
-    const RelativeError alpha = analysis_error(tiles_, from, result_);
-    const RelativeError beta = synthesis_error(tiles_, result_);
+    const RelativeError alpha = fft_error(tiles_, from, result_);
+    const RelativeError beta = ifft_error(tiles_, result_);
     const RelativeError rho = product_error(tiles_, signal.l2.size(2) * depth_taps(job), result_);
     const RelativeError delta = taps_error(tiles_, result_);
     const at::Tensor product = at::einsum("bgjf,gijf->bgif", {signal.spectrum, taps.spectrum});
@@ -66,7 +66,7 @@ class Model {
     const double unscaled =
         job.plan.engine == Engine::kFused ? 8 * room * underflow_error(job) * (1 + beta.bound) : 0;
     const at::Tensor underflow = over_channels(signal.l2, taps.peak.add(peak_error)).mul(unscaled);
-    const double gain = synthesis_gain(job.problem, result_);
+    const double gain = ifft_gain(job.problem, result_);
     at::Tensor error = over_tiles(tiles_, spectrum_error.add(underflow).mul(gain).add(
                                               uncropped.add(spectrum_error), beta.bound));
     if (result_ == Role::kOutput || !tiles_.pads()) return error;
@@ -77,8 +77,8 @@ class Model {
     const Job& job = tiles_.job();
     const int64_t terms =
         job.problem.batch * (sums_along_depth(job) ? job.problem.axes()[0].outputs() : 1);
-    const RelativeError alpha_x = analysis_error(tiles_, Role::kInput, Role::kTaps);
-    const RelativeError alpha_dy = analysis_error(tiles_, Role::kOutput, Role::kTaps);
+    const RelativeError alpha_x = fft_error(tiles_, Role::kInput, Role::kTaps);
+    const RelativeError alpha_dy = fft_error(tiles_, Role::kOutput, Role::kTaps);
     const RelativeError rho = product_error(tiles_, terms, Role::kTaps);
     const RelativeError delta = taps_error(tiles_, Role::kTaps);
     const auto taps = static_cast<double>(job.problem.plane_size(Role::kTaps));

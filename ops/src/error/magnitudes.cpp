@@ -16,11 +16,11 @@ namespace halfwave {
 namespace {
 
 // The factors that move a transform's frequencies to the half-integers, along `dim` of `like`.
-at::Tensor half_step_shift(int64_t period, const at::Tensor& like, int64_t dim) {
-  const at::Tensor angles = at::arange(period, like.options().dtype(at::kDouble))
-                                .mul(-std::numbers::pi / static_cast<double>(period));
+at::Tensor half_step_shift(int64_t fft_size, const at::Tensor& like, int64_t dim) {
+  const at::Tensor angles = at::arange(fft_size, like.options().dtype(at::kDouble))
+                                .mul(-std::numbers::pi / static_cast<double>(fft_size));
   at::DimVector sizes(like.dim(), 1);
-  sizes[dim] = period;
+  sizes[dim] = fft_size;
   return at::polar(at::ones_like(angles), angles).view(sizes);
 }
 
@@ -37,7 +37,7 @@ Magnitudes measure(const Tiles& tiles, const at::Tensor& tensor, Role role) {
   if (role == Role::kInput) periodic = tiles.padded(periodic);
   if (role != Role::kTaps) periodic = tiles.cut(periodic, role, tiles.all());
   for (int i = 0; i < job.problem.rank; ++i) {
-    const PeriodicAxis axis{job.problem.axes()[i], covering_period(job, i), wrap(i)};
+    const PeriodicAxis axis{job.problem.axes()[i], covering_fft_size(job, i), wrap(i)};
     periodic = axis.embed(periodic, 2 + i, role);
   }
   at::Tensor spectrum = periodic;

@@ -9,7 +9,7 @@ namespace halfwave {
 struct Magnitudes {
   at::Tensor l1;
   at::Tensor l2;        // With the padding's repeated samples.
-  at::Tensor spectrum;  // Unnormalised, over the covering periods, which form a last axis.
+  at::Tensor spectrum;  // Unnormalised, over the covering FFT sizes, which form a last axis.
   at::Tensor peak;      // The spectrum's largest magnitude.
 };
 

@@ -44,7 +44,7 @@ at::Tensor largest_part(const Problem& problem, const at::Tensor& input,
   const auto norms = [&](const at::Tensor& planes) {
     return plane_norms(planes).unflatten(1, {problem.groups, -1});
   };
-  return over_items(norms(input), norms(grad_output)).mul(synthesis_gain(problem, Role::kInput));
+  return over_items(norms(input), norms(grad_output)).mul(ifft_gain(problem, Role::kInput));
 }
 
 }  // namespace

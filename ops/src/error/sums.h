@@ -40,8 +40,7 @@ inline at::Tensor after_folding(const Tiles& tiles, const at::Tensor& error,
                                 const at::Tensor& size) {
   const Problem& whole = tiles.whole();
   const Format format = unscaled_format(whole, tiles.job().plan);
-  const double gain =
-      synthesis_gain(whole, Role::kInput) / synthesis_gain(tiles.job().problem, Role::kInput);
+  const double gain = ifft_gain(whole, Role::kInput) / ifft_gain(tiles.job().problem, Role::kInput);
   double samples = 1;
   for (int i = 0; i < whole.rank; ++i) {
     samples *= static_cast<double>(tiles.length(i, Role::kInput));

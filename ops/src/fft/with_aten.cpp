@@ -79,13 +79,13 @@ class Simulation {
         .transpose(2, 3);
   }
 
-  [[nodiscard]] at::Tensor roots(int64_t rows, int64_t columns, int64_t period,
+  [[nodiscard]] at::Tensor roots(int64_t rows, int64_t columns, int64_t fft_size,
                                  at::Device device) const {
     const auto options = at::dtype(at::kDouble).device(device);
     const at::Tensor angles = at::arange(rows, options)
                                   .outer(at::arange(columns, options))
-                                  .remainder_(period)
-                                  .mul_((inverse_ ? 2 : -2) * std::numbers::pi / period);
+                                  .remainder_(fft_size)
+                                  .mul_((inverse_ ? 2 : -2) * std::numbers::pi / fft_size);
     return at::polar(at::ones_like(angles), angles);
   }
 

@@ -54,8 +54,8 @@ class OnePass {
     if (gradients[kInput].defined()) {
       result = {gradients[kInput], call_.pregate};
       if (gradients[kPregate].defined()) {
-        result.twin = gradients[kPregate];
-        result.twin_gate = call_.input;
+        result.second_output = gradients[kPregate];
+        result.second_gate = call_.input;
       }
     } else if (gradients[kPregate].defined()) {
       result = {gradients[kPregate], call_.input};

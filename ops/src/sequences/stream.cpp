@@ -67,7 +67,7 @@ class Stream {
 
   void run(const Call& call, const at::Tensor& output) {
     for (int64_t start = 0; start < output.size(2);) {
-      const int64_t count = next_piece(output.size(2) - start);
+      const int64_t count = next_chunk(output.size(2) - start);
       const at::Tensor samples = at::cat({pending_, call.input.narrow(2, start, count)}, 2);
       const at::Tensor lines = call.lines(samples).transpose(0, 1).to(head_.scalar_type());
       const at::Tensor results = count > size() ? whole_blocks(lines) : one_block(lines);
@@ -82,7 +82,7 @@ class Stream {
   [[nodiscard]] int64_t size() const { return head_.size(1); }
 
   // The rest of the present block, or as many whole blocks as a fixed workspace takes.
-  [[nodiscard]] int64_t next_piece(int64_t remaining) const {
+  [[nodiscard]] int64_t next_chunk(int64_t remaining) const {
     constexpr int64_t kProductsAtOnce = int64_t{1} << 23;
     if (pending_.size(2) > 0 || remaining < size()) {
       return std::min(remaining, size() - pending_.size(2));

@@ -26,7 +26,7 @@ bool suits_kernel(const at::Tensor& lines, const at::Tensor& taps, int64_t reach
   return !tracked && taps.scalar_type() == at::kFloat && gpu::serves(lines.device()) &&
          gpu::describe(lines.device()).has_tensor_cores() && reach <= kLongestReach &&
          lines.size(2) < kLargestCount &&
-         lines.size(0) * lines.size(1) * divide_up(lines.size(2), DiagonalShape::kStrip) <
+         lines.size(0) * lines.size(1) * divide_up(lines.size(2), DiagonalShape::kSegment) <
              kLargestCount;
 }
 
@@ -41,7 +41,7 @@ StrictFiltering::StrictFiltering(const Call& call, const at::Tensor& lines, cons
   const int64_t largest = has_kernel_ ? DiagonalShape::kLargestSize : kLargestMatrix;
   int64_t triangles = 1;
   while (triangles * largest < reach) triangles *= 2;
-  diagonal_size_ = round_up(divide_up(reach, triangles), DiagonalShape::kStrip);
+  diagonal_size_ = round_up(divide_up(reach, triangles), DiagonalShape::kSegment);
 
   const int64_t span = triangles * diagonal_size_;
   for (int64_t size = diagonal_size_; size < span; size *= 2) levels_.push_back({size, 2 * size});

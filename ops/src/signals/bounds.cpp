@@ -21,7 +21,7 @@ constexpr int kPoints = BankShape::kPoints;
 constexpr int kRadix = BankShape::kRadix;
 constexpr double kSumRoundoff = 0x1p-24;
 constexpr double kSplitRoundoff = 0x1p-22;
-// Of each cosine that the kernels compute: see line_tables.cuh.
+// Of each cosine that the kernels compute: see line/tables.cuh.
 constexpr double kWaveError = 0x1p-21;
 constexpr double kTwiddleError = 2 * kWaveError + 4 * kSumRoundoff;
 // The kernels' scales stop at the edge of fp32's range, so smaller lines count as this large.
@@ -71,7 +71,7 @@ class Stages {
     return std::ldexp(stored_.smallest_subnormal() / 2, -BankShape::kPeakExponent);
   }
 
-  // Synthesis rounds once more, where it makes two rows from one.
+  // The inverse FFT rounds once more, where it makes two rows from one.
   [[nodiscard]] double sums() const {
     return (2.5 * 2 * kRadix * (split_ ? 3 : 1) + 1) * kSumRoundoff +
            (split_ ? 2 * kSplitRoundoff : 0);

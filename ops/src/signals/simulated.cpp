@@ -20,7 +20,8 @@ at::Tensor scales_of(const at::Tensor& rows, int top) {
   return exponents.neg().add(top + 1).to(at::kDouble).exp2().unsqueeze(1);
 }
 
-// Two stages, whose results count from `first`. `sign` is 1 for analysis, and -1 for synthesis.
+// Two stages, whose results count from `first`. `sign` is 1 for the FFT, and -1 for the inverse
+// FFT.
 class Transform {
  public:
   Transform(Format operand, double first, double sign, at::Device device) : operand_(operand) {
@@ -45,7 +46,7 @@ class Transform {
   at::Tensor twiddles_;
 };
 
-// With the last tap at point 0, and with what makes up for the synthesis's centring.
+// With the last tap at point 0, and with what makes up for the inverse FFT's centring.
 at::Tensor spectrum_of(const at::Tensor& filter) {
   const at::Tensor frequencies = at::arange(kPoints, filter.options().dtype(at::kDouble));
   const at::Tensor centring = frequencies.add(frequencies.remainder(kRadix), kRadix).mul(kMiddle);
@@ -58,19 +59,18 @@ at::Tensor spectrum_of(const at::Tensor& filter) {
 
 void simulate_fused(const Bank& bank, BankShape shape, const at::Tensor& result) {
   const Format operand = shape.operand == Scalar::kBf16 ? kBf16 : kFp16;
-  const Transform analyse(operand, 0, 1, result.device());
-  const Transform synthesise(operand, -kMiddle, -1, result.device());
+  const Transform fft(operand, 0, 1, result.device());
+  const Transform ifft(operand, -kMiddle, -1, result.device());
   const BankArguments geometry = fused_geometry(bank);
   const at::Tensor windows = windows_of(bank, shape).flatten(0, 1);
   const at::Tensor scales = scales_of(windows, BankShape::kPeakExponent);
-  const at::Tensor spectra = analyse(windows.mul(scales));
+  const at::Tensor spectra = fft(windows.mul(scales));
 
   for (int64_t filter = 0; filter < result.size(2); ++filter) {
     const at::Tensor gains = spectrum_of(bank.filters.select(1, filter));
     const at::Tensor scale = scales_of(gains, -2);
-    at::Tensor kept = synthesise(spectra.mul(gains.mul(scale)))
-                          .narrow(1, 0, geometry.step())
-                          .div(scales.mul(scale));
+    at::Tensor kept =
+        ifft(spectra.mul(gains.mul(scale))).narrow(1, 0, geometry.step()).div(scales.mul(scale));
     if (shape.real) kept = parts_of(kept).mT();
     if (shape.power) kept = parts_of(kept).square().sum(-1);
     result.select(2, filter).copy_(

@@ -93,15 +93,15 @@ TEST_CASE("The filter bank's kernel matches float64, on lines of any alignment a
   constexpr BankShape kPower{.power = true};
   constexpr BankShape kSplit{.operand = Scalar::kSplit};
   constexpr BankShape kReal{.operand = Scalar::kBf16, .real = true};
-  constexpr BankShape kPowerInLots{.power = true, .lot = 2, .outboxes = 2};
-  constexpr BankShape kRealInLots{.real = true, .teams = 1, .lot = 5, .outboxes = 2};
+  constexpr BankShape kPowerInChunks{.power = true, .chunk = 2, .store_buffers = 2};
+  constexpr BankShape kRealInChunks{.real = true, .warp_groups = 1, .chunk = 5, .store_buffers = 2};
   const auto [bank, limit] = GENERATE_COPY(table<Bank, double>({
       {{kPower, {2, 4000, 2, 1}, {2, 136, 2, 1}}, 1e-3},
       {{kPower, {1, 1000, 1, 1e-30F}, {2, 25, 2, 1e13F}}, 1e-3},
-      {{kPowerInLots, {2, 1905, 2, 1e-30F}, {7, 136, 2, 1e13F}}, 1e-3},
-      {{kPowerInLots, {2, 1905, 2, 1}, {7, 136, 2, 1}}, 1e-3},
+      {{kPowerInChunks, {2, 1905, 2, 1e-30F}, {7, 136, 2, 1e13F}}, 1e-3},
+      {{kPowerInChunks, {2, 1905, 2, 1}, {7, 136, 2, 1}}, 1e-3},
       {{kSplit, {1, 1501, 2, 1}, {3, 200, 2, 1}}, 1e-6},
-      {{kRealInLots, {2, 2961, 1, 1}, {3, 40, 1, 1}}, 1e-3},
+      {{kRealInChunks, {2, 2961, 1, 1}, {3, 40, 1, 1}}, 1e-3},
       {{kSplit, {1, 1500, 2, 1e30F}, {3, 200, 1, 1}}, 1e-6},
       {{kReal, {2, 2001, 1, 1}, {2, 1, 1, 1}}, 1e-2},
       {{kReal, {1, 5, 1, 1e-20F}, {1, BankShape::kMostTaps, 1, 1e-17F}}, 1e-2},

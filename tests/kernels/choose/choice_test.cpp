@@ -33,7 +33,7 @@ Candidates race(double fused, double vendor, double direct) {
 TEST_CASE("An FFT must win by more than the error of the estimates or the timings") {
   CHECK(choose_by_estimate(race(1, 3, 2), Role::kOutput).winner == 0);
   const Candidates close = race(1, 3, 1.1);
-  const Verdict estimated = choose_by_estimate(close, Role::kOutput);
+  const Choice estimated = choose_by_estimate(close, Role::kOutput);
   CHECK(estimated.winner == 2);
   CHECK_THAT(describe(close, estimated), ContainsSubstring("no FFT engine is estimated"));
   CHECK(choose_by_time(close, {1, 3, 1.1}).winner == 0);
@@ -53,9 +53,9 @@ TEST_CASE("The weight's gradient may follow the input's, except in a first layer
   direct.seconds.taps = 0.7;
   CHECK(choose_by_estimate(candidates, Role::kTaps).winner == 1);
   direct.seconds.taps = 0.9;
-  const Verdict verdict = choose_by_estimate(candidates, Role::kTaps);
-  CHECK(verdict.winner == 0);
-  CHECK_THAT(describe(candidates, verdict), ContainsSubstring("both gradients"));
+  const Choice choice = choose_by_estimate(candidates, Role::kTaps);
+  CHECK(choice.winner == 0);
+  CHECK_THAT(describe(candidates, choice), ContainsSubstring("both gradients"));
   candidates.expects_both_gradients = false;
   CHECK(choose_by_estimate(candidates, Role::kTaps).winner == 1);
 
@@ -71,9 +71,9 @@ TEST_CASE("Timings overrule estimates, and leave out the hopeless") {
   CHECK(worth_timing(candidates, Role::kOutput) == std::vector<size_t>{0, 1});
   CHECK(worth_timing(race(9, 90, 1), Role::kOutput) == std::vector<size_t>{2});
   CHECK(worth_timing(race(9, 90, 1), Role::kOutput, 20) == std::vector<size_t>{0, 2});
-  const Verdict verdict = choose_by_time(candidates, {2e-3, 1e-3, std::nullopt});
-  CHECK(verdict.winner == 1);
-  CHECK(describe(candidates, verdict) == "it was timed to be the fastest: fused 2 ms, vendor 1 ms");
+  const Choice choice = choose_by_time(candidates, {2e-3, 1e-3, std::nullopt});
+  CHECK(choice.winner == 1);
+  CHECK(describe(candidates, choice) == "it was timed to be the fastest: fused 2 ms, vendor 1 ms");
 }
 
 TEST_CASE("The model of direct convolution is near times that it was not fitted to") {

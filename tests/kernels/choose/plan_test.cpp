@@ -146,14 +146,14 @@ TEST_CASE("Radices cover every length with little to spare") {
     const AxisPlan plan = plan_matrix_axes({.all_axes = {Axis{.size = length}}})[0];
     int64_t product = 2;
     for (int stage = 0; stage < plan.stages; ++stage) product *= plan.radices[stage];
-    CHECK(product == plan.period);
-    CHECK(plan.period >= length);
-    CHECK(plan.period < 1.25 * static_cast<double>(length));
+    CHECK(product == plan.fft_size);
+    CHECK(plan.fft_size >= length);
+    CHECK(plan.fft_size < 1.25 * static_cast<double>(length));
   }
 }
 
 TEST_CASE("Every stage's matrix is orthogonal") {
-  const AxisPlan plan{.period = 480, .stages = 2, .radices = {20, 12}};
+  const AxisPlan plan{.fft_size = 480, .stages = 2, .radices = {20, 12}};
   const Matrix matrix = stage_matrix({}, plan, Role::kInput, GENERATE(0, 1));
   for (int a = 0; a < matrix.columns; ++a) {
     for (int b = 0; b <= a; ++b) {

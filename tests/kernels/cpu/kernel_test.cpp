@@ -98,7 +98,7 @@ TEST_CASE("CPU: every radix is right on every axis, and so are long lines") {
   const auto check = [&](const Problem& problem, LaneUse use, int64_t points) {
     CAPTURE(lanes, points);
     const CpuPlan plan = plan_cpu({problem, lanes, 1 << 20, kGigabyte, use}).value();
-    REQUIRE(point_count(plan.forward.tiling.periods) >= points);
+    REQUIRE(point_count(plan.forward.tiling.fft_sizes) >= points);
     const CpuCase tested(problem, random);
     check_accuracy(tested.run(plan), tested.reference(), kFp32);
   };

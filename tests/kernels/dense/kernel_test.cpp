@@ -72,7 +72,7 @@ Problem layer(std::array<int64_t, 4> counts, std::vector<Axis> axes, Format dtyp
   return problem;
 }
 
-TEST_CASE("Emulated dense kernels convolve groups of planes, a piece at a time") {
+TEST_CASE("Emulated dense kernels convolve groups of planes, a chunk at a time") {
   check({.problem = layer({3, 2, 6, 7}, {same_axis(5, 6), same_axis(4, 3)}, kBf16),
          .limit = 2.5e-3,
          .input_scale = 1e20F,

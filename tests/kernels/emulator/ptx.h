@@ -77,36 +77,36 @@ template <int StillPending>
 void finish_copy_groups() {}
 inline void finish_copies() {}
 
-// A mailbox holds the bytes that are still due, plus kUnannounced until they are expected, and the
+// A mbarrier holds the bytes that are still due, plus kUnannounced until they are expected, and the
 // number of times that it has been filled.
 inline constexpr Word kUnannounced = 1U << 30;
 
-inline void count_bytes(Word* mailbox, Word change) {
-  mailbox[0] += change;
-  if (mailbox[0] != 0) return;
-  mailbox[0] = kUnannounced;
-  ++mailbox[1];
+inline void count_bytes(Word* mbarrier, Word change) {
+  mbarrier[0] += change;
+  if (mbarrier[0] != 0) return;
+  mbarrier[0] = kUnannounced;
+  ++mbarrier[1];
 }
 
 template <int Count>
-void open_mailboxes(Word* first) {
+void init_mbarriers(Word* first) {
   if (thread_index() < 2 * Count)
     first[thread_index()] = thread_index() % 2 == 0 ? kUnannounced : 0;
   block().sync_cluster();
 }
 
-inline void expect_bytes(Word* mailbox, int bytes) { count_bytes(mailbox, bytes - kUnannounced); }
+inline void expect_bytes(Word* mbarrier, int bytes) { count_bytes(mbarrier, bytes - kUnannounced); }
 
 template <int Count>
-void send_words(int rank, const Word* target, const Word* words, const Word* mailbox) {
+void send_words(int rank, const Word* target, const Word* words, const Word* mbarrier) {
   Word* const shared = block().shared(rank);
   if ((target - shared_memory()) % Count != 0) std::abort();
   std::copy_n(words, Count, shared + (target - shared_memory()));
-  count_bytes(shared + (mailbox - shared_memory()), -4 * Count);
+  count_bytes(shared + (mbarrier - shared_memory()), -4 * Count);
 }
 
-inline void await_bytes(const Word* mailbox, Word parity) {
-  block().wait_until([&] { return mailbox[1] % 2 != parity; });
+inline void await_bytes(const Word* mbarrier, Word parity) {
+  block().wait_until([&] { return mbarrier[1] % 2 != parity; });
 }
 
 // A bulk store is made as late as it may be, so a missing wait gives wrong results.
@@ -227,7 +227,7 @@ void mma(float* c, const Word* a, const Word* b) {
   for (int i = 0; i < Depth / 4; ++i) unpack<S>(a[i], own[2 * i], own[2 * i + 1]);
   for (int i = 0; i < Depth / 8; ++i) unpack<S>(b[i], own[8 + 2 * i], own[9 + 2 * i]);
   float lanes[32][12];
-  std::memcpy(lanes, block().exchange(std::bit_cast<emulator::Block::Offer>(own)).data(),
+  std::memcpy(lanes, block().exchange(std::bit_cast<emulator::Block::Candidate>(own)).data(),
               sizeof lanes);
   const int lane = thread_index() % 32;
   for (int i = 0; i < 4; ++i) {

@@ -58,15 +58,15 @@ class Block {
     ++progress_;
   }
 
-  using Offer = std::array<unsigned, 12>;
+  using Candidate = std::array<unsigned, 12>;
 
   // Every lane of the warp offers some words, and sees all lanes'.
-  const std::array<Offer, 32>& exchange(const Offer& own) {
+  const std::array<Candidate, 32>& exchange(const Candidate& own) {
     Warp& warp = warps_[fiber_ / 32];
-    std::array<Offer, 32>& offers = warp.offers[warp.barrier.round % 2];
-    offers[fiber_ % 32] = own;
+    std::array<Candidate, 32>& maxima = warp.maxima[warp.barrier.round % 2];
+    maxima[fiber_ % 32] = own;
     wait(warp.barrier, 32);
-    return offers;
+    return maxima;
   }
 
  private:
@@ -88,7 +88,7 @@ class Block {
   };
   struct Warp {
     Barrier barrier;
-    std::array<std::array<Offer, 32>, 2> offers{};
+    std::array<std::array<Candidate, 32>, 2> maxima{};
   };
 
   static void enter() {

@@ -119,15 +119,15 @@ class Trial {
     const Values dx = lines(plain_line(axis_).size);
     const Values dw(backward.slices() == 1 ? case_.dtype : kFp32, backward.slices(), case_.channels,
                     axis_.taps);
-    const Values twin = lines(axis_.size);
+    const Values second_output = lines(axis_.size);
     LineTensor result = dx.gated_by(pregate_, case_.gated);
     if (case_.gated) {
-      result.twin = twin.tensor();
-      result.twin_gate = x_.tensor();
+      result.second_output = second_output.tensor();
+      result.second_gate = x_.tensor();
     }
     run(backward, {dy_.gated_by(postgate_, case_.gated), result, x_.gated_by(pregate_, case_.gated),
                    w_.tensor(), dw.tensor()});
-    if (case_.gated) CHECK(twin.relative_error(grad_pregate_) < limit());
+    if (case_.gated) CHECK(second_output.relative_error(grad_pregate_) < limit());
     CHECK(dx.relative_error(dx_) < limit());
     CHECK(dw.relative_error(dw_) < limit());
   }
@@ -143,7 +143,7 @@ class Trial {
     return {case_.dtype, case_.batch, case_.channels, length, transposed_};
   }
 
-  // With no room, the passes take a channel at a time. A dock needs several.
+  // With no room, the passes take a channel at a time. A channel transpose needs several.
   [[nodiscard]] LineSchedule schedule(LineGoal goal) const {
     return {problem_, plan_, goal, device_, transposed_ ? 1 << 30 : 1};
   }
@@ -211,12 +211,12 @@ class Trial {
 TEST_CASE("The line kernels match direct convolution, forward and backward") {
   // clang-format off
   const Case tested = GENERATE(values<Case>({
-      {"teams with several slices", 3, 19, causal(256, 256), kBf16, {}, kFp16, 1e-20F},
+      {"warp groups with several slices", 3, 19, causal(256, 256), kBf16, {}, kFp16, 1e-20F},
       {"misaligned tiles, and more padding than taps", 2, 2, {1413, 37, 1, 1, 50, 18}, kBf16,
        {.across = 32}, kBf16, 1e20F},
       {"split operands", 2, 1, causal(1024, 1024), kFp32, {.down = 32, .across = 32}, kFp32},
-      {"a team, circular, with gates", 2, 2, {1000, 904, 1, 1, 903, 0, PaddingMode::kCircular},
-       kFp16, {.team_warps = 8}, kFp16, 1, true},
+      {"a warp group, circular, with gates", 2, 2, {1000, 904, 1, 1, 903, 0, PaddingMode::kCircular},
+       kFp16, {.group_warps = 8}, kFp16, 1, true},
       {"a pass, with gates", 1, 2, causal(4001, 301), kFp16, {.passes = {16, 1}}, kFp16, 1, true},
       {"reflected, strided and dilated", 2, 2, {1201, 21, 3, 2, 17, 30, PaddingMode::kReflect},
        kFp16, {}},
@@ -240,9 +240,9 @@ TEST_CASE("The line kernels read and write transposed views in place") {
   // clang-format off
   const Case tested = GENERATE(values<Case>({
       {"pairs of channels, and a part of a group", 2, 10, causal(150, 20), kBf16, {}},
-      {"a cluster, with gates", 2, 8, causal(1100, 9), kFp16, {.team_warps = 8}, kFp16, 1, true},
+      {"a cluster, with gates", 2, 8, causal(1100, 9), kFp16, {.group_warps = 8}, kFp16, 1, true},
       {"an odd number of channels, in a pass", 1, 9, causal(600, 9), kFp16, {.passes = {16, 1}}},
-      {"two teams, with no cluster", 2, 10, causal(1100, 9), kBf16, {.team_warps = 8}, kFp16, 1,
+      {"two warp groups, with no cluster", 2, 10, causal(1100, 9), kBf16, {.group_warps = 8}, kFp16, 1,
        false, {true, 80, 108, 163 << 10, 164 << 10}},
   }));
   // clang-format on

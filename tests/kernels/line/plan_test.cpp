@@ -15,11 +15,11 @@ TEST_CASE("Lines stay on the chip while their filter allows, and are staged beyo
   for (const int64_t length : {256, 512, 1024, 2048, 4096, 8192, 16384, 1 << 20, 1 << 22}) {
     const Plan plan = plan_for(causal_lines(8, 64, length, length), "auto", "auto");
     CHECK(plan.engine == (length <= 8192 ? Engine::kFused : Engine::kStaged));
-    CHECK(plan.axes[0].period == 2 * length);
+    CHECK(plan.axes[0].fft_size == 2 * length);
   }
   const Plan tiled = plan_for(causal_lines(8, 64, 1 << 22, 129), "auto", "fft");
   CHECK(tiled.engine == Engine::kFused);
-  CHECK(tiled.axes[0].period <= 2048);
+  CHECK(tiled.axes[0].fft_size <= 2048);
   CHECK(tiled.workspace == 0);
 }
 

@@ -62,9 +62,9 @@ class Run {
       const Axis& axis = problem_.axes()[i];
       tiling.axes[i] = cut.outputs > 0 ? cut_axis(axis, cut) : whole_axis(axis);
       if (i + 2 < problem_.rank) continue;
-      const auto shortest = static_cast<int>(tiling.axes[i].tile.shortest_period());
-      const int period = round_up(shortest, i + 1 < problem_.rank ? 8 : 16);
-      tiling.periods[i] = {period, 1, {period / 2}};
+      const auto shortest = static_cast<int>(tiling.axes[i].tile.shortest_fft_size());
+      const int fft_size = round_up(shortest, i + 1 < problem_.rank ? 8 : 16);
+      tiling.fft_sizes[i] = {fft_size, 1, {fft_size / 2}};
     }
     return tiling;
   }
@@ -74,7 +74,7 @@ class Run {
     PlaneLaunch planned = plan_plane(task, tiling(pass.backward)).value();
     PlaneShape& shape = planned.kernel.shape;
     shape.block = case_.block;
-    if (shape.block.strips == 0) shape.block.strips = shape.period_across / 16;
+    if (shape.block.warp_tiles == 0) shape.block.warp_tiles = shape.fft_columns / 16;
 
     arguments.taps = exact_.w.batch();
     arguments.tiles_deep = planned.arguments.tiles_deep;

@@ -15,7 +15,7 @@ struct PlaneCase {
   double limit = 2e-3;
   // How each axis is cut. With no outputs, it is whole.
   std::array<Cut, kMaxRank> cuts{Cut{0}, Cut{0}, Cut{0}};
-  // With no strips, a warp has all of them.
+  // With no warp tiles, a warp has all of them.
   Arrangement block{};
   int slices = 1;
   float input_scale = 1;

@@ -12,7 +12,7 @@ from halfwave.auditing import measuring
 from halfwave.auditing.calls import Call
 from halfwave.auditing.records import Errors, Layer, Trial
 from halfwave.auditing.report import Report
-from halfwave.auditing.runs import Subject
+from halfwave.auditing.runs import AuditedModel
 from halfwave.auditing.selection import CHOOSERS, Criteria, recommend
 from halfwave.functional import check_settings
 
@@ -60,8 +60,8 @@ def audit(
     criteria = Criteria(tolerance, prefer, training)
 
     with torch.inference_mode(False), torch.enable_grad():
-        subject = Subject(model, inputs, kwargs or {})
-        recording = subject.record(loss)
+        audited = AuditedModel(model, inputs, kwargs or {})
+        recording = audited.record(loss)
         layers = {}
         for name, samples in _progress(recording.samples.items(), "Layers"):
             call = samples[0].call
@@ -95,7 +95,7 @@ def audit(
             "recommended": as_recommended,
         }
         changes = {
-            label: measuring.output_change(subject.outputs_with(convolve), recording.outputs)
+            label: measuring.output_change(audited.outputs_with(convolve), recording.outputs)
             for label, convolve in _progress(variants.items(), "Whole model")
         }
     return Report(layers, changes, recording.skipped, criteria, recording.device)

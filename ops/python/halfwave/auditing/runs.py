@@ -69,7 +69,7 @@ def _gradients(loss: Tensor, outputs: list[Tensor]) -> list[Tensor | None]:
     return [each if each is not None and each.any() else None for each in found]
 
 
-class Subject:
+class AuditedModel:
     def __init__(
         self, model: torch.nn.Module, inputs: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> None:

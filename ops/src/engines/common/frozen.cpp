@@ -13,7 +13,7 @@
 
 namespace halfwave {
 
-struct FrozenFilters::Pieces {
+struct FrozenFilters::Chunks {
   std::mutex mutex;
   at::Tensor weight;  // A copy of that from which the spectra were made.
   std::map<int64_t, FilterSpectra> spectra;
@@ -22,17 +22,17 @@ struct FrozenFilters::Pieces {
 
 namespace {
 
-using Pieces = FrozenFilters::Pieces;
+using Chunks = FrozenFilters::Chunks;
 
 constexpr int64_t kKeptJobs = 2;
-constexpr size_t kMostBytes = size_t{1} << 28;  // For one job. Further pieces are made each time.
+constexpr size_t kMostBytes = size_t{1} << 28;  // For one job. Further chunks are made each time.
 
 struct Store {
   explicit Store(const at::Tensor& weight) : owner(weight.unsafeGetTensorImpl()) {}
 
   const void* owner;  // The tensor that was frozen, which its aliases may outlive.
   std::atomic<bool> thawed;
-  LruCache<std::tuple<Problem, Device, Engine, Format, int64_t>, Pieces> jobs{kKeptJobs};
+  LruCache<std::tuple<Problem, Device, Engine, Format, int64_t>, Chunks> jobs{kKeptJobs};
 };
 
 // torch gives a tensor's aliases a share of this. One that has come to hold other values must not
@@ -63,12 +63,12 @@ void attach(const at::Tensor& weight, std::shared_ptr<Store> store) {
       store ? c10::make_intrusive<Freeze>(weight, std::move(store)) : c10::intrusive_ptr<Freeze>());
 }
 
-std::shared_ptr<Pieces> pieces_of(Store& store, const Job& job, bool pin) {
+std::shared_ptr<Chunks> chunks_of(Store& store, const Job& job, bool pin) {
   const Plan& plan = job.plan;
-  // A CPU's workspace follows the threads, but its tiles and pieces follow the limit.
+  // A CPU's workspace follows the threads, but its tiles and chunks follow the limit.
   const int64_t room = plan.cpu ? plan.cpu->workspace_limit : plan.workspace;
   return store.jobs.get({job.problem, job.device, plan.engine, plan.precision, room}, pin,
-                        [] { return std::make_shared<Pieces>(); });
+                        [] { return std::make_shared<Chunks>(); });
 }
 
 }  // namespace
@@ -77,28 +77,28 @@ FrozenFilters::FrozenFilters(const Job& job, const at::Tensor& weight) {
   const std::shared_ptr<Store> store = store_of(weight);
   const at::Device device = weight.device();
   if (!store || !(device.is_cpu() || (gpu::serves(device) && !gpu::capturing(device)))) return;
-  pieces_ = pieces_of(*store, job, /*pin=*/false);
-  const std::scoped_lock lock(pieces_->mutex);
-  if (pieces_->weight.defined() && pieces_->weight.equal(weight)) return;
-  pieces_->spectra.clear();
-  pieces_->bytes = 0;
-  pieces_->weight = lasting_copy(weight.detach(), device);
+  chunks_ = chunks_of(*store, job, /*pin=*/false);
+  const std::scoped_lock lock(chunks_->mutex);
+  if (chunks_->weight.defined() && chunks_->weight.equal(weight)) return;
+  chunks_->spectra.clear();
+  chunks_->bytes = 0;
+  chunks_->weight = lasting_copy(weight.detach(), device);
 }
 
-FilterSpectra FrozenFilters::get(int64_t piece, const std::function<FilterSpectra()>& make) const {
-  if (!pieces_) return make();
-  const std::scoped_lock lock(pieces_->mutex);
-  auto found = pieces_->spectra.find(piece);
-  if (found == pieces_->spectra.end()) {
+FilterSpectra FrozenFilters::get(int64_t chunk, const std::function<FilterSpectra()>& make) const {
+  if (!chunks_) return make();
+  const std::scoped_lock lock(chunks_->mutex);
+  auto found = chunks_->spectra.find(chunk);
+  if (found == chunks_->spectra.end()) {
     FilterSpectra made = make();
-    size_t bytes = pieces_->bytes;
+    size_t bytes = chunks_->bytes;
     for (const at::Tensor& tensor : made) bytes += tensor.storage().nbytes();
     if (bytes > kMostBytes) return made;
     for (at::Tensor& tensor : made) {
       if (tensor.is_cuda()) tensor = lasting_copy(tensor, tensor.device());
     }
-    pieces_->bytes = bytes;
-    found = pieces_->spectra.emplace(piece, std::move(made)).first;
+    chunks_->bytes = bytes;
+    found = chunks_->spectra.emplace(chunk, std::move(made)).first;
   }
   for (const at::Tensor& tensor : found->second) {
     if (tensor.is_cuda()) gpu::keep_for_stream(tensor);
@@ -110,9 +110,9 @@ at::Tensor frozen_memory(const Job& job, const at::Tensor& weight, int64_t bytes
   const std::shared_ptr<Store> store = store_of(weight);
   if (!store || static_cast<size_t>(bytes) > kMostBytes) return {};
   const bool capturing = gpu::capturing(weight.device());
-  const std::shared_ptr<Pieces> pieces = pieces_of(*store, job, /*pin=*/capturing);
-  const std::scoped_lock lock(pieces->mutex);
-  FilterSpectra& kept = pieces->spectra[0];
+  const std::shared_ptr<Chunks> chunks = chunks_of(*store, job, /*pin=*/capturing);
+  const std::scoped_lock lock(chunks->mutex);
+  FilterSpectra& kept = chunks->spectra[0];
   if (kept.empty()) {
     if (capturing) return {};
     kept = {lasting_copy(weight.new_zeros({}, at::kByte).expand(bytes), weight.device())};

@@ -28,7 +28,8 @@ std::array<at::Tensor, 2> repeated_ends(const at::Tensor& samples, int64_t dim, 
   return {run(0, 1), run(axis.size - 1, 1)};
 }
 
-// Moves the first `count` samples to the end, and negates the part that crosses the period's start.
+// Moves the first `count` samples to the end, and negates the part that crosses the FFT size's
+// start.
 at::Tensor rotate(const at::Tensor& samples, int64_t dim, int64_t count, bool negate_head,
                   bool negate_tail) {
   const at::Tensor head = samples.slice(dim, 0, count);
@@ -36,7 +37,7 @@ at::Tensor rotate(const at::Tensor& samples, int64_t dim, int64_t count, bool ne
   return at::cat({negate_tail ? tail.neg() : tail, negate_head ? head.neg() : head}, dim);
 }
 
-// The samples of a placement. One that starts before the period has been rotated to its start.
+// The samples of a placement. One that starts before the FFT size has been rotated to its start.
 at::Tensor placed(const at::Tensor& periodic, int64_t dim, const Placement& placement) {
   const int64_t first = std::max<int64_t>(placement.first, 0);
   return periodic.slice(dim, first, first + placement.extent(), placement.step);
@@ -82,7 +83,7 @@ at::Tensor PeriodicAxis::embed(const at::Tensor& samples, int64_t dim, Role role
   const Placement placement = axis.placement(role);
   const bool padded = role == Role::kInput && axis.repeats_samples();
   at::DimVector sizes(samples.sizes());
-  sizes[dim] = period;
+  sizes[dim] = fft_size;
   at::Tensor periodic = samples.new_zeros(sizes);
   placed(periodic, dim, placement).copy_(padded ? pad(samples, dim, axis) : samples);
   if (placement.first >= 0) return periodic;
@@ -94,7 +95,7 @@ at::Tensor PeriodicAxis::extract(const at::Tensor& periodic, int64_t dim, Role r
   const at::Tensor unwrapped =
       placement.first >= 0
           ? periodic
-          : rotate(periodic, dim, period + placement.first, false, wrap == Wrap::kNegacyclic);
+          : rotate(periodic, dim, fft_size + placement.first, false, wrap == Wrap::kNegacyclic);
   const at::Tensor samples = placed(unwrapped, dim, placement);
   return role == Role::kInput && axis.repeats_samples() ? fold(samples, dim, axis) : samples;
 }

@@ -1,4 +1,4 @@
-// Laying a tensor's samples along a transform's period, and the transposes of those maps.
+// Laying a tensor's samples along a transform's FFT size, and the transposes of those maps.
 #pragma once
 
 #include <ATen/core/Tensor.h>
@@ -21,12 +21,12 @@ struct TapReach {
 
 TapReach tap_reach(const Axis& axis, int64_t tap);
 
-// What a sample is multiplied by when it wraps around the period's start.
+// What a sample is multiplied by when it wraps around the FFT size's start.
 enum class Wrap : std::uint8_t { kCyclic, kNegacyclic };
 
 struct PeriodicAxis {
   Axis axis;
-  int64_t period;
+  int64_t fft_size;
   Wrap wrap;
 
   // Puts the samples along `dim` at their role's positions, with zeros elsewhere.

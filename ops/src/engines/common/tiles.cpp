@@ -10,7 +10,7 @@ namespace {
 
 Tiling tiling_of(const Job& job, Role result) {
   if (job.plan.tilings) return job.plan.tilings->making(result);
-  Tiling tiling{.periods = job.plan.axes};
+  Tiling tiling{.fft_sizes = job.plan.axes};
   for (int i = 0; i < job.problem.rank; ++i) tiling.axes[i] = whole_axis(job.problem.axes()[i]);
   return tiling;
 }
@@ -22,14 +22,14 @@ bool is_uncut(const Plan& plan) {
   const auto& tilings = plan.tilings->by_role;
   return std::ranges::all_of(tilings, [&](const Tiling& tiling) {
     return std::ranges::all_of(tiling.axes, &AxisTiles::whole) &&
-           tiling.periods == tilings[0].periods;
+           tiling.fft_sizes == tilings[0].fft_sizes;
   });
 }
 
 Tiles::Tiles(const Job& job, Role result)
     : whole_(job.problem), tiling_(tiling_of(job, result)), job_(job) {
   job_.problem = tile_problem(whole_, tiling_);
-  job_.plan.axes = tiling_.periods;
+  job_.plan.axes = tiling_.fft_sizes;
   job_.plan.tilings.reset();
 }
 

@@ -5,7 +5,7 @@
 
 namespace halfwave {
 
-// Whether every axis is whole, at the same period for all three results.
+// Whether every axis is whole, at the same FFT size for all three results.
 bool is_uncut(const Plan& plan);
 
 // Tiles are numbered with the last axis fastest.

@@ -24,8 +24,8 @@ class Transform {
  public:
   virtual ~Transform() = default;
 
-  [[nodiscard]] virtual at::Tensor analyse(const at::Tensor& planes, Role role) const = 0;
-  [[nodiscard]] virtual at::Tensor synthesise(const at::Tensor& spectra, Role role) const = 0;
+  [[nodiscard]] virtual at::Tensor fft(const at::Tensor& planes, Role role) const = 0;
+  [[nodiscard]] virtual at::Tensor ifft(const at::Tensor& spectra, Role role) const = 0;
 };
 
 // Both keep a reference to the job.

@@ -36,7 +36,7 @@ at::Tensor underflow(const Job& job, Role result, int64_t terms, const at::Tenso
   }
   const double points = covered_points(tiles.job());
   const auto count = static_cast<double>(tiles.all().count);
-  const double weight = static_cast<double>(terms) * synthesis_gain(job.problem, result) *
+  const double weight = static_cast<double>(terms) * ifft_gain(job.problem, result) *
                         (result == Role::kTaps ? count : std::sqrt(count));
   const double step = kFp32.smallest_subnormal();
   const double of_peaks =
@@ -48,7 +48,7 @@ at::Tensor underflow(const Job& job, Role result, int64_t terms, const at::Tenso
 
 RelativeError cpu_axis_error(const Job& tile, int axis) {
   // The last axis is real, and takes a complex transform of half its length.
-  const int64_t length = tile.plan.axes[axis].period / (axis + 1 == tile.problem.rank ? 2 : 1);
+  const int64_t length = tile.plan.axes[axis].fft_size / (axis + 1 == tile.problem.rank ? 2 : 1);
   // One more is for the factor that normalises.
   return {std::expm1((axis_roundoffs(length) + 1) * kFp32.unit_roundoff()),
           2 * std::log2(length) * rounding_variance(kFp32)};

@@ -94,9 +94,9 @@ at::Tensor cpu_forward(const Job& job, const ForwardTensors& tensors) {
   FrozenFilters frozen;
   if (job.plan.cpu->forward.use == LaneUse::kChannels) frozen = {job, weight};
   if (frozen.keeps()) {
-    views.kept = [&](int64_t piece, int64_t bytes, const std::function<void(std::byte*)>& make) {
+    views.kept = [&](int64_t chunk, int64_t bytes, const std::function<void(std::byte*)>& make) {
       in_use.reset();
-      in_use = frozen.get(piece, [&] {
+      in_use = frozen.get(chunk, [&] {
         const at::Tensor fresh = in_large_pages(tensors.weight.new_empty(bytes, at::kByte));
         make(bytes_of(fresh));
         return FilterSpectra{fresh};

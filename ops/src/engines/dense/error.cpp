@@ -123,19 +123,18 @@ class DenseModel {
 
   // Either way, but for the rounding of the samples.
   [[nodiscard]] RelativeError transform_error(Role role) const {
-    const bool synthesis = role == result_;
+    const bool ifft = role == result_;
     const DenseLayout layout(job_.problem, pass_, role);
     const DenseMatrices matrices(layout);
     const auto table = [&](const Matrix& matrix) {
-      return table_error(job_.plan, matrix, synthesis,
-                         layout.taps ? std::sqrt(matrix.rows / 2) : 1);
+      return table_error(job_.plan, matrix, ifft, layout.taps ? std::sqrt(matrix.rows / 2) : 1);
     };
     const auto along = [&](RelativeError error, int first, int last) {
       return cropped(error, tiles_, result_, std::max(first, 0), std::max(last, 0));
     };
     const int columns = job_.problem.rank - 1;
-    // Synthesis rounds a spectrum again after it has joined the numbers from memory.
-    const bool twice = synthesis && role != Role::kTaps && !task_.sums_few();
+    // The inverse FFT rounds a spectrum again after it has joined the numbers from memory.
+    const bool twice = ifft && role != Role::kTaps && !task_.sums_few();
     RelativeError spectrum = rounding() + roundings(kFp32, 4, 2);
     if (twice) spectrum = spectrum + rounding();
     return along(table(matrices.rows) + roundings(kFp32, kTwiddleRoundoffs, 1) + rounding(),
@@ -143,7 +142,7 @@ class DenseModel {
            along(table(matrices.columns), columns, columns) + along(spectrum, 0, kMaxRank);
   }
 
-  // Of one piece's sum of complex products, and of adding the pieces up.
+  // Of one chunk's sum of complex products, and of adding the chunks up.
   [[nodiscard]] RelativeError sums_error(Product product, int64_t terms) const {
     const int64_t steps = divide_up(terms, ProductShape::kStepTerms);
     const bool outside = dense_product(task_, product).sums_outside;

@@ -64,7 +64,7 @@ at::Tensor dense_forward(const Job& job, const ForwardTensors& tensors) {
   const at::Tensor weight = readable(tensors.weight, false);
   const at::Tensor bias = tensors.bias.defined() ? tensors.bias.contiguous() : at::Tensor();
   at::Tensor output = empty_output(job.problem, input);
-  // The filters' spectra outlast a pass only if they are one piece.
+  // The filters' spectra outlast a pass only if they are one chunk.
   const bool whole = task.pass.groups == job.problem.groups && task.pass.channels == task.made();
   const int64_t bytes =
       round_up<int64_t>(DenseWorkspace(task).filter_bytes, sizeof(Checksum)) + checksum_bytes(task);

@@ -55,11 +55,11 @@ class DenseSimulation {
     for_each_channels(filters.size(2), [&](Range groups, Range channels) {
       const auto own = [&](const at::Tensor& all) { return channels.of(groups.of(all, 1), 2); };
       const at::Tensor own_units = own(weight_units.unsqueeze(0));
-      const at::Tensor w = analyse(own(filters), own_units, Role::kTaps);
+      const at::Tensor w = fft(own(filters), own_units, Role::kTaps);
       for_each_tiles([&](Range items, TileRange range) {
-        const at::Tensor item_units = piece_of(units, items, groups, range);
-        const at::Tensor x = analyse(windows(source, pass_.source(), items, groups, range),
-                                     item_units, pass_.source());
+        const at::Tensor item_units = chunk_of(units, items, groups, range);
+        const at::Tensor x =
+            fft(windows(source, pass_.source(), items, groups, range), item_units, pass_.source());
         at::Tensor y =
             x.new_zeros({x.size(0), x.size(1), depth_.length(made), x.size(3), w.size(4)});
         for (int64_t tap = 0; tap < depth_.taps; ++tap) {
@@ -68,8 +68,8 @@ class DenseSimulation {
         }
         y.mul_(std::ldexp(1.0, -kFilterBits - 1));
         const SimulatedSpectra transform = transform_of(made);
-        at::Tensor samples = synthesise(transform, stored ? transform.rounded(y) : y,
-                                        item_units.mul(own_units).mul(1 << kFilterBits));
+        at::Tensor samples = ifft(transform, stored ? transform.rounded(y) : y,
+                                  item_units.mul(own_units).mul(1 << kFilterBits));
         if (bias.defined()) samples.add_(spread(own(bias.view({1, groups_, -1})), samples));
         for (int64_t group = 0; group < groups.count; ++group) {
           tiles_.paste(samples.select(1, group), made, range,
@@ -88,12 +88,11 @@ class DenseSimulation {
     for_each_channels(job_.problem.group_inputs, [&](Range groups, Range channels) {
       at::Tensor sums;
       for_each_tiles([&](Range items, TileRange range) {
-        const at::Tensor dy =
-            analyse(windows(tensors.grad_output, Role::kOutput, items, groups, range),
-                    piece_of(units, items, groups, range), Role::kOutput);
+        const at::Tensor dy = fft(windows(tensors.grad_output, Role::kOutput, items, groups, range),
+                                  chunk_of(units, items, groups, range), Role::kOutput);
         const at::Tensor x =
-            analyse(channels.of(windows(tensors.input, Role::kInput, items, groups, range), 2),
-                    piece_of(input_units, items, groups, range), Role::kInput);
+            fft(channels.of(windows(tensors.input, Role::kInput, items, groups, range), 2),
+                chunk_of(input_units, items, groups, range), Role::kInput);
         if (!sums.defined())
           sums = x.new_zeros({x.size(0), x.size(1), depth_.taps, dy.size(4), x.size(4)});
         for (int64_t tap = 0; tap < depth_.taps; ++tap) {
@@ -108,9 +107,8 @@ class DenseSimulation {
       const at::Tensor sum_units = groups.of(units[0].mul(input_units[0]), 0).view({1, -1, 1});
       channels.of(groups.of(in_groups(gradient, 0), 0), 2)
           .transpose(0, 1)
-          .copy_(synthesise(transform_of(Role::kTaps, true),
-                            sums.div(peaks.unsqueeze(1).unsqueeze(1)),
-                            sum_units.mul(peaks.transpose(0, 1)).div(2)));
+          .copy_(ifft(transform_of(Role::kTaps, true), sums.div(peaks.unsqueeze(1).unsqueeze(1)),
+                      sum_units.mul(peaks.transpose(0, 1)).div(2)));
     });
     return gradient;
   }
@@ -145,7 +143,7 @@ class DenseSimulation {
         .unflatten(1, {groups.count, -1});
   }
 
-  static at::Tensor piece_of(const at::Tensor& units, Range items, Range groups, TileRange range) {
+  static at::Tensor chunk_of(const at::Tensor& units, Range items, Range groups, TileRange range) {
     return groups.of(items.of(units, 0), 1).repeat({range.count, 1}).unsqueeze(2);
   }
 
@@ -161,22 +159,20 @@ class DenseSimulation {
             tiles_.job().problem.axes().back().length(role), job_.plan.precision, device_};
   }
 
-  [[nodiscard]] at::Tensor analyse(const at::Tensor& planes, const at::Tensor& units,
-                                   Role role) const {
+  [[nodiscard]] at::Tensor fft(const at::Tensor& planes, const at::Tensor& units, Role role) const {
     const at::Tensor scaled = planes.div(spread(units, planes)).to(at::kFloat);
     const at::Tensor spectra =
-        transform_of(role, pass_.backward && role == Role::kInput).analyse(scaled);
+        transform_of(role, pass_.backward && role == Role::kInput).fft(scaled);
     return (job_.problem.rank == 3 ? spectra : spectra.unsqueeze(3))
         .permute({1, 4, 3, 0, 2})
         .contiguous();
   }
 
   // In float64.
-  [[nodiscard]] at::Tensor synthesise(const SimulatedSpectra& transform, const at::Tensor& spectra,
-                                      const at::Tensor& units) const {
+  [[nodiscard]] at::Tensor ifft(const SimulatedSpectra& transform, const at::Tensor& spectra,
+                                const at::Tensor& units) const {
     const at::Tensor planes = spectra.permute({3, 0, 4, 2, 1}).contiguous();
-    const at::Tensor samples =
-        transform.synthesise(job_.problem.rank == 3 ? planes : planes.squeeze(3));
+    const at::Tensor samples = transform.ifft(job_.problem.rank == 3 ? planes : planes.squeeze(3));
     return samples.mul(spread(units, samples));
   }
 

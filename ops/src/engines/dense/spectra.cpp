@@ -50,7 +50,7 @@ SimulatedSpectra::SimulatedSpectra(const DenseLayout& layout, int64_t samples, F
   twiddles_ = tables[2];
 }
 
-at::Tensor SimulatedSpectra::analyse(const at::Tensor& samples) const {
+at::Tensor SimulatedSpectra::fft(const at::Tensor& samples) const {
   at::Tensor planes = samples;
   if (layout_.spacing > 0) {
     at::DimVector sizes(samples.sizes());
@@ -68,11 +68,9 @@ at::Tensor SimulatedSpectra::analyse(const at::Tensor& samples) const {
   return rounded(at::view_as_complex(numbers.flatten(-3).unflatten(-1, {-1, 2})));
 }
 
-at::Tensor SimulatedSpectra::synthesise(const at::Tensor& spectra) const {
-  const std::vector<at::Tensor> z = at::view_as_real(spectra)
-                                        .flatten(-2)
-                                        .unflatten(-1, {layout_.period_rows / 2, -1, 4})
-                                        .unbind(-1);
+at::Tensor SimulatedSpectra::ifft(const at::Tensor& spectra) const {
+  const std::vector<at::Tensor> z =
+      at::view_as_real(spectra).flatten(-2).unflatten(-1, {layout_.fft_rows / 2, -1, 4}).unbind(-1);
   const at::Tensor joined = in_turn(in_turn(z[0].add(z[2]), z[1].sub(z[3]), -1),
                                     in_turn(z[1].add(z[3]), z[2].sub(z[0]), -1), -2);
   const at::Tensor half = twiddled(exact_matmul(round_values(joined, precision_), columns_), true);
@@ -88,7 +86,7 @@ at::Tensor SimulatedSpectra::rounded(const at::Tensor& spectra) const {
 at::Tensor SimulatedSpectra::twiddled(const at::Tensor& half, bool inverse) const {
   if (layout_.spacing == 0) return half;
   const auto [real, imaginary] = parts(half, -2);
-  const at::Tensor factors = twiddles_.view({-1, layout_.period_columns});
+  const at::Tensor factors = twiddles_.view({-1, layout_.fft_columns});
   const at::Tensor turned =
       at::view_as_real(at::complex(real, imaginary).mul(inverse ? factors.conj() : factors));
   return in_turn(turned.select(-1, 0), turned.select(-1, 1), -2);

@@ -13,9 +13,9 @@ class SimulatedSpectra {
   SimulatedSpectra(const DenseLayout& layout, int64_t samples, Format precision, at::Device device);
 
   // Scaled planes or lines in fp32, as the last axes, become a last axis of complex numbers.
-  [[nodiscard]] at::Tensor analyse(const at::Tensor& samples) const;
+  [[nodiscard]] at::Tensor fft(const at::Tensor& samples) const;
   // Gives twice the inverse, as the kernels do.
-  [[nodiscard]] at::Tensor synthesise(const at::Tensor& spectra) const;
+  [[nodiscard]] at::Tensor ifft(const at::Tensor& spectra) const;
   [[nodiscard]] at::Tensor rounded(const at::Tensor& spectra) const;
 
  private:

@@ -10,8 +10,8 @@ namespace halfwave {
 struct GatedLines {
   at::Tensor values{};
   at::Tensor gate{};
-  at::Tensor twin{};
-  at::Tensor twin_gate{};
+  at::Tensor second_output{};
+  at::Tensor second_gate{};
 };
 
 // One pass. It makes those of `result`, `grad_taps` and `output` that are defined.
@@ -32,7 +32,8 @@ struct LineCall {
   template <class Change>
   void change_lines(Change change) {
     for (GatedLines* lines : {&source, &result, &input, &output}) {
-      for (at::Tensor* tensor : {&lines->values, &lines->gate, &lines->twin, &lines->twin_gate}) {
+      for (at::Tensor* tensor :
+           {&lines->values, &lines->gate, &lines->second_output, &lines->second_gate}) {
         if (tensor->defined()) *tensor = change(*tensor);
       }
     }

@@ -44,10 +44,10 @@ class LineModel {
       later = in_sequence(later, {4 * underflow(), 0});
       if (stage > 0) later = in_sequence(later, operand);
     }
-    synthesis_ = in_sequence(operand, later);
+    ifft_ = in_sequence(operand, later);
     const bool exact =
         !split_ && job.problem.dtype.mantissa_bits <= job.plan.precision.mantissa_bits;
-    analysis_ = exact ? later : synthesis_;
+    fft_ = exact ? later : ifft_;
   }
 
   [[nodiscard]] TileSizes measure(const at::Tensor& lines, Role role, bool backward) const {
@@ -65,7 +65,7 @@ class LineModel {
   // The output, from the input; or the input's gradient, from the output's.
   [[nodiscard]] at::Tensor filtered(const TileSizes& x, const TileSizes& w, Role result) const {
     if (kind_ == ErrorKind::kEstimate) return plane_norms(spread(x, w).mul(share(result, x.norm)));
-    const double beta = synthesis_.bound;
+    const double beta = ifft_.bound;
     at::Tensor lost = unscaled(x, w);
     if (plan_.lone && result == Role::kInput) lost = lost.maximum(unscaled(w, x));
     const at::Tensor error = product_error(x, w, x.peak, w.peak, 1, root_points_);
@@ -78,7 +78,7 @@ class LineModel {
     const double taps = static_cast<double>(job_.problem.axes()[0].taps);
     if (kind_ == ErrorKind::kEstimate) {
       return plane_norms(spread(x, dy).transpose(0, 1).unsqueeze(1))
-          .mul(std::sqrt(taps / plan_.period()));
+          .mul(std::sqrt(taps / plan_.fft_size()));
     }
     // Keeping only the taps limits what correlating with a line can do to an error.
     const auto gain = [&](const TileSizes& line) {
@@ -90,7 +90,7 @@ class LineModel {
     const at::Tensor all = product_error(x, dy, x.peak, dy.peak, terms, root_points_);
     if (plan_.lone) kept.add_(unscaled(x, dy));
     // Slices store their parts unscaled.
-    return kept.add(uncropped(x, dy).add(all), synthesis_.bound)
+    return kept.add(uncropped(x, dy).add(all), ifft_.bound)
         .add(std::sqrt(taps) * kFp32.smallest_subnormal())
         .sum(at::IntArrayRef{0, 2})
         .unsqueeze(1);
@@ -107,12 +107,12 @@ class LineModel {
 
   [[nodiscard]] Format stored() const { return split_ ? kFp16 : job_.plan.precision; }
 
-  // Of each cosine in the kernel's tables: see line_tables.cuh.
+  // Of each cosine in the kernel's tables: see line/tables.cuh.
   [[nodiscard]] double wave_error() const { return split_ ? 0x1p-21 : 0x1p-18; }
 
   [[nodiscard]] double underflow() const {
     return std::ldexp(stored().smallest_subnormal() / 2, -plan_.peak_exponent()) *
-           std::sqrt(plan_.period());
+           std::sqrt(plan_.fft_size());
   }
 
   // Of the worst row's matrix, and of the sums that apply it.
@@ -139,8 +139,8 @@ class LineModel {
   // What underflow takes from a product that is scaled by the filter's peak, and not by its own.
   [[nodiscard]] at::Tensor unscaled(const TileSizes& line, const TileSizes& filter) const {
     const auto stages = static_cast<double>(plan_.radices.stages().size());
-    return line.norm.mul(filter.peak.add(filter.norm, analysis_.bound * root_points_))
-        .mul(8 * stages * underflow() * (1 + synthesis_.bound) * (1 + analysis_.bound));
+    return line.norm.mul(filter.peak.add(filter.norm, fft_.bound * root_points_))
+        .mul(8 * stages * underflow() * (1 + ifft_.bound) * (1 + fft_.bound));
   }
 
   // Where the padding has a gradient of its own, that is stored in fp32 and added to its samples'.
@@ -153,17 +153,17 @@ class LineModel {
         .mul(std::sqrt(repeats));
   }
 
-  // The norm of the exact result over the whole period.
+  // The norm of the exact result over the whole FFT.
   [[nodiscard]] at::Tensor uncropped(const TileSizes& a, const TileSizes& b) const {
     return norms_of(a.moduli.mul(b.moduli)).div(root_points_);
   }
 
-  // What two analyses and a sum of `terms` products leave in the result. Convolving with either
+  // What two transforms and a sum of `terms` products leave in the result. Convolving with either
   // line raises a norm by at most its gain, and convolving with an error by `reach` times its norm.
   [[nodiscard]] at::Tensor product_error(const TileSizes& a, const TileSizes& b,
                                          const at::Tensor& a_gain, const at::Tensor& b_gain,
                                          int64_t terms, double reach) const {
-    const double alpha = analysis_.bound;
+    const double alpha = fft_.bound;
     const double rho = std::expm1(static_cast<double>(8 * terms + 32) * kFp32.unit_roundoff());
     return a.norm.mul(b_gain)
         .add(b.norm.mul(a_gain))
@@ -171,14 +171,14 @@ class LineModel {
         .add(a.norm.mul(b.norm), reach * (alpha * alpha + rho * (1 + alpha) * (1 + alpha)));
   }
 
-  // The expected error over the whole period.
+  // The expected error over the whole FFT.
   [[nodiscard]] at::Tensor spread(const TileSizes& a, const TileSizes& b) const {
     return a.norm.mul(b.norm)
-        .mul(std::sqrt(2 * analysis_.variance))
-        .hypot(uncropped(a, b).mul(std::sqrt(synthesis_.variance)));
+        .mul(std::sqrt(2 * fft_.variance))
+        .hypot(uncropped(a, b).mul(std::sqrt(ifft_.variance)));
   }
 
-  // The root of the share of each tile's period that is kept.
+  // The root of the share of each tile's FFT size that is kept.
   [[nodiscard]] at::Tensor share(Role result, const at::Tensor& like) const {
     const at::Tensor ones = like.new_ones({1, 1, job_.problem.axes()[0].length(result)});
     return LineTiles{job_, result == Role::kInput}.cut(ones, result).mean(3).sqrt();
@@ -189,8 +189,8 @@ class LineModel {
   const LinePlan& plan_ = *job_.plan.line;
   bool split_ = job_.plan.splits_operands();
   double root_points_ = std::sqrt(plan_.radices.points());
-  RelativeError analysis_;
-  RelativeError synthesis_;
+  RelativeError fft_;
+  RelativeError ifft_;
 };
 
 }  // namespace

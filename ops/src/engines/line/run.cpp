@@ -25,7 +25,7 @@ LineStrides strides_of(const at::Tensor& lines) {
 LineTensor describe(const GatedLines& lines) {
   if (!lines.values.defined()) return {};
   return {strides_of(lines.values), format_of(lines.values), strides_of(lines.gate),
-          strides_of(lines.twin), strides_of(lines.twin_gate)};
+          strides_of(lines.second_output), strides_of(lines.second_gate)};
 }
 
 LineGoal goal_of(const LineCall& call) {

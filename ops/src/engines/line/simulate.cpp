@@ -23,14 +23,15 @@ class LineSimulation {
         twiddles_(line_twiddles(plan_.radices, device).to(at::kComplexFloat).unsqueeze(2)) {
     for (int stage = 0; stage < std::ssize(plan_.radices.stages()); ++stage) {
       const at::Tensor exact = line_matrices(plan_.radices, stage, device);
-      at::Tensor held = round_values(exact, precision_);
-      if (plan_.splits_table(stage)) held = held.add(round_values(exact.sub(held), precision_));
-      matrices_.push_back(held.to(at::kFloat));
+      at::Tensor rounded_part = round_values(exact, precision_);
+      if (plan_.splits_table(stage))
+        rounded_part = rounded_part.add(round_values(exact.sub(rounded_part), precision_));
+      matrices_.push_back(rounded_part.to(at::kFloat));
     }
   }
 
   // Complex [frequency, items, channels, tiles]. With the tiles last, a stage is one product.
-  [[nodiscard]] Scaled analyse(const at::Tensor& lines, Role role) const {
+  [[nodiscard]] Scaled fft(const at::Tensor& lines, Role role) const {
     const auto [scaled, scale] = to_peak(tiles_.cut(lines.to(at::kFloat), role).movedim(3, 0));
     at::Tensor values = scaled.contiguous();
     int64_t rows = 1;
@@ -44,7 +45,7 @@ class LineSimulation {
   }
 
   // The lines whose spectra are the products of unitary ones, in float64.
-  [[nodiscard]] at::Tensor synthesise(const Scaled& product, Role role) const {
+  [[nodiscard]] at::Tensor ifft(const Scaled& product, Role role) const {
     const auto [scaled, scale] =
         to_peak(at::view_as_real(product.values).movedim(-1, 1).flatten(0, 1));
     at::Tensor values = scaled.contiguous();
@@ -96,7 +97,7 @@ class LineSimulation {
   std::vector<at::Tensor> matrices_;
 };
 
-// Calls `visit(of)`, where `of(tensor)` is one piece of the tensor's `dim`.
+// Calls `visit(of)`, where `of(tensor)` is one chunk of the tensor's `dim`.
 template <class Visit>
 void for_each_chunk(int64_t count, int64_t chunk, int64_t dim, Visit visit) {
   for (int64_t first = 0; first < count; first += chunk)
@@ -110,10 +111,10 @@ at::Tensor simulated_lines_forward(const Job& job, const ForwardTensors& tensors
   at::Tensor output = tensors.input.new_empty(
       sizes_of(job.problem, Role::kOutput, tensors.input.sizes().slice(0, 2)));
   for_each_chunk(job.problem.groups, job.plan.group_chunk, 1, [&](auto channels) {
-    const Scaled taps = simulation.analyse(channels(tensors.weight.transpose(0, 1)), Role::kTaps);
+    const Scaled taps = simulation.fft(channels(tensors.weight.transpose(0, 1)), Role::kTaps);
     for_each_chunk(job.problem.batch, job.plan.batch_chunk, 0, [&](auto items) {
-      const Scaled input = simulation.analyse(items(channels(tensors.input)), Role::kInput);
-      const at::Tensor lines = simulation.synthesise(
+      const Scaled input = simulation.fft(items(channels(tensors.input)), Role::kInput);
+      const at::Tensor lines = simulation.ifft(
           {input.values.mul(taps.values), input.scale.mul(taps.scale)}, Role::kOutput);
       if (tensors.bias.defined()) lines.add_(channels(tensors.bias.view({1, -1, 1})));
       items(channels(output)).copy_(lines);
@@ -132,23 +133,23 @@ GradientList simulated_lines_backward(const Job& job, const BackwardTensors& ten
 
   const LineSimulation simulation(job, true, tensors.input.device());
   for_each_chunk(job.problem.groups, job.plan.group_chunk, 1, [&](auto channels) {
-    const Scaled taps = simulation.analyse(channels(tensors.weight.transpose(0, 1)), Role::kTaps);
+    const Scaled taps = simulation.fft(channels(tensors.weight.transpose(0, 1)), Role::kTaps);
     at::Tensor total;
     for_each_chunk(job.problem.batch, job.plan.batch_chunk, 0, [&](auto items) {
-      const Scaled dy = simulation.analyse(items(channels(tensors.grad_output)), Role::kOutput);
+      const Scaled dy = simulation.fft(items(channels(tensors.grad_output)), Role::kOutput);
       if (mask[0]) {
         items(channels(gradients[0]))
-            .copy_(simulation.synthesise(
-                {dy.values.mul(taps.values.conj()), dy.scale.mul(taps.scale)}, Role::kInput));
+            .copy_(simulation.ifft({dy.values.mul(taps.values.conj()), dy.scale.mul(taps.scale)},
+                                   Role::kInput));
       }
       if (!mask[1]) return;
-      const Scaled x = simulation.analyse(items(channels(tensors.input)), Role::kInput);
+      const Scaled x = simulation.fft(items(channels(tensors.input)), Role::kInput);
       const at::Tensor scales = x.scale.mul(dy.scale);
       const at::Tensor common = scales.amax({0, 2}, /*keepdim=*/true);
       const at::Tensor sum = dy.values.mul(x.values.conj())
                                  .mul(scales.div(common).to(at::kFloat))
                                  .sum(at::IntArrayRef{1, 3}, /*keepdim=*/true);
-      const at::Tensor part = simulation.synthesise({sum, common}, Role::kTaps);
+      const at::Tensor part = simulation.ifft({sum, common}, Role::kTaps);
       total = total.defined() ? total.add(part) : part;
     });
     if (mask[1]) channels(gradients[1].transpose(0, 1)).copy_(total);

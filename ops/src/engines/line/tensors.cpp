@@ -58,7 +58,7 @@ at::Tensor LineTiles::cut(const at::Tensor& samples, Role role) const {
                 .narrow(2, start + before, extent)
                 .unfold(2, count, plan.step);
   }
-  return at::constant_pad_nd(tiles, {window.begin, plan.period() - window.end});
+  return at::constant_pad_nd(tiles, {window.begin, plan.fft_size() - window.end});
 }
 
 at::Tensor LineTiles::paste(const at::Tensor& tiles, Role role) const {

@@ -1,4 +1,4 @@
-// Convolution with spectra in memory: scale, analyse, multiply, synthesise, undo the scale.
+// Convolution with spectra in memory: scale, transform, multiply, invert, undo the scale.
 // Tensors are viewed as [items, groups, channels, ...] and filters as [groups, out, in, ...].
 #include <ATen/ops/addcmul.h>
 #include <ATen/ops/mul.h>
@@ -55,8 +55,8 @@ class Spectral {
     at::Tensor output = tensors.input.new_empty(
         sizes_of(problem_, Role::kOutput, {problem_.batch, tensors.weight.size(0)}));
     const FrozenFilters frozen(job_, tensors.weight);
-    for_each_piece(problem_.group_outputs, plan_.output_chunk,
-                   [&](Piece piece) { forward_piece(tensors, frozen, piece, output); });
+    for_each_chunk(problem_.group_outputs, plan_.output_chunk,
+                   [&](Chunk chunk) { forward_chunk(tensors, frozen, chunk, output); });
     return output;
   }
 
@@ -70,15 +70,15 @@ class Spectral {
       gradients[2] = tensors.grad_output.sum(dims);
     }
     if (!mask[0] && !mask[1]) return gradients;
-    for_each_piece(problem_.group_inputs, plan_.input_chunk, [&](Piece piece) {
-      backward_piece(tensors, piece, gradients[0], gradients[1]);
+    for_each_chunk(problem_.group_inputs, plan_.input_chunk, [&](Chunk chunk) {
+      backward_chunk(tensors, chunk, gradients[0], gradients[1]);
     });
     return gradients;
   }
 
  private:
   // A chunk of groups, and of each some of the channels that the pass makes.
-  struct Piece {
+  struct Chunk {
     int64_t group;
     int64_t first;
     int64_t count;
@@ -89,53 +89,51 @@ class Spectral {
   };
 
   template <class Visit>
-  void for_each_piece(int64_t channels, int64_t count, Visit visit) const {
+  void for_each_chunk(int64_t channels, int64_t count, Visit visit) const {
     for (int64_t group = 0; group < problem_.groups; group += plan_.group_chunk) {
-      for (int64_t first = 0; first < channels; first += count) visit(Piece{group, first, count});
+      for (int64_t first = 0; first < channels; first += count) visit(Chunk{group, first, count});
     }
   }
 
-  void forward_piece(const ForwardTensors& tensors, const FrozenFilters& frozen, Piece piece,
+  void forward_chunk(const ForwardTensors& tensors, const FrozenFilters& frozen, Chunk chunk,
                      const at::Tensor& output) const {
     const auto own = [&](const at::Tensor& tensor) {
-      return piece.channels(groups(tensor, 0, piece.group), 1);
+      return chunk.channels(groups(tensor, 0, chunk.group), 1);
     };
-    const int64_t index = piece.group * problem_.group_outputs + piece.first;
+    const int64_t index = chunk.group * problem_.group_outputs + chunk.first;
     const FilterSpectra spectra = frozen.get(index, [&] {
-      const auto [values, scale] = analyse_filters(own(tensors.weight));
+      const auto [values, scale] = fft_filters(own(tensors.weight));
       return FilterSpectra{values, scale};
     });
     const Scaled filters{spectra[0], spectra[1]};
     const at::Tensor bias = tensors.bias.defined() ? own(tensors.bias) : at::Tensor();
     for (int64_t item = 0; item < problem_.batch; item += plan_.batch_chunk) {
-      const Scaled input = analyse(chunk(tensors.input, item, piece.group), Role::kInput);
-      synthesise(
-          {multiply(Role::kOutput, input.values, filters.values), input.scale.mul(filters.scale)},
-          Role::kOutput, piece.channels(chunk(output, item, piece.group), 2), bias);
+      const Scaled input = fft(items(tensors.input, item, chunk.group), Role::kInput);
+      ifft({multiply(Role::kOutput, input.values, filters.values), input.scale.mul(filters.scale)},
+           Role::kOutput, chunk.channels(items(output, item, chunk.group), 2), bias);
     }
   }
 
-  void backward_piece(const BackwardTensors& tensors, Piece piece, const at::Tensor& grad_input,
+  void backward_chunk(const BackwardTensors& tensors, Chunk chunk, const at::Tensor& grad_input,
                       const at::Tensor& grad_weight) const {
     const auto own_filters = [&](const at::Tensor& weight) {
-      return piece.channels(groups(weight, 0, piece.group), 2);
+      return chunk.channels(groups(weight, 0, chunk.group), 2);
     };
     const Scaled filters =
-        grad_input.defined() ? analyse_filters(own_filters(tensors.weight)) : Scaled();
+        grad_input.defined() ? fft_filters(own_filters(tensors.weight)) : Scaled();
     at::Tensor weight_sum;
     for (int64_t item = 0; item < problem_.batch; item += plan_.batch_chunk) {
       const auto own = [&](const at::Tensor& input) {
-        return piece.channels(chunk(input, item, piece.group), 2);
+        return chunk.channels(items(input, item, chunk.group), 2);
       };
-      const Scaled gradient = analyse(chunk(tensors.grad_output, item, piece.group), Role::kOutput);
+      const Scaled gradient = fft(items(tensors.grad_output, item, chunk.group), Role::kOutput);
       if (grad_input.defined()) {
-        synthesise({multiply(Role::kInput, filters.values, gradient.values),
-                    gradient.scale.mul(filters.scale)},
-                   Role::kInput, own(grad_input));
+        ifft({multiply(Role::kInput, filters.values, gradient.values),
+              gradient.scale.mul(filters.scale)},
+             Role::kInput, own(grad_input));
       }
       if (grad_weight.defined()) {
-        const at::Tensor part =
-            weight_gradient(analyse(own(tensors.input), Role::kInput), gradient);
+        const at::Tensor part = weight_gradient(fft(own(tensors.input), Role::kInput), gradient);
         weight_sum = item == 0 ? part : weight_sum.add_(part);
       }
     }
@@ -163,7 +161,7 @@ class Spectral {
     const at::Tensor scales = input.scale.mul(gradient.scale);
     const at::Tensor common = scales.amax(0).clamp_min(kFp64.smallest_normal());
     const at::Tensor shares = scales.div(common).to(dtype_of(plan_.sums)).unsqueeze(-1);
-    const at::Tensor taps = transform_->synthesise(
+    const at::Tensor taps = transform_->ifft(
         multiply(Role::kTaps, input.values.mul(shares), gradient.values), Role::kTaps);
     return taps.mul(over_planes(common.unsqueeze(-1)));
   }
@@ -174,7 +172,7 @@ class Spectral {
         .slice(dim, first, first + plan_.group_chunk);
   }
 
-  [[nodiscard]] at::Tensor chunk(const at::Tensor& tensor, int64_t item, int64_t group) const {
+  [[nodiscard]] at::Tensor items(const at::Tensor& tensor, int64_t item, int64_t group) const {
     return groups(tensor.slice(0, item, item + plan_.batch_chunk), 1, group);
   }
 
@@ -185,23 +183,23 @@ class Spectral {
   }
 
   // The channels of a group are summed, so they share a scale: [items, groups, 1].
-  [[nodiscard]] Scaled analyse(const at::Tensor& planes, Role role) const {
+  [[nodiscard]] Scaled fft(const at::Tensor& planes, Role role) const {
     const Format wider = unscaled_format(problem_, plan_);
     const at::Tensor peaks = planes.abs().amax(dims_from(3, planes)).to(dtype_of(wider));
     at::Tensor scale = power_of_two_below(peaks, wider.smallest_normal());
     if (scale.size(2) > 1) scale = scale.amax(2, /*keepdim=*/true);
     const at::Tensor values = planes.div(over_planes(scale)).to(dtype_of(plan_.sums));
-    return {transform_->analyse(values, role), scale.to(at::kDouble)};
+    return {transform_->fft(values, role), scale.to(at::kDouble)};
   }
 
-  [[nodiscard]] Scaled analyse_filters(const at::Tensor& weight) const {
-    const Scaled filters = analyse(weight.flatten(1, 2).unsqueeze(0), Role::kTaps);
+  [[nodiscard]] Scaled fft_filters(const at::Tensor& weight) const {
+    const Scaled filters = fft(weight.flatten(1, 2).unsqueeze(0), Role::kTaps);
     return {filters.values.squeeze(0).unflatten(1, weight.sizes().slice(1, 2)), filters.scale};
   }
 
-  void synthesise(const Scaled& spectra, Role role, at::Tensor result,
-                  const at::Tensor& bias = {}) const {
-    const at::Tensor planes = transform_->synthesise(spectra.values, role);
+  void ifft(const Scaled& spectra, Role role, at::Tensor result,
+            const at::Tensor& bias = {}) const {
+    const at::Tensor planes = transform_->ifft(spectra.values, role);
     if (bias.defined()) {
       at::addcmul_out(result, over_planes(bias), planes, over_planes(spectra.scale));
     } else {

@@ -25,12 +25,12 @@ class PlaneByPlane : public Transform {
         plane_job_(without_depth(job)),
         planes_(make_simulated_transform(plane_job_, device)) {}
 
-  [[nodiscard]] at::Tensor analyse(const at::Tensor& planes, Role role) const override {
-    return planes_->analyse(planes, role).flatten(-2);
+  [[nodiscard]] at::Tensor fft(const at::Tensor& planes, Role role) const override {
+    return planes_->fft(planes, role).flatten(-2);
   }
 
-  [[nodiscard]] at::Tensor synthesise(const at::Tensor& spectra, Role role) const override {
-    return planes_->synthesise(by_plane(spectra, depth_, role), role);
+  [[nodiscard]] at::Tensor ifft(const at::Tensor& spectra, Role role) const override {
+    return planes_->ifft(by_plane(spectra, depth_, role), role);
   }
 
  private:

@@ -7,7 +7,7 @@ namespace halfwave {
 
 // Whether the job's first axis is such a depth. Its problem is then depthwise.
 inline bool sums_along_depth(const Job& job) {
-  return job.problem.rank == 3 && job.plan.axes[0].period == 1;
+  return job.problem.rank == 3 && job.plan.axes[0].fft_size == 1;
 }
 
 // The last axis of its spectra is [plane, frequency].

@@ -1,4 +1,4 @@
-// The simulated engine on overlap-save tiles, a piece at a time.
+// The simulated engine on overlap-save tiles, a chunk at a time.
 #include <algorithm>
 
 #include "kernels/core/chunks.h"
@@ -18,7 +18,7 @@ class TiledPass {
   [[nodiscard]] at::Tensor output(const ForwardTensors& tensors) const {
     at::Tensor output = tensors.input.new_empty(
         sizes_of(tiles_.whole(), Role::kOutput, tensors.input.sizes().slice(0, 2)));
-    for_each_piece([&](int64_t item, int64_t group) {
+    for_each_chunk([&](int64_t item, int64_t group) {
       const at::Tensor input = tiles_.padded(planes(tensors.input, item, group));
       const at::Tensor weight = channels(tensors.weight, group);
       const at::Tensor bias = tensors.bias.defined() ? channels(tensors.bias, group) : at::Tensor();
@@ -34,7 +34,7 @@ class TiledPass {
   [[nodiscard]] at::Tensor input_gradient(const BackwardTensors& tensors) const {
     // Inputs that no output uses may be in no tile.
     at::Tensor gradient = tensors.input.new_zeros(tensors.input.sizes());
-    for_each_piece([&](int64_t item, int64_t group) {
+    for_each_chunk([&](int64_t item, int64_t group) {
       const at::Tensor result = planes(gradient, item, group);
       const at::Tensor padded = tiles_.pads() ? padded_zeros(result) : result;
       for_each_range([&](TileRange range) {
@@ -54,9 +54,9 @@ class TiledPass {
   }
 
   [[nodiscard]] at::Tensor weight_gradient(const BackwardTensors& tensors) const {
-    // In fp64, so that pieces add up with no further rounding to speak of.
+    // In fp64, so that chunks add up with no further rounding to speak of.
     const at::Tensor gradient = tensors.weight.new_zeros(tensors.weight.sizes(), at::kDouble);
-    for_each_piece([&](int64_t item, int64_t group) {
+    for_each_chunk([&](int64_t item, int64_t group) {
       const at::Tensor input = tiles_.padded(planes(tensors.input, item, group));
       const at::Tensor sum = channels(gradient, group);
       for_each_range([&](TileRange range) {
@@ -71,7 +71,7 @@ class TiledPass {
 
  private:
   template <class Visit>
-  void for_each_piece(Visit visit) const {
+  void for_each_chunk(Visit visit) const {
     for (int64_t group = 0; group < tiles_.whole().groups; group += plan_.group_chunk) {
       for (int64_t item = 0; item < tiles_.whole().batch; item += plan_.batch_chunk) {
         visit(item, group);

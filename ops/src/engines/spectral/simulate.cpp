@@ -1,7 +1,7 @@
 // The simulated engine's transform: the GPU's tables applied by ATen's matrix products, with every
 // operand rounded where a tensor core's would be.
 //
-// Data is held as [positions, planes], so that a stage is one large product. Analysis runs from the
+// Data is held as [positions, planes], so that a stage is one large product. The FFT runs from the
 // last axis to the first, and leaves each as [frequency, (real, imaginary)]. Each axis has its own
 // imaginary unit, so the 2^rank numbers at a frequency are one multicomplex number.
 #include <ATen/ops/add.h>
@@ -83,7 +83,7 @@ class SimulatedTransform : public Transform {
  public:
   SimulatedTransform(const Job& job, at::Device device) : job_(job), device_(device) {}
 
-  [[nodiscard]] at::Tensor analyse(const at::Tensor& planes, Role role) const override {
+  [[nodiscard]] at::Tensor fft(const at::Tensor& planes, Role role) const override {
     const at::IntArrayRef leading = planes.sizes().slice(0, planes.dim() - rank());
     at::Tensor values = planes.flatten(0, std::ssize(leading) - 1).movedim(0, -1);
     for (int i = 0; i < rank(); ++i) {
@@ -91,7 +91,7 @@ class SimulatedTransform : public Transform {
     }
     Rounder rounder(job_, role);
     values = values.contiguous();
-    for (int i = rank() - 1; i >= 0; --i) values = analyse_axis(values, i, role, rounder);
+    for (int i = rank() - 1; i >= 0; --i) values = fft_axis(values, i, role, rounder);
 
     values = rounder.unscale(values).view(unit_sizes());
     at::Tensor spectra = at::complex(values.select(-2, 0), values.select(-2, 1));
@@ -99,18 +99,18 @@ class SimulatedTransform : public Transform {
     return spectra.flatten(0, -2).t().unflatten(0, leading);
   }
 
-  [[nodiscard]] at::Tensor synthesise(const at::Tensor& spectra, Role role) const override {
+  [[nodiscard]] at::Tensor ifft(const at::Tensor& spectra, Role role) const override {
     at::DimVector sizes = unit_sizes();
     sizes.erase(sizes.end() - 2);
     at::Tensor values = spectra.flatten(0, -2).t().reshape(sizes);
     for (int i = 0; i + 1 < rank(); ++i) values = join_units(values, 2 * i + 1);
     values = at::view_as_real(values).transpose(-1, -2).contiguous();
 
-    sizes = at::DimVector(periods_of(job_.problem, job_.plan.axes));
+    sizes = at::DimVector(fft_sizes_of(job_.problem, job_.plan.axes));
     sizes.push_back(-1);
     values = values.view(sizes);
     Rounder rounder(job_, role);
-    for (int i = 0; i < rank(); ++i) values = synthesise_axis(values, i, role, rounder);
+    for (int i = 0; i < rank(); ++i) values = ifft_axis(values, i, role, rounder);
     values = rounder.unscale(values);
     for (int i = 0; i < rank(); ++i) {
       if (plan(i).stages > 1) values = long_axis(i).extract(values, i, role);
@@ -122,7 +122,7 @@ class SimulatedTransform : public Transform {
   [[nodiscard]] int rank() const { return job_.problem.rank; }
   [[nodiscard]] const AxisPlan& plan(int i) const { return job_.plan.axes[i]; }
   [[nodiscard]] PeriodicAxis long_axis(int i) const {
-    return {job_.problem.axes()[i], plan(i).period, Wrap::kNegacyclic};
+    return {job_.problem.axes()[i], plan(i).fft_size, Wrap::kNegacyclic};
   }
   [[nodiscard]] std::vector<StageTensors> stages(int i, Role role) const {
     return stage_tensors(job_.problem.axes()[i], plan(i), role, job_.plan, device_);
@@ -131,7 +131,7 @@ class SimulatedTransform : public Transform {
   // [frequency, 2, frequency, 2, ..., planes]
   [[nodiscard]] at::DimVector unit_sizes() const {
     at::DimVector sizes;
-    for (int i = 0; i < rank(); ++i) sizes.append({plan(i).period / 2, 2});
+    for (int i = 0; i < rank(); ++i) sizes.append({plan(i).fft_size / 2, 2});
     sizes.push_back(-1);
     return sizes;
   }
@@ -154,7 +154,7 @@ class SimulatedTransform : public Transform {
     return sizes;
   }
 
-  at::Tensor analyse_axis(at::Tensor values, int i, Role role, Rounder& rounder) const {
+  at::Tensor fft_axis(at::Tensor values, int i, Role role, Rounder& rounder) const {
     const at::DimVector sizes = open_sizes(values, i);
     const std::vector<StageTensors> all = stages(i, role);
     for (int stage = 0; stage < plan(i).stages; ++stage) {
@@ -166,7 +166,7 @@ class SimulatedTransform : public Transform {
     return values;
   }
 
-  at::Tensor synthesise_axis(at::Tensor values, int i, Role role, Rounder& rounder) const {
+  at::Tensor ifft_axis(at::Tensor values, int i, Role role, Rounder& rounder) const {
     const at::DimVector sizes = open_sizes(values, i);
     const std::vector<StageTensors> all = stages(i, role);
     for (int stage = plan(i).stages - 1; stage >= 0; --stage) {

@@ -19,25 +19,25 @@ class VendorTransform : public Transform {
  public:
   explicit VendorTransform(const Job& job)
       : job_(job),
-        periods_(periods_of(job.problem, job.plan.axes)),
+        fft_sizes_(fft_sizes_of(job.problem, job.plan.axes)),
         points_(static_cast<double>(point_count(job.plan.axes))) {}
 
-  [[nodiscard]] at::Tensor analyse(const at::Tensor& planes, Role role) const override {
+  [[nodiscard]] at::Tensor fft(const at::Tensor& planes, Role role) const override {
     at::Tensor periodic = planes;
     for (int i = rank() - 1; i >= 0; --i) periodic = axis(i).embed(periodic, dim(planes, i), role);
-    if (!job_.device.has_cufft()) return at::fft_rfftn(periodic, periods_).flatten(-rank());
+    if (!job_.device.has_cufft()) return at::fft_rfftn(periodic, fft_sizes_).flatten(-rank());
     const at::Tensor spectra = run_cufft(gpu::real_fft, periodic, rank(), role, 1);
     return at::view_as_complex(spectra).flatten(-rank());
   }
 
-  [[nodiscard]] at::Tensor synthesise(const at::Tensor& spectra, Role role) const override {
-    std::vector<int64_t> frequencies = periods_;
+  [[nodiscard]] at::Tensor ifft(const at::Tensor& spectra, Role role) const override {
+    std::vector<int64_t> frequencies = fft_sizes_;
     frequencies.back() = frequencies.back() / 2 + 1;
     const at::Tensor shaped = spectra.unflatten(-1, frequencies);
     at::Tensor planes = job_.device.has_cufft()
                             ? run_cufft(gpu::inverse_real_fft, at::view_as_real(shaped), rank() + 1,
                                         role, 1 / points_)
-                            : at::fft_irfftn(shaped, periods_);
+                            : at::fft_irfftn(shaped, fft_sizes_);
     for (int i = 0; i < rank(); ++i) planes = axis(i).extract(planes, dim(planes, i), role);
     return planes;
   }
@@ -48,14 +48,14 @@ class VendorTransform : public Transform {
     return planes.dim() - rank() + i;
   }
   [[nodiscard]] PeriodicAxis axis(int i) const {
-    return {job_.problem.axes()[i], periods_[i], Wrap::kCyclic};
+    return {job_.problem.axes()[i], fft_sizes_[i], Wrap::kCyclic};
   }
 
   // `gain` times the transform of the last `plane_dims` axes of `values`, in the role's precision.
   [[nodiscard]] at::Tensor run_cufft(decltype(gpu::real_fft) transform, const at::Tensor& values,
                                      int plane_dims, Role role, double gain) const {
     if (role == Role::kTaps || job_.plan.precision == job_.plan.sums) {
-      at::Tensor result = transform(values.contiguous(), periods_);
+      at::Tensor result = transform(values.contiguous(), fft_sizes_);
       return gain == 1 ? result : result.mul_(gain);
     }
     // No partial sum exceeds the operand's L1 norm, and so sqrt(2 points) times the L2 norm of what
@@ -65,12 +65,12 @@ class VendorTransform : public Transform {
     const at::Tensor scale =
         power_of_two_below(norms.mul(std::sqrt(2 * points_) * 0x1p-14), kFp32.smallest_normal());
     const at::Tensor operand = lines.div(scale.to(at::kFloat)).to(dtype_of(job_.plan.precision));
-    const at::Tensor result = transform(operand.contiguous().view(values.sizes()), periods_);
+    const at::Tensor result = transform(operand.contiguous().view(values.sizes()), fft_sizes_);
     return result.flatten(lines.dim() - 1).mul(scale.mul(gain).to(at::kFloat)).view(result.sizes());
   }
 
   const Job& job_;
-  std::vector<int64_t> periods_;
+  std::vector<int64_t> fft_sizes_;
   double points_;
 };
 

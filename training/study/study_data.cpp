@@ -1,4 +1,4 @@
-#include "training/study/material.h"
+#include "training/study/study_data.h"
 
 #include <ATen/CPUGeneratorImpl.h>
 #include <ATen/TensorOperators.h>
@@ -22,20 +22,20 @@ at::Tensor to_bytes(const at::Tensor& values) {
 
 }  // namespace
 
-Material prepare_material(const DataSet& data, const Protocol& protocol, at::Device device) {
+StudyData prepare_study_data(const DataSet& data, const Protocol& protocol, at::Device device) {
   const Examples test = to_examples(data.test).sample(protocol.test_images);
-  Material material{.task = data.task,
-                    .train = {},
-                    .test = test.to(device),
-                    .noisy_test = Examples{add_pixel_noise(test.images), test.labels}.to(device),
-                    .blurred_test = Examples{blur(test.images), test.labels}.to(device)};
+  StudyData study_data{.task = data.task,
+                       .train = {},
+                       .test = test.to(device),
+                       .noisy_test = Examples{add_pixel_noise(test.images), test.labels}.to(device),
+                       .blurred_test = Examples{blur(test.images), test.labels}.to(device)};
   const Examples train = to_examples(data.train);
   for (const Setting& setting : all_settings(protocol)) {
     Examples chosen = train.sample(setting.images);
     chosen.labels = scramble_labels(chosen.labels, setting.scrambled, data.task.classes);
-    material.train[setting.name] = chosen.to(device);
+    study_data.train[setting.name] = chosen.to(device);
   }
-  return material;
+  return study_data;
 }
 
 at::Tensor scramble_labels(const at::Tensor& labels, double share, int64_t classes) {

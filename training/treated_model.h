@@ -21,13 +21,13 @@ namespace halfwave::training {
 enum class Arithmetic { kAsTrained, kFp32 };
 
 /// A network under a treatment.
-class Subject {
+class TreatedModel {
  public:
-  Subject(const std::string& model, const models::Task& task, Treatment treatment, uint32_t seed,
-          at::Device device);
-  Subject(const Subject&) = delete;
-  Subject& operator=(const Subject&) = delete;
-  ~Subject();
+  TreatedModel(const std::string& model, const models::Task& task, Treatment treatment,
+               uint32_t seed, at::Device device);
+  TreatedModel(const TreatedModel&) = delete;
+  TreatedModel& operator=(const TreatedModel&) = delete;
+  ~TreatedModel();
 
   /// fp32 logits in training mode, for images in bytes.
   at::Tensor forward(const at::Tensor& images);

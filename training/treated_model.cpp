@@ -1,4 +1,4 @@
-#include "training/subject.h"
+#include "training/treated_model.h"
 
 #include <torch/csrc/autograd/autograd.h>
 #include <torch/nn/modules/batchnorm.h>
@@ -14,8 +14,8 @@
 
 namespace halfwave::training {
 
-Subject::Subject(const std::string& model, const models::Task& task, Treatment treatment,
-                 uint32_t seed, at::Device device)
+TreatedModel::TreatedModel(const std::string& model, const models::Task& task, Treatment treatment,
+                           uint32_t seed, at::Device device)
     : treatment_(std::move(treatment)),
       network_(models::make_network(model, task, treatment_.convolution,
                                     derive_seed(seed, Chance::kWeights))
@@ -35,14 +35,14 @@ Subject::Subject(const std::string& model, const models::Task& task, Treatment t
   noise_levels_ = at::zeros({layers, 3}, device);
 }
 
-Subject::~Subject() = default;
+TreatedModel::~TreatedModel() = default;
 
-at::Tensor Subject::forward(const at::Tensor& images) {
+at::Tensor TreatedModel::forward(const at::Tensor& images) {
   network_->train();
   return run(images, Mode::kTreated);
 }
 
-void Subject::refit_statistics(const std::vector<at::Tensor>& batches) {
+void TreatedModel::refit_statistics(const std::vector<at::Tensor>& batches) {
   const auto set_momentum = [&](std::optional<double> momentum) {
     for (const auto& module : network_->modules(/*include_self=*/false)) {
       if (auto* norm = module->as<torch::nn::BatchNorm1d>()) norm->options.momentum(momentum);
@@ -57,7 +57,7 @@ void Subject::refit_statistics(const std::vector<at::Tensor>& batches) {
   set_momentum(torch::nn::BatchNormOptions(1).momentum());
 }
 
-Scores Subject::evaluate(const Examples& examples, Arithmetic arithmetic) {
+Scores TreatedModel::evaluate(const Examples& examples, Arithmetic arithmetic) {
   // A GPU wants few launches; a CPU wants a batch that stays in its cache.
   const int64_t batch_size = examples.images.is_cuda() ? 1000 : 100;
   const Mode mode = arithmetic == Arithmetic::kFp32 ? Mode::kFp32 : Mode::kTreated;
@@ -70,7 +70,7 @@ Scores Subject::evaluate(const Examples& examples, Arithmetic arithmetic) {
   return score(at::cat(logits), examples.labels);
 }
 
-std::vector<LayerError> Subject::convolution_errors(const Examples& batch) {
+std::vector<LayerError> TreatedModel::convolution_errors(const Examples& batch) {
   std::vector<LayerError> errors;
   for (const LayerSample& sample : sample_layers(batch)) {
     errors.push_back(measure_error(sample, treatment_.autocast));
@@ -78,7 +78,7 @@ std::vector<LayerError> Subject::convolution_errors(const Examples& batch) {
   return errors;
 }
 
-void Subject::match_noise(const Examples& batch) {
+void TreatedModel::match_noise(const Examples& batch) {
   if (treatment_.noise_format.empty()) return;
   std::vector<float> levels;
   for (LayerSample& sample : sample_layers(batch)) {
@@ -91,7 +91,7 @@ void Subject::match_noise(const Examples& batch) {
   noise_levels_.copy_(at::tensor(levels).view_as(noise_levels_));
 }
 
-std::vector<NoiseLevels> Subject::noise_levels() const {
+std::vector<NoiseLevels> TreatedModel::noise_levels() const {
   if (treatment_.noise_format.empty()) return {};
   std::vector<NoiseLevels> levels;
   for (const at::Tensor& layer : noise_levels_.cpu().unbind()) {
@@ -100,16 +100,16 @@ std::vector<NoiseLevels> Subject::noise_levels() const {
   return levels;
 }
 
-std::vector<at::Tensor> Subject::parameters() const { return network_->parameters(); }
+std::vector<at::Tensor> TreatedModel::parameters() const { return network_->parameters(); }
 
-std::vector<at::Tensor> Subject::running_statistics() const {
+std::vector<at::Tensor> TreatedModel::running_statistics() const {
   std::vector<at::Tensor> buffers = network_->buffers();
   // The rest count batches, which nothing reads.
   std::erase_if(buffers, [](const at::Tensor& buffer) { return !buffer.is_floating_point(); });
   return buffers;
 }
 
-at::Tensor Subject::run(const at::Tensor& images, Mode mode) {
+at::Tensor TreatedModel::run(const at::Tensor& images, Mode mode) {
   mode_ = mode;
   const Autocast autocast(images.device(), mode == Mode::kTreated && treatment_.autocast);
   at::Tensor features = network_->body->forward(to_input(images));
@@ -119,8 +119,8 @@ at::Tensor Subject::run(const at::Tensor& images, Mode mode) {
   return network_->classifier(features).to(at::kFloat);
 }
 
-at::Tensor Subject::convolve(int64_t layer, const at::Tensor& input, const at::Tensor& weight,
-                             const ConvFuncOptions& options) {
+at::Tensor TreatedModel::convolve(int64_t layer, const at::Tensor& input, const at::Tensor& weight,
+                                  const ConvFuncOptions& options) {
   if (mode_ == Mode::kTreated) {
     return treatment_.noise_format.empty()
                ? conv_of_rank(input, weight, options)
@@ -135,8 +135,8 @@ at::Tensor Subject::convolve(int64_t layer, const at::Tensor& input, const at::T
   return output;
 }
 
-at::Tensor Subject::convolve(int64_t layer, const at::Tensor& input, const at::Tensor& kernel,
-                             const LongConvFuncOptions& options) {
+at::Tensor TreatedModel::convolve(int64_t layer, const at::Tensor& input, const at::Tensor& kernel,
+                                  const LongConvFuncOptions& options) {
   if (mode_ == Mode::kTreated && treatment_.noise_format.empty()) {
     return long_conv(input, kernel, options);
   }
@@ -150,7 +150,7 @@ at::Tensor Subject::convolve(int64_t layer, const at::Tensor& input, const at::T
          options.postgate();
 }
 
-std::vector<LayerSample> Subject::sample_layers(const Examples& batch) {
+std::vector<LayerSample> TreatedModel::sample_layers(const Examples& batch) {
   const std::vector<at::Tensor> statistics = running_statistics();
   std::vector<at::Tensor> saved;
   saved.reserve(statistics.size());

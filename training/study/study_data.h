@@ -11,7 +11,7 @@
 
 namespace halfwave::training {
 
-struct Material {
+struct StudyData {
   models::Task task;
   std::map<std::string, Examples> train;  ///< By setting, shuffled.
   Examples test;                          ///< Shuffled, so that any slice is a fair sample.
@@ -19,7 +19,7 @@ struct Material {
   Examples blurred_test;
 };
 
-Material prepare_material(const DataSet& data, const Protocol& protocol, at::Device device);
+StudyData prepare_study_data(const DataSet& data, const Protocol& protocol, at::Device device);
 
 /// Gives exactly this share of the labels, rounded, another class at random.
 at::Tensor scramble_labels(const at::Tensor& labels, double share, int64_t classes);
