@@ -1,17 +1,22 @@
-"""The docs' examples run, their links lead somewhere, and the API page names all that is public."""
+"""The docs' examples run, their links and paths lead somewhere, and they name what is public."""
 
 import re
-import runpy
+import subprocess
 import textwrap
 
 import pytest
 import torch
 
 import halfwave
-from support import ROOT
+from support import BUILD, ROOT
 
-PAGES = {page.name: page for page in (*ROOT.glob("*.md"), *sorted(ROOT.glob("docs/*.md")))}
-GUIDE = "choosing-a-precision.md"  # Its example is about a model of the reader's.
+PAGES = {
+    page.relative_to(ROOT).as_posix(): page
+    for page in (*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/**/*.md")))
+}
+GUIDE = [name for name in PAGES if name.startswith("docs/guide/")]
+API = "docs/guide/api.md"
+SOURCE_FOLDERS = ("kernels", "ops", "models", "training", "examples", "tests", "scripts", ".ci")
 
 
 def blocks(name, language):
@@ -28,38 +33,80 @@ def pages_with_python():
 @pytest.mark.parametrize(("name", "code"), list(pages_with_python()))
 def test_the_python_runs(name, code, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    names = {}
-    if name == GUIDE:
-        example = runpy.run_path(str(ROOT / "examples/choosing_a_precision.py"))
-        model, batch = example["echoes_in_noise"]()
-        names = {"halfwave": halfwave, "model": model, "batch": batch[:2]}
-    exec(compile(code, name, "exec"), names)
-    assert name != GUIDE or names["report"].layers[""].precision == "fp16"
+    exec(compile(code, name, "exec"), {})
+
+
+@pytest.mark.parametrize("name", GUIDE)
+def test_a_guide_page_starts_with_an_example_that_needs_no_gpu(name):
+    opening = PAGES[name].read_text().partition("\n## ")[0]
+    assert re.search(r"```(python|sh)\n", opening)
+    assert "cuda" not in "".join(blocks(name, "python"))
+
+
+@pytest.mark.parametrize("command", ["train", "study"])
+def test_the_commands_that_take_minutes_have_the_options_shown(command):
+    shell = "".join(block for name in PAGES for block in blocks(name, "sh"))
+    calls = re.findall(rf"(?:scripts/run|bin/halfwave) {command} ([^#\n]*)", shell)
+    shown = set(re.findall(r"--[\w-]+", " ".join(calls)))
+    usage = subprocess.check_output([BUILD / "bin/halfwave", command, "--help"], text=True)
+    assert shown
+    assert shown <= set(re.findall(r"--[\w-]+", usage))
 
 
 def test_the_api_pages_cpp_is_the_example_that_is_built_and_run():
     source = " ".join((ROOT / "examples/libtorch/main.cpp").read_text().split())
-    (block,) = blocks("api.md", "cpp")
+    (block,) = blocks(API, "cpp")
     for line in block.splitlines():
         assert " ".join(line.split()) in source
 
 
 def anchors(page):
-    headings = re.findall(r"^#+ (.*)", page.read_text(), re.M)
-    return {re.sub(r"[^\w\- ]", "", each).lower().replace(" ", "-") for each in headings}
+    prose = re.sub(r"```.*?```", "", page.read_text(), flags=re.S)
+    headings = re.findall(r"^#+ (.*)", prose, re.M)
+    return [re.sub(r"[^\w\- ]", "", each).lower().replace(" ", "-") for each in headings]
 
 
 @pytest.mark.parametrize("name", PAGES)
 def test_links_lead_somewhere(name):
     prose = re.sub(r"```.*?```|`[^`\n]*`", "", PAGES[name].read_text(), flags=re.S)
     for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
-        target = PAGES[name].parent / (path or name)
+        target = PAGES[name].parent / path if path else PAGES[name]
         assert target.exists(), path
-        assert not anchor or anchor in anchors(target), f"{path}#{anchor}"
+        assert not anchor or anchors(target).count(anchor) == 1, f"{path}#{anchor}"
+
+
+def test_the_readme_lists_every_page():
+    readme = PAGES["README.md"].read_text()
+    assert [name for name in PAGES if name.startswith("docs/") and f"({name})" not in readme] == []
+
+
+@pytest.mark.parametrize("name", [name for name in PAGES if name != "CHANGELOG.md"])
+def test_named_sources_exist(name):
+    text = PAGES[name].read_text()
+    folders = "|".join(map(re.escape, SOURCE_FOLDERS))
+    for path in re.findall(rf"(?<![\w/.-])(?:{folders})/[\w/.*-]*[\w*]", text):
+        assert any(ROOT.glob(path)), path
+    # A file that is named without its folder is under a folder that the page names.
+    named = [ROOT / each for each in re.findall(rf"`((?:{folders})(?:/\w+)*)`", text)]
+    for file in re.findall(r"`(\w+\.(?:cpp|cuh|h|py))`", text):
+        assert any(any(folder.rglob(file)) for folder in named), file
+
+
+def names_in_sources(pattern):
+    files = [file for folder in ("kernels", "ops") for file in (ROOT / folder).rglob("*")]
+    sources = [file for file in files if file.suffix in (".h", ".cpp", ".py")]
+    return {name for file in sources for name in re.findall(pattern, file.read_text())}
+
+
+def test_the_docs_name_every_kernel_and_environment_variable():
+    page = PAGES["docs/internals/gpu-kernels.md"].read_text()
+    assert set(re.findall(r"`(halfwave_\w+)`", page)) == names_in_sources(r'"(halfwave_\w+)"')
+    documented = set(re.findall(r"`(HALFWAVE_\w+)`", PAGES[API].read_text()))
+    assert names_in_sources(r'"(HALFWAVE_\w+)"') <= documented
 
 
 def test_the_api_page_has_every_public_name():
-    page = PAGES["api.md"].read_text()
+    page = PAGES[API].read_text()
     words = set(re.findall(r"\w+", " ".join(re.findall(r"```.*?```|`[^`\n]*`", page, re.S))))
     for module in halfwave, halfwave.nn, halfwave.fft, halfwave.compat:
         assert set(module.__all__) - words == set()
