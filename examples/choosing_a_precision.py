@@ -1,6 +1,6 @@
 """Audits two filters on synthetic signals: one that suits 16 bits, and one that does not.
 
-docs/choosing-a-precision.md goes through the results.
+docs/guide/precision.md goes through the results.
 """
 
 import math

@@ -25,7 +25,7 @@ if(HALFWAVE_WITH_CUDA)
   target_include_directories(halfwave_compiler PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
   target_link_libraries(halfwave_compiler PUBLIC halfwave_kernels)
 
-  add_library(halfwave_cuda STATIC jit/cufft_plan.cpp jit/kernel.cpp jit/launch.cpp)
+  add_library(halfwave_cuda STATIC jit/cufft_plan.cpp jit/kernel.cpp)
   target_link_libraries(halfwave_cuda PUBLIC halfwave_compiler CUDA::cudart CUDA::cufft)
   # By path: CMake's CUDA::nvrtc also links the driver, which need not be there.
   target_link_libraries(halfwave_cuda PRIVATE ${CUDA_nvrtc_LIBRARY})

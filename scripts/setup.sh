@@ -85,6 +85,8 @@ need_catch2() {
 need_nvrtc() {
   local folder=$cache/nvrtc package
   for package in nvidia-cuda-nvrtc-cu12==12.8.61 nvidia-cuda-nvrtc; do
+    # The newest is looked for again each week.
+    [[ $package == *==* ]] || find "$folder/$package" -maxdepth 0 -mtime +6 -exec rm -r {} + 2>/dev/null || true
     [[ -d $folder/$package ]] && continue
     say "Installing $package in $folder"
     pip install --quiet --no-deps --target "$folder/$package" "$package" >&2

@@ -1,7 +1,7 @@
 // A bank of filters by overlap-save. A warp transforms one window of the signal and keeps its
 // spectrum in registers. For each filter it then multiplies, transforms back and writes.
 //
-// A warp group of warps takes neighbouring windows through the filters together, and fetches the
+// A warp group takes neighbouring windows through the filters together, and fetches the
 // next chunk of their spectra meanwhile. Each of its warps runs on another scheduler, beside one of
 // the other warp group. Warp groups never wait for each other, so one uses the tensor cores while
 // another multiplies.
@@ -152,8 +152,8 @@ class BankConvolution {
 
   HW_INLINE void apply_filter(const Points& window, int exponent, Word* spectrum, long long place,
                               int count) {
-    const typename StoreBuffer<S>::Scale scale(exponent +
-                                               static_cast<int>(spectrum[2 * S.kPoints]));
+    const auto scale =
+        StoreBuffer<S>::Scale::of(exponent + static_cast<int>(spectrum[2 * S.kPoints]));
     ifft_(
         [&](int warp_tile, int row_block) {
           return multiply_each<false>(window.at[warp_tile][row_block],

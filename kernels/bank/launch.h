@@ -2,44 +2,21 @@
 #pragma once
 
 #include <algorithm>
-#include <string>
 
 #include "kernels/bank/shape.h"
 #include "kernels/core/device.h"
 #include "kernels/core/kernel_call.h"
-#include "kernels/core/source_text.h"
 
 namespace halfwave {
 
-inline std::string filter_spectra_source() {
-  return R"(#include "kernels/bank/kernel.cuh"
-extern "C" __global__ void __launch_bounds__(halfwave::BankShape::of_filters().threads())
-halfwave_kernel(const __grid_constant__ halfwave::FilterArguments arguments) {
-  halfwave::transform_filters(arguments);
-})";
-}
-
-inline std::string bank_source(BankShape shape) {
-  const auto scalar = [](Scalar value) {
-    return "halfwave::Scalar(" + std::to_string(static_cast<int>(value)) + "), ";
-  };
-  return kStartsEarly + R"(#include "kernels/bank/kernel.cuh"
-constexpr halfwave::BankShape kShape{)" +
-         scalar(shape.operand) + scalar(shape.result) + (shape.real ? "true, " : "false, ") +
-         (shape.power ? "true, " : "false, ") + std::to_string(shape.warp_groups) + ", " +
-         std::to_string(shape.chunk) + ", " + std::to_string(shape.store_buffers) + R"(};
-extern "C" __global__ void __launch_bounds__(kShape.threads(), 1)
-halfwave_kernel(const __grid_constant__ halfwave::BankArguments arguments) {
-  halfwave::ptx::await_earlier_kernel();
-  halfwave::BankConvolution<kShape>(arguments).run();
-})";
-}
+HALFWAVE_MEMBERS(BankShape, operand, result, real, power, warp_groups, chunk, store_buffers)
 
 inline KernelCall filter_spectra_call(const FilterArguments& arguments) {
   constexpr BankShape kShape = BankShape::of_filters();
-  return {.family = "filter spectra",
-          .variant = {},
-          .source = filter_spectra_source,
+  return {.name = "halfwave_bank_filters",
+          .header = "kernels/bank/kernel.cuh",
+          .arguments_type = "FilterArguments",
+          .body = "transform_filters(arguments)",
           .threads = kShape.threads(),
           .shared_bytes = 4 * (kShape.fft_words() + 2 * kShape.kPoints),
           .blocks = divide_up(arguments.filters.count, kShape.warps())};
@@ -64,14 +41,17 @@ inline int bank_blocks(BankShape shape, const BankArguments& arguments, const De
 }
 
 inline KernelCall bank_call(BankShape shape, const BankArguments& arguments) {
-  return {.family = "bank",
-          .variant = {static_cast<int>(shape.operand), static_cast<int>(shape.result), shape.real,
-                      shape.power, shape.warp_groups, shape.chunk, shape.store_buffers},
-          .source = [shape] { return bank_source(shape); },
+  return {.name = "halfwave_bank",
+          .header = "kernels/bank/kernel.cuh",
+          .arguments_type = "BankArguments",
+          .body = "BankConvolution<kShape>(arguments).run()",
+          .shape_type = "BankShape",
+          .shape = fields(shape),
           .threads = shape.threads(),
+          .blocks_per_multiprocessor = 1,
           .shared_bytes = shape.shared_bytes(),
-          .blocks = arguments.blocks,
-          .starts_early = true};
+          .starts_early = true,
+          .blocks = arguments.blocks};
 }
 
 }  // namespace halfwave

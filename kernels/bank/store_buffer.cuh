@@ -6,7 +6,7 @@
 #pragma once
 
 #include "kernels/bank/transform.cuh"
-#include "kernels/plane/io.cuh"
+#include "kernels/device/epilogue.cuh"
 
 namespace halfwave {
 
@@ -16,13 +16,13 @@ class StoreBuffer {
   // What results are multiplied by: a power of two, or two of them where fp32 cannot hold that one.
   struct Scale {
     // Of samples that are 2^-of_samples times the true ones.
-    HW_INLINE explicit Scale(int of_samples) {
+    static HW_INLINE Scale of(int of_samples) {
       const int exponent = S.power ? 2 * of_samples : of_samples;
-      later_exponent = is_in_range(exponent) ? 0 : exponent / 2;
-      factor = power_of_two(exponent - later_exponent);
+      const int later = is_in_range(exponent) ? 0 : exponent / 2;
+      return {Epilogue<true>(exponent - later), later};
     }
 
-    float factor;
+    Epilogue<true> epilogue;
     int later_exponent;
   };
 
@@ -86,17 +86,9 @@ class StoreBuffer {
   };
 
   static HW_INLINE void put_four(const float* values, Scale scale, Word* own, int element) {
-    Word words[kBytes];
-    HW_UNROLL
-    for (int i = 0; i < kBytes; ++i) {
-      if constexpr (S.result == Scalar::kFp32) {
-        words[i] = __builtin_bit_cast(Word, values[i] * scale.factor);
-      } else {
-        words[i] =
-            ptx::pack<S.result>(values[2 * i] * scale.factor, values[2 * i + 1] * scale.factor);
-      }
-    }
-    store_words<kBytes>(words, own + element * kBytes / 4);
+    scale.epilogue.template store<S.result, 4>(values, [&](const auto& four) {
+      store_words<kBytes>(four.words, own + element * kBytes / 4);
+    });
   }
 
   HW_INLINE void multiply_all(float factor) const {

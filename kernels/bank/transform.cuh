@@ -9,8 +9,9 @@
 #pragma once
 
 #include "kernels/bank/shape.h"
+#include "kernels/device/complex.cuh"
 #include "kernels/device/scaling.cuh"
-#include "kernels/line/row.cuh"
+#include "kernels/device/tables.cuh"
 
 namespace halfwave {
 

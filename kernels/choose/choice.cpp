@@ -5,9 +5,6 @@
 #include <stdexcept>
 #include <string>
 
-#include "kernels/choose/candidates.h"
-#include "kernels/choose/cost.h"
-
 namespace halfwave {
 namespace {
 
@@ -20,57 +17,86 @@ constexpr double kDirectOdds = 4;
 // Of the weight's gradient: what is left to do where the same FFT engine makes the input's.
 constexpr double kUnshared = 0.65;
 
-Candidates named(Engine engine, const Task& task, std::string_view why_alone) {
-  const auto [plan, reason] = make_candidate(engine, task);
-  if (reason.empty()) return {{plan}, why_alone};
-  throw std::runtime_error("algorithm='" + std::string(engine_name(engine)) + "' cannot run this " +
-                           task.problem.dtype.name() + " convolution at precision '" +
-                           plan.precision.name() + "': " + std::string(reason));
-}
+class Search {
+ public:
+  Search(const Problem& problem, const Request& request, const Device& device)
+      : problem_(problem), request_(request), device_(device) {}
 
-std::vector<Plan> fft_plans(const Task& task) {
-  std::vector<Plan> plans;
-  for (const Engine engine : {Engine::kFused, Engine::kStaged, Engine::kVendor}) {
-    if (task.request.kernels_failed && engine != Engine::kVendor) continue;
-    const auto [plan, reason] = make_candidate(engine, task);
-    if (reason.empty()) plans.push_back(plan);
+  [[nodiscard]] Candidates only(Engine engine, std::string_view why_alone) const {
+    const Job job = job_of(engine);
+    const auto [plan, reason] = make_plan(job);
+    if (plan) return {{*plan}, why_alone};
+    throw std::runtime_error("algorithm='" + std::string(engine_name(engine)) +
+                             "' cannot run this " + problem_.dtype.name() +
+                             " convolution at precision '" + job.precision.name() +
+                             "': " + std::string(reason));
   }
-  return plans;
-}
 
-Candidates without_direct(const Task& task) {
-  constexpr std::string_view kAlone = "no other FFT engine serves this shape, precision and device";
-  if (std::vector<Plan> plans = fft_plans(task); !plans.empty()) return {std::move(plans), kAlone};
-  const Format precision = task.request.precision.value_or(kFp32);
-  if (precision == kFp32 || precision == kFp64) return named(Engine::kVendor, task, kAlone);
-  return named(Engine::kSimulated, task,
-               "no kernel has this precision for this shape and device, so it is simulated");
-}
-
-Candidates with_direct(const Task& task) {
-  const Plan direct = make_candidate(Engine::kDirect, task).plan;
-  // This spares small filters the search for tiles.
-  const double slowest =
-      std::max({direct.seconds.output, direct.seconds.input, direct.seconds.taps});
-  const bool hopeless = !task.request.timed && slowest <= kEstimatedLead * least_fft_seconds(task);
-  if (hopeless || task.problem.empty()) {
-    return {{direct}, "it is estimated to take little longer than copying the tensors"};
+  [[nodiscard]] Candidates without_direct() const {
+    constexpr std::string_view kAlone =
+        "no other FFT engine serves this shape, precision and device";
+    if (std::vector<Plan> plans = fft_plans(); !plans.empty()) return {std::move(plans), kAlone};
+    const Format precision = request_.precision.value_or(kFp32);
+    if (precision == kFp32 || precision == kFp64) return only(Engine::kVendor, kAlone);
+    return only(Engine::kSimulated,
+                "no kernel has this precision for this shape and device, so it is simulated");
   }
-  std::vector<Plan> plans = fft_plans(task);
-  const size_t too_large = std::erase_if(
-      plans, [&](const Plan& plan) { return plan.workspace > task.request.workspace_limit; });
-  plans.push_back(direct);
-  constexpr int64_t kFirstLayerChannels = 4;
-  return {std::move(plans),
-          too_large > 0 ? "one item's spectra would not fit in the workspace limit"
-                        : "a channel is too large to transform",
-          task.problem.groups * task.problem.group_inputs > kFirstLayerChannels};
-}
+
+  [[nodiscard]] Candidates with_direct() const {
+    const Plan direct = make_plan(job_of(Engine::kDirect)).plan.value();
+    // This spares small filters the search for tiles.
+    const double slowest =
+        std::max({direct.seconds.output, direct.seconds.input, direct.seconds.taps});
+    const bool hopeless = !request_.timed && slowest <= kEstimatedLead * least_fft_seconds();
+    if (hopeless || problem_.empty()) {
+      return {{direct}, "it is estimated to take little longer than copying the tensors"};
+    }
+    std::vector<Plan> plans = fft_plans();
+    const size_t too_large = std::erase_if(
+        plans, [&](const Plan& plan) { return plan.workspace > request_.workspace_limit; });
+    plans.push_back(direct);
+    constexpr int64_t kFirstLayerChannels = 4;
+    return {std::move(plans),
+            too_large > 0 ? "one item's spectra would not fit in the workspace limit"
+                          : "a channel is too large to transform",
+            problem_.groups * problem_.group_inputs > kFirstLayerChannels};
+  }
+
+ private:
+  [[nodiscard]] Job job_of(Engine engine) const {
+    return make_job(problem_, request_, device_, engine);
+  }
+
+  [[nodiscard]] std::vector<Plan> fft_plans() const {
+    std::vector<Plan> plans;
+    for (const Engine engine : {Engine::kFused, Engine::kStaged, Engine::kVendor}) {
+      if (request_.kernels_failed && engine != Engine::kVendor) continue;
+      if (const auto plan = make_plan(job_of(engine)).plan) plans.push_back(*plan);
+    }
+    return plans;
+  }
+
+  // No FFT engine is expected to make any result in less.
+  [[nodiscard]] double least_fft_seconds() const {
+    constexpr double kLeastTrips = 1.4;  // Times as long as a copy.
+    const auto samples = [&](Role role, int64_t channels) {
+      return real(problem_.batch * problem_.groups * channels) * real(problem_.plane_size(role));
+    };
+    const double moved = samples(Role::kInput, problem_.group_inputs) +
+                         samples(Role::kOutput, problem_.group_outputs);
+    return device_.call_seconds() +
+           kLeastTrips * moved * problem_.dtype.bytes() / device_.bandwidth() / request_.threads;
+  }
+
+  const Problem& problem_;
+  const Request& request_;
+  const Device& device_;
+};
 
 Choice fastest(const Candidates& candidates, Choice choice, double lead) {
   double best = std::numeric_limits<double>::infinity();
   for (size_t i = 0; i < candidates.plans.size(); ++i) {
-    const double handicap = candidates.plans[i].engine == Engine::kDirect ? 1 : lead;
+    const double handicap = candidates.plans[i].job.engine == Engine::kDirect ? 1 : lead;
     if (const auto seconds = choice.seconds[i]; seconds && *seconds * handicap < best) {
       best = *seconds * handicap;
       choice.winner = i;
@@ -88,9 +114,9 @@ Choice fastest_alone(const Candidates& candidates, Role made) {
 }  // namespace
 
 Candidates find_candidates(const Problem& problem, const Request& request, const Device& device) {
-  const Task task{problem, request, device};
-  if (request.engine) return named(*request.engine, task, "this engine was asked for by name");
-  return request.fft_only || request.precision ? without_direct(task) : with_direct(task);
+  const Search search(problem, request, device);
+  if (request.engine) return search.only(*request.engine, "this engine was asked for by name");
+  return request.fft_only || request.precision ? search.without_direct() : search.with_direct();
 }
 
 Choice choose_by_estimate(const Candidates& candidates, Role made) {
@@ -99,7 +125,7 @@ Choice choose_by_estimate(const Candidates& candidates, Role made) {
   // The input's gradient never follows the weight's: it is also a transposed layer's output.
   const size_t partner = fastest_alone(candidates, Role::kInput).winner;
   const Plan& plan = candidates.plans[partner];
-  if (plan.engine != Engine::kDirect && partner != choice.winner &&
+  if (plan.job.engine != Engine::kDirect && partner != choice.winner &&
       kEstimatedLead * kUnshared * plan.seconds.taps <
           candidates.plans[choice.winner].seconds.taps) {
     choice.winner = partner;
@@ -111,13 +137,14 @@ Choice choose_by_estimate(const Candidates& candidates, Role made) {
 std::vector<size_t> worth_timing(const Candidates& candidates, Role made,
                                  std::optional<double> direct_seconds) {
   const auto seconds = [&](const Plan& plan) {
-    return plan.engine == Engine::kDirect && direct_seconds ? *direct_seconds : plan.seconds[made];
+    return plan.job.engine == Engine::kDirect && direct_seconds ? *direct_seconds
+                                                                : plan.seconds[made];
   };
   const double least = seconds(*std::ranges::min_element(candidates.plans, {}, seconds));
   std::vector<size_t> worthy;
   for (size_t i = 0; i < candidates.plans.size(); ++i) {
     const Plan& plan = candidates.plans[i];
-    const double odds = plan.engine == Engine::kDirect ? kDirectOdds : kFftOdds;
+    const double odds = plan.job.engine == Engine::kDirect ? kDirectOdds : kFftOdds;
     if (seconds(plan) <= odds * least) worthy.push_back(i);
   }
   return worthy;

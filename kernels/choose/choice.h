@@ -33,4 +33,9 @@ std::vector<size_t> worth_timing(const Candidates& candidates, Role made,
 // At least one candidate has a time.
 Choice choose_by_time(const Candidates& candidates, std::vector<std::optional<double>> seconds);
 
+// Why the winner won, with the times that were compared.
+std::string describe(const Candidates& candidates, const Choice& choice);
+// The transform, the tiles and the kernel, each after a line break. Direct convolution has none.
+std::string describe(const Plan& plan, Role made);
+
 }  // namespace halfwave

@@ -1,89 +1,39 @@
-// What the caller asks for, and how one engine would do it: in what precision, at what sizes.
+// How one engine would do a job.
+//
+// A family is a namespace with a `Plan` of plain data, and these functions, which need no GPU:
+//
+//   plan(job)                        its plan, or why it has none
+//   cost(job, plan)                  the estimated seconds for each result, if it is made alone
+//   describe(text, job, plan, made)  its lines of `explain`
+//   workspace(job, plan)             the bytes that it takes beyond its results
+//   fft_sizes(plan, made)            the transform on each axis
 #pragma once
 
-#include <array>
-#include <cstdint>
-#include <memory>
-#include <optional>
-#include <string_view>
+#include <variant>
 
-#include "kernels/core/device.h"
-#include "kernels/core/fft_sizes.h"
-#include "kernels/core/problem.h"
-#include "kernels/core/tiling.h"
+#include "kernels/cpu/plan/plan.h"
 #include "kernels/dense/plan.h"
+#include "kernels/direct/plan.h"
 #include "kernels/line/plan.h"
+#include "kernels/plane/plan.h"
+#include "kernels/spectral/plan.h"
 
 namespace halfwave {
 
-enum class Engine : std::uint8_t { kFused, kVendor, kSimulated, kDirect, kStaged };
-
-std::string_view engine_name(Engine engine);
-
-// A value for each result of a convolution: the output, and the input's and the taps' gradients.
-template <class Value>
-struct PerResult {
-  Value output{};
-  Value input{};
-  Value taps{};
-
-  Value& operator[](Role made) {
-    return made == Role::kOutput ? output : made == Role::kInput ? input : taps;
-  }
-  const Value& operator[](Role made) const {
-    return made == Role::kOutput ? output : made == Role::kInput ? input : taps;
-  }
-};
-
-inline constexpr std::array kResults{Role::kOutput, Role::kInput, Role::kTaps};
-
-// What the caller asked for, by arguments and by torch's flags.
-struct Request {
-  std::optional<Format> precision;  // None for "auto".
-  std::optional<Engine> engine;     // None for "auto" and "fft".
-  bool fft_only = false;
-  int64_t workspace_limit = int64_t{1} << 30;
-  bool timed = false;           // The choice is made by timing the candidates.
-  bool tf32 = false;            // Direct convolution may round fp32 operands.
-  int threads = 1;              // On the CPU.
-  bool kernels_failed = false;  // Ours for the GPU, on this problem.
-
-  auto operator<=>(const Request&) const = default;
-};
-
-// Throws std::invalid_argument for a name that it does not know.
-Request parse_request(std::string_view precision, std::string_view algorithm);
-
-struct CpuPlan;
-
 struct Plan {
-  Engine engine = Engine::kDirect;
-  Format precision{};  // Of the transforms' operands.
-  Format sums{};       // Of their sums, the filter's spectrum and the products: fp32 or fp64.
-  bool precision_named = false;
-  AxisPlans axes{};
-  // Of the fused engine, and of the simulated one where it stands for that. Their FFT sizes take
-  // the place of `axes`.
-  std::optional<Tilings> tilings{};
-  // Of the fused and staged engines in 1-D, and of the simulated one where it stands for them.
-  std::optional<LinePlan> line{};
-  std::shared_ptr<const CpuPlan> cpu{};  // Of the fused and staged engines on a CPU.
-  // Of the staged engine for other layers, and of the simulated one where it stands for that.
-  std::optional<DensePlan> dense{};
-  // Engines that keep spectra in memory take this many items and groups at a time.
-  int64_t batch_chunk = 0;
-  int64_t group_chunk = 0;
-  // And they make this many of a group's channels at a time, forward and backward.
-  int64_t output_chunk = 0;
-  int64_t input_chunk = 0;
+  Job job;
+  std::variant<direct::Plan, spectral::Plan, plane::Plan, line::Plan, dense::Plan, cpu::Plan>
+      family;
   int64_t workspace = 0;
-  PerResult<double> seconds{};  // Estimated, for each result made alone.
-
-  // Tensor cores serve fp32 with each operand split into two fp16 parts, and three products.
-  [[nodiscard]] bool splits_operands() const {
-    return (engine == Engine::kFused || engine == Engine::kStaged) && precision == kFp32 && !cpu;
-  }
-  [[nodiscard]] bool runs_line_kernels() const { return line && engine != Engine::kSimulated; }
+  PerResult<double> seconds{};
 };
+
+// The job's precision is the one that was named, or else the engine's own for such tensors.
+Job make_job(const Problem& problem, const Request& request, const Device& device, Engine engine);
+
+// By the family that serves the job's engine on such a problem.
+Supported<Plan> make_plan(const Job& job);
+
+AxisPlans fft_sizes(const Plan& plan, Role made);
 
 }  // namespace halfwave

@@ -19,4 +19,23 @@ constexpr int greater(int a, int b) { return a < b ? b : a; }
 // For the cost models, whose products of counts can overflow an integer.
 constexpr double real(long long count) { return static_cast<double>(count); }
 
+// Divides numbers under 2^31 with one multiplication.
+struct Divisor {
+  constexpr explicit Divisor(int divisor = 1) : value(divisor) {
+    while (1LL << (shift - 31) < divisor) ++shift;
+    factor = static_cast<unsigned>(divide_up(1ULL << shift, divisor));
+  }
+
+  // Leaves the quotient in `number`, and returns the remainder.
+  constexpr int split(int& number) const {
+    const int whole = number;
+    number = static_cast<int>(1ULL * static_cast<unsigned>(whole) * factor >> shift);
+    return whole - number * value;
+  }
+
+  int value;
+  int shift = 31;
+  unsigned factor = 0;
+};
+
 }  // namespace halfwave

@@ -18,6 +18,11 @@ struct Device {
   [[nodiscard]] constexpr bool has_cufft() const { return architecture > 0; }
   [[nodiscard]] constexpr bool has_tensor_cores() const { return architecture >= 80; }
 
+  // Nominal, for the cost models: the time of a launch or of a call to ATen, and the bytes that
+  // the card or one core reads and writes in a second.
+  [[nodiscard]] constexpr double call_seconds() const { return gpu ? 6e-6 : 5e-6; }
+  [[nodiscard]] constexpr double bandwidth() const { return gpu ? 3e12 : 1e10; }
+
   auto operator<=>(const Device&) const = default;
 };
 

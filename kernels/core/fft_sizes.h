@@ -17,7 +17,7 @@ inline constexpr int64_t kMaxPoints = int64_t{1} << 31;
 
 struct AxisPlan {
   int64_t fft_size = 1;
-  // For transforms by matrices: the complex radices, whose product is FFT size / 2.
+  // For transforms by matrices: the complex radices, whose product is half the FFT size.
   int stages = 0;
   std::array<int, 5> radices{};
 
@@ -29,7 +29,7 @@ using AxisPlans = std::array<AxisPlan, kMaxRank>;
 // The planners below throw for such a problem.
 bool has_too_many_points(const Problem& problem);
 
-// For tensor cores: the fewest stages, and then the shortest FFT size that their tiles allow.
+// For tensor cores: the fewest stages, and then the smallest FFT size that their tiles allow.
 AxisPlans plan_matrix_axes(const Problem& problem);
 
 // For an FFT library: even FFT sizes with no prime factor above 7, or powers of two.

@@ -9,6 +9,7 @@
 #include <string_view>
 
 #include "kernels/core/rounding.h"
+#include "kernels/core/scalar.h"
 
 namespace halfwave {
 
@@ -55,5 +56,17 @@ std::optional<Format> parse_format(std::string_view name);
 // The names that parse_format takes, for messages.
 inline constexpr std::string_view kFormatNames =
     "'fp64', 'fp32', 'fp16', 'bf16' or 'eXmY' (X from 2 to 11, Y from 1 to 52)";
+
+constexpr bool is_16_bit(Format format) { return format == kFp16 || format == kBf16; }
+
+// The kernels' names for formats.
+constexpr Scalar scalar_of(Format format) {
+  return format == kFp16 ? Scalar::kFp16 : format == kBf16 ? Scalar::kBf16 : Scalar::kFp32;
+}
+
+// Tensor cores serve fp32 with split operands.
+constexpr Scalar operand_of(Format precision) {
+  return precision == kFp32 ? Scalar::kSplit : scalar_of(precision);
+}
 
 }  // namespace halfwave

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "kernels/core/format.h"
-#include "kernels/plane/shape.h"
+#include "kernels/core/scalar.h"
 
 namespace halfwave {
 

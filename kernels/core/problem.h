@@ -53,7 +53,7 @@ struct Axis {
   [[nodiscard]] int64_t source(int64_t position) const;
   // The most times that one sample occurs in the padded input.
   [[nodiscard]] int64_t most_repeats() const;
-  // The shortest FFT size at which no product wraps around onto a sample.
+  // The smallest FFT size at which no product wraps around onto a sample.
   [[nodiscard]] int64_t shortest_fft_size() const;
 
   auto operator<=>(const Axis&) const = default;

@@ -2,7 +2,7 @@
 #include <array>
 #include <stdexcept>
 
-#include "kernels/choose/plan.h"
+#include "kernels/core/request.h"
 
 namespace halfwave {
 namespace {

@@ -78,4 +78,17 @@ Problem tile_problem(const Problem& problem, const Tiling& tiling) {
   return tiles;
 }
 
+bool Tilings::uncut() const {
+  return std::ranges::all_of(by_role, [&](const Tiling& tiling) {
+    return std::ranges::all_of(tiling.axes, &AxisTiles::whole) &&
+           tiling.fft_sizes == by_role[0].fft_sizes;
+  });
+}
+
+Tilings whole_tilings(const Problem& problem, const AxisPlans& sizes) {
+  Tiling tiling{.fft_sizes = sizes};
+  for (int i = 0; i < problem.rank; ++i) tiling.axes[i] = whole_axis(problem.axes()[i]);
+  return {{tiling, tiling, tiling}};
+}
+
 }  // namespace halfwave

@@ -62,7 +62,12 @@ struct Tilings {
 
   Tiling& making(Role role) { return by_role[static_cast<size_t>(role)]; }
   [[nodiscard]] const Tiling& making(Role role) const { return by_role[static_cast<size_t>(role)]; }
+  // Whether every axis is whole, at the same FFT size for all three results.
+  [[nodiscard]] bool uncut() const;
 };
+
+// One tile, which is the whole problem.
+Tilings whole_tilings(const Problem& problem, const AxisPlans& sizes);
 
 // Whether the input's gradient is made with the padding of some cut axis, to be folded afterwards.
 bool folds_gradient(const Problem& problem, const Tiling& tiling);

@@ -35,4 +35,15 @@ struct Window {
   }
 };
 
+// How a kernel sees one axis of a tensor.
+struct AxisCut {
+  Window window;  // With no step, the axis is whole.
+  // Padding that repeats samples, which a cut axis applies as it reads.
+  PaddingMode mode = PaddingMode::kZeros;
+  int before = 0;
+  int after = 0;
+
+  [[nodiscard]] constexpr bool whole() const { return window.step == 0; }
+};
+
 }  // namespace halfwave

@@ -11,26 +11,27 @@ namespace {
 // Runs the kernel on unscaled operands. If it finds any of extreme size, it runs again with scales.
 class Runner {
  public:
-  Runner(const Job& job, const CpuPass& plan)
-      : job_(job),
+  Runner(const Context& context, const CpuPass& plan)
+      : context_(context),
         plan_(plan),
-        threads_{job.plan.workers(problem_, plan, job.threads.count), job.threads.run} {}
+        threads_{context.plan.workers(problem_, plan, context.threads.count), context.threads.run} {
+  }
 
   [[nodiscard]] const Reductions& reductions() const { return reductions_; }
 
   // The memory after the kernel's own.
   [[nodiscard]] std::byte* spare_memory() const {
-    return job_.workspace + memory_.shared_bytes + threads_.count * memory_.worker_bytes;
+    return context_.workspace + memory_.shared_bytes + threads_.count * memory_.worker_bytes;
   }
 
   // `result` and `grad_taps` are each optional.
   struct Tensors {
-    Tensor source;
-    Tensor taps;
-    Tensor result;
+    TensorView source;
+    TensorView taps;
+    TensorView result;
     const float* bias = nullptr;
-    Tensor input{};
-    Tensor grad_taps{};
+    TensorView input{};
+    TensorView grad_taps{};
     KeptSpectra kept{};
   };
 
@@ -54,7 +55,7 @@ class Runner {
   }
 
  private:
-  [[nodiscard]] std::vector<float> filter_peaks(const Tensor& taps) const {
+  [[nodiscard]] std::vector<float> filter_peaks(const TensorView& taps) const {
     const std::vector<float> outputs = reductions_.peaks(taps, taps.channels);
     std::vector<float> groups(problem_.groups);
     for (size_t i = 0; i < outputs.size(); ++i) {
@@ -85,10 +86,10 @@ class Runner {
               .grad_taps = {tensors.grad_taps, Role::kTaps, true, exponents(correlating.result)},
               .kept = tensors.kept,
               .threads = threads_,
-              .shared = job_.workspace,
-              .own = job_.workspace + memory_.shared_bytes,
+              .shared = context_.workspace,
+              .own = context_.workspace + memory_.shared_bytes,
               .own_bytes = memory_.worker_bytes};
-    const Tensor& sums = tensors.grad_taps;
+    const TensorView& sums = tensors.grad_taps;
     const bool in_parts = sums && plan_.parts() > 1;
     if (in_parts) {
       pass.grad_taps = {
@@ -100,28 +101,28 @@ class Runner {
     return saw_extremes;
   }
 
-  const Job& job_;
-  const Problem& problem_ = job_.problem;
+  const Context& context_;
+  const Problem& problem_ = context_.problem;
   const CpuPass& plan_;
   Threads threads_;
   const InstructionSet& set_ = instruction_set(plan_.lanes);
-  Reductions reductions_{set_, job_.threads};
+  Reductions reductions_{set_, context_.threads};
   CpuMemory memory_ = cpu_memory(problem_, plan_);
   TileMap map_{problem_, plan_};
 };
 
-void make_padded_gradient(const Job& job, const Runner& runner, const Backward& tensors) {
-  const Problem& problem = job.problem;
-  Extents sizes = tensors.grad_input.sizes;
+void make_padded_gradient(const Context& context, const Runner& runner, const Backward& tensors) {
+  const Problem& problem = context.problem;
+  PerAxis sizes = tensors.grad_input.sizes;
   for (int i = 0; i < problem.rank; ++i) {
     const Axis& axis = problem.axes()[i];
     if (axis.repeats_samples()) sizes[kMaxRank - problem.rank + i] = axis.padded();
   }
-  for (int64_t first = 0; first < problem.batch; first += job.plan.padded_items) {
-    const int64_t count = std::min(job.plan.padded_items, problem.batch - first);
-    const Tensor padded =
+  for (int64_t first = 0; first < problem.batch; first += context.plan.padded_items) {
+    const int64_t count = std::min(context.plan.padded_items, problem.batch - first);
+    const TensorView padded =
         contiguous_floats(runner.spare_memory(), count, tensors.grad_input.channels, sizes);
-    if (skips_inputs(problem, job.plan)) {
+    if (skips_inputs(problem, context.plan)) {
       std::fill_n(padded.data, 4 * count * padded.item_stride, std::byte{});
     }
     runner.run({tensors.grad_output.some_items(first, count), tensors.weight, padded});
@@ -131,15 +132,15 @@ void make_padded_gradient(const Job& job, const Runner& runner, const Backward& 
 
 }  // namespace
 
-bool skips_inputs(const Problem& problem, const CpuPlan& plan) {
+bool skips_inputs(const Problem& problem, const Plan& plan) {
   const auto axes = std::span(plan.backward.tiling.axes).first(problem.rank);
   return std::ranges::any_of(
       axes, [](const AxisTiles& tiles) { return tiles.input.phases < tiles.input.pitch; });
 }
 
-void convolve(const Job& job, const Forward& tensors) {
-  const Runner runner(job, job.plan.forward);
-  const Tensor& given = tensors.bias;
+void convolve(const Context& context, const Forward& tensors) {
+  const Runner runner(context, context.plan.forward);
+  const TensorView& given = tensors.bias;
   std::vector<float> bias(given ? given.channels + kMostLanes : 0);
   if (given) {
     runner.reductions().set.read(given.element, given.data, given.channel_stride, given.channels,
@@ -152,11 +153,11 @@ void convolve(const Job& job, const Forward& tensors) {
               .kept = tensors.kept});
 }
 
-void convolve_backward(const Job& job, const Backward& tensors) {
-  const Runner runner(job, job.plan.backward);
-  const bool folds = tensors.grad_input && job.plan.padded_items > 0;
-  if (folds) make_padded_gradient(job, runner, tensors);
-  const Tensor result = folds ? Tensor() : tensors.grad_input;
+void convolve_backward(const Context& context, const Backward& tensors) {
+  const Runner runner(context, context.plan.backward);
+  const bool folds = tensors.grad_input && context.plan.padded_items > 0;
+  if (folds) make_padded_gradient(context, runner, tensors);
+  const TensorView result = folds ? TensorView() : tensors.grad_input;
   if (result || tensors.grad_weight) {
     runner.run(
         {tensors.grad_output, tensors.weight, result, nullptr, tensors.input, tensors.grad_weight});

@@ -6,35 +6,35 @@
 
 namespace halfwave::cpu {
 
-struct Job {
+struct Context {
   const Problem& problem;
-  const CpuPlan& plan;
+  const Plan& plan;
   Threads threads;
   // Of the size that the plan gives for the pass and these threads, and aligned to 64 bytes.
   std::byte* workspace;
 };
 
 struct Forward {
-  Tensor input;
-  Tensor weight;
-  Tensor bias;
-  Tensor output;
+  TensorView input;
+  TensorView weight;
+  TensorView bias;
+  TensorView output;
   KeptSpectra kept{};  // For a frozen weight.
 };
 
 struct Backward {
-  Tensor grad_output;
-  Tensor input;   // Read only for the weight's gradient.
-  Tensor weight;  // Read only for the input's.
-  Tensor grad_input;
-  Tensor grad_weight;
-  Tensor grad_bias;
+  TensorView grad_output;
+  TensorView input;   // Read only for the weight's gradient.
+  TensorView weight;  // Read only for the input's.
+  TensorView grad_input;
+  TensorView grad_weight;
+  TensorView grad_bias;
 };
 
 // Whether some inputs are in no tile. Their gradient is zero, and is the caller's to write.
-bool skips_inputs(const Problem& problem, const CpuPlan& plan);
+bool skips_inputs(const Problem& problem, const Plan& plan);
 
-void convolve(const Job& job, const Forward& tensors);
-void convolve_backward(const Job& job, const Backward& tensors);
+void convolve(const Context& context, const Forward& tensors);
+void convolve_backward(const Context& context, const Backward& tensors);
 
 }  // namespace halfwave::cpu

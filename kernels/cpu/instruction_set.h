@@ -33,8 +33,8 @@ struct InstructionSet {
   bool (*fused)(const Pass& pass);
   bool (*staged)(const Pass& pass);
   // Between elements at a stride and floats, which have room for a vector more.
-  void (*read)(Element element, const std::byte* from, int64_t stride, int64_t count, float* to);
-  void (*write)(Element element, const float* from, int64_t count, std::byte* to, int64_t stride);
+  void (*read)(Scalar element, const std::byte* from, int64_t stride, int64_t count, float* to);
+  void (*write)(Scalar element, const float* from, int64_t count, std::byte* to, int64_t stride);
 };
 
 extern const InstructionSet kPortable;

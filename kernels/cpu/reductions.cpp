@@ -12,9 +12,9 @@ using Run = std::array<float, kRun + kMostLanes>;
 
 // Calls visit(start, count, stride) for runs of up to kRun elements that cover a plane in order.
 template <class Visit>
-void for_each_run(const Tensor& tensor, std::byte* plane, Visit visit) {
-  Extents sizes = tensor.sizes;
-  const Extents& strides = tensor.strides;
+void for_each_run(const TensorView& tensor, std::byte* plane, Visit visit) {
+  PerAxis sizes = tensor.sizes;
+  const PerAxis& strides = tensor.strides;
   for (int i = 1; i >= 0 && (sizes[i] == 1 || strides[i] == sizes[2] * strides[2]); --i) {
     sizes[2] *= std::exchange(sizes[i], 1);
   }
@@ -22,7 +22,7 @@ void for_each_run(const Tensor& tensor, std::byte* plane, Visit visit) {
     for (int64_t row = 0; row < sizes[1]; ++row) {
       for (int64_t first = 0; first < sizes[2]; first += kRun) {
         const int64_t offset = depth * strides[0] + row * strides[1] + first * strides[2];
-        visit(plane + offset * size_of(tensor.element), std::min(kRun, sizes[2] - first),
+        visit(plane + offset * scalar_bytes(tensor.element), std::min(kRun, sizes[2] - first),
               strides[2]);
       }
     }
@@ -49,7 +49,7 @@ void fold_row(const Axis& axis, float* row) {
 
 }  // namespace
 
-std::vector<float> Reductions::peaks(const Tensor& tensor, int64_t width) const {
+std::vector<float> Reductions::peaks(const TensorView& tensor, int64_t width) const {
   const int64_t groups = tensor.channels / width;
   std::vector<float> peaks(tensor.items * groups);
   threads.share(std::ssize(peaks), [&](int /*worker*/, int64_t first, int64_t end) {
@@ -69,7 +69,7 @@ std::vector<float> Reductions::peaks(const Tensor& tensor, int64_t width) const 
   return peaks;
 }
 
-void Reductions::sum_channels(const Tensor& tensor, const Tensor& sums) const {
+void Reductions::sum_channels(const TensorView& tensor, const TensorView& sums) const {
   // The running sums are those of a pixel's channels, or of one channel's neighbouring samples.
   const int64_t width = tensor.channel_stride == 1 && tensor.channels > 1 ? kMostLanes : 1;
   threads.share(divide_up(tensor.channels, width), [&](int /*worker*/, int64_t first, int64_t end) {
@@ -89,7 +89,7 @@ void Reductions::sum_channels(const Tensor& tensor, const Tensor& sums) const {
                      [&](const std::byte* from, int64_t count, int64_t stride) {
                        if (width == 1) return add(from, count, stride);
                        for (int64_t i = 0; i < count; ++i) {
-                         add(from + i * stride * size_of(tensor.element), channels, 1);
+                         add(from + i * stride * scalar_bytes(tensor.element), channels, 1);
                        }
                      });
       }
@@ -100,8 +100,8 @@ void Reductions::sum_channels(const Tensor& tensor, const Tensor& sums) const {
   });
 }
 
-void Reductions::sum_parts(const Tensor& parts, std::span<const int> exponents,
-                           const Tensor& sums) const {
+void Reductions::sum_parts(const TensorView& parts, std::span<const int> exponents,
+                           const TensorView& sums) const {
   const int64_t filters = sums.items * sums.channels;
   threads.share(filters, [&](int /*worker*/, int64_t first, int64_t end) {
     Run run{};
@@ -129,7 +129,8 @@ void Reductions::sum_parts(const Tensor& parts, std::span<const int> exponents,
   });
 }
 
-void Reductions::fold(const Problem& problem, const Tensor& padded, const Tensor& folded) const {
+void Reductions::fold(const Problem& problem, const TensorView& padded,
+                      const TensorView& folded) const {
   std::array<Axis, kMaxRank> axes{};
   std::ranges::copy(problem.axes(), axes.end() - problem.rank);
   const auto depths = places_of(axes[0]);
@@ -156,7 +157,7 @@ void Reductions::fold(const Problem& problem, const Tensor& padded, const Tensor
           if (axes[2].repeats_samples()) fold_row(axes[2], sums);
           const int64_t offset = depth * folded.strides[0] + row * folded.strides[1];
           set.write(folded.element, sums + before, folded.sizes[2],
-                    folded.plane(item, channel) + offset * size_of(folded.element),
+                    folded.plane(item, channel) + offset * scalar_bytes(folded.element),
                     folded.strides[2]);
         }
       }

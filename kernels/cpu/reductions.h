@@ -11,17 +11,18 @@ namespace halfwave::cpu {
 
 struct Reductions {
   // The largest finite magnitude in each run of `width` channels of each item.
-  [[nodiscard]] std::vector<float> peaks(const Tensor& tensor, int64_t width) const;
+  [[nodiscard]] std::vector<float> peaks(const TensorView& tensor, int64_t width) const;
 
   // Sums over all but the channels.
-  void sum_channels(const Tensor& tensor, const Tensor& sums) const;
+  void sum_channels(const TensorView& tensor, const TensorView& sums) const;
 
   // Adds up the contiguous parts of the filters' gradient. The filters of a group are multiplied by
   // two to its exponent, if there are exponents.
-  void sum_parts(const Tensor& parts, std::span<const int> exponents, const Tensor& sums) const;
+  void sum_parts(const TensorView& parts, std::span<const int> exponents,
+                 const TensorView& sums) const;
 
   // Adds each gradient of the padding to the sample that it repeats.
-  void fold(const Problem& problem, const Tensor& padded, const Tensor& folded) const;
+  void fold(const Problem& problem, const TensorView& padded, const TensorView& folded) const;
 
   const InstructionSet& set;
   const Threads& threads;

@@ -1,4 +1,4 @@
-// What the CPU's kernels are given: tensors as pointers and strides, and threads to run on.
+// What the CPU's kernels are given: tensors, and threads to run on.
 #pragma once
 
 #include <array>
@@ -6,45 +6,14 @@
 #include <cstdint>
 #include <functional>
 
-#include "kernels/core/problem.h"
+#include "kernels/core/tensor_view.h"
 
 namespace halfwave::cpu {
 
-enum class Element : std::uint8_t { kFloat, kHalf, kBfloat };
-
-constexpr int64_t size_of(Element element) { return element == Element::kFloat ? 4 : 2; }
-
-using Extents = std::array<int64_t, kMaxRank>;
-
-// [items, channels, depth, rows, columns], of which lines and images have the last few axes. For
-// filters, an item is an output channel, and a channel is an input of its group. A bias has one
-// item. Strides are in elements.
-struct Tensor {
-  std::byte* data = nullptr;  // Null for a tensor that is not given, or not wanted.
-  Element element = Element::kFloat;
-  int64_t items = 0;
-  int64_t channels = 0;
-  Extents sizes{1, 1, 1};
-  int64_t item_stride = 0;
-  int64_t channel_stride = 0;
-  Extents strides{};
-
-  explicit operator bool() const { return data != nullptr; }
-  [[nodiscard]] std::byte* plane(int64_t item, int64_t channel) const {
-    return data + (item * item_stride + channel * channel_stride) * size_of(element);
-  }
-  [[nodiscard]] int64_t plane_size() const { return sizes[0] * sizes[1] * sizes[2]; }
-  [[nodiscard]] Tensor some_items(int64_t first, int64_t count) const {
-    Tensor part = *this;
-    part.data = plane(first, 0);
-    part.items = count;
-    return part;
-  }
-};
-
-inline Tensor contiguous_floats(std::byte* data, int64_t items, int64_t channels, Extents sizes) {
+inline TensorView contiguous_floats(std::byte* data, int64_t items, int64_t channels,
+                                    PerAxis sizes) {
   const int64_t plane = sizes[0] * sizes[1] * sizes[2];
-  return {data,  Element::kFloat,  items, channels,
+  return {data,  Scalar::kFp32,    items, channels,
           sizes, channels * plane, plane, {sizes[1] * sizes[2], sizes[2], 1}};
 }
 

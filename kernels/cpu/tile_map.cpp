@@ -6,7 +6,7 @@
 namespace halfwave::cpu {
 namespace {
 
-// Nothing is placed before the FFT size's start, so no sample wraps around.
+// Nothing is placed before position 0, so no sample wraps around.
 AxisMap map_axis(const Axis& whole, const AxisTiles& tiles, Role role) {
   const Axis& tile = tiles.tile;
   AxisMap map;
@@ -36,7 +36,7 @@ void map_offsets(AxisMap& axis, int64_t fft_size, int64_t pitch) {
   }
 }
 
-// The first half of a row's FFT size is its real parts, and the second half its imaginary parts.
+// The first half of a padded row is its real parts, and the second half its imaginary parts.
 void map_slots(WindowMap& map, const CpuTile& tile) {
   const Placement& columns = map.axes[2].placement;
   const int64_t half = tile.lengths[2];
@@ -93,7 +93,7 @@ Bundle::Bundle(const TileMap& map, const Operand& operand, int64_t groups)
 }
 
 void Bundle::add(int lane, int count, Planes first, Planes step, int64_t tile) {
-  Extents start;
+  PerAxis start;
   for (int i = kMaxRank - 1; i >= 0; --i) {
     const AxisMap& axis = windows.axes[i];
     start[i] = axis.tiles == 1 ? axis.window.first

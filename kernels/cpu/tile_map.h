@@ -19,13 +19,13 @@ inline constexpr int64_t kNowhere = -1;
 struct AxisMap {
   Window window;
   int tiles = 1;
-  Placement placement{0, 1, 1};  // On the FFT size.
+  Placement placement{0, 1, 1};  // Among the FFT's points.
   int64_t size = 1;              // Of the tensor.
   // The padding that repeats its samples.
   int64_t before = 0;
   int64_t after = 0;
   PaddingMode mode = PaddingMode::kZeros;
-  // For each position of a row's or the depth's FFT size, where a partial transform holds it.
+  // For each point of a row's or the depth's FFT, where a partial transform holds it.
   std::vector<int64_t> offsets;
 
   // The sample at a position, which is kNowhere if it is zero.
@@ -67,7 +67,7 @@ struct TileMap {
 };
 
 // A tensor, and the powers of two that its values are multiplied by as they are read or written.
-struct Operand : Tensor {
+struct Operand : TensorView {
   Role role = Role::kInput;
   bool written = false;
   const int* exponents = nullptr;  // [items, groups], or for filters [groups]. Null for zeros.
@@ -79,7 +79,7 @@ class Bundle {
  public:
   struct Lane {
     std::byte* plane;  // Null in a lane that is not used.
-    Extents start;
+    PerAxis start;
   };
 
   Bundle(const TileMap& map, const Operand& operand, int64_t groups);

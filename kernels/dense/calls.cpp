@@ -1,41 +1,23 @@
-#include "kernels/dense/calls.h"
+#include "kernels/dense/kernels.h"
 
 #include <bit>
 #include <span>
 
 #include "kernels/core/fragments.h"
-#include "kernels/core/source_text.h"
 
 namespace halfwave {
+
+HALFWAVE_MEMBERS(DenseShape, step, operand, data, run, fft_rows, fft_columns, rows, columns,
+                 spacing, repeats, channels_last, vector, quads, terms)
+HALFWAVE_MEMBERS(DenseDepth, taps, stride, dilation, before, inputs, outputs)
+HALFWAVE_MEMBERS(ProductShape, product, operand, warp_row_blocks, warps_down, warps_across,
+                 channels, sums_outside, reads_left_once, depth)
+
 namespace {
 
-template <class... Numbers>
-std::vector<int> numbers(Numbers... all) {
-  return {static_cast<int>(all)...};
-}
-
-// Binding every field by name stops compiling when one is added.
-std::vector<int> fields_of(const DenseShape& shape) {
-  const auto& [step, operand, data, run, fft_rows, fft_columns, rows, columns, spacing, repeats,
-               channels_last, vector, quads, terms] = shape;
-  return numbers(step, operand, data, run, fft_rows, fft_columns, rows, columns, spacing, repeats,
-                 channels_last, vector, quads, terms);
-}
-
-std::vector<int> fields_of(const ProductShape& shape) {
-  const auto& [product, operand, warp_row_blocks, warps_down, warps_across, channels, sums_outside,
-               reads_left_once, depth] = shape;
-  const auto& [taps, stride, dilation, before, inputs, outputs] = depth;
-  return numbers(product, operand, warp_row_blocks, warps_down, warps_across, channels,
-                 sums_outside, reads_left_once, taps, stride, dilation, before, inputs, outputs);
-}
-
-std::string kernel_text(const std::string& arguments, int threads, int registers,
-                        const std::string& statement) {
-  const int blocks = std::clamp(65536 / (threads * registers), 1, std::min(1024 / threads, 16));
-  return "extern \"C\" __global__ void __launch_bounds__(" + std::to_string(threads) + ", " +
-         std::to_string(blocks) + ")\nhalfwave_kernel(const __grid_constant__ " + arguments +
-         " arguments) { ptx::await_earlier_kernel(); " + statement + "; }\n";
+// How many blocks a multiprocessor holds, if their threads take so many registers.
+int resident_blocks(int threads, int registers) {
+  return std::clamp(65536 / (threads * registers), 1, std::min(1024 / threads, 16));
 }
 
 // As an Accumulator: the cosines of a lane's two columns, and then their sines.
@@ -54,7 +36,7 @@ std::vector<Word> twiddle_words(const DenseShape& shape, const DenseMatrices& ma
   return words;
 }
 
-std::string transform_source(const TransformKernel& kernel, const std::string& statement) {
+std::string all_tables(const TransformKernel& kernel) {
   const DenseShape& shape = kernel.shape;
   const DenseMatrices matrices(kernel.layout);
   // A warp tile has 8 real parts, then their imaginary parts.
@@ -67,101 +49,93 @@ std::string transform_source(const TransformKernel& kernel, const std::string& s
   };
   const auto table = [&](const char* name, int frequencies, int samples, int height, auto entry) {
     const auto transposed = [&](int sample, int frequency) { return entry(frequency, sample); };
-    return array_text(name,
+    return table_text(name,
                       shape.is_forward()
                           ? fragments(frequencies, samples, height, shape.operand, entry)
                           : fragments(samples, frequencies, height, shape.operand, transposed));
   };
-  constexpr int kSpareRegisters = 56;
-  // A warp holds a quad's warp tiles: of the half spectrum in the FFT, and else of the whole one.
-  const int in_registers =
-      scalar_bytes(shape.operand) / 2 *
-      (shape.is_forward() ? shape.columns + shape.rows / 2 : shape.fft_columns * 5 / 4);
-  return kStartsEarly + "#include \"kernels/dense/transform.cuh\"\nusing namespace halfwave;\n" +
-         constant_text("DenseShape", fields_of(shape)) +
-         table("rows", 16 * shape.warp_tiles(), shape.rows, 16, rows) +
+  return table("rows", 16 * shape.warp_tiles(), shape.rows, 16, rows) +
          table("columns", shape.fft_columns, shape.columns, 8, columns) +
-         array_text("twiddles", twiddle_words(shape, matrices)) +
-         kernel_text(
-             "DenseArguments", shape.threads(),
-             round_up(in_registers + (shape.keeps_sums() ? shape.fft_columns : 0) + kSpareRegisters,
-                      8),
-             statement);
+         table_text("twiddles", twiddle_words(shape, matrices));
 }
 
-KernelCall scales_call(int variant, const std::string& function, int threads, int64_t blocks) {
-  return {.family = "dense scales",
-          .variant = {variant},
-          .source =
-              [=] {
-                return kStartsEarly +
-                       "#include \"kernels/dense/scales.cuh\"\n"
-                       "using namespace halfwave;\n" +
-                       kernel_text("ScaleArguments", threads, 64, function + "(arguments)");
-              },
+int registers_of(const DenseShape& shape) {
+  constexpr int kSpare = 56;
+  // A warp holds a quad's warp tiles: of the half spectrum in the FFT, and else of the whole one.
+  const int spectra =
+      scalar_bytes(shape.operand) / 2 *
+      (shape.is_forward() ? shape.columns + shape.rows / 2 : shape.fft_columns * 5 / 4);
+  return round_up(spectra + (shape.keeps_sums() ? shape.fft_columns : 0) + kSpare, 8);
+}
+
+KernelCall scales_call(std::string_view name, std::string_view body, int threads, int64_t blocks) {
+  return {.name = name,
+          .header = "kernels/dense/scales.cuh",
+          .arguments_type = "ScaleArguments",
+          .body = body,
           .threads = threads,
+          .blocks_per_multiprocessor = resident_blocks(threads, 64),
           .shared_bytes = threads / 32 * int{sizeof(Checksum)},
-          .blocks = blocks,
-          .starts_early = true};
+          .starts_early = true,
+          .blocks = blocks};
 }
 
 }  // namespace
 
 KernelCall transform_call(const TransformKernel& kernel, int64_t blocks) {
-  const DenseLayout& layout = kernel.layout;
-  std::vector<int> variant = fields_of(kernel.shape);
-  for (const int number : numbers(layout.rows.first, layout.rows.step, layout.columns.first,
-                                  layout.columns.step, layout.mirrored)) {
-    variant.push_back(number);
-  }
-  return {.family = "dense transform",
-          .variant = std::move(variant),
-          .source =
-              [kernel] {
-                return transform_source(
-                    kernel, "DenseTransform<kShape>(arguments, {rows, columns, twiddles}).run()");
-              },
-          .threads = kernel.shape.threads(),
-          .shared_bytes = kernel.shape.shared_bytes(),
-          .blocks = blocks,
-          .starts_early = true};
+  constexpr std::array kNames{"halfwave_dense_fft", "halfwave_dense_fft_filters",
+                              "halfwave_dense_ifft", "halfwave_dense_ifft_products",
+                              "halfwave_dense_ifft_filters"};
+  const auto& [shape, layout] = kernel;
+  return {.name = kNames[static_cast<size_t>(shape.step)],
+          .header = "kernels/dense/transform.cuh",
+          .arguments_type = "DenseArguments",
+          .body = "DenseTransform<kShape>(arguments, {rows, columns, twiddles}).run()",
+          .shape_type = "DenseShape",
+          .shape = fields(shape),
+          .key = fields(layout.rows.first, layout.rows.step, layout.columns.first,
+                        layout.columns.step, layout.mirrored),
+          .tables = [kernel] { return all_tables(kernel); },
+          .threads = shape.threads(),
+          .blocks_per_multiprocessor = resident_blocks(shape.threads(), registers_of(shape)),
+          .shared_bytes = shape.shared_bytes(),
+          .starts_early = true,
+          .blocks = blocks};
 }
 
 KernelCall refresh_call(const TransformKernel& kernel) {
   KernelCall call = transform_call(kernel, kRefreshBlocks);
-  call.family = "dense refresh";
-  call.source = [kernel] {
-    return transform_source(kernel,
-                            "refresh_filters<kShape>(arguments, {rows, columns, twiddles})");
-  };
+  call.name = "halfwave_dense_refresh_filters";
+  call.body = "refresh_filters<kShape>(arguments, {rows, columns, twiddles})";
   return call;
 }
 
 KernelCall product_call(const ProductShape& shape, int64_t blocks) {
-  const auto source = [shape] {
-    const int registers = shape.parts() > 1 ? 255 : 128;
-    return kStartsEarly + "#include \"kernels/dense/product.cuh\"\nusing namespace halfwave;\n" +
-           constant_text("ProductShape", fields_of(shape)) +
-           kernel_text("ProductArguments", shape.threads(), registers,
-                       "DenseProduct<kShape>(arguments).run()");
-  };
-  return {.family = "dense product",
-          .variant = fields_of(shape),
-          .source = source,
-          .threads = shape.threads(),
-          .shared_bytes = shape.shared_bytes(),
-          .blocks = blocks,
-          .starts_early = true};
+  return {
+      .name = "halfwave_dense_product",
+      .header = "kernels/dense/product.cuh",
+      .arguments_type = "ProductArguments",
+      .body = "DenseProduct<kShape>(arguments).run()",
+      .shape_type = "ProductShape",
+      .shape = fields(shape),
+      .threads = shape.threads(),
+      .blocks_per_multiprocessor = resident_blocks(shape.threads(), shape.parts() > 1 ? 255 : 128),
+      .shared_bytes = shape.shared_bytes(),
+      .starts_early = true,
+      .blocks = blocks};
 }
 
 KernelCall measure_call(Scalar data, int64_t blocks) {
-  const int number = static_cast<int>(data);
-  return scales_call(number, "measure<Scalar(" + std::to_string(number) + ")>",
-                     ScaleArguments::kMeasureThreads, blocks);
+  KernelCall call = scales_call("halfwave_dense_measure", "measure<kShape.data>(arguments)",
+                                ScaleArguments::kMeasureThreads, blocks);
+  call.shape_type = "MeasureShape";
+  call.shape = fields(data);
+  return call;
 }
 
 KernelCall balance_call(int64_t groups) {
-  return scales_call(-1, "balance", ScaleArguments::kBalanceThreads, groups);
+  return scales_call("halfwave_dense_balance", "balance(arguments)",
+                     ScaleArguments::kBalanceThreads, groups);
 }
 
 }  // namespace halfwave

@@ -1,4 +1,5 @@
-#include "kernels/dense/cost.h"
+// How long a dense pass takes on an H200.
+#include "kernels/dense/plan.h"
 
 #include <algorithm>
 

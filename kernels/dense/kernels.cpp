@@ -4,8 +4,6 @@
 #include <bit>
 #include <numeric>
 
-#include "kernels/core/scalars.h"
-
 namespace halfwave {
 
 namespace {
@@ -103,7 +101,7 @@ bool transforms_fit(const DenseTask& task) {
   return widest.shared_bytes() <= task.device.shared_bytes_per_block;
 }
 
-int sum_slices(const DenseTask& task) {
+int count_slices(const DenseTask& task) {
   constexpr int64_t kWarpsAMultiprocessor = 16;
   constexpr int64_t kLeastTerms = 256;
   constexpr int64_t kMostSlices = 8;

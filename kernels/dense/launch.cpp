@@ -2,20 +2,11 @@
 
 #include <algorithm>
 
-#include "kernels/core/scalars.h"
-#include "kernels/dense/calls.h"
+#include "kernels/dense/kernels.h"
 #include "kernels/dense/views.h"
 
 namespace halfwave {
 namespace {
-
-using Range = DenseChunk::Range;
-
-template <class Visit>
-void for_each_range(int64_t count, int64_t at_once, Visit visit) {
-  for (int64_t first = 0; first < count; first += at_once)
-    visit(Range{static_cast<int>(first), static_cast<int>(std::min(at_once, count - first))});
-}
 
 class Schedule {
  public:
@@ -24,9 +15,9 @@ class Schedule {
 
   void run() {
     find_scales();
-    for_each_range(task_.problem.groups, pass_.groups, [&](Range groups) {
+    for_each_chunk(task_.problem.groups, pass_.groups, [&](Range groups) {
       chunk_.groups = groups;
-      for_each_range(task_.made(), pass_.channels, [&](Range channels) {
+      for_each_chunk(task_.made(), pass_.channels, [&](Range channels) {
         chunk_.channels = channels;
         make_channels();
       });
@@ -37,7 +28,7 @@ class Schedule {
   void find_scales() {
     const Problem& problem = task_.problem;
     scales_.signal = signal_sets(task_, pass_.source(), tensors_.source);
-    if (transforms_filters_) scales_.filters = filter_sets(task_, tensors_.filters);
+    if (transforms_filters_) scales_.filters = filter_sets(task_, tensors_.filters.data);
     if (makes_filters_) scales_.input = signal_sets(task_, Role::kInput, tensors_.input);
     scales_.top = pass_.peak_exponent();
     scales_.checksums = tensors_.checksums;
@@ -62,7 +53,7 @@ class Schedule {
     Spectra sums = spectra(at(workspace_.sums), filter_rows, chunk_.channels.count);
     sums.lines *= pass_.slices;
 
-    for_each_range(task_.all_tiles(), pass_.tiles, [&](Range tiles) {
+    for_each_chunk(task_.all_tiles(), pass_.tiles, [&](Range tiles) {
       chunk_.tiles = tiles;
       const Spectra source =
           spectra(at(0), tiles.count * task_.depth(pass_.source()), task_.summed());
@@ -75,7 +66,7 @@ class Schedule {
                   {.exponents = exponents(scales_.signal_exponents), .spectra = source});
       }
       if (transforms_filters_ && tiles.first == 0) {
-        transform(DenseStep::kFftFilter, Role::kTaps, {tensors_.filters},
+        transform(DenseStep::kFftFilter, Role::kTaps, tensors_.filters,
                   {.exponents = exponents(scales_.signal_exponents), .spectra = filters});
       }
       if (makes_result_) make_result(source, filters, result);
@@ -93,7 +84,7 @@ class Schedule {
     if (!makes_filters_) return;
     DenseExponents by_group = exponents(scales_.sum_exponents);
     by_group.item_stride = 0;
-    transform(DenseStep::kIfftFilter, Role::kTaps, {tensors_.filter_gradient},
+    transform(DenseStep::kIfftFilter, Role::kTaps, tensors_.filter_gradient,
               {.exponents = by_group, .spectra = sums});
   }
 
@@ -102,7 +93,7 @@ class Schedule {
       multiply(pass_.backward ? Product::kInputGradient : Product::kOutput,
                {.left = source, .right = filters, .result = result});
     }
-    const auto* const bias = static_cast<const char*>(tensors_.bias);
+    const std::byte* const bias = tensors_.bias.data;
     transform(
         task_.sums_few() ? DenseStep::kIfftProducts : DenseStep::kIfft, pass_.result(),
         tensors_.result,
@@ -112,15 +103,17 @@ class Schedule {
          .bias = bias != nullptr ? bias + first_channel() * task_.problem.dtype.bytes() : bias});
   }
 
-  void transform(DenseStep step, Role role, DenseTensor tensor, DenseArguments arguments) const {
+  void transform(DenseStep step, Role role, TensorView tensor, DenseArguments arguments) const {
     DenseChunk chunk = chunk_;
-    if (role == pass_.source()) chunk.channels = {0, static_cast<int>(task_.summed())};
+    if (role == pass_.source()) chunk.channels = {0, task_.summed()};
     arguments.planes = role == Role::kTaps ? filter_planes(task_, tensor.data, chunk)
                                            : signal_planes(task_, role, tensor, chunk,
                                                            writes_padded(task_, step, role));
     arguments.checksums = tensors_.checksums;
-    const TransformKernel kernel = dense_transform(task_, step, role, tensor.channels_last);
-    arguments.blocks_per_row = Divisor(divide_up(chunk.channels.count, kQuad * kernel.shape.quads));
+    const TransformKernel kernel =
+        dense_transform(task_, step, role, role != Role::kTaps && tensor.channels_last());
+    arguments.blocks_per_row =
+        Divisor(divide_up<int>(chunk.channels.count, kQuad * kernel.shape.quads));
     arguments.rows = Divisor(arguments.spectra.rows);
     const int64_t blocks =
         int64_t{chunk.groups.count} * arguments.rows.value * arguments.blocks_per_row.value;
@@ -168,8 +161,8 @@ class Schedule {
   const Launcher& launch_;
   DenseWorkspace workspace_;
   bool makes_result_ = tensors_.result.data != nullptr;
-  bool transforms_filters_ = tensors_.filters != nullptr;
-  bool makes_filters_ = tensors_.filter_gradient != nullptr;
+  bool transforms_filters_ = tensors_.filters.data != nullptr;
+  bool makes_filters_ = tensors_.filter_gradient.data != nullptr;
   ScaleArguments scales_;
   DenseChunk chunk_{};
 };

@@ -5,8 +5,8 @@
 #include <limits>
 #include <vector>
 
-#include "kernels/dense/cost.h"
 #include "kernels/dense/kernels.h"
+#include "kernels/dense/plan.h"
 
 namespace halfwave {
 namespace {
@@ -98,7 +98,7 @@ DensePass in_chunks(const DenseTask& given, int64_t workspace_limit) {
   pass.channels = task.made();
   pass.tiles = task.all_tiles();
   while (true) {
-    pass.slices = pass.backward ? sum_slices(task) : 1;
+    pass.slices = pass.backward ? count_slices(task) : 1;
     const DenseWorkspace workspace(task);
     if (workspace.total() <= workspace_limit) return pass;
     const bool signal_is_larger = 2 * workspace.sums > workspace.filter_bytes + workspace.scales;
@@ -224,8 +224,8 @@ std::string_view dense_unsupported_reason(const Problem& problem, Format precisi
   return {};
 }
 
-std::optional<DensePlan> plan_dense(const Problem& problem, Format precision, const Device& device,
-                                    int64_t workspace_limit, int64_t room) {
+std::optional<dense::Plan> plan_dense(const Problem& problem, Format precision,
+                                      const Device& device, int64_t workspace_limit, int64_t room) {
   // Beyond this, the spectra's lines could overflow an index.
   constexpr int64_t kMostBytes = int64_t{1} << 35;
   PassPlanner planner(problem, precision, device, std::min(workspace_limit, kMostBytes),
@@ -239,7 +239,7 @@ std::optional<DensePlan> plan_dense(const Problem& problem, Format precision, co
       return std::nullopt;
     }
   }
-  return DensePlan{*forward, *backward};
+  return dense::Plan{*forward, *backward};
 }
 
 }  // namespace halfwave

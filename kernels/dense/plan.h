@@ -5,8 +5,7 @@
 #include <optional>
 #include <string_view>
 
-#include "kernels/core/device.h"
-#include "kernels/core/tiling.h"
+#include "kernels/core/describe.h"
 #include "kernels/dense/shape.h"
 
 namespace halfwave {
@@ -31,9 +30,12 @@ struct DensePass {
   [[nodiscard]] int peak_exponent() const;
 };
 
-struct DensePlan {
+namespace dense {
+
+struct Plan {
   DensePass forward;
   DensePass backward;
+  Chunks chunks{};  // What the passes come to.
 
   [[nodiscard]] const DensePass& making(Role role) const {
     return role == Role::kOutput ? forward : backward;
@@ -42,6 +44,16 @@ struct DensePlan {
     return {.by_role = {backward.tiling, backward.tiling, forward.tiling}};
   }
 };
+
+Supported<Plan> plan(const Job& job);
+PerResult<double> cost(const Job& job, const Plan& plan);
+void describe(std::ostream& text, const Job& job, const Plan& plan, Role made);
+inline int64_t workspace(const Job& /*job*/, const Plan& plan) { return plan.chunks.workspace; }
+inline AxisPlans fft_sizes(const Plan& plan, Role made) {
+  return plan.making(made).tiling.fft_sizes;
+}
+
+}  // namespace dense
 
 // A pass, with all that its sizes follow from.
 struct DenseTask {
@@ -88,7 +100,10 @@ std::string_view dense_unsupported_reason(const Problem& problem, Format precisi
 
 // The fastest tiles under the workspace limit, if any fit the card, in chunks that take at most
 // `room` of it. Only where no chunks do that does the plan exceed it.
-std::optional<DensePlan> plan_dense(const Problem& problem, Format precision, const Device& device,
-                                    int64_t workspace_limit, int64_t room);
+std::optional<dense::Plan> plan_dense(const Problem& problem, Format precision,
+                                      const Device& device, int64_t workspace_limit, int64_t room);
+
+// On an H200, to make the pass's own result, the filter's gradient, or both.
+double dense_seconds(const DenseTask& task, bool result, bool filter_gradient);
 
 }  // namespace halfwave

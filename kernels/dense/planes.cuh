@@ -2,35 +2,10 @@
 #pragma once
 
 #include "kernels/dense/shape.h"
-#include "kernels/device/fragment.cuh"
+#include "kernels/device/io.cuh"
 #include "kernels/device/scaling.cuh"
 
 namespace halfwave {
-
-// Neighbouring values of a tensor, which one instruction moves.
-template <Scalar Data, int Count>
-struct Values {
-  static constexpr int kBytes = Count * scalar_bytes(Data);
-
-  Word words[divide_up(kBytes, 4)] = {};
-
-  HW_INLINE void load_if(bool wanted, const void* address) {
-    ptx::load_if<kBytes>(wanted, words, address);
-  }
-  HW_INLINE void store_if(bool wanted, void* address) const {
-    ptx::store_if<kBytes>(wanted, words, address);
-  }
-
-  HW_INLINE float get(int i) const {
-    if constexpr (Data == Scalar::kFp32) {
-      return __builtin_bit_cast(float, words[i]);
-    } else {
-      float pair[2];
-      ptx::unpack<Data>(words[i / 2], pair[0], pair[1]);
-      return pair[i % 2];
-    }
-  }
-};
 
 template <DenseShape S>
 class DenseTile {

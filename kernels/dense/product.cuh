@@ -3,7 +3,7 @@
 // A complex number is one word, so a real mma over 16 halves sums 8 complex terms. The right matrix
 // is mma's A, with (re, -im) in its upper rows and (im, re) in its lower ones, which so get the
 // real and the imaginary parts of the sums. Terms and channels may come in any order, and the order
-// chosen lets every operand be read as whole Complex4s, whichever way its matrix lies.
+// chosen lets every operand be read as whole vectors, whichever way its matrix lies.
 #pragma once
 
 #include "kernels/dense/planes.cuh"
@@ -66,7 +66,7 @@ class DenseProduct {
   static constexpr int kLeftQuads = S.over_rows() ? S.rows() / kQuad : S.kStepTerms / kQuad;
 
   // A Complex4 of a tile in shared memory. Each 128 bytes of main memory stay together, or the
-  // copies would ask L2 for every sector on its own. Within them, Complex4s are swapped about so
+  // copies would ask L2 for every sector on its own. Within them, vectors are swapped about so
   // that what eight lanes read falls in different banks: four rows that are `Apart`, or else two
   // neighbours.
   template <int Quads, int Apart>
@@ -88,7 +88,7 @@ class DenseProduct {
     return ptx::shared_memory() + 4 * part * S.result_elements();
   }
 
-  // The Complex4s of a tile that this thread moves, in the order of main memory. They share a quad.
+  // The vectors of a tile that this thread moves, in the order of main memory. They share a quad.
   template <int Rows, int Quads>
   struct OwnElements {
     static constexpr int kRowsAtOnce = S.threads() / S.kFrequencies / Quads;

@@ -1,7 +1,8 @@
 // What the dense kernels' host and device code agree on. Compiled for both.
 #pragma once
 
-#include "kernels/plane/arguments.h"
+#include "kernels/core/scalar.h"
+#include "kernels/core/window.h"
 
 namespace halfwave {
 
@@ -16,7 +17,7 @@ inline constexpr int kLongRun = 8;
 inline constexpr int kFilterBits = 15;
 
 // A matrix of rows x quads for each group and frequency. A line is one quad of one row of one
-// group, and the Complex4s lie as [frequency / run][part][line][frequency % run].
+// group, and the Complex4 vectors lie as [frequency / run][part][line][frequency % run].
 struct Spectra {
   void* elements = nullptr;
   int lines = 0;
@@ -75,7 +76,7 @@ enum class DenseStep : unsigned char {
 };
 
 // A block takes `quads` quads of planes between a tensor and its spectra. A line is folded into a
-// plane whose rows are an FFT size of columns long.
+// plane whose rows are as long as the columns' FFT.
 struct DenseShape {
   DenseStep step = DenseStep::kFft;
   Scalar operand = Scalar::kFp16;
@@ -185,7 +186,7 @@ struct ProductShape {
   [[nodiscard]] constexpr int stages() const { return parts() > 1 ? 3 : 4; }
   [[nodiscard]] constexpr int result_parts() const { return over_rows() ? 2 : parts(); }
 
-  // The Complex4s of one part.
+  // The Complex4 vectors of one part.
   [[nodiscard]] constexpr int left_elements() const {
     return kFrequencies * rows() * kStepTerms / kQuad;
   }
@@ -224,6 +225,10 @@ struct DenseSets {
   int length = 0;
   int parts = 1;         // Blocks that share a set.
   bool aligned = false;  // To 16 bytes, at every run's two ends.
+};
+
+struct MeasureShape {
+  Scalar data;
 };
 
 struct ScaleArguments {

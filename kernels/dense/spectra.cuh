@@ -1,8 +1,9 @@
-// Complex4s of the spectra in main memory: see shape.h.
+// The spectra in main memory: see shape.h.
 #pragma once
 
 #include "kernels/dense/shape.h"
 #include "kernels/device/fragment.cuh"
+#include "kernels/device/scaling.cuh"
 
 namespace halfwave {
 

@@ -4,12 +4,13 @@
 //   the inverse FFT   half = spectrum columns    plane = rows^T half
 //
 // A warp has one warp tile of frequencies of the four planes of a quad, so each lane holds whole
-// Complex4s, and no transposition lies between the transform and the matrix products. A line is the
+// vectors, and no transposition lies between the transform and the matrix products. A line is the
 // same with twiddles on `half`. The numbers are those of real_transform.cuh.
 #pragma once
 
 #include "kernels/dense/planes.cuh"
 #include "kernels/dense/spectra.cuh"
+#include "kernels/device/epilogue.cuh"
 #include "kernels/device/real_transform.cuh"
 
 namespace halfwave {
@@ -225,11 +226,11 @@ class DenseTransform {
   // A filter's gradient has no useful ceiling, so it is scaled by its own peak.
   HW_INLINE void read_sums(FragmentA<kOperand, S.fft_columns>* spectra) const {
     constexpr int kTop = S.fft_columns > 64 ? 7 : 8;  // The columns' matrix adds so many terms.
-    Accumulator in_registers[S.keeps_sums() ? kRowBlocks : 1][kQuad];
+    Accumulator kept[S.keeps_sums() ? kRowBlocks : 1][kQuad];
     float peaks[kQuad] = {};
     float factors[kQuad];
     for_each_number([&](int row_block, int p, const Accumulator& z) {
-      in_registers[S.keeps_sums() ? row_block : 0][p] = z;
+      kept[S.keeps_sums() ? row_block : 0][p] = z;
       HW_UNROLL
       for (const float part : z.at) peaks[p] = ptx::max_magnitude(peaks[p], part);
     });
@@ -253,7 +254,7 @@ class DenseTransform {
     if constexpr (S.keeps_sums()) {
       HW_UNROLL
       for (int i = 0; i < kRowBlocks * kQuad; ++i)
-        round(i / kQuad, i % kQuad, in_registers[i / kQuad][i % kQuad]);
+        round(i / kQuad, i % kQuad, kept[i / kQuad][i % kQuad]);
     } else {
       for_each_number(round);
     }
@@ -307,7 +308,7 @@ class DenseTransform {
   }
 
   // A warp now takes 16 columns of a plane at a time, and puts their samples in their place.
-  HW_INLINE void finish_ifft(const RowsInRegisters& in_registers) const {
+  HW_INLINE void finish_ifft(const RowsInRegisters& table) const {
     constexpr int kTasks = kQuad * divide_up(kBlocks, 2);
     HW_UNROLL
     for (int first = 0; first < kTasks; first += S.warp_tiles()) {
@@ -318,26 +319,27 @@ class DenseTransform {
       const int block = task / kQuad * 2;
       FragmentB<kOperand, kDepth> row_blocks[2];
       read_columns<kDepth>(plane, block, row_blocks);
-      const Rescale unscale(static_cast<int>(note(0, index)));
-      const auto bias = __builtin_bit_cast(float, note(1, index));
+      const Epilogue<> epilogue(static_cast<int>(note(0, index)),
+                                __builtin_bit_cast(float, note(1, index)));
       HW_UNROLL
       for (int warp_tile = 0; warp_tile < kRowTiles; ++warp_tile) {
-        const auto rows = kHoldsRows ? in_registers.get(warp_tile)
-                                     : Table<RowFragment>{tables_.rows}.get(warp_tile);
+        const auto rows =
+            kHoldsRows ? table.get(warp_tile) : Table<RowFragment>{tables_.rows}.get(warp_tile);
         const Products<2, 2> samples(
             0, [&](int) { return rows; }, [&](int b) { return row_blocks[b]; });
         Word words[2][4];
         HW_UNROLL
         for (int w = 0; w < 4; ++w) {
-          const float first = unscale(samples.at[w / 2].at[w % 2 * 2], bias);
-          const float second = unscale(samples.at[w / 2].at[w % 2 * 2 + 1], bias);
-          HW_UNROLL
-          for (int part = 0; part < 2; ++part) {
-            words[part][w] = S.data == Scalar::kFp32
-                                 ? ptx::gather_halves(__builtin_bit_cast(Word, first),
-                                                      __builtin_bit_cast(Word, second), part == 1)
-                                 : ptx::pack<S.data>(first, second);
-          }
+          epilogue.template store<S.data, 2>(
+              samples.at[w / 2].at + w % 2 * 2, [&](const auto& pair) {
+                if constexpr (S.data == Scalar::kFp32) {
+                  HW_UNROLL
+                  for (int part = 0; part < 2; ++part)
+                    words[part][w] = ptx::gather_halves(pair.words[0], pair.words[1], part == 1);
+                } else {
+                  words[0][w] = pair.words[0];
+                }
+              });
         }
         HW_UNROLL
         for (int part = 0; part < scalar_bytes(S.data) / 2; ++part)

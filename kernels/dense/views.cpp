@@ -30,7 +30,7 @@ DenseSets with_alignment(DenseSets sets, Format dtype) {
 
 }  // namespace
 
-DensePlanes signal_planes(const DenseTask& task, Role role, DenseTensor tensor, DenseChunk chunk,
+DensePlanes signal_planes(const DenseTask& task, Role role, TensorView tensor, DenseChunk chunk,
                           bool padded) {
   const Problem& problem = task.problem;
   DensePlanes planes;
@@ -52,9 +52,9 @@ DensePlanes signal_planes(const DenseTask& task, Role role, DenseTensor tensor, 
     }
   }
   const int64_t all_channels = problem.groups * task.channels(role);
-  const int64_t above = stack_axes(planes, tensor.channels_last ? all_channels : 1);
-  planes.channel_stride = tensor.channels_last ? 1 : narrow(above);
-  planes.item_stride = tensor.channels_last ? above : above * all_channels;
+  const int64_t above = stack_axes(planes, tensor.channels_last() ? all_channels : 1);
+  planes.channel_stride = tensor.channels_last() ? 1 : narrow(above);
+  planes.item_stride = tensor.channels_last() ? above : above * all_channels;
   planes.group_stride = task.channels(role) * planes.channel_stride;
   planes.first_tile = chunk.tiles.first;
   select(planes, tensor.data, padded ? 4 : problem.dtype.bytes(), chunk);
@@ -77,11 +77,11 @@ DensePlanes filter_planes(const DenseTask& task, void* data, DenseChunk chunk) {
   return planes;
 }
 
-DenseSets signal_sets(const DenseTask& task, Role role, DenseTensor tensor) {
+DenseSets signal_sets(const DenseTask& task, Role role, TensorView tensor) {
   const Problem& problem = task.problem;
   const int64_t pixels = problem.plane_size(role);
   const int64_t values = task.channels(role) * pixels;
-  const bool interleaved = tensor.channels_last && problem.groups > 1;
+  const bool interleaved = tensor.channels_last() && problem.groups > 1;
   const int length = narrow(interleaved ? task.channels(role) : values);
   return with_alignment({.data = tensor.data,
                          .outer_stride = values * problem.groups,

@@ -130,7 +130,7 @@ using FragmentA = Fragment<S, Columns / 4>;
 template <Scalar S, int Columns>
 using FragmentB = Fragment<S, Columns / 8>;
 
-// The products warp tile(i) row block(i)^T for `Group` values of i from `first` on, as far as
+// The products load_a(i) load_b(i)^T for `Group` values of i from `first` on, as far as
 // `Count`. Their steps are interleaved: an mma cannot start until the last one into the same sums
 // has ended.
 template <int Group, int Count>
@@ -138,21 +138,21 @@ struct Products {
   Accumulator at[Group];
 
   template <class LoadA, class LoadB>
-  HW_INLINE Products(int first, LoadA warp_tile, LoadB row_block) {
-    decltype(warp_tile(0)) warp_tiles[Group];
-    decltype(row_block(0)) row_blocks[Group];
+  HW_INLINE Products(int first, LoadA load_a, LoadB load_b) {
+    decltype(load_a(0)) a[Group];
+    decltype(load_b(0)) b[Group];
     HW_UNROLL
     for (int i = 0; i < Group; ++i) {
-      warp_tiles[i] = warp_tile(lesser(first + i, Count - 1));
-      row_blocks[i] = row_block(lesser(first + i, Count - 1));
+      a[i] = load_a(lesser(first + i, Count - 1));
+      b[i] = load_b(lesser(first + i, Count - 1));
     }
-    multiply(warp_tiles, row_blocks);
+    multiply(a, b);
   }
 
  private:
   template <Scalar S, int Blocks>
-  HW_INLINE void multiply(const Fragment<S, 2 * Blocks> (&warp_tiles)[Group],
-                          const Fragment<S, Blocks> (&row_blocks)[Group]) {
+  HW_INLINE void multiply(const Fragment<S, 2 * Blocks> (&a)[Group],
+                          const Fragment<S, Blocks> (&b)[Group]) {
     // Of split operands: low times high, high times low, and last the large term.
     HW_UNROLL
     for (int term = S == Scalar::kSplit ? 2 : 0; term >= 0; --term) {
@@ -160,21 +160,22 @@ struct Products {
       for (int k = 0; k < Blocks; k += 2) {
         HW_UNROLL
         for (int i = 0; i < Group; ++i) {
-          const Word* a = warp_tiles[i].part[term / 2] + 2 * k;
-          const Word* b = row_blocks[i].part[term % 2] + k;
-          k + 1 < Blocks ? ptx::mma<S, 16>(at[i].at, a, b) : ptx::mma<S, 8>(at[i].at, a, b);
+          const Word* left = a[i].part[term / 2] + 2 * k;
+          const Word* right = b[i].part[term % 2] + k;
+          k + 1 < Blocks ? ptx::mma<S, 16>(at[i].at, left, right)
+                         : ptx::mma<S, 8>(at[i].at, left, right);
         }
       }
     }
   }
 };
 
-// Calls `use(i, warp_tile(i) row_block(i)^T)` for each i below `Count`.
+// Calls `use(i, load_a(i) load_b(i)^T)` for each i below `Count`.
 template <int Count, int Group, class LoadA, class LoadB, class Use>
-HW_INLINE void for_each_product(LoadA warp_tile, LoadB row_block, Use use) {
+HW_INLINE void for_each_product(LoadA load_a, LoadB load_b, Use use) {
   HW_UNROLL
   for (int first = 0; first < Count; first += Group) {
-    const Products<Group, Count> products(first, warp_tile, row_block);
+    const Products<Group, Count> products(first, load_a, load_b);
     HW_UNROLL
     for (int i = 0; i < Group; ++i) {
       if (first + i < Count) use(first + i, products.at[i]);
@@ -183,7 +184,7 @@ HW_INLINE void for_each_product(LoadA warp_tile, LoadB row_block, Use use) {
 }
 
 // `Count` fragments that live in registers if `InRegisters`, and else in memory, where warps share
-// them. A held one must be indexed by constants.
+// them. In registers, they must be indexed by constants.
 template <class Element, int Count, bool InRegisters>
 class FragmentArray {
  public:

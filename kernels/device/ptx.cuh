@@ -3,7 +3,7 @@
 #ifndef HALFWAVE_PTX_CUH
 #define HALFWAVE_PTX_CUH
 
-#include "kernels/plane/shape.h"
+#include "kernels/core/scalar.h"
 
 #define HW_INLINE __attribute__((always_inline)) inline
 #define HW_UNROLL _Pragma("unroll")
@@ -20,11 +20,11 @@ HW_INLINE Word* shared_memory() {
   return dynamic_shared;
 }
 
-// A kernel that may start early begins with this: see KernelCall. None lets the next start
-// before its own blocks end, since blocks that wait slow those that work.
+// Every kernel begins with this, for those that start early: see KernelCall. None lets the next
+// start before its own blocks end, since blocks that wait slow those that work.
 //
-// Its tensors are still being written when it starts, so it has no read-only loads: the assembler
-// would be free to lift those above the wait.
+// Their tensors are still being written when they start, so they have no read-only loads: the
+// assembler would be free to lift those above the wait.
 #ifdef HW_STARTS_EARLY
 HW_INLINE void await_earlier_kernel() { asm volatile("griddepcontrol.wait;" ::: "memory"); }
 #define HW_READ_ONLY ""

@@ -13,21 +13,6 @@
 
 namespace halfwave {
 
-struct SideTables {
-  const Word* across;  // Warp tiles [FFT size across, columns]
-  const Word* down;    // Row blocks [FFT size down, rows]
-  const Word* up;      // Warp tiles [rows, FFT size down]
-  const Word* back;    // Row blocks [columns, FFT size across]
-};
-
-// Those that a pass does not use are null. The taps' are split; the rest hold operands.
-struct PlaneTables {
-  SideTables source;
-  SideTables result;
-  SideTables input;
-  SideTables taps;
-};
-
 // Setting j to i, and then to -i, makes two complex numbers of a bicomplex one. Spectra are
 // multiplied in that form, at half the cost.
 HW_INLINE Accumulator separate(const Accumulator& z) {
@@ -65,8 +50,8 @@ HW_INLINE float max_modulus(float peak, const Accumulator& z) {
   return ptx::max_magnitude(ptx::max_magnitude(peak, size(0)), size(2));
 }
 
-// A warp's part of a spectrum, in fp32. Number i is of warp tile i % Warp tiles and row block i /
-// Warp tiles.
+// A warp's part of a spectrum, in fp32. Number i is of warp tile i % WarpTiles and row block i /
+// WarpTiles.
 template <int WarpTiles, int SizeDown>
 struct Spectrum {
   static constexpr int kCount = WarpTiles * SizeDown / 8;
@@ -84,10 +69,7 @@ struct Spectrum {
   }
 };
 
-template <PlaneShape S>
-using SpectrumOf = Spectrum<S.block.warp_tiles, S.fft_rows>;
-
-// A plane transformed across, for a warp's warp tiles.
+// A plane transformed across, for the tiles that a warp owns.
 template <Scalar S, int WarpTiles, int Rows, int Group>
 class HalfSpectrum {
  public:
@@ -112,7 +94,7 @@ class HalfSpectrum {
   FragmentA<S, Rows> warp_tiles_[WarpTiles];
 };
 
-// A warp's warp tiles of a spectrum, rounded for the inverse FFT.
+// A warp's tiles of a spectrum, rounded for the inverse FFT.
 template <Scalar S, int WarpTiles, int SizeDown, int SizeAcross, int Rows, int Group>
 class Ifft {
  public:
@@ -143,10 +125,10 @@ class Ifft {
   }
 
   // Once every warp has started, each finishes some rows: `write(row_block, samples)` gets them as
-  // `convert` left them in a `Result`.
-  template <class Result, class Back, class Convert, class Write>
-  static HW_INLINE void finish(const Half& half, const Back& back, int member, Convert convert,
-                               Write write) {
+  // the epilogue left them in a `Result`.
+  template <class Result, class Back, class Epilogue, class Write>
+  static HW_INLINE void finish(const Half& half, const Back& back, int member,
+                               const Epilogue& epilogue, Write write) {
     HW_UNROLL
     for (int first = 0; first < kRowTiles; first += kAllWarpTiles / WarpTiles) {
       const int rows = first + member;
@@ -156,12 +138,12 @@ class Ifft {
       for (int i = 0; i < kAllWarpTiles; ++i)
         warp_tile.insert(4 * i, half.get(rows * kAllWarpTiles + i));
       Result upper, lower;
-      for_each_product<Result::kBlocks, Group>(
-          [&](int /*block*/) { return warp_tile; }, [&](int block) { return back.get(block); },
-          [&](int block, const Accumulator& y) {
-            upper.set(block, convert(y.at[0]), convert(y.at[1]));
-            lower.set(block, convert(y.at[2]), convert(y.at[3]));
-          });
+      for_each_product<Result::kBlocks, Group>([&](int /*block*/) { return warp_tile; },
+                                               [&](int block) { return back.get(block); },
+                                               [&](int block, const Accumulator& y) {
+                                                 upper.set(block, epilogue, y.at);
+                                                 lower.set(block, epilogue, y.at + 2);
+                                               });
       write(2 * rows, upper);
       if (2 * rows + 1 < Rows / 8) write(2 * rows + 1, lower);
     }

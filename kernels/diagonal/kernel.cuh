@@ -5,8 +5,8 @@
 // even times zero.
 #pragma once
 
+#include "kernels/device/io.cuh"
 #include "kernels/diagonal/shape.h"
-#include "kernels/plane/io.cuh"
 
 namespace halfwave {
 

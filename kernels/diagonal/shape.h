@@ -1,7 +1,7 @@
 // What the diagonal kernel's host and device code agree on. Compiled for both.
 #pragma once
 
-#include "kernels/plane/shape.h"
+#include "kernels/core/scalar.h"
 
 namespace halfwave {
 

@@ -1,8 +1,9 @@
+// The estimated time of torch's own convolution on a CPU.
 // oneDNN either has a vector kernel for a pass, or unfolds the input for a matrix product, which is
 // up to 30 times as slow. The rules and times here are fitted to 2300 timings of torch 2.11 on a
 // Sapphire Rapids Xeon. Half are within a factor of 1.5, and most of the rest are slower than
 // estimated. With AVX2, a fitted network corrects them.
-#include "kernels/direct/cpu_cost.h"
+#include "kernels/direct/model.h"
 
 #include <algorithm>
 #include <cmath>
@@ -108,9 +109,9 @@ Rates rates_of(const Problem& problem, const Device& device, Role made) {
 
 }  // namespace
 
-DirectTraits cpu_direct_traits(const Task& task) {
-  const auto& [problem, request, device] = task;
-  const auto size = [&](Role role) { return real(task.problem.plane_size(role)); };
+DirectTraits cpu_direct_traits(const Job& job) {
+  const auto& [problem, request, device, engine, precision] = job;
+  const auto size = [&](Role role) { return real(job.problem.plane_size(role)); };
   const double inputs = real(problem.group_inputs);
   const double outputs = real(problem.group_outputs);
   const double taps = real(problem.groups) * inputs * outputs * size(Role::kTaps);
@@ -139,10 +140,10 @@ DirectTraits cpu_direct_traits(const Task& task) {
   return traits;
 }
 
-PerResult<double> cpu_direct_seconds(const Task& task) {
-  if (task.problem.empty()) return {};
-  const DirectTraits traits = cpu_direct_traits(task);
-  if (task.device.vector_lanes == kFittedLanes && task.problem.dtype != kFp64) {
+PerResult<double> cpu_direct_seconds(const Job& job) {
+  if (job.problem.empty()) return {};
+  const DirectTraits traits = cpu_direct_traits(job);
+  if (job.device.vector_lanes == kFittedLanes && job.problem.dtype != kFp64) {
     return modelled_seconds(traits, kCpuDirectHidden[traits.family],
                             kCpuDirectFactors[traits.family]);
   }

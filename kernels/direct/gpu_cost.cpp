@@ -1,4 +1,5 @@
-#include "kernels/direct/gpu_cost.h"
+// The estimated time of torch's own convolution on a GPU.
+#include "kernels/direct/model.h"
 
 #include <algorithm>
 #include <cmath>
@@ -82,19 +83,19 @@ double padding_seconds(const Problem& problem) {
 
 }  // namespace
 
-DirectTraits gpu_direct_traits(const Task& task) {
-  const Sizes sizes(task.problem, task.request.tf32);
-  return {direct_family(task.problem),
+DirectTraits gpu_direct_traits(const Job& job) {
+  const Sizes sizes(job.problem, job.request.tf32);
+  return {direct_family(job.problem),
           sizes.features(),
           {sizes.terms(Role::kOutput), sizes.terms(Role::kInput), sizes.terms(Role::kTaps)}};
 }
 
-PerResult<double> gpu_direct_seconds(const Task& task) {
-  if (task.problem.empty()) return {};
-  const DirectTraits traits = gpu_direct_traits(task);
+PerResult<double> gpu_direct_seconds(const Job& job) {
+  if (job.problem.empty()) return {};
+  const DirectTraits traits = gpu_direct_traits(job);
   PerResult<double> seconds =
       modelled_seconds(traits, kGpuDirectHidden[traits.family], kGpuDirectFactors[traits.family]);
-  for (const Role made : kResults) seconds[made] += padding_seconds(task.problem);
+  for (const Role made : kResults) seconds[made] += padding_seconds(job.problem);
   return seconds;
 }
 

@@ -23,7 +23,7 @@ std::vector<double> layer(const std::vector<double>& inputs, std::span<const flo
 
 DirectTraits::Family direct_family(const Problem& problem) {
   if (problem.group_inputs > 1 || problem.groups == 1) return DirectTraits::kDense;
-  return problem.channels_last ? DirectTraits::kDepthwisePixels : DirectTraits::kDepthwise;
+  return problem.channels_last ? DirectTraits::kDepthwiseChannelsLast : DirectTraits::kDepthwise;
 }
 
 FilterSummary summarise_filter(const Problem& problem) {

@@ -1,4 +1,5 @@
-// The fitted model of torch's own convolution, for any device. docs/auto.md describes it.
+// The fitted model of torch's own convolution, for any device. docs/internals/choosing.md describes
+// it.
 #pragma once
 
 #include <array>
@@ -6,14 +7,14 @@
 #include <span>
 #include <vector>
 
-#include "kernels/choose/plan.h"
+#include "kernels/core/request.h"
 
 namespace halfwave {
 
 // What the model knows of a problem. `scripts/bench fit` reads these too.
 struct DirectTraits {
   // Each has kernels of its own in torch, and so a network of its own here.
-  enum Family : std::uint8_t { kDepthwise, kDepthwisePixels, kDense };
+  enum Family : std::uint8_t { kDepthwise, kDepthwiseChannelsLast, kDense };
 
   static constexpr int kTerms = 4;
 
@@ -45,5 +46,17 @@ std::vector<double> direct_features(const Problem& problem, DirectKernel kernel)
 // The weights are those of the family's two layers. Each row ends with its bias.
 PerResult<double> modelled_seconds(const DirectTraits& traits, std::span<const float> hidden,
                                    std::span<const float> factors);
+
+inline constexpr int kFittedLanes = 8;
+
+// The terms are the call, the changes of layout, the arithmetic, and the unfolding.
+DirectTraits cpu_direct_traits(const Job& job);
+
+PerResult<double> cpu_direct_seconds(const Job& job);
+
+// The terms are the launch, the traffic, the arithmetic, and one thread's chain of sums.
+DirectTraits gpu_direct_traits(const Job& job);
+
+PerResult<double> gpu_direct_seconds(const Job& job);
 
 }  // namespace halfwave

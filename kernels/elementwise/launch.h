@@ -1,34 +1,33 @@
+// The launches of the elementwise kernels.
 #pragma once
-
-#include <string>
 
 #include "kernels/core/format.h"
 #include "kernels/core/kernel_call.h"
 #include "kernels/elementwise/shape.h"
-#include "kernels/plane/shape.h"
 
 namespace halfwave {
 
-// Defines `halfwave_kernel`, which takes RoundingArguments. Both formats are fp64, for Real double,
-// or each is fp32, fp16 or bf16, for Real float.
-inline std::string round_source(Format source, Format result) {
-  const auto scalar = [](Format format) {
-    return format == kFp16 ? "kFp16" : format == kBf16 ? "kBf16" : "kFp32";
-  };
-  return std::string("using Real = ") + (source == kFp64 ? "double" : "float") + R"(;
-#include "kernels/elementwise/round.cuh"
-using enum halfwave::Scalar;
-extern "C" __global__ void halfwave_kernel(halfwave::RoundingArguments<Real> arguments) {
-  halfwave::round_values<Real, )" +
-         scalar(source) + ", " + scalar(result) + ">(arguments);\n}";
-}
-
+// Both formats are fp64, for Real double, or each is fp32, fp16 or bf16, for Real float.
 inline KernelCall round_call(Format source, Format result, int64_t count) {
-  return {.family = "round",
-          .variant = {source.mantissa_bits, result.mantissa_bits},
-          .source = [=] { return round_source(source, result); },
+  const bool doubles = source == kFp64;
+  return {.name = doubles ? "halfwave_round_fp64" : "halfwave_round",
+          .header = "kernels/elementwise/round.cuh",
+          .arguments_type = doubles ? "RoundingArguments<double>" : "RoundingArguments<float>",
+          .body = "round_values<kShape.source, kShape.result>(arguments)",
+          .shape_type = "RoundShape",
+          .shape = fields(scalar_of(source), scalar_of(result)),
           .threads = RoundShape::kThreads,
           .blocks = divide_up(count, RoundShape::kThreads * RoundShape::kValuesPerThread)};
+}
+
+inline KernelCall sum_call(const SumArguments& arguments) {
+  return {.name = "halfwave_sum_slices",
+          .header = "kernels/elementwise/sum.cuh",
+          .arguments_type = "SumArguments",
+          .body = "sum_slices(arguments)",
+          .threads = SumArguments::kThreads,
+          .starts_early = true,
+          .blocks = divide_up<int64_t>(arguments.count, SumArguments::kBlockValues)};
 }
 
 }  // namespace halfwave

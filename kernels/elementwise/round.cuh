@@ -76,7 +76,7 @@ HW_INLINE void round_in_runs(const RoundingArguments<Real>& arguments) {
 }
 
 // The result is aligned to 16 bytes. The last block, and a source that is not, go value by value.
-template <class Real, Scalar Source, Scalar Result>
+template <Scalar Source, Scalar Result, class Real>
 HW_INLINE void round_values(const RoundingArguments<Real>& arguments) {
   constexpr int kCount = Source == Scalar::kFp32 || Result == Scalar::kFp32 ? 16 / sizeof(Real) : 8;
   const long long end =

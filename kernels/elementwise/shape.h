@@ -1,13 +1,18 @@
-// What the rounding kernel's host and device code agree on. Compiled for both.
+// What the elementwise kernels' host and device code agree on. Compiled for both.
 #pragma once
 
 #include "kernels/core/rounding.h"
+#include "kernels/core/scalar.h"
 
 namespace halfwave {
 
 struct RoundShape {
   static constexpr int kThreads = 256;
   static constexpr int kValuesPerThread = 16;
+
+  // kFp32 stands for the type in which values are rounded, which may be double.
+  Scalar source;
+  Scalar result;
 };
 
 template <class Real>
@@ -17,6 +22,22 @@ struct RoundingArguments {
   long long count;
   Rounding<Real> rounding;
   bool only_converts;  // The conversion to the result's type does all the rounding.
+};
+
+// Adds up [slices, count] fp32 values, of which the first `taps` are one result and the rest
+// another.
+struct SumArguments {
+  static constexpr int kThreads = 128;
+  static constexpr int kThreadValues = 4;
+  static constexpr int kBlockValues = kThreads * kThreadValues;
+
+  const float* parts = nullptr;
+  void* grad_taps = nullptr;
+  void* grad_bias = nullptr;
+  int slices = 0;
+  int taps = 0;
+  int count = 0;
+  Scalar data = Scalar::kBf16;
 };
 
 }  // namespace halfwave

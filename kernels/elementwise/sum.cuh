@@ -2,7 +2,8 @@
 // gives the same bits every time.
 #pragma once
 
-#include "kernels/plane/io.cuh"
+#include "kernels/device/io.cuh"
+#include "kernels/elementwise/shape.h"
 
 namespace halfwave {
 

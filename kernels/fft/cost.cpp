@@ -1,4 +1,4 @@
-#include "kernels/fft/cost.h"
+#include "kernels/fft/layout.h"
 
 #include <bit>
 #include <cmath>

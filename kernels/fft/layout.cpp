@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 
-#include "kernels/fft/cost.h"
+#include "kernels/fft/layout.h"
 
 namespace halfwave {
 namespace {

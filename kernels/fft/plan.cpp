@@ -7,7 +7,6 @@
 #include <stdexcept>
 #include <tuple>
 
-#include "kernels/fft/cost.h"
 #include "kernels/fft/layout.h"
 
 namespace halfwave {

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "kernels/core/device.h"
+#include "kernels/core/kernel_call.h"
 #include "kernels/fft/shape.h"
 
 namespace halfwave {
@@ -50,5 +51,8 @@ class FftGains {
   double points_ = 1;
   double gain_ = 1;
 };
+
+// Takes FftArguments.
+KernelCall fft_call(const FftPass& pass, int64_t items);
 
 }  // namespace halfwave

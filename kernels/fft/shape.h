@@ -8,7 +8,7 @@
 // digit of the position by a digit of the frequency, in place in shared memory.
 #pragma once
 
-#include "kernels/plane/shape.h"
+#include "kernels/core/scalar.h"
 
 namespace halfwave {
 

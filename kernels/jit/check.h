@@ -7,12 +7,14 @@
 
 namespace halfwave::cuda {
 
-template <class Error = std::runtime_error>
-void check(cudaError_t status, const char* action) {
-  if (status == cudaSuccess) return;
-  // Reading the error clears it, so that it is not blamed on a later call.
+// Reading the error clears it, so that it is not blamed on a later call.
+inline std::string take_error(cudaError_t status, const char* action) {
   cudaGetLastError();
-  throw Error(std::string("Halfwave could not ") + action + ": " + cudaGetErrorString(status));
+  return std::string("Halfwave could not ") + action + ": " + cudaGetErrorString(status);
+}
+
+inline void check(cudaError_t status, const char* action) {
+  if (status != cudaSuccess) throw std::runtime_error(take_error(status, action));
 }
 
 }  // namespace halfwave::cuda

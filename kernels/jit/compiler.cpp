@@ -11,8 +11,6 @@
 #include <sstream>
 #include <vector>
 
-#include "kernels/core/kernel_call.h"
-
 namespace halfwave::cuda {
 namespace {
 
@@ -30,13 +28,30 @@ int compiler_version() {
 [[noreturn]] void refuse(const std::string& cause) {
   const int version = compiler_version();
   throw KernelError("Halfwave could not compile a kernel with NVRTC " +
-                        std::to_string(version / 100) + '.' + std::to_string(version % 100) + ": " +
-                        cause,
-                    /*lasting=*/true);
+                    std::to_string(version / 100) + '.' + std::to_string(version % 100) + ": " +
+                    cause);
 }
 
 void check(nvrtcResult result, const std::string& log = "") {
   if (result != NVRTC_SUCCESS) refuse(nvrtcGetErrorString(result) + ('\n' + log));
+}
+
+std::string variable(const char* name) {
+  const char* value = std::getenv(name);
+  return value != nullptr ? value : "";
+}
+
+std::filesystem::path cache_folder() {
+  if (auto folder = variable("HALFWAVE_CACHE_DIR"); !folder.empty()) return folder;
+  const std::string caches = variable("XDG_CACHE_HOME");
+  return (caches.empty() ? variable("HOME") + "/.cache" : caches) + "/halfwave/kernels";
+}
+
+void dump(const std::filesystem::path& path, const std::string& bytes) {
+  std::filesystem::create_directories(path.parent_path());
+  if (!(std::ofstream(path, std::ios::binary) << bytes).flush())
+    throw std::runtime_error("Halfwave could not write " + path.string() +
+                             " for HALFWAVE_DUMP_DIR");
 }
 
 std::vector<std::string> options(int architecture) {
@@ -45,6 +60,7 @@ std::vector<std::string> options(int architecture) {
                                  "--ptxas-options=--verbose"};
   // With a driver, NVRTC has a cache of its own, which doubles ours and loses ptxas's report.
   if (compiler_version() >= 1209) flags.emplace_back("--no-cache");
+  if (variable("HALFWAVE_LINEINFO") == "1") flags.emplace_back("--generate-line-info");
   return flags;
 }
 
@@ -146,16 +162,6 @@ Compiled compile(const std::string& source, int architecture) {
           fetch(program, nvrtcGetPTXSize, nvrtcGetPTX), log};
 }
 
-std::filesystem::path cache_folder() {
-  const auto variable = [](const char* name) {
-    const char* value = std::getenv(name);
-    return std::filesystem::path(value != nullptr ? value : "");
-  };
-  if (auto folder = variable("HALFWAVE_CACHE_DIR"); !folder.empty()) return folder;
-  const std::filesystem::path caches = variable("XDG_CACHE_HOME");
-  return (caches.empty() ? variable("HOME") / ".cache" : caches) / "halfwave" / "kernels";
-}
-
 std::string cached_cubin(const std::string& source, int architecture,
                          const std::filesystem::path& folder) {
   const std::filesystem::path path = folder / file_name(source, architecture);
@@ -164,6 +170,17 @@ std::string cached_cubin(const std::string& source, int architecture,
     cubin = compile(source, architecture).cubin;
     write_cubin(path, cubin);
   }
+  return cubin;
+}
+
+std::string cubin_of(const KernelCall& call, int card) {
+  const std::string source = call.source();
+  const std::string folder = variable("HALFWAVE_DUMP_DIR");
+  const std::string stem = folder + '/' + std::string(call.name) + '_' + hash_of(source);
+  // The source goes first, since it may not compile.
+  if (!folder.empty()) dump(stem + ".cu", source);
+  std::string cubin = cached_cubin(source, target_architecture(card), cache_folder());
+  if (!folder.empty()) dump(stem + ".cubin", cubin);
   return cubin;
 }
 

@@ -1,7 +1,10 @@
 #include "kernels/jit/kernel.h"
 
 #include <limits>
+#include <map>
 #include <memory>
+#include <mutex>
+#include <optional>
 #include <stdexcept>
 #include <tuple>
 #include <vector>
@@ -34,6 +37,27 @@ std::vector<Device> describe_all() {
   return devices;
 }
 
+void check_load(cudaError_t status, const char* action) {
+  if (status != cudaSuccess)
+    throw KernelError(take_error(status, action), /*lasting=*/status != cudaErrorMemoryAllocation);
+}
+
+struct Loaded {
+  std::mutex mutex;
+  std::optional<Kernel> kernel;
+  std::optional<KernelError> failure;
+};
+
+Loaded& entry_of(const KernelCall& call, int device) {
+  using Key = std::tuple<int, std::string_view, std::vector<int>, std::vector<int>>;
+  static std::mutex mutex;
+  static std::map<Key, Loaded, std::less<>> entries;
+  const auto key = std::tie(device, call.name, call.shape, call.key);
+  const std::scoped_lock lock(mutex);
+  const auto found = entries.find(key);
+  return found != entries.end() ? found->second : entries[key];
+}
+
 }  // namespace
 
 const Device& describe(int device) {
@@ -41,26 +65,23 @@ const Device& describe(int device) {
   return devices.at(device);
 }
 
-Kernel::Kernel(const std::string& source, int device, int threads, int shared_bytes,
-               bool starts_early)
-    : threads_(threads),
-      shared_bytes_(shared_bytes),
-      starts_early_(starts_early && describe(device).architecture >= 90) {
-  const std::string cubin =
-      cached_cubin(source, target_architecture(describe(device).architecture), cache_folder());
+Kernel::Kernel(const KernelCall& call, int device)
+    : threads_(call.threads),
+      shared_bytes_(call.shared_bytes),
+      starts_early_(call.starts_early && describe(device).architecture >= 90) {
+  const std::string cubin = cubin_of(call, describe(device).architecture);
   cudaLibrary_t library = nullptr;
-  check<KernelError>(
-      cudaLibraryLoadData(&library, cubin.data(), nullptr, nullptr, 0, nullptr, nullptr, 0),
-      "load a kernel");
+  check_load(cudaLibraryLoadData(&library, cubin.data(), nullptr, nullptr, 0, nullptr, nullptr, 0),
+             "load a kernel");
   std::unique_ptr<CUlib_st, decltype(&cudaLibraryUnload)> owner(library, cudaLibraryUnload);
-  check<KernelError>(cudaLibraryGetKernel(&kernel_, library, "halfwave_kernel"), "load a kernel");
+  check_load(cudaLibraryGetKernel(&kernel_, library, std::string(call.name).c_str()),
+             "load a kernel");
   // CUDA would put off the rest of the loading until the first launch.
   cudaFuncAttributes attributes{};
-  check<KernelError>(cudaFuncGetAttributes(&attributes, kernel_), "load a kernel");
-  check<KernelError>(
-      cudaKernelSetAttributeForDevice(kernel_, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                                      shared_bytes, device),
-      "give a kernel its shared memory");
+  check_load(cudaFuncGetAttributes(&attributes, kernel_), "load a kernel");
+  check_load(cudaKernelSetAttributeForDevice(kernel_, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                                             shared_bytes_, device),
+             "give a kernel its shared memory");
   std::ignore = owner.release();
 }
 
@@ -81,6 +102,19 @@ void Kernel::launch(int64_t blocks, const void* argument, cudaStream_t stream) c
                                   .attrs = &early,
                                   .numAttrs = starts_early_ ? 1U : 0U};
   check(cudaLaunchKernelExC(&launch, kernel_, &arguments), "launch a kernel");
+}
+
+const Kernel& load(const KernelCall& call, int device) {
+  Loaded& entry = entry_of(call, device);
+  const std::scoped_lock lock(entry.mutex);
+  if (entry.kernel) return *entry.kernel;
+  if (entry.failure) throw KernelError(*entry.failure);
+  try {
+    return entry.kernel.emplace(call, device);
+  } catch (const KernelError& error) {
+    if (error.lasting) entry.failure = error;
+    throw;
+  }
 }
 
 }  // namespace halfwave::cuda

@@ -4,28 +4,21 @@
 #include <cuda_runtime_api.h>
 
 #include <cstdint>
-#include <string>
 
 #include "kernels/core/device.h"
+#include "kernels/core/kernel_call.h"
 
 namespace halfwave::cuda {
-
-// A GPU, which must be the current device, and one of its streams.
-struct Queue {
-  int device = 0;
-  cudaStream_t stream = nullptr;
-};
 
 const Device& describe(int device);
 
 // Never unloaded, since a captured graph may hold it. Size classes keep their number small.
 class Kernel {
  public:
-  // `source` defines `halfwave_kernel`, which takes one argument. KernelCall explains the rest.
   // Throws KernelError.
-  Kernel(const std::string& source, int device, int threads, int shared_bytes,
-         bool starts_early = false);
+  Kernel(const KernelCall& call, int device);
 
+  // Never waits for the GPU.
   void launch(int64_t blocks, const void* argument, cudaStream_t stream) const;
 
  private:
@@ -34,5 +27,9 @@ class Kernel {
   int shared_bytes_;
   bool starts_early_;
 };
+
+// Compiles and loads the call's kernel the first time. Threads that want one kernel wait for one
+// compilation; others compile theirs meanwhile.
+const Kernel& load(const KernelCall& call, int device);
 
 }  // namespace halfwave::cuda

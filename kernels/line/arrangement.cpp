@@ -154,7 +154,7 @@ bool rows_fit(const LineRadices& radices, Scalar operand, const Device& device) 
   return arrange(shape, device).has_value();
 }
 
-bool pass_fits(const LinePlan& plan, const Device& device) {
+bool pass_fits(const line::Plan& plan, const Device& device) {
   constexpr int kMostColumnWords = 128;  // A warp has all of its columns in registers.
   LinePassShape shape;
   shape.operand = plan.operand;

@@ -15,6 +15,6 @@ LinePassShape arrange(LinePassShape shape, const Device& device);
 
 // Whether every pass has kernels that fit, with each gradient in one of its own if need be.
 bool rows_fit(const LineRadices& radices, Scalar operand, const Device& device);
-bool pass_fits(const LinePlan& plan, const Device& device);
+bool pass_fits(const line::Plan& plan, const Device& device);
 
 }  // namespace halfwave

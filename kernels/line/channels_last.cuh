@@ -40,9 +40,9 @@ class ChannelTranspose {
   template <LineFormat F, int Quads, class Position>
   static HW_INLINE void fetch(Word* words, const LineView<F>& line, Position position) {
     using Plan = Exchange<F, Quads>;
-    load<F, Quads>(words, line, position, {});
+    load_positions<F, Quads>(words, line, position, {});
     if constexpr (F.gates > 0)
-      load<F, Quads>(words + 4 * Plan::kUnits, line, position, line.lines().gate);
+      load_positions<F, Quads>(words + 4 * Plan::kUnits, line, position, line.lines().gate);
   }
 
   template <int Positions, LineFormat F>
@@ -97,7 +97,8 @@ class ChannelTranspose {
     Word gates[2][4 * Plan::kUnits];
     HW_UNROLL
     for (int i = 0; i < F.gates; ++i)
-      load<F, Count / 4>(gates[i], line, position, i == 0 ? lines.gate : lines.second_gate);
+      load_positions<F, Count / 4>(gates[i], line, position,
+                                   i == 0 ? lines.gate : lines.second_gate);
     HW_UNROLL
     for (int round = 0; round < Plan::kRounds; ++round) {
       begin_round(Plan::kRoundQuads * kWords);
@@ -185,8 +186,8 @@ class ChannelTranspose {
   }
 
   template <LineFormat F, int Quads, class Position>
-  static HW_INLINE void load(Word* words, const LineView<F>& line, Position position,
-                             const Beside& other) {
+  static HW_INLINE void load_positions(Word* words, const LineView<F>& line, Position position,
+                                       const Beside& other) {
     using Plan = Exchange<F, Quads>;
     HW_UNROLL
     for (int i = 0; i < 4 * Plan::kUnits; ++i) {

@@ -1,7 +1,8 @@
 // How the line kernels find a tensor's samples. Compiled for host and device.
 #pragma once
 
-#include "kernels/plane/shape.h"
+#include "kernels/core/scalar.h"
+#include "kernels/core/window.h"
 
 namespace halfwave {
 
@@ -21,11 +22,12 @@ struct LineFormat {
   int gates = 0;
 
   // None of the rest is `aligned`.
-  bool spaced = false;         // Zeros stand between the samples, for a stride or a dilation.
-  bool padded = false;         // The line's ends repeat some of its samples.
-  bool strided = false;        // Samples are not neighbours in memory.
-  bool channels_last = false;  // Channels are, so several go through a channel transpose together.
-  bool paired = false;         // Each aligned word holds two of them.
+  bool spaced = false;   // Zeros stand between the samples, for a stride or a dilation.
+  bool padded = false;   // The line's ends repeat some of its samples.
+  bool strided = false;  // Samples are not neighbours in memory.
+  bool channels_last =
+      false;  // Channels are adjacent, so several go through a channel transpose together.
+  bool paired = false;  // Each aligned word holds two of them.
 
   // What a warp gets from the channel transpose, or gives it. The gates are applied on its other
   // side.

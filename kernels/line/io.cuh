@@ -2,13 +2,13 @@
 // in shared memory unless it is channels-last. Positions outside the line's window read as zero and
 // are not written.
 //
-// A warp takes 8 Row blocks columns, and column Row blocks s + j stands at slot s of row block j.
+// A warp takes 8 RowBlocks columns, and column RowBlocks s + j stands at slot s of row block j.
 // That makes each lane's columns neighbours in memory. The stages contract the matrix's rows, so it
 // is read transposed, which costs nothing: each sample is converted on its own anyway.
 #pragma once
 
+#include "kernels/device/epilogue.cuh"
 #include "kernels/device/fragment.cuh"
-#include "kernels/device/scaling.cuh"
 #include "kernels/line/channels_last.cuh"
 
 namespace halfwave {
@@ -112,21 +112,14 @@ struct LineSamples {
   }
 };
 
-// Rescale in one step, for a factor that is in range.
-struct PlainScale {
-  float factor;
-
-  HW_INLINE float operator()(float value, float addend) const { return value * factor + addend; }
-};
-
-// Undoes the scale of results, unless they are spectra, and writes them. A warp group's warps write
-// `Apart` columns from each other.
-template <LineFormat F, int Rows, int Pitch, int Apart, class Scale, class Transpose>
+// Takes results through the epilogue, unless they are spectra, and writes them under their gates. A
+// warp group's warps write `Apart` columns from each other.
+template <LineFormat F, int Rows, int Pitch, int Apart, bool InRange, class Transpose>
 class LineWriter {
  public:
-  HW_INLINE LineWriter(const LineView<F>& line, Scale rescale, float addend, Transpose& transpose,
+  HW_INLINE LineWriter(const LineView<F>& line, Epilogue<InRange> epilogue, Transpose& transpose,
                        int member)
-      : line_(line), rescale_(rescale), addend_(addend), transpose_(transpose), member_(member) {}
+      : line_(line), epilogue_(epilogue), transpose_(transpose), member_(member) {}
 
   // The 16 rows of a warp tile, as far as there are any. `first` is where the warp group's first
   // warp starts.
@@ -142,7 +135,7 @@ class LineWriter {
     HW_UNROLL
     for (int i = 0; i < kRuns * kRun; ++i) {
       values[i] = sums[i % RowBlocks].at[i / RowBlocks];
-      if constexpr (!F.spectra) values[i] = rescale_(values[i], addend_);
+      if constexpr (!F.spectra) values[i] = epilogue_(values[i]);
     }
     if constexpr (F.channels_last) {
       transpose_.template store<F>(values, line_, position);
@@ -177,16 +170,14 @@ class LineWriter {
   }
 
   LineView<F> line_;
-  Scale rescale_;
-  float addend_;
+  Epilogue<InRange> epilogue_;
   Transpose& transpose_;
   int member_;
 };
 
-// The bias of a channel, or the zero whose addition changes nothing.
 template <LineFormat F>
 HW_INLINE float bias_of(const LineArguments& arguments, int channel) {
-  if (F.spectra || arguments.bias == nullptr) return -0.F;
+  if (F.spectra || arguments.bias == nullptr) return kNoBias;
   constexpr int kBytes = scalar_bytes(F.data);
   Word word = 0;
   ptx::load_if<kBytes>(channel < arguments.channels, &word,

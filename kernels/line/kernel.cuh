@@ -74,7 +74,7 @@ class LineConvolution {
     int item = slice * arguments_.slice_items;
     const int end = lesser(item + arguments_.slice_items, arguments_.items);
     if constexpr (S.makes_result) make_filter(taps);
-    const float bias = S.backward ? -0.F : bias_of<S.result>(arguments_, channel_);
+    const float bias = S.backward ? kNoBias : bias_of<S.result>(arguments_, channel_);
     Spectrum gradient;
     gradient.exponent = kBelowAll;
     HW_ROLLED
@@ -240,7 +240,7 @@ class LineConvolution {
     }
     warp_group_.template store<S.grad_taps>(
         transform_, half, view<S.grad_taps>(arguments_.grad_taps, slice, channel_),
-        gradient.exponent, -0.F);
+        gradient.exponent, kNoBias);
   }
 
   const LineArguments& arguments_;

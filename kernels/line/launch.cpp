@@ -66,7 +66,7 @@ class LineSchedule::Chunk {
   }
 
   void remake_output(const Operand& input, const Operand& taps) {
-    if (tensors_.output.data == nullptr) return;
+    if (!tensors_.output.values) return;
     filter_rows(input, taps, input, false);
     ifft(input, describe(tensors_.output, Role::kOutput, common_.items));
   }
@@ -168,7 +168,7 @@ class LineSchedule::Chunk {
     arguments.source = line.lines;
     arguments.items = line.items;
     const int64_t groups = int64_t{line.items} * divide_up(common_.channels, shape.channels());
-    launch_({line_call(shape, groups * common_.segments), arguments});
+    launch_(line_call(shape, groups * common_.segments), &arguments);
   }
 
   void ifft(const Operand& rows, const Operand& line) const {
@@ -205,7 +205,7 @@ class LineSchedule::Chunk {
         std::min(divide_up(lines * shape.row_points, LinePassShape::kColumns * shape.warps),
                  schedule_.row_room(shape.blocks_per_multiprocessor, arguments.rows,
                                     shape.transpose.blocks)));
-    launch_({line_call(shape, int64_t{arguments.blocks_per_row} * arguments.rows), arguments});
+    launch_(line_call(shape, int64_t{arguments.blocks_per_row} * arguments.rows), &arguments);
   }
 
   void convolve(const LineShape& shape, LineArguments arguments) const {
@@ -239,16 +239,17 @@ class LineSchedule::Chunk {
     // How many large clusters the card holds depends on its layout, so it deals those out itself.
     arguments.blocks_per_row =
         static_cast<int>(shape.transpose.blocks > 2 ? busy : std::min(busy, room));
-    launch_({line_call(shape, int64_t{arguments.blocks_per_row} * arguments.rows), arguments});
+    launch_(line_call(shape, int64_t{arguments.blocks_per_row} * arguments.rows), &arguments);
   }
 
   [[nodiscard]] const void* bias() const {
     if (tensors_.bias == nullptr) return nullptr;
-    return static_cast<const char*>(tensors_.bias) + first_channel_ * tensors_.result.dtype.bytes();
+    return static_cast<const char*>(tensors_.bias) +
+           first_channel_ * scalar_bytes(tensors_.result.values.element);
   }
 
   const LineSchedule& schedule_;
-  const LinePlan& plan_ = schedule_.plan_;
+  const line::Plan& plan_ = schedule_.plan_;
   const LineGoal goal_ = schedule_.goal_;
   const LineTensors& tensors_;
   int64_t first_channel_;

@@ -2,28 +2,22 @@
 #pragma once
 
 #include <cstdint>
-#include <functional>
 
-#include "kernels/line/calls.h"
+#include "kernels/core/kernel_call.h"
+#include "kernels/core/tensor_view.h"
 #include "kernels/line/plan.h"
+#include "kernels/line/shape.h"
 
 namespace halfwave {
 
-// Lines [items, channels, length]. Strides count elements.
-struct LineStrides {
-  void* data = nullptr;
-  int64_t item_stride = 0;
-  int64_t channel_stride = 0;
-  int sample_stride = 1;  // At most kLongestSampleStride.
-};
-
-struct LineTensor : LineStrides {
-  Format dtype = kFp32;
+// Lines [items, channels, length], whose samples lie at most kLongestSampleStride apart.
+struct LineTensor {
+  TensorView values{};
   // These have the same type and sizes. Samples are multiplied by the gate's as they are read or
-  // written, and a result is written to its second output too, under the second gate.
-  LineStrides gate{};
-  LineStrides second_output{};
-  LineStrides second_gate{};
+  // written, and a result is written to the second output too, under the second gate.
+  TensorView gate{};
+  TensorView second_output{};
+  TensorView second_gate{};
 };
 
 // Forward and input gradient are one computation: both filter a `source` into a `result`.
@@ -47,29 +41,24 @@ struct LineGoal {
 };
 
 // Whether a backward pass has in memory all the spectra that the forward pass needs.
-inline bool remakes_output(const LinePlan& plan, LineGoal goal) {
+inline bool remakes_output(const line::Plan& plan, LineGoal goal) {
   return plan.staged() && plan.step == 0 && goal.result && goal.grad_taps;
 }
-
-struct LineLaunch {
-  KernelCall call;
-  LineArguments arguments;
-};
 
 class LineSchedule {
  public:
   // It takes as many channels at a time as `workspace_limit` allows, but at least one.
-  LineSchedule(const Problem& problem, const LinePlan& plan, LineGoal goal, const Device& device,
+  LineSchedule(const Problem& problem, const line::Plan& plan, LineGoal goal, const Device& device,
                int64_t workspace_limit);
 
   // The most items, at least one, for which a channel of any pass stays under the limit.
-  static int64_t most_items(const Problem& problem, const LinePlan& plan, int64_t workspace_limit);
+  static int64_t most_items(const Problem& problem, const line::Plan& plan,
+                            int64_t workspace_limit);
 
   [[nodiscard]] int slices() const { return slices_; }
   [[nodiscard]] int64_t chunk_channels() const { return chunk_channels_; }
   [[nodiscard]] int64_t workspace_bytes() const;
 
-  using Launcher = std::function<void(const LineLaunch&)>;
   void run(const LineTensors& tensors, const Launcher& launch) const;
 
  private:
@@ -78,7 +67,7 @@ class LineSchedule {
   static constexpr int kMostSegments = 32;  // A warp reads a line's peaks at once.
 
   // One line's spectra, the exponents of each pass's rows, and its peaks.
-  static int64_t line_bytes(const LinePlan& plan);
+  static int64_t line_bytes(const line::Plan& plan);
   // Of the blocks that the card holds at once, those that each row gets.
   [[nodiscard]] int64_t row_room(int blocks_per_multiprocessor, int rows, int cluster) const;
   [[nodiscard]] LineShape plain_shape() const;
@@ -86,7 +75,7 @@ class LineSchedule {
   [[nodiscard]] int choose_slices(const LineShape& shape, int64_t channels, int64_t most) const;
 
   Problem problem_;
-  LinePlan plan_;
+  line::Plan plan_;
   LineGoal goal_;
   Device device_;
   int tiles_;
@@ -94,5 +83,10 @@ class LineSchedule {
   int slices_ = 1;
   int64_t chunk_channels_;
 };
+
+// All take LineArguments. Problems of one size class give equal variants.
+KernelCall line_call(const LineShape& shape, int64_t blocks);
+KernelCall line_call(const LinePeaksShape& shape, int64_t blocks);
+KernelCall line_call(const LinePassShape& shape, int64_t blocks);
 
 }  // namespace halfwave

@@ -10,65 +10,68 @@ namespace {
 constexpr int kFewestChannelsLast =
     8;  // With fewer channels, most of a channel transpose's warp groups would be idle.
 
+int sample_stride(const TensorView& lines) {
+  return lines.sizes[2] == 1 ? 1 : static_cast<int>(lines.strides[2]);
+}
+
 // A tensor and those beside it, from one channel on.
 class Placed {
  public:
   Placed(const LineTensor& tensor, int64_t first_channel)
       : tensor_(tensor), first_channel_(first_channel) {}
 
-  [[nodiscard]] char* start(const LineStrides& of) const {
-    return static_cast<char*>(of.data) + first_channel_ * of.channel_stride * bytes_;
+  [[nodiscard]] std::byte* start(const TensorView& of) const {
+    return of.data + first_channel_ * of.channel_stride * bytes_;
   }
 
-  [[nodiscard]] Beside beside(const LineStrides& other) const {
-    return {reinterpret_cast<intptr_t>(start(other)) - reinterpret_cast<intptr_t>(start(tensor_)),
-            (other.item_stride - tensor_.item_stride) * bytes_,
-            (other.channel_stride - tensor_.channel_stride) * bytes_,
-            (other.sample_stride - tensor_.sample_stride) * bytes_};
+  [[nodiscard]] Beside beside(const TensorView& other) const {
+    return {reinterpret_cast<intptr_t>(start(other)) -
+                reinterpret_cast<intptr_t>(start(tensor_.values)),
+            (other.item_stride - tensor_.values.item_stride) * bytes_,
+            (other.channel_stride - tensor_.values.channel_stride) * bytes_,
+            (sample_stride(other) - sample_stride(tensor_.values)) * bytes_};
   }
 
-  [[nodiscard]] int gates() const {
-    return tensor_.second_output.data != nullptr ? 2 : tensor_.gate.data != nullptr ? 1 : 0;
-  }
+  [[nodiscard]] int gates() const { return tensor_.second_output ? 2 : tensor_.gate ? 1 : 0; }
 
   [[nodiscard]] bool contiguous() const {
-    return all([](const LineStrides& of) { return of.sample_stride == 1; });
+    return all([](const TensorView& of) { return sample_stride(of) == 1; });
   }
 
   [[nodiscard]] bool transposed() const {
-    return !all([](const LineStrides& of) {
-      return of.channel_stride == 0 || of.channel_stride >= of.sample_stride;
+    return !all([](const TensorView& of) {
+      return of.channel_stride == 0 || of.channel_stride >= sample_stride(of);
     });
   }
 
   [[nodiscard]] bool has_aligned_lines() const {
-    return all([&](const LineStrides& of) {
+    return all([&](const TensorView& of) {
       return starts_at(of, 16) && (of.item_stride | of.channel_stride) % kLineVector == 0;
     });
   }
 
   [[nodiscard]] bool has_aligned_pairs() const {
-    return bytes_ == 2 && all([&](const LineStrides& of) {
+    return bytes_ == 2 && all([&](const TensorView& of) {
              return of.channel_stride == 1 && starts_at(of, 4) &&
-                    (of.item_stride | of.sample_stride) % 2 == 0;
+                    (of.item_stride | sample_stride(of)) % 2 == 0;
            });
   }
 
  private:
-  [[nodiscard]] bool starts_at(const LineStrides& of, int alignment) const {
+  [[nodiscard]] bool starts_at(const TensorView& of, int alignment) const {
     return reinterpret_cast<intptr_t>(start(of)) % alignment == 0;
   }
 
   template <class Test>
   [[nodiscard]] bool all(Test test) const {
-    const std::array<LineStrides, 4> tensors{tensor_, tensor_.gate, tensor_.second_output,
-                                             tensor_.second_gate};
+    const std::array<TensorView, 4> tensors{tensor_.values, tensor_.gate, tensor_.second_output,
+                                            tensor_.second_gate};
     return std::ranges::all_of(std::span(tensors).first(size_t{1} << gates()), test);
   }
 
   const LineTensor& tensor_;
   int64_t first_channel_;
-  int bytes_ = static_cast<int>(tensor_.dtype.bytes());
+  int bytes_ = scalar_bytes(tensor_.values.element);
 };
 
 }  // namespace
@@ -78,10 +81,10 @@ LineOperand describe_lines(const LineTensor& tensor, const LineAccess& access, L
   const Axis plain = plain_line(axis);
   const LineWindow window = plan.window(axis, role, backward);
   const Placed placed(tensor, range.first_channel);
-  const Lines lines{.data = placed.start(tensor),
-                    .item_stride = tensor.item_stride,
-                    .channel_stride = tensor.channel_stride,
-                    .sample_stride = tensor.sample_stride,
+  const Lines lines{.data = placed.start(tensor.values),
+                    .item_stride = tensor.values.item_stride,
+                    .channel_stride = tensor.values.channel_stride,
+                    .sample_stride = sample_stride(tensor.values),
                     .length = static_cast<int>(plain.length(role)),
                     .first = reversed ? window.end - 1 : window.first,
                     .begin = window.begin,
@@ -94,7 +97,7 @@ LineOperand describe_lines(const LineTensor& tensor, const LineAccess& access, L
                     .second_output = placed.beside(tensor.second_output),
                     .second_gate = placed.beside(tensor.second_gate)};
   LineFormat format{
-      .data = line_scalar(tensor.dtype),
+      .data = tensor.values.element,
       .halves = window.end > plan.radices.points() ? 2 : 1,
       .reversed = reversed,
       .tiled = role != Role::kTaps && plan.step > 0,

@@ -16,7 +16,7 @@ struct LineOperand {
 
 struct LineAccess {
   const Axis& axis;
-  const LinePlan& plan;
+  const line::Plan& plan;
   Role role;
   bool backward;
   bool is_result;

@@ -22,10 +22,6 @@ constexpr auto kOnChip =
                                 {.group_warps = 16, .down = 16, .across = 32}});
 constexpr std::array kPassRadices{16, 32, 48, 64, 96, 128};
 
-Scalar operand_of(Format precision) {
-  return precision == kFp32 ? Scalar::kSplit : line_scalar(precision);
-}
-
 // Picoseconds for one transform, for each point.
 double transform_cost(const LineRadices& radices, Scalar operand) {
   // A row's sums grow with its radices.
@@ -62,14 +58,14 @@ std::vector<LineRadices> size_classes(Scalar operand, const Device& device, Line
   return classes;
 }
 
-std::optional<LinePlan> cheapest(const Problem& problem, Format precision, const Device& device,
-                                 LineEngine engine) {
-  std::optional<LinePlan> best;
+std::optional<line::Plan> cheapest(const Problem& problem, Format precision, const Device& device,
+                                   LineEngine engine) {
+  std::optional<line::Plan> best;
   // One item's output must not depend on how many others there are, so neither do the radices.
   Problem typical = problem;
   typical.batch = 4;
   for (const LineRadices& radices : size_classes(operand_of(precision), device, engine)) {
-    const std::optional<LinePlan> plan = place_line(problem.axes()[0], radices, precision);
+    const std::optional<line::Plan> plan = place_line(problem.axes()[0], radices, precision);
     if (plan && (!best || line_seconds(typical, *plan) < line_seconds(typical, *best))) best = plan;
   }
   return best;
@@ -100,20 +96,20 @@ std::vector<int> LineRadices::stages() const {
   return radices;
 }
 
-int LinePlan::peak_exponent() const {
+int line::Plan::peak_exponent() const {
   return 14 - divide_up(static_cast<int>(std::bit_width<unsigned>(fft_size() - 1)), 2);
 }
 
-bool LinePlan::splits_table(int stage) const {
+bool line::Plan::splits_table(int stage) const {
   return stage < 2 && radices.passes[1] > 1 && operand == Scalar::kFp16;
 }
 
-int LinePlan::tiles(const Axis& given, bool backward) const {
+int line::Plan::tiles(const Axis& given, bool backward) const {
   const Axis axis = plain_line(given);
   return step == 0 ? 1 : static_cast<int>(divide_up(backward ? axis.size : axis.outputs(), step));
 }
 
-LineWindow LinePlan::window(const Axis& axis, Role role, bool backward) const {
+LineWindow line::Plan::window(const Axis& axis, Role role, bool backward) const {
   const auto length = static_cast<int>(plain_line(axis).length(role));
   if (role == Role::kTaps) return {-delay, delay, length + delay};
   if (step == 0) {
@@ -127,14 +123,14 @@ LineWindow LinePlan::window(const Axis& axis, Role role, bool backward) const {
                               : LineWindow{-overlap, overlap, fft_size()};
 }
 
-std::optional<LinePlan> place_line(const Axis& given, const LineRadices& radices,
-                                   Format precision) {
+std::optional<line::Plan> place_line(const Axis& given, const LineRadices& radices,
+                                     Format precision) {
   const Axis axis = plain_line(given);
   const int64_t reach = axis.taps - 1 - axis.before;
   const int64_t shift = round_up(std::max<int64_t>(reach, 0), kLineVector);
   const int64_t taps = axis.taps + shift - reach;
-  LinePlan plan{radices, operand_of(precision), static_cast<int>(shift - reach),
-                static_cast<int>(shift)};
+  line::Plan plan{radices, operand_of(precision), static_cast<int>(shift - reach),
+                  static_cast<int>(shift)};
   // What wraps around may land only before the first output.
   const int64_t shortest = std::max({shift + axis.outputs(), axis.size + axis.before, taps});
   if (plan.fft_size() >= shortest && !axis.repeats_samples()) return plan;
@@ -144,11 +140,7 @@ std::optional<LinePlan> place_line(const Axis& given, const LineRadices& radices
   return plan;
 }
 
-Scalar line_scalar(Format format) {
-  return format == kFp16 ? Scalar::kFp16 : format == kBf16 ? Scalar::kBf16 : Scalar::kFp32;
-}
-
-double line_seconds(const Problem& problem, const LinePlan& plan) {
+double line_seconds(const Problem& problem, const line::Plan& plan) {
   const double items = static_cast<double>(problem.batch) * plan.tiles(problem.axes()[0], false);
   return 1e-12 * static_cast<double>(problem.groups) * (2 * items + 1) * plan.radices.points() *
          transform_cost(plan.radices, plan.operand);
@@ -164,7 +156,7 @@ std::string_view line_unsupported_reason(const Problem& problem, Format precisio
   if (problem.dtype == kFp64) return "it does not read fp64 tensors";
   const Axis& axis = problem.axes()[0];
   if (axis.padded() > kLongestAxis) return "it serves padded lines of up to 2^29 samples";
-  const std::optional<LinePlan> plan = cheapest(problem, precision, device, engine);
+  const std::optional<line::Plan> plan = cheapest(problem, precision, device, engine);
   if (!plan) {
     return engine == LineEngine::kFused ? "this filter is too long for the chip"
                                         : "this filter is too long for its largest transform";
@@ -175,9 +167,9 @@ std::string_view line_unsupported_reason(const Problem& problem, Format precisio
   return {};
 }
 
-LinePlan plan_line(const Problem& problem, Format precision, const Device& device,
-                   LineEngine engine) {
-  LinePlan plan = cheapest(problem, precision, device, engine).value();
+line::Plan plan_line(const Problem& problem, Format precision, const Device& device,
+                     LineEngine engine) {
+  line::Plan plan = cheapest(problem, precision, device, engine).value();
   plan.lone = plan.staged() && plan.step == 0 && problem.batch == 1;
   return plan;
 }

@@ -10,12 +10,9 @@
 #include <string_view>
 #include <vector>
 
-#include "kernels/core/device.h"
-#include "kernels/core/problem.h"
+#include "kernels/core/describe.h"
 
 namespace halfwave {
-
-enum class Scalar : unsigned char;
 
 inline constexpr int kLongestSampleStride = 1 << 28;
 
@@ -48,7 +45,9 @@ struct LineWindow {
   int end = 0;
 };
 
-struct LinePlan {
+namespace line {
+
+struct Plan {
   LineRadices radices;
   Scalar operand{};
   int delay = 0;
@@ -56,6 +55,7 @@ struct LinePlan {
   int step = 0;  // That overlap-save tiles advance by, or 0 if one transform holds the whole line.
   // Each channel is one staged line. Its two gradients are then products with one spectrum, dy's.
   bool lone = false;
+  Chunks chunks{};
 
   [[nodiscard]] bool staged() const { return radices.rows() > 1; }
   [[nodiscard]] int fft_size() const { return 2 * radices.points(); }
@@ -70,8 +70,17 @@ struct LinePlan {
   [[nodiscard]] LineWindow window(const Axis& axis, Role role, bool backward) const;
 };
 
+Supported<Plan> plan(const Job& job);
+PerResult<double> cost(const Job& job, const Plan& plan);
+void describe(std::ostream& text, const Job& job, const Plan& plan, Role made);
+inline int64_t workspace(const Job& /*job*/, const Plan& plan) { return plan.chunks.workspace; }
+AxisPlans fft_sizes(const Plan& plan, Role made);
+
+}  // namespace line
+
 // Whole if it fits these radices, else in tiles. Nothing if the taps leave too little of a tile.
-std::optional<LinePlan> place_line(const Axis& axis, const LineRadices& radices, Format precision);
+std::optional<line::Plan> place_line(const Axis& axis, const LineRadices& radices,
+                                     Format precision);
 
 enum class LineEngine : std::uint8_t { kEither, kFused, kStaged };
 
@@ -80,13 +89,11 @@ std::string_view line_unsupported_reason(const Problem& problem, Format precisio
                                          const Device& device,
                                          LineEngine engine = LineEngine::kEither);
 
-// The cheapest plan. There must be no obstacle.
-LinePlan plan_line(const Problem& problem, Format precision, const Device& device,
-                   LineEngine engine = LineEngine::kEither);
+// The cheapest plan. The problem must be supported.
+line::Plan plan_line(const Problem& problem, Format precision, const Device& device,
+                     LineEngine engine = LineEngine::kEither);
 
 // Of the forward pass on an H100, roughly, without the launches.
-double line_seconds(const Problem& problem, const LinePlan& plan);
-
-Scalar line_scalar(Format format);
+double line_seconds(const Problem& problem, const line::Plan& plan);
 
 }  // namespace halfwave

@@ -14,7 +14,7 @@ constexpr int64_t kFreePartialBytes = int64_t{16} << 20;  // For the slices of t
 
 }  // namespace
 
-LineSchedule::LineSchedule(const Problem& problem, const LinePlan& plan, LineGoal goal,
+LineSchedule::LineSchedule(const Problem& problem, const line::Plan& plan, LineGoal goal,
                            const Device& device, int64_t workspace_limit)
     : problem_(problem),
       plan_(plan),
@@ -43,7 +43,7 @@ LineSchedule::LineSchedule(const Problem& problem, const LinePlan& plan, LineGoa
   }
 }
 
-int64_t LineSchedule::most_items(const Problem& problem, const LinePlan& plan,
+int64_t LineSchedule::most_items(const Problem& problem, const line::Plan& plan,
                                  int64_t workspace_limit) {
   if (!plan.staged()) return problem.batch;
   const int64_t lines = std::min(workspace_limit, kMostChunkBytes) / line_bytes(plan);
@@ -94,7 +94,7 @@ int LineSchedule::choose_slices(const LineShape& shape, int64_t channels, int64_
   return best;
 }
 
-int64_t LineSchedule::line_bytes(const LinePlan& plan) {
+int64_t LineSchedule::line_bytes(const line::Plan& plan) {
   if (!plan.staged()) return 0;
   return int64_t{plan.fft_size()} * scalar_bytes(plan.operand) +
          int64_t{4} * (2 * plan.radices.rows() + kMostSegments);

@@ -1,7 +1,7 @@
 // Finds the samples of one window of a line, and moves runs of them between main memory and a lane.
 #pragma once
 
-#include "kernels/device/ptx.cuh"
+#include "kernels/device/io.cuh"
 #include "kernels/line/shape.h"
 
 namespace halfwave {
@@ -125,14 +125,12 @@ struct Run {
   }
 
   static HW_INLINE void pack(Word* words, const float* values) {
+    float in_order[Count];
     HW_UNROLL
-    for (int i = 0; i < kWords; ++i) {
-      if constexpr (kBytes == 4) {
-        words[i] = __builtin_bit_cast(Word, values[place(i)]);
-      } else {
-        words[i] = ptx::pack<F.data>(values[place(2 * i)], values[place(2 * i + 1)]);
-      }
-    }
+    for (int i = 0; i < Count; ++i) in_order[i] = values[place(i)];
+    const auto rounded = Values<F.data, Count>::of(in_order);
+    HW_UNROLL
+    for (int i = 0; i < kWords; ++i) words[i] = rounded.words[i];
   }
 
   static HW_INLINE void store(const float* values, const LineView<F>& line, int own, int offset,

@@ -10,7 +10,7 @@
 
 namespace halfwave {
 
-// sums[j] = warp tile columns.row block[j]^T
+// sums[j] = warp_tile columns[j]^T
 template <Scalar S, int Rows, int RowBlocks>
 HW_INLINE void multiply_columns(const FragmentA<S, Rows>& warp_tile,
                                 const Columns<S, Rows, RowBlocks>& columns,
@@ -188,7 +188,7 @@ class LineWarpGroup : public WarpGroup<S.group_warps, S.warp_groups> {
   // Ends the inverse FFT of each warp's row and of the line, and stores it.
   template <LineFormat F>
   HW_INLINE void store(const Transform& transform, const typename Transform::Half& half,
-                       const LineView<F>& line, int exponent, float addend) {
+                       const LineView<F>& line, int exponent, float bias) {
     if constexpr (!kAlone) {
       transform.template ifft_down<2>(half, [&](int warp_tile, const auto& sums) {
         row_matrix(warp_tile / Transform::kWarpTiles, 0)
@@ -198,9 +198,9 @@ class LineWarpGroup : public WarpGroup<S.group_warps, S.warp_groups> {
     }
     // Warp groups that share a channel transpose must take the same branch.
     if (F.spectra || (!F.channels_last && is_in_range(exponent))) {
-      last_stage<F>(transform, half, line, PlainScale{power_of_two(exponent)}, addend);
+      last_stage<F>(transform, half, line, Epilogue<true>(exponent, bias));
     } else {
-      last_stage<F>(transform, half, line, Rescale(exponent), addend);
+      last_stage<F>(transform, half, line, Epilogue<false>(exponent, bias));
     }
     if (F.spectra && this->member() == 0 && lane() == 0) *line.exponents() = exponent;
   }
@@ -218,11 +218,11 @@ class LineWarpGroup : public WarpGroup<S.group_warps, S.warp_groups> {
   static constexpr int kRowBlockWords = 4 * S.down;
   static constexpr int kPartWords = 2 * kWarps * kHalfRowWords;
 
-  template <LineFormat F, class Scale>
+  template <LineFormat F, bool InRange>
   HW_INLINE void last_stage(const Transform& transform, const typename Transform::Half& half,
-                            const LineView<F>& line, Scale scale, float addend) {
-    const LineWriter<F, F.halves * kHalfRows, kPitch, kGroups * S.across, Scale, Transpose> writer(
-        line, scale, addend, transpose_, this->member());
+                            const LineView<F>& line, Epilogue<InRange> epilogue) {
+    const LineWriter<F, F.halves * kHalfRows, kPitch, kGroups * S.across, InRange, Transpose>
+        writer(line, epilogue, transpose_, this->member());
     if constexpr (kAlone) {
       transform.template ifft_down<F.halves>(
           half, [&](int warp_tile, const auto& sums) { writer.write(0, warp_tile, sums); });

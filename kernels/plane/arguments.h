@@ -18,25 +18,6 @@ struct PlaneBatch {
   int columns = 0;
 };
 
-// Divides numbers under 2^31 with one multiplication.
-struct Divisor {
-  constexpr explicit Divisor(int divisor = 1) : value(divisor) {
-    while (1LL << (shift - 31) < divisor) ++shift;
-    factor = static_cast<unsigned>(divide_up(1ULL << shift, divisor));
-  }
-
-  // Leaves the quotient in `number`, and returns the remainder.
-  constexpr int split(int& number) const {
-    const int whole = number;
-    number = static_cast<int>(1ULL * static_cast<unsigned>(whole) * factor >> shift);
-    return whole - number * value;
-  }
-
-  int value;
-  int shift = 31;
-  unsigned factor = 0;
-};
-
 struct PlaneArguments {
   PlaneBatch source;
   PlaneBatch result;
@@ -54,22 +35,6 @@ struct PlaneArguments {
   int channels = 0;
   Divisor channel_groups{};  // The last may not be full.
   int slices = 1;            // Blocks that share a group's tiles.
-};
-
-// Adds up [slices, count] fp32 values, of which the first `taps` are one result and the rest
-// another.
-struct SumArguments {
-  static constexpr int kThreads = 128;
-  static constexpr int kThreadValues = 4;
-  static constexpr int kBlockValues = kThreads * kThreadValues;
-
-  const float* parts = nullptr;
-  void* grad_taps = nullptr;
-  void* grad_bias = nullptr;
-  int slices = 0;
-  int taps = 0;
-  int count = 0;
-  Scalar data = Scalar::kBf16;
 };
 
 }  // namespace halfwave

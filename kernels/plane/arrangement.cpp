@@ -5,7 +5,6 @@
 
 #include "kernels/plane/cost.h"
 #include "kernels/plane/memory.h"
-#include "kernels/plane/work.h"
 
 namespace halfwave {
 namespace {

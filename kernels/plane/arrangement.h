@@ -8,7 +8,8 @@
 #include <utility>
 #include <vector>
 
-#include "kernels/choose/plan.h"
+#include "kernels/core/device.h"
+#include "kernels/core/tiling.h"
 #include "kernels/plane/arguments.h"
 
 namespace halfwave {
@@ -18,9 +19,6 @@ struct PlaneKernel {
   PlaneShape shape;
   // A tile's, down and across. A whole one with zero padding is the largest of its size class.
   std::array<Axis, 2> axes;
-
-  // The numbers that initialise `shape`, in the order of its fields.
-  [[nodiscard]] std::vector<int> shape_fields() const;
 };
 
 struct PlaneLaunch {

@@ -7,9 +7,9 @@
 // out.
 #pragma once
 
-#include "kernels/device/warp_group.cuh"
 #include "kernels/plane/memory.h"
 #include "kernels/plane/walk.cuh"
+#include "kernels/plane/warp_group.cuh"
 
 namespace halfwave {
 

@@ -4,8 +4,8 @@
 #include <cmath>
 
 #include "kernels/core/arithmetic.h"
+#include "kernels/plane/cost.h"
 #include "kernels/plane/memory.h"
-#include "kernels/plane/work.h"
 
 namespace halfwave {
 namespace {

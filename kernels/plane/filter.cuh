@@ -4,11 +4,15 @@
 
 #include "kernels/device/real_transform.cuh"
 #include "kernels/device/scaling.cuh"
-#include "kernels/device/warp_group.cuh"
 #include "kernels/plane/io.cuh"
 #include "kernels/plane/memory.h"
+#include "kernels/plane/tables.cuh"
+#include "kernels/plane/warp_group.cuh"
 
 namespace halfwave {
+
+template <PlaneShape S>
+using SpectrumOf = Spectrum<S.block.warp_tiles, S.fft_rows>;
 
 // The taps' tables are not normalised, so a stage can multiply the peak by 128.
 inline constexpr int kSplitPeakExponent = 7;

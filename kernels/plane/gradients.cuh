@@ -105,13 +105,12 @@ class TapsGradient {
                   warp_group.first_warp_tile(), half);
     warp_group.sync();
 
-    const Rescale rescale(exponent_ + shift - 1);  // Joining doubled.
+    const Epilogue<> epilogue(exponent_ + shift - 1, 0);  // Joining doubled.
     const auto store = [&]<PlaneSide Side>(PlaneView<Side> taps) {
       taps.skip(offset, 1);
       Inverse::template finish<Samples<Side>>(
           half, Table<FragmentB<Scalar::kSplit, S.fft_columns>>{tables.back}, warp_group.member(),
-          [&](float value) { return rescale(value, 0); },
-          [&](int row_block, auto& samples) { samples.store(taps, row_block); });
+          epilogue, [&](int row_block, auto& samples) { samples.store(taps, row_block); });
     };
     constexpr PlaneSide kParts{S.taps.extent, Scalar::kFp32};
     if (arguments.slices == 1) {

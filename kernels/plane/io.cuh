@@ -2,29 +2,10 @@
 // stop in shared memory. Samples outside the plane read as zero and are not written.
 #pragma once
 
+#include "kernels/device/epilogue.cuh"
 #include "kernels/plane/view.cuh"
 
 namespace halfwave {
-
-template <Scalar Data>
-HW_INLINE float load_scalar(const void* values, long long index) {
-  if constexpr (Data == Scalar::kFp32) {
-    return static_cast<const float*>(values)[index];
-  } else {
-    float value, unused;
-    ptx::unpack<Data>(static_cast<const unsigned short*>(values)[index], value, unused);
-    return value;
-  }
-}
-
-template <Scalar Data>
-HW_INLINE void store_scalar(void* values, long long index, float value) {
-  if constexpr (Data == Scalar::kFp32) {
-    static_cast<float*>(values)[index] = value;
-  } else {
-    static_cast<unsigned short*>(values)[index] = ptx::pack<Data>(value, 0);
-  }
-}
 
 // A lane's samples of one row block, in the tensor's own type.
 template <PlaneSide Side>
@@ -65,15 +46,17 @@ class Samples {
     }
   }
 
-  HW_INLINE void set(int block, float first, float second) {
-    if constexpr (kData == Scalar::kFp32) {
-      words_[2 * block] = __builtin_bit_cast(Word, first);
-      words_[2 * block + 1] = __builtin_bit_cast(Word, second);
-    } else {
-      const Word packed = ptx::pack<kData>(first, second);
-      words_[kBlockWords * block] = packed;
-      if constexpr (kSingly) words_[2 * block + 1] = packed >> 16;
-    }
+  // From a lane's two sums of that block.
+  template <bool InRange>
+  HW_INLINE void set(int block, const Epilogue<InRange>& epilogue, const float* sums) {
+    epilogue.template store<kData, 2>(sums, [&](const auto& pair) {
+      words_[kBlockWords * block] = pair.words[0];
+      if constexpr (kData == Scalar::kFp32) {
+        words_[2 * block + 1] = pair.words[1];
+      } else if constexpr (kSingly) {
+        words_[2 * block + 1] = pair.words[0] >> 16;
+      }
+    });
   }
 
   // The largest magnitude in `Count` row blocks.

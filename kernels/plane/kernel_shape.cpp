@@ -2,7 +2,6 @@
 #include <algorithm>
 #include <numeric>
 
-#include "kernels/core/scalars.h"
 #include "kernels/plane/arrangement.h"
 
 namespace halfwave {
@@ -87,52 +86,7 @@ int last_step(const PlaneSide& side) {
   return side.delay + (side.deep.window.count - 1) * side.every;
 }
 
-// Binding every field by name stops compiling when one is added.
-struct FieldList {
-  template <class... Fields>
-  void add_all(const Fields&... fields) {
-    (add(fields), ...);
-  }
-
-  template <class Number>
-    requires std::is_scalar_v<Number>
-  void add(Number number) {
-    numbers.push_back(static_cast<int>(number));
-  }
-  void add(const PlanePass& pass) {
-    const auto& [backward, result, grad_taps, grad_bias] = pass;
-    add_all(backward, result, grad_taps, grad_bias);
-  }
-  void add(const AxisCut& cut) {
-    const auto& [window, mode, before, after] = cut;
-    const auto& [first, step, count, pitch, phases, phase_step] = window;
-    add_all(first, step, count, pitch, phases, phase_step, mode, before, after);
-  }
-  void add(const PlaneSide& side) {
-    const auto& [extent, data, channels_last, deep, down, across, delay, every] = side;
-    const auto& [rows, columns, vector] = extent;
-    add_all(rows, columns, vector, data, channels_last, deep, down, across, delay, every);
-  }
-  void add(const Arrangement& block) {
-    const auto& [warp_tiles, channels, vector, workers, blocks, in_registers, in_place] = block;
-    const auto& [filter, across, down, up, back] = in_registers;
-    add_all(warp_tiles, channels, vector, workers, blocks, filter, across, down, up, back,
-            in_place);
-  }
-
-  std::vector<int> numbers;
-};
-
 }  // namespace
-
-std::vector<int> PlaneKernel::shape_fields() const {
-  const auto& [pass, operand, source, result, input, taps, fft_rows, fft_columns, depth_taps, steps,
-               peak_exponent, same_tables, block] = shape;
-  FieldList fields;
-  fields.add_all(pass, operand, source, result, input, taps, fft_rows, fft_columns, depth_taps,
-                 steps, peak_exponent, same_tables, block);
-  return fields.numbers;
-}
 
 PlaneKernel plane_kernel(const PlaneTask& task, const Tiling& tiling) {
   const Problem& problem = task.problem;

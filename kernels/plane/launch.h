@@ -1,17 +1,38 @@
-// The CUDA source of the plane kernels.
+// From tensors to a launch of the plane kernel.
 #pragma once
 
-#include <string>
-
+#include "kernels/core/kernel_call.h"
+#include "kernels/core/tensor_view.h"
 #include "kernels/plane/arrangement.h"
+#include "kernels/plane/plan.h"
 
 namespace halfwave {
 
-// The kernel is `halfwave_kernel(PlaneArguments)`. Its tables are part of its source, so they live
-// as long as its code: there is nothing to upload, to wait for, or to free under a captured graph.
-std::string plane_source(const PlaneKernel& kernel);
+PlaneBatch batch_of(const TensorView& tensor);
+KernelCall plane_call(const PlaneLaunch& launch);
 
-// The kernel is `halfwave_kernel(SumArguments)`.
-std::string sum_source();
+namespace plane {
 
+// Forward, the source is the input, and backward the output's gradient. The results that are given
+// are made. Rows are contiguous or, in a channels-last problem, pixels. So are the taps and the
+// bias.
+struct Operands {
+  bool backward = false;
+  TensorView source{};
+  TensorView result{};  // A gradient that is to be folded is padded, contiguous and in fp32.
+  TensorView input{};
+  TensorView taps{};
+  TensorView bias{};
+  TensorView grad_taps{};
+  TensorView grad_bias{};
+  // If given, those two gradients go here: [slices, taps of all channels + channels].
+  float* parts = nullptr;
+};
+
+// How many blocks share a channel's tiles. If more than one, the caller sums their `parts`.
+int slices(const Job& job, const Plan& plan, const Operands& operands);
+
+void launch(const Job& job, const Plan& plan, const Operands& operands, const Launcher& launcher);
+
+}  // namespace plane
 }  // namespace halfwave

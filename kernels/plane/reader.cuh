@@ -106,4 +106,27 @@ class PlaneReader {
   FragmentArray<FragmentB<S.operand, Side.extent.columns>, kRowBlocks, kWarps == 1> row_blocks_;
 };
 
+template <PlaneShape S>
+HW_INLINE Word* own_memory(const PlaneWarpGroup<S>& warp_group) {
+  return warp_group_memory<S>(warp_group.worker(), warp_group.channel());
+}
+
+// What a warp group reads in each step: the source and, for the taps' gradient, the input.
+template <PlaneShape S>
+struct PlaneReaders {
+  HW_INLINE explicit PlaneReaders(const PlaneWarpGroup<S>& warp_group)
+      : source(warp_group, own_memory(warp_group)),
+        input(warp_group, own_memory(warp_group) + kMemory.warp_group_input) {}
+
+  HW_INLINE void measure() {
+    source.measure();
+    if constexpr (S.pass.grad_taps) input.measure();
+  }
+
+  static constexpr PlaneMemory kMemory{S};
+
+  PlaneReader<S, S.source, kSourceSlot> source;
+  PlaneReader<S, S.input, kInputSlot> input;
+};
+
 }  // namespace halfwave

@@ -1,22 +1,10 @@
 // What the plane kernels' host and device code agree on. Compiled for both.
 #pragma once
 
-#include "kernels/core/arithmetic.h"
+#include "kernels/core/scalar.h"
 #include "kernels/core/window.h"
 
 namespace halfwave {
-
-using Word = unsigned;
-
-// How numbers are held. kSplit is a pair of fp16 values whose sum has 22 bits.
-enum class Scalar : unsigned char { kFp16, kBf16, kFp32, kSplit };
-
-constexpr int scalar_bytes(Scalar scalar) {
-  return scalar == Scalar::kFp16 || scalar == Scalar::kBf16 ? 2 : 4;
-}
-
-// Of a fragment's `remaining` words, those that a lane moves with its next instruction.
-constexpr int fragment_run(int remaining) { return remaining >= 4 ? 4 : remaining >= 2 ? 2 : 1; }
 
 // A class of planes: sizes are rounded up to multiples of 8, and the true ones come at run time.
 struct PlaneExtent {
@@ -40,17 +28,6 @@ struct PlaneExtent {
   }
 
   bool operator==(const PlaneExtent&) const = default;
-};
-
-// How a kernel sees one axis of a tensor.
-struct AxisCut {
-  Window window;  // With no step, the axis is whole.
-  // Padding that repeats samples, which a cut axis applies as it reads.
-  PaddingMode mode = PaddingMode::kZeros;
-  int before = 0;
-  int after = 0;
-
-  [[nodiscard]] constexpr bool whole() const { return window.step == 0; }
 };
 
 // How a kernel sees one tensor.
@@ -89,7 +66,7 @@ struct TablesInRegisters {
   bool back = false;
 };
 
-// A block is `workers` groups of `channels` warp groups of warps. A group works on one tile at a
+// A block is `workers` groups of `channels` warp groups. A group works on one tile at a
 // time, and each of its warp groups on one channel of that tile.
 struct Arrangement {
   int warp_tiles = 1;  // Warp tiles of 16 frequencies across that one warp owns.

@@ -2,10 +2,25 @@
 #pragma once
 
 #include "kernels/device/real_transform.cuh"
-#include "kernels/device/warp_group.cuh"
 #include "kernels/plane/memory.h"
+#include "kernels/plane/warp_group.cuh"
 
 namespace halfwave {
+
+struct SideTables {
+  const Word* across;  // Warp tiles [FFT size across, columns]
+  const Word* down;    // Row blocks [FFT size down, rows]
+  const Word* up;      // Warp tiles [rows, FFT size down]
+  const Word* back;    // Row blocks [columns, FFT size across]
+};
+
+// Those that a pass does not use are null. The taps' are split; the rest hold operands.
+struct PlaneTables {
+  SideTables source;
+  SideTables result;
+  SideTables input;
+  SideTables taps;
+};
 
 // A warp's `Count` fragments of a table of `Total`.
 template <PlaneShape S, class Element, int Count, bool InRegisters, int Total = Count>

@@ -5,7 +5,6 @@
 #include <numeric>
 
 #include "kernels/plane/cost.h"
-#include "kernels/plane/work.h"
 
 namespace halfwave {
 namespace {

@@ -1,4 +1,4 @@
-#include "kernels/plane/work.h"
+#include "kernels/plane/cost.h"
 
 #include <algorithm>
 

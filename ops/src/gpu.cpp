@@ -6,14 +6,14 @@
 
 #include "kernels/jit/check.h"
 #include "kernels/jit/cufft_plan.h"
-#include "kernels/jit/launch.h"
+#include "kernels/jit/kernel.h"
 #include "ops/src/formats.h"
 
 namespace halfwave::gpu {
 namespace {
 
-cuda::Queue current_queue(at::Device device) {
-  return {device.index(), c10::cuda::getCurrentCUDAStream(device.index()).stream()};
+cudaStream_t current_stream(at::Device device) {
+  return c10::cuda::getCurrentCUDAStream(device.index()).stream();
 }
 
 at::Tensor run_fft(const at::Tensor& input, std::span<const int64_t> fft_sizes, bool inverse) {
@@ -26,17 +26,17 @@ at::Tensor run_fft(const at::Tensor& input, std::span<const int64_t> fft_sizes, 
   }
   at::Tensor output = input.new_empty(sizes);
 
-  const cuda::Queue queue = current_queue(input.device());
+  const at::Device device = input.device();
   // cuFFT needs a current context, which a new thread, such as autograd's, may lack.
-  cuda::check(cudaSetDevice(queue.device), "select the GPU");
-  const auto plan = cuda::FftPlan::get({.device = queue.device,
+  cuda::check(cudaSetDevice(device.index()), "select the GPU");
+  const auto plan = cuda::FftPlan::get({.device = device.index(),
                                         .format = format_of(input),
                                         .fft_sizes = {fft_sizes.begin(), fft_sizes.end()},
                                         .batch = c10::multiply_integers(leading),
                                         .inverse = inverse},
-                                       capturing(input.device()));
+                                       capturing(device));
   const at::Tensor work = input.new_empty(plan->work_bytes(), input.options().dtype(at::kByte));
-  plan->run(input.data_ptr(), output.data_ptr(), work.data_ptr(), queue.stream);
+  plan->run(input.data_ptr(), output.data_ptr(), work.data_ptr(), current_stream(device));
   return output;
 }
 
@@ -80,17 +80,7 @@ void load(const KernelCall& call, at::Device device) {
 
 void launch(const KernelCall& call, const void* argument, at::Device device) {
   const c10::cuda::CUDAGuard guard(device);
-  cuda::launch(call, argument, current_queue(device));
-}
-
-void launch_plane(const PlaneLaunch& launch, const PlaneArguments& arguments, at::Device device) {
-  const c10::cuda::CUDAGuard guard(device);
-  cuda::launch_plane(launch, arguments, current_queue(device));
-}
-
-void sum_slices(const SumArguments& arguments, at::Device device) {
-  const c10::cuda::CUDAGuard guard(device);
-  cuda::sum_slices(arguments, current_queue(device));
+  cuda::load(call, device.index()).launch(call.blocks, argument, current_stream(device));
 }
 
 }  // namespace halfwave::gpu

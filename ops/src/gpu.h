@@ -9,7 +9,6 @@
 #include "kernels/core/device.h"
 #include "kernels/core/format.h"
 #include "kernels/core/kernel_call.h"
-#include "kernels/plane/arrangement.h"
 
 namespace halfwave::gpu {
 
@@ -35,7 +34,9 @@ at::Tensor inverse_real_fft(const at::Tensor& spectrum, std::span<const int64_t>
 void load(const KernelCall& call, at::Device device);
 // On the device's current stream.
 void launch(const KernelCall& call, const void* argument, at::Device device);
-void launch_plane(const PlaneLaunch& launch, const PlaneArguments& arguments, at::Device device);
-void sum_slices(const SumArguments& arguments, at::Device device);
+
+inline Launcher launcher(at::Device device) {
+  return [device](const KernelCall& call, const void* argument) { launch(call, argument, device); };
+}
 
 }  // namespace halfwave::gpu

@@ -8,7 +8,7 @@ namespace halfwave {
 namespace {
 
 // For autograd's batched gradients, torch loops over an operator, but over none with optional
-// results. So each has a private twin, with plain ones.
+// results. So each has a private counterpart, with plain ones.
 void call_twin(const c10::OperatorHandle& handle, torch::jit::Stack* stack) {
   std::string name = handle.schema().name();
   name.insert(name.find("::") + 2, "_");

@@ -24,10 +24,5 @@ void load(const KernelCall& /*call*/, at::Device /*device*/) { refuse(); }
 void launch(const KernelCall& /*call*/, const void* /*argument*/, at::Device /*device*/) {
   refuse();
 }
-void launch_plane(const PlaneLaunch& /*launch*/, const PlaneArguments& /*arguments*/,
-                  at::Device /*device*/) {
-  refuse();
-}
-void sum_slices(const SumArguments& /*arguments*/, at::Device /*device*/) { refuse(); }
 
 }  // namespace halfwave::gpu

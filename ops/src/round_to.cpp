@@ -1,7 +1,6 @@
 // The round_to operator.
 #include <ATen/TensorIterator.h>
 #include <ATen/core/LegacyTypeDispatch.h>
-#include <ATen/core/dispatch/Dispatcher.h>
 #include <ATen/ops/empty_like.h>
 #include <halfwave/functional.h>
 #include <torch/csrc/autograd/custom_function.h>
@@ -9,6 +8,7 @@
 
 #include "kernels/cpu/round.h"
 #include "kernels/elementwise/launch.h"
+#include "ops/src/call_operator.h"
 #include "ops/src/fallback.h"
 #include "ops/src/formats.h"
 #include "ops/src/gpu.h"
@@ -94,10 +94,7 @@ at::Tensor round_meta(const at::Tensor& tensor, std::string_view format, Optiona
 }
 
 at::Tensor dispatch(const at::Tensor& tensor, std::string_view format, OptionalDtype dtype) {
-  static const auto handle = c10::Dispatcher::singleton()
-                                 .findSchemaOrThrow("halfwave::round_to", "")
-                                 .typed<decltype(round_kernel)>();
-  return handle.call(tensor, format, dtype);
+  return call_operator<round_kernel>("halfwave::round_to", tensor, format, dtype);
 }
 
 // Rounding's true derivative is zero almost everywhere, which would stop all learning. Autograd

@@ -12,4 +12,7 @@ inline bool is_tracked(const at::Tensor& tensor) {
          ((at::GradMode::is_enabled() && tensor.requires_grad()) || tensor._fw_grad(0).defined());
 }
 
+// Whether the tensor has values on the CPU or a GPU, and nothing traces or transforms its use.
+bool is_plain(const at::Tensor& tensor);
+
 }  // namespace halfwave

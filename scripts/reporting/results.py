@@ -49,9 +49,15 @@ class Study:
     costs: list[Record]
     comparisons: list[Record]
     left_out: list[str]  # Runs that have finished since the file was written.
+    may_be_cut: bool = False  # Nothing says how many lines the file should have.
 
     @property
     def warning(self) -> str | None:
+        if self.may_be_cut:
+            return (
+                "results.jsonl has no comparisons, and nothing shows whether it was cut short. "
+                f"If the study had more than one arm, runs are missing from this report. {REMEDY}"
+            )
         if not self.left_out:
             return None
         return (
@@ -129,6 +135,6 @@ def load_study(path: Path) -> Study:
         raise ResultsError(f"{path}: a record is damaged ({error!r})") from error
     if not records["run"]:
         raise ResultsError(f"{path}: has no finished run")
-    return Study(
-        records["study"][0], records["run"], records["cost"], records["comparison"], left_out
-    )
+    header, comparisons = records["study"][0], records["comparison"]
+    may_be_cut = not ("counts" in header or comparisons or (path.parent / "runs").is_dir())
+    return Study(header, records["run"], records["cost"], comparisons, left_out, may_be_cut)

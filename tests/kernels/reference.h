@@ -8,6 +8,7 @@
 #include "tests/kernels/emulator/ptx.h"
 
 // After the emulator's ptx.h, which stands in for the GPU's.
+#include "kernels/core/tensor_view.h"
 #include "kernels/plane/kernel.cuh"
 
 namespace halfwave {
@@ -59,20 +60,17 @@ class HostTensor {
 
   void clear() { std::ranges::fill(bytes_, 0); }
 
-  void* data() { return bytes_.data(); }
-
-  PlaneBatch batch() {
+  TensorView view() {
     const auto [items, channels, planes, rows, columns] = sizes_;
     const int64_t pixel = channels_last_ ? channels : 1;
-    return {.data = bytes_.data(),
+    return {.data = reinterpret_cast<std::byte*>(bytes_.data()),
+            .element = scalar_of(dtype_),
+            .items = items,
+            .channels = channels,
+            .sizes = {planes, rows, columns},
             .item_stride = size() / items,
             .channel_stride = channels_last_ ? 1 : planes * rows * columns,
-            .plane_stride = rows * columns * pixel,
-            .row_stride = static_cast<int>(columns * pixel),
-            .column_stride = static_cast<int>(pixel),
-            .planes = static_cast<int>(planes),
-            .rows = static_cast<int>(rows),
-            .columns = static_cast<int>(columns)};
+            .strides = {rows * columns * pixel, columns * pixel, pixel}};
   }
 
   // Where this holds several slices of the result, their sum is compared.

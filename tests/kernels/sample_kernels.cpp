@@ -4,11 +4,10 @@
 #include <set>
 
 #include "kernels/bank/launch.h"
-#include "kernels/dense/calls.h"
+#include "kernels/dense/kernels.h"
 #include "kernels/dense/launch.h"
 #include "kernels/diagonal/launch.h"
 #include "kernels/elementwise/launch.h"
-#include "kernels/fft/launch.h"
 #include "kernels/fft/plan.h"
 #include "kernels/plane/launch.h"
 #include "tests/kernels/line/problems.h"
@@ -30,25 +29,25 @@ class Sampler {
          fft_passes(axes, {Scalar::kFp16, Scalar::kBf16, Scalar::kFp32}, device)) {
       add("fft", fft_call(pass, 1));
     }
-    add("diagonal", diagonal_call({48, Scalar::kBf16, true}, {}));
+    add("diagonal", diagonal_call({48, Scalar::kBf16, true}, {}, device));
     add("round", round_call(kFp16, kBf16, 1));
-    sources["sum"] = sum_source();
+    add("sum", sum_call({}));
   }
 
-  std::map<std::string, std::string> sources;
+  std::map<std::string, KernelCall> calls;
 
  private:
   void add(const std::string& name, const KernelCall& call) {
     CHECK(call.shared_bytes <= device_.shared_bytes_per_block);
     if (seen_.insert(call.source()).second)
-      sources[name + ", " + std::to_string(sources.size())] = call.source();
+      calls[name + ", " + std::to_string(calls.size())] = call;
   }
 
   void plane(const std::string& name, const Problem& problem, PlanePass pass) {
     const Plan plan = plan_for(problem, "auto", "fused", device_);
-    const Tiling& tiling = plan.tilings->making(pass.backward ? Role::kInput : Role::kOutput);
-    sources[name] =
-        plane_source(plan_plane({problem, plan.precision, pass, device_}, tiling).value().kernel);
+    const Tiling& tiling = std::get<plane::Plan>(plan.family)
+                               .tilings.making(pass.backward ? Role::kInput : Role::kOutput);
+    add(name, plane_call(plan_plane({problem, plan.job.precision, pass, device_}, tiling).value()));
   }
 
   void planes() {
@@ -75,12 +74,12 @@ class Sampler {
 
   void dense() {
     const Problem problem{2, 1, 8, 8, 2, {same_axis(12, 5), same_axis(12, 5)}, kBf16};
-    const DensePlan plan = plan_dense(problem, kFp16, device_, 1 << 30, 1 << 30).value();
+    const dense::Plan plan = plan_dense(problem, kFp16, device_, 1 << 30, 1 << 30).value();
     const DenseTask task{problem, plan.backward, kFp16, device_};
     // Nothing runs, so one buffer stands for every tensor.
-    std::vector<char> memory(DenseWorkspace(task).total());
-    void* const any = memory.data();
-    run_dense(task, {{any}, {any}, {any}, any, any, nullptr, any, any},
+    std::vector<std::byte> memory(DenseWorkspace(task).total());
+    const TensorView any{memory.data()};
+    run_dense(task, {any, any, any, any, any, {}, any.data, any.data},
               [&](const KernelCall& call, const void* /*argument*/) { add("dense", call); });
     const DenseTask forward{problem, plan.forward, kFp16, device_};
     add("dense, frozen",
@@ -101,8 +100,8 @@ Device card_of(int architecture) {
   return device;
 }
 
-std::map<std::string, std::string> sample_kernels(const Device& device) {
-  return Sampler(device).sources;
+std::map<std::string, KernelCall> sample_kernels(const Device& device) {
+  return Sampler(device).calls;
 }
 
 }  // namespace halfwave

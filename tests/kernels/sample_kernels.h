@@ -1,10 +1,11 @@
-// The source of each family's kernels, in a sample of their variants.
+// Each family's kernels, in a sample of their variants.
 #pragma once
 
 #include <map>
 #include <string>
 
 #include "kernels/core/device.h"
+#include "kernels/core/kernel_call.h"
 
 namespace halfwave {
 
@@ -12,6 +13,6 @@ namespace halfwave {
 Device card_of(int architecture);
 
 // By a name that says what each is for. Checks that each fits the card.
-std::map<std::string, std::string> sample_kernels(const Device& device);
+std::map<std::string, KernelCall> sample_kernels(const Device& device);
 
 }  // namespace halfwave

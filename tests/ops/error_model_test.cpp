@@ -116,7 +116,7 @@ TEMPLATE_TEST_CASE("The bound holds at the top of fp16's range, and is infinite 
   }
 }
 
-// Prints the ratios that docs/numerics.md quotes when run with --success.
+// Prints the ratios that docs/internals/numerics.md quotes when run with --success.
 void check_on_gaussian_input(const Call& shape, const std::vector<Variant>& all) {
   if (!shape.suits(all.front())) return;
   // Every variant can hold these values, so one slow reference serves them all.

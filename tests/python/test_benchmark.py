@@ -1,6 +1,7 @@
 """The benchmark's arithmetic and records, on tiny cases. Nothing here depends on a time."""
 
 import json
+import sys
 from functools import partial
 
 import pytest
@@ -148,13 +149,16 @@ def depthwise_kernels(model):
     ],
 )
 def test_the_networks_have_their_published_sizes(name, millions, kernels):
-    if name == "convnext-tiny":
-        pytest.importorskip("timm")
     with torch.device("meta"):
         model = models.MODELS[name].build()
     assert sum(each.numel() for each in model.parameters()) // 10**6 == millions
     assert depthwise_kernels(model) == kernels
     assert depthwise_kernels(networks.without_depthwise(model)) == []
+
+
+def test_a_library_that_does_not_import_has_no_column(monkeypatch):
+    monkeypatch.setitem(sys.modules, peers.LIBRARIES["subquadratic"], None)
+    assert "subquadratic" not in peers.installed()
 
 
 def test_training_steps_compare_the_best_layouts(bench, monkeypatch):

@@ -144,6 +144,14 @@ def test_a_scaled_transform_overflows_only_where_its_result_does(
     assert error(wide(result) / value, getattr(torch.fft, name)(ones, norm=norm)) < limit
 
 
+@pytest.mark.parametrize("beside", [1, 1e36])
+def test_a_quiet_item_does_not_underflow_under_the_scale(device, beside):
+    scales = torch.tensor([[1e-37], [beside]], dtype=torch.float64)
+    result = fft.ifft(scales.expand(2, 2**20).to(device, torch.complex64))
+    impulse = torch.zeros(2, 2**20, dtype=torch.complex128).index_fill_(1, torch.tensor(0), 1)
+    assert error(wide(result) / scales, impulse) < 1e-6
+
+
 def test_nor_does_its_gradient(device):
     input = gaussian(1024, device=device).requires_grad_()
     (gradient,) = torch.autograd.grad(fft.ifft(input), input, torch.full_like(input, 1e36))
@@ -286,6 +294,8 @@ def test_bad_arguments_are_named(call, kind, message):
 
 
 def test_the_example_in_the_docs_runs(capsys):
-    (example,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/fft.md").read_text(), re.DOTALL)
+    (example,) = re.findall(
+        r"```python\n(.*?)```", (ROOT / "docs/guide/fft.md").read_text(), re.DOTALL
+    )
     exec(example)
     assert "engine='simulated'" in capsys.readouterr().out

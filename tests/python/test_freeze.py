@@ -194,6 +194,23 @@ def test_a_graph_keeps_what_it_reads_and_follows_the_weight(input, algorithm):
 
 
 @pytest.mark.gpu
+@pytest.mark.parametrize("mode", [False, True])
+@torch.no_grad()
+def test_a_graph_outlives_a_thaw_or_a_new_freeze(mode):
+    layer = halfwave.freeze(halfwave.nn.Conv2d(8, 8, 9, device="cuda", algorithm="staged"))
+    input = torch.randn(2, 8, 32, 32, device="cuda")
+    expected, graph = layer(input), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        output = layer(input)
+    held = torch.cuda.memory_allocated()
+    halfwave.freeze(layer, mode)
+    assert torch.cuda.memory_allocated() == held
+    torch.cuda.empty_cache()
+    graph.replay()
+    assert torch.equal(output, expected)
+
+
+@pytest.mark.gpu
 @pytest.mark.parametrize(
     ("settings", "limit"),
     [

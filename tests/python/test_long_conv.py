@@ -1,7 +1,5 @@
 """long_conv's values, gradients, layouts and errors, and its place among torch's tools."""
 
-import re
-
 import pytest
 import torch
 
@@ -17,7 +15,7 @@ from sequence_support import (
     operands,
     with_gradients,
 )
-from support import LIMITS, ROOT, relative_error
+from support import LIMITS, relative_error
 
 every_mode = pytest.mark.parametrize("mode", MODES)
 
@@ -267,9 +265,3 @@ def test_one_graph_serves_every_length_and_kernel(device, mode):
 def test_a_wrong_argument_is_named(function, change, error, message):
     with pytest.raises(error, match=message):
         function(**operands((2, 3, 8), 5) | change)
-
-
-def test_the_python_in_the_docs_runs():
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/sequences.md").read_text(), re.DOTALL)
-    assert blocks
-    exec("\n".join(blocks), {})

@@ -45,6 +45,11 @@ def test_a_study_resumes_with_every_record(study):
         assert ours == theirs
 
 
+def test_a_study_says_how_many_runs_it_cannot_check(study):
+    (study / "runs/small.fp32-direct.1.json").unlink()
+    assert "8 runs do not record their configuration" in resume(study).stdout
+
+
 def test_a_study_outlasts_the_release_that_started_it(study):
     header = json.loads((study / "study.json").read_text())
     header["versions"]["halfwave"] = "0.0.9"
@@ -89,6 +94,14 @@ def test_a_studys_report_has_every_run_and_figure(study, capsys):
         "mantissa-bits",
     }
     assert capsys.readouterr().err == ""
+
+
+def test_results_alone_warn_that_they_may_be_cut(study):
+    shutil.rmtree(study / "runs")
+    path = study / "results.jsonl"
+    assert load_study(path).warning is None
+    path.write_text("".join(path.read_text().splitlines(keepends=True)[:4]))
+    assert "cut short" in load_study(path).warning
 
 
 def test_results_that_were_cut_say_that_runs_are_missing(study):

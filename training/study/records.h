@@ -1,4 +1,4 @@
-// What the study stores. The field names are those of the JSON; see docs/study.md.
+// What the study stores. The field names are those of the JSON; see docs/guide/study.md.
 #pragma once
 
 #include <cstdint>

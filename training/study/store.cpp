@@ -221,15 +221,18 @@ Results Store::read_results() const {
   const auto check = [&](const fs::path& path, const json& record) {
     require_stamp(path, record, stamp_, revision_);
   };
+  int unstamped_runs = 0;
   const auto check_run = [&](const fs::path& path, const json& record) {
     check(path, record);
-    if (!record.contains("configuration") && !fits(record.get<RunRecord>(), configuration_))
-      refuse_foreign(path);
+    if (record.contains("configuration")) return;
+    if (!fits(record.get<RunRecord>(), configuration_)) refuse_foreign(path);
+    ++unstamped_runs;
   };
   Results results{
       read_records<RunRecord>(folder_ / "runs", "Remove it to make that run again.", check_run),
       read_records<CostRecord>(folder_ / "costs", "Remove it to measure that cost again.", check),
-      {}};
+      {},
+      unstamped_runs};
   const std::vector<std::string> settings = names_of(all_settings({}));
   const std::vector<std::string> arms = names_of(all_arms());
   std::ranges::sort(results.runs, {}, [&](const RunRecord& run) {

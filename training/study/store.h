@@ -25,6 +25,7 @@ struct Results {
   std::vector<RunRecord> runs;
   std::vector<CostRecord> costs;
   std::vector<Comparison> comparisons;
+  int unstamped_runs = 0;  ///< Nothing shows what data or device they were made with.
 };
 
 /// A study's folder. Each run has its own file, so threads and processes can share the folder.

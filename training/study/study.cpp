@@ -66,6 +66,11 @@ class Study {
   void conclude(std::ostream& out) const {
     const Results results = store_.publish();
     out << results.runs.size() << " runs are in " << store_.results_path().string() << '\n';
+    if (results.unstamped_runs > 0) {
+      out << results.unstamped_runs
+          << " runs do not record their configuration, so one copied in from a study of other data "
+             "would go unnoticed\n";
+    }
     print_costs(results.costs, out);
     print_verdicts(results.runs, results.comparisons, out);
   }

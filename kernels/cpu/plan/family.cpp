@@ -1,43 +1,45 @@
-#include "kernels/cpu/plan/family.h"
-
-#include <ostream>
-
+// The fused and staged engines of a CPU, as a family.
 #include "kernels/cpu/plan/plan.h"
 
-namespace halfwave {
+namespace halfwave::cpu {
+namespace {
 
-std::string_view on_cpu(const Task& task, Plan& plan) {
-  const auto& [problem, request, device] = task;
-  if (plan.precision != kFp32) return "a CPU has only fp32 operands: any other needs a GPU";
+CpuTask task_of(const Job& job) {
+  CpuTask task{job.problem, job.device.vector_lanes, job.device.cache_bytes,
+               job.request.workspace_limit};
+  if (job.engine == Engine::kStaged && suits_cpu_fused(job.problem))
+    task.use = job.problem.rank == 1 ? LaneUse::kSamples : LaneUse::kChannels;
+  return task;
+}
+
+}  // namespace
+
+Supported<Plan> plan(const Job& job) {
+  const auto& [problem, request, device, engine, precision] = job;
+  if (precision != kFp32) return "a CPU has only fp32 operands: any other needs a GPU";
   if (const std::string_view why = cpu_unsupported_reason(problem); !why.empty()) return why;
-  if (problem.empty()) return {};
-
-  CpuTask own{problem, device.vector_lanes, device.cache_bytes, request.workspace_limit};
-  if (plan.engine == Engine::kFused && !suits_cpu_fused(problem)) {
+  if (problem.empty()) return Plan{};
+  if (engine == Engine::kFused && !suits_cpu_fused(problem)) {
     return problem.depthwise() ? "the filter is too long for tiles that fit in the cache"
                                : "it takes only depthwise convolutions";
   }
-  if (plan.engine == Engine::kStaged && suits_cpu_fused(problem)) {
-    if (!request.engine) return "the fused engine is quicker";
-    own.use = problem.rank == 1 ? LaneUse::kSamples : LaneUse::kChannels;
-  }
-  const std::optional<CpuPlan> cpu = plan_cpu(own);
-  if (!cpu) return "no tile of this filter fits in the workspace limit";
-
-  plan.cpu = std::make_shared<CpuPlan>(*cpu);
-  plan.tilings =
-      Tilings{.by_role = {cpu->backward.tiling, cpu->backward.tiling, cpu->forward.tiling},
-              .joint_gradients = true};
-  plan.axes = cpu->forward.tiling.fft_sizes;
-  plan.workspace = std::max(cpu->workspace(problem, cpu->forward, request.threads),
-                            cpu->workspace(problem, cpu->backward, request.threads));
-  for (const Role made : kResults)
-    plan.seconds[made] = cpu_seconds(own, *cpu, made, request.threads);
-  return {};
+  if (engine == Engine::kStaged && suits_cpu_fused(problem) && !request.engine)
+    return "the fused engine is quicker";
+  if (const std::optional<Plan> found = plan_cpu(task_of(job))) return *found;
+  return "no tile of this filter fits in the workspace limit";
 }
 
-void write_cpu_plan(std::ostream& text, const Plan& plan, Role made) {
-  const CpuPass& pass = made == Role::kOutput ? plan.cpu->forward : plan.cpu->backward;
+PerResult<double> cost(const Job& job, const Plan& plan) {
+  PerResult<double> seconds;
+  if (job.problem.empty()) return seconds;
+  for (const Role made : kResults)
+    seconds[made] = cpu_seconds(task_of(job), plan, made, job.request.threads);
+  return seconds;
+}
+
+void describe(std::ostream& text, const Job& job, const Plan& plan, Role made) {
+  describe_tiling(text, job, plan.tilings(), made);
+  const CpuPass& pass = made == Role::kOutput ? plan.forward : plan.backward;
   text << "\n  vectors: " << pass.lanes << " floats, across ";
   if (pass.use == LaneUse::kGroups) {
     text << pass.groups_in_vector << (pass.groups_in_vector == 1 ? " group" : " groups") << " and "
@@ -45,7 +47,13 @@ void write_cpu_plan(std::ostream& text, const Plan& plan, Role made) {
   } else {
     text << (pass.use == LaneUse::kSamples ? "a line's samples" : "a group's channels");
   }
-  text << "\n  workspace: " << plan.workspace << " bytes";
+  text << "\n  workspace: " << workspace(job, plan) << " bytes";
 }
 
-}  // namespace halfwave
+int64_t workspace(const Job& job, const Plan& plan) {
+  if (job.problem.empty()) return 0;
+  return std::max(plan.workspace(job.problem, plan.forward, job.request.threads),
+                  plan.workspace(job.problem, plan.backward, job.request.threads));
+}
+
+}  // namespace halfwave::cpu

@@ -1,4 +1,5 @@
-// How a CPU runs one pass, and the memory that this takes. docs/cpu.md describes the kernels.
+// How a CPU runs one pass, and the memory that this takes. docs/internals/cpu.md describes the
+// kernels.
 #pragma once
 
 #include <array>

@@ -120,14 +120,14 @@ class Search {
 
 }  // namespace
 
-int CpuPlan::workers(const Problem& problem, const CpuPass& pass, int threads) const {
+int cpu::Plan::workers(const Problem& problem, const CpuPass& pass, int threads) const {
   const CpuMemory memory = cpu_memory(problem, pass);
   const int64_t room = workspace_limit - memory.shared_bytes - (pass.backward ? padded_bytes : 0);
   return static_cast<int>(
       std::min({int64_t{threads}, room / memory.worker_bytes, task_count(problem, pass, false)}));
 }
 
-int64_t CpuPlan::workspace(const Problem& problem, const CpuPass& pass, int threads) const {
+int64_t cpu::Plan::workspace(const Problem& problem, const CpuPass& pass, int threads) const {
   const CpuMemory memory = cpu_memory(problem, pass);
   return memory.shared_bytes + workers(problem, pass, threads) * memory.worker_bytes +
          (pass.backward ? padded_bytes : 0);
@@ -151,9 +151,9 @@ std::string_view cpu_unsupported_reason(const Problem& problem) {
   return points > 0x1p40 ? "on a CPU it takes padded channels of up to 2^40 samples" : "";
 }
 
-std::optional<CpuPlan> plan_cpu(const CpuTask& task) {
+std::optional<cpu::Plan> plan_cpu(const CpuTask& task) {
   const Problem& problem = task.problem;
-  CpuPlan plan{.forward = {}, .backward = {}, .workspace_limit = task.workspace_limit};
+  cpu::Plan plan{.forward = {}, .backward = {}, .workspace_limit = task.workspace_limit};
   if (std::ranges::any_of(problem.axes(), &Axis::repeats_samples)) {
     constexpr int64_t kAmpleBytes = 16 << 20;
     int64_t item_bytes = 4 * problem.groups * problem.group_inputs;
@@ -171,7 +171,7 @@ std::optional<CpuPlan> plan_cpu(const CpuTask& task) {
   return plan;
 }
 
-double cpu_seconds(const CpuTask& task, const CpuPlan& plan, Role made, int threads) {
+double cpu_seconds(const CpuTask& task, const cpu::Plan& plan, Role made, int threads) {
   constexpr double kCyclesPerSecond = 2.4e9;
   constexpr double kCallSeconds = 1e-5;
   const Problem& problem = task.problem;

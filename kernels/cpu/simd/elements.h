@@ -9,8 +9,8 @@ using Words = uint32_t __attribute__((vector_size(4 * kLanes)));
 using Shorts = uint16_t __attribute__((vector_size(2 * kLanes)));
 
 // kLanes elements as they lie in memory.
-template <Element E>
-using Packed = std::conditional_t<E == Element::kFloat, Vector, Shorts>;
+template <Scalar E>
+using Packed = std::conditional_t<E == Scalar::kFp32, Vector, Shorts>;
 
 template <class To, class From>
 HW_INLINE To as(From value) {
@@ -60,18 +60,18 @@ HW_INLINE Shorts to_halves(Vector values) {
 #endif
 }
 
-template <Element E>
+template <Scalar E>
 HW_INLINE Vector unpack(Packed<E> packed) {
-  if constexpr (E == Element::kFloat) return packed;
-  if constexpr (E == Element::kHalf) return from_halves(packed);
-  if constexpr (E == Element::kBfloat) return as<Vector>(widen(packed) << 16);
+  if constexpr (E == Scalar::kFp32) return packed;
+  if constexpr (E == Scalar::kFp16) return from_halves(packed);
+  if constexpr (E == Scalar::kBf16) return as<Vector>(widen(packed) << 16);
 }
 
-template <Element E>
+template <Scalar E>
 HW_INLINE Packed<E> pack(Vector values) {
-  if constexpr (E == Element::kFloat) return values;
-  if constexpr (E == Element::kHalf) return to_halves(values);
-  if constexpr (E == Element::kBfloat) {
+  if constexpr (E == Scalar::kFp32) return values;
+  if constexpr (E == Scalar::kFp16) return to_halves(values);
+  if constexpr (E == Scalar::kBf16) {
     const Words bits = as<Words>(values);
     const Words rounded = bits + 0x7fff + (bits >> 16 & 1);
     const Bits is_nan = as<Bits>(bits & 0x7fffffff) > 0x7f800000;
@@ -86,7 +86,7 @@ HW_INLINE __m256i first_lanes(int64_t count) {
 #endif
 
 // Up to kLanes elements, and zeros after them. No other memory is touched.
-template <Element E>
+template <Scalar E>
 HW_INLINE Vector load_some(const std::byte* from, int64_t count, int64_t stride = 1) {
   Packed<E> packed{};
   if (stride == 1 && count >= kLanes) {
@@ -96,25 +96,26 @@ HW_INLINE Vector load_some(const std::byte* from, int64_t count, int64_t stride 
 #if HALFWAVE_LANES == 16
   if (stride == 1) {
     const auto mask = static_cast<__mmask16>((1U << count) - 1);
-    if constexpr (E == Element::kFloat) return _mm512_maskz_loadu_ps(mask, from);
-    if constexpr (E != Element::kFloat) {
+    if constexpr (E == Scalar::kFp32) return _mm512_maskz_loadu_ps(mask, from);
+    if constexpr (E != Scalar::kFp32) {
       return unpack<E>(as<Shorts>(_mm256_maskz_loadu_epi16(mask, from)));
     }
   }
 #elif HALFWAVE_LANES == 8
-  if (stride == 1 && E == Element::kFloat) {
+  if (stride == 1 && E == Scalar::kFp32) {
     return _mm256_maskload_ps(reinterpret_cast<const float*>(from), first_lanes(count));
   }
 #endif
   std::byte gathered[sizeof(packed)]{};
   for (int64_t i = 0; i < std::min<int64_t>(count, kLanes); ++i) {
-    std::memcpy(gathered + i * size_of(E), from + i * stride * size_of(E), size_of(E));
+    std::memcpy(gathered + i * scalar_bytes(E), from + i * stride * scalar_bytes(E),
+                scalar_bytes(E));
   }
   std::memcpy(&packed, gathered, sizeof(packed));
   return unpack<E>(packed);
 }
 
-template <Element E>
+template <Scalar E>
 HW_INLINE void store_some(std::byte* to, Vector values, int64_t count, int64_t stride = 1) {
   const Packed<E> packed = pack<E>(values);
   if (stride == 1 && count >= kLanes) {
@@ -124,35 +125,36 @@ HW_INLINE void store_some(std::byte* to, Vector values, int64_t count, int64_t s
 #if HALFWAVE_LANES == 16
   if (stride == 1) {
     const auto mask = static_cast<__mmask16>((1U << count) - 1);
-    if constexpr (E == Element::kFloat) return _mm512_mask_storeu_ps(to, mask, packed);
-    if constexpr (E != Element::kFloat) {
+    if constexpr (E == Scalar::kFp32) return _mm512_mask_storeu_ps(to, mask, packed);
+    if constexpr (E != Scalar::kFp32) {
       return _mm256_mask_storeu_epi16(to, mask, as<__m256i>(packed));
     }
   }
 #elif HALFWAVE_LANES == 8
-  if (stride == 1 && E == Element::kFloat) {
+  if (stride == 1 && E == Scalar::kFp32) {
     return _mm256_maskstore_ps(reinterpret_cast<float*>(to), first_lanes(count), values);
   }
 #endif
   std::byte scattered[sizeof(packed)];
   std::memcpy(scattered, &packed, sizeof(packed));
   for (int64_t i = 0; i < std::min<int64_t>(count, kLanes); ++i) {
-    std::memcpy(to + i * stride * size_of(E), scattered + i * size_of(E), size_of(E));
+    std::memcpy(to + i * stride * scalar_bytes(E), scattered + i * scalar_bytes(E),
+                scalar_bytes(E));
   }
 }
 
 // These three take floats in whole vectors, and so may pass the end of a run.
-template <Element E>
+template <Scalar E>
 HW_INLINE void read_run(const std::byte* from, int64_t stride, int64_t count, float* to) {
   for (int64_t i = 0; i < count; i += kLanes) {
-    store(to + i, load_some<E>(from + i * stride * size_of(E), count - i, stride));
+    store(to + i, load_some<E>(from + i * stride * scalar_bytes(E), count - i, stride));
   }
 }
 
-template <Element E>
+template <Scalar E>
 HW_INLINE void write_run(const float* from, int64_t count, std::byte* to, int64_t stride) {
   for (int64_t i = 0; i < count; i += kLanes) {
-    store_some<E>(to + i * stride * size_of(E), load(from + i), count - i, stride);
+    store_some<E>(to + i * stride * scalar_bytes(E), load(from + i), count - i, stride);
   }
 }
 
@@ -162,10 +164,10 @@ HW_INLINE void clear_run(float* to, int64_t count) {
 
 // Calls function.operator()<element>().
 template <class Function>
-HW_INLINE void with_element(Element element, const Function& function) {
-  if (element == Element::kFloat) return function.template operator()<Element::kFloat>();
-  if (element == Element::kHalf) return function.template operator()<Element::kHalf>();
-  function.template operator()<Element::kBfloat>();
+HW_INLINE void with_element(Scalar element, const Function& function) {
+  if (element == Scalar::kFp32) return function.template operator()<Scalar::kFp32>();
+  if (element == Scalar::kFp16) return function.template operator()<Scalar::kFp16>();
+  function.template operator()<Scalar::kBf16>();
 }
 
 }  // namespace halfwave::cpu::HALFWAVE_SET

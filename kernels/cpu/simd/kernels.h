@@ -8,13 +8,12 @@ namespace halfwave::cpu::HALFWAVE_SET {
 
 inline bool run_staged(const Pass& pass) { return Staged(pass).run(); }
 
-inline void read(Element element, const std::byte* from, int64_t stride, int64_t count, float* to) {
-  with_element(element, [&]<Element E>() { read_run<E>(from, stride, count, to); });
+inline void read(Scalar element, const std::byte* from, int64_t stride, int64_t count, float* to) {
+  with_element(element, [&]<Scalar E>() { read_run<E>(from, stride, count, to); });
 }
 
-inline void write(Element element, const float* from, int64_t count, std::byte* to,
-                  int64_t stride) {
-  with_element(element, [&]<Element E>() { write_run<E>(from, count, to, stride); });
+inline void write(Scalar element, const float* from, int64_t count, std::byte* to, int64_t stride) {
+  with_element(element, [&]<Scalar E>() { write_run<E>(from, count, to, stride); });
 }
 
 inline constexpr InstructionSet kKernels{run_fused, run_staged, read, write};

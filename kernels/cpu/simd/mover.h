@@ -32,7 +32,7 @@ class Mover {
         slots[2 * i * tile_.row_pitch + slot] = Vector{};
       }
     }
-    with_element(bundle.operand.element, [&]<Element E>() {
+    with_element(bundle.operand.element, [&]<Scalar E>() {
       if (bundle.adjacent > 0) return read_pixels<E>(bundle, row_block, slots);
       for (int i = 0; i < kLanes; ++i)
         LaneRowBlock<E>(bundle, i, row_block).read(staging_ + i * pitch_);
@@ -42,7 +42,7 @@ class Mover {
 
   void write(const Bundle& bundle, const RowBlock& row_block, const Complex* rows) {
     if (bundle.adjacent == 0) stage(bundle, row_block, &rows->re);
-    with_element(bundle.operand.element, [&]<Element E>() {
+    with_element(bundle.operand.element, [&]<Scalar E>() {
       if (bundle.adjacent > 0) return write_pixels<E>(bundle, row_block, &rows->re);
       for (int i = 0; i < kLanes; ++i)
         LaneRowBlock<E>(bundle, i, row_block).write(staging_ + i * pitch_);
@@ -56,7 +56,7 @@ class Mover {
     clear_run(staging_, first);
     float* samples = staging_ + first;
     with_element(bundle.operand.element,
-                 [&]<Element E>() { LaneRowBlock<E>(bundle, 0, {0, 0, 1}).read(samples); });
+                 [&]<Scalar E>() { LaneRowBlock<E>(bundle, 0, {0, 0, 1}).read(samples); });
     const int64_t end = round_up(first + (count - 1) * step + 1, kLanes);
     clear_run(samples + count, end - first - count);
     for (int64_t i = count - 1; step > 1 && i > 0; --i) {
@@ -87,7 +87,7 @@ class Mover {
     float* samples = staging_ + first;
     for (int64_t i = 1; step > 1 && i < count; ++i) samples[i] = samples[i * step];
     with_element(bundle.operand.element,
-                 [&]<Element E>() { LaneRowBlock<E>(bundle, 0, {0, 0, 1}).write(samples); });
+                 [&]<Scalar E>() { LaneRowBlock<E>(bundle, 0, {0, 0, 1}).write(samples); });
   }
 
  private:
@@ -145,7 +145,7 @@ class Mover {
   }
 
   // In a channels-last tensor, a pixel is a vector already.
-  template <Element E>
+  template <Scalar E>
   void read_pixels(const Bundle& bundle, const RowBlock& row_block, Vector* to) {
     const LaneRowBlock<E> lane(bundle, 0, row_block);
     const Vector scale = load(bundle.scale.data());
@@ -165,7 +165,7 @@ class Mover {
     keep(peaks);
   }
 
-  template <Element E>
+  template <Scalar E>
   void write_pixels(const Bundle& bundle, const RowBlock& row_block, const Vector* from) {
     const LaneRowBlock<E> lane(bundle, 0, row_block);
     const Vector scale = load(bundle.scale.data());

@@ -13,21 +13,21 @@ struct RowBlock {
 };
 
 // A row block, as one lane finds it in its tensor.
-template <Element E>
+template <Scalar E>
 class LaneRowBlock {
  public:
   HW_INLINE LaneRowBlock(const Bundle& bundle, int index, const RowBlock& row_block)
       : rows_(bundle.windows.axes[1]),
         columns_(bundle.windows.axes[2]),
         row_block_(row_block),
-        row_bytes_(bundle.operand.strides[1] * size_of(E)),
-        column_bytes_(bundle.operand.strides[2] * size_of(E)),
+        row_bytes_(bundle.operand.strides[1] * scalar_bytes(E)),
+        column_bytes_(bundle.operand.strides[2] * scalar_bytes(E)),
         stride_(bundle.operand.strides[2] * columns_.window.pitch) {
     const Bundle::Lane& lane = bundle.lanes[index];
     const AxisMap& depth = bundle.windows.axes[0];
     const int64_t plane = depth.sample(lane.start[0] + row_block.depth * depth.window.pitch);
     if (lane.plane == nullptr || plane == kNowhere) return;
-    plane_ = lane.plane + plane * bundle.operand.strides[0] * size_of(E);
+    plane_ = lane.plane + plane * bundle.operand.strides[0] * scalar_bytes(E);
     top_ = lane.start[1] + row_block.first_row * rows_.window.pitch;
     left_ = lane.start[2];
     first_ = columns_.count_before(left_, 0);
@@ -82,7 +82,7 @@ class LaneRowBlock {
   [[nodiscard]] HW_INLINE bool is_one_run() const {
     const int64_t width = columns_.window.count;
     return end_ - first_ == width && rows_.window.pitch == 1 && top_ >= 0 &&
-           top_ + row_block_.rows <= rows_.size && row_bytes_ == width * stride_ * size_of(E);
+           top_ + row_block_.rows <= rows_.size && row_bytes_ == width * stride_ * scalar_bytes(E);
   }
 
   void read_padding(std::byte* row, int64_t first, int64_t end, float* to) const {

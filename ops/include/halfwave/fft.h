@@ -1,4 +1,4 @@
-// Complex transforms in a chosen precision. See docs/fft.md.
+// Complex transforms in a chosen precision. See docs/guide/fft.md.
 #pragma once
 
 #include <ATen/core/Tensor.h>

@@ -72,7 +72,7 @@ struct ErrorNorms {
   at::Tensor grad_weight;  ///< [out_channels, in_channels / groups]
 };
 
-/// A ceiling on the error of this call against exact arithmetic. See docs/numerics.md.
+/// A ceiling on the error of this call against exact arithmetic. See docs/internals/numerics.md.
 ErrorNorms error_bound(const at::Tensor& input, const at::Tensor& weight,
                        const ConvFuncOptions& options = {}, const at::Tensor& grad_output = {});
 

@@ -1,4 +1,4 @@
-// Long convolutions of sequences: y[t] = sum over j of k[j] x[t - j]. See docs/sequences.md.
+// Long convolutions of sequences: y[t] = sum over j of k[j] x[t - j]. See docs/guide/sequences.md.
 // This header is quick to compile; the streaming module is in streaming.h.
 #pragma once
 

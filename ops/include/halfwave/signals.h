@@ -1,5 +1,5 @@
 // Convolution as SciPy means it, of real or complex data: y[t] = sum over j of k[j] x[t - j].
-// See docs/signals.md.
+// See docs/guide/signals.md.
 #pragma once
 
 #include <ATen/core/Tensor.h>

@@ -1,32 +1,19 @@
 // The public functions as torch.ops.halfwave.*, which is all that the Python package calls.
-#include <halfwave/functional.h>
 #include <torch/library.h>
 
 #include <string>
 
+#include "ops/src/conv/functional.h"
 #include "ops/src/conv/settings_text.h"
 #include "ops/src/error/bound_operator.h"
 
 namespace halfwave {
 namespace {
 
-// `given` has its lists as the user wrote them.
-ConvFuncOptions options_of(const OptionalTensor& bias, const Settings& given,
-                           std::optional<std::string_view> padding_rule) {
-  ConvFuncOptions options;
-  if (bias) options.bias(*bias);
-  options.stride(given.stride).dilation(given.dilation).groups(given.groups);
-  options.padding(padding_rule ? Padding(std::string(*padding_rule)) : given.padding);
-  options.padding_mode() = given.padding_mode;
-  options.precision() = given.precision;
-  options.algorithm() = given.algorithm;
-  return options;
-}
+at::Tensor or_undefined(const OptionalTensor& tensor) { return tensor.value_or(at::Tensor()); }
 
-using Convolve = at::Tensor (*)(const at::Tensor&, const at::Tensor&, const ConvFuncOptions&);
-
-// These give a function that takes options the flat signature of its schema.
-template <Convolve Function>
+// These give a function that takes Arguments the flat signature of its schema.
+template <int Rank>
 struct Plain {
   static at::Tensor call(const at::Tensor& input, const at::Tensor& weight,
                          const OptionalTensor& bias, at::IntArrayRef stride,
@@ -34,17 +21,17 @@ struct Plain {
                          at::IntArrayRef dilation, int64_t groups, std::string_view padding_mode,
                          std::string_view precision, std::string_view algorithm) {
     const Settings given{stride, padding, dilation, groups, padding_mode, precision, algorithm};
-    return Function(input, weight, options_of(bias, given, padding_rule));
+    return convolve(Rank, input, weight, {or_undefined(bias), given, padding_rule});
   }
 
   static at::Tensor from_text(const at::Tensor& input, const at::Tensor& weight,
                               const OptionalTensor& bias, std::string_view text) {
     const ParsedSettings given(text);
-    return Function(input, weight, options_of(bias, given.view(), given.padding_rule()));
+    return convolve(Rank, input, weight, {or_undefined(bias), given.view(), given.padding_rule()});
   }
 };
 
-template <Convolve Function>
+template <int Rank>
 struct Transposed {
   static at::Tensor call(const at::Tensor& input, const at::Tensor& weight,
                          const OptionalTensor& bias, at::IntArrayRef stride,
@@ -52,7 +39,7 @@ struct Transposed {
                          at::IntArrayRef dilation, std::string_view precision,
                          std::string_view algorithm) {
     const Settings given{stride, padding, dilation, groups, "zeros", precision, algorithm};
-    return Function(input, weight, options_of(bias, given, {}).output_padding(output_padding));
+    return convolve(Rank, input, weight, {or_undefined(bias), given, {}, true, output_padding});
   }
 
   // The output padding comes before the settings.
@@ -60,8 +47,7 @@ struct Transposed {
                               const OptionalTensor& bias, std::string_view text) {
     const auto extra = take_list(text);
     const ParsedSettings given(text);
-    return Function(input, weight,
-                    options_of(bias, given.view(), {}).output_padding(at::IntArrayRef(extra)));
+    return convolve(Rank, input, weight, {or_undefined(bias), given.view(), {}, true, extra});
   }
 };
 
@@ -69,8 +55,7 @@ template <auto Function>
 struct Inspecting;
 
 template <class Result, class... Extra,
-          Result (*Function)(const at::Tensor&, const at::Tensor&, const ConvFuncOptions&,
-                             Extra...)>
+          Result (*Function)(const at::Tensor&, const at::Tensor&, const Arguments&, Extra...)>
 struct Inspecting<Function> {
   static Result call(const at::Tensor& input, const at::Tensor& weight, const OptionalTensor& bias,
                      at::IntArrayRef stride, at::IntArrayRef padding,
@@ -79,23 +64,22 @@ struct Inspecting<Function> {
                      std::string_view algorithm, Extra... extra, bool transposed,
                      at::IntArrayRef output_padding) {
     const Settings given{stride, padding, dilation, groups, padding_mode, precision, algorithm};
-    ConvFuncOptions options = options_of(bias, given, padding_rule);
-    return Function(input, weight, options.transposed(transposed).output_padding(output_padding),
+    return Function(input, weight,
+                    {or_undefined(bias), given, padding_rule, transposed, output_padding},
                     extra...);
   }
 };
 
-auto explain_fields(const at::Tensor& input, const at::Tensor& weight,
-                    const ConvFuncOptions& options) {
-  const Explanation plan = explain(input, weight, options);
+auto explain_fields(const at::Tensor& input, const at::Tensor& weight, const Arguments& given) {
+  const Explanation plan = explain(input, weight, given);
   return std::tuple(plan.engine, plan.precision, plan.sizes, plan.workspace, plan.reason,
                     plan.summary);
 }
 
-auto choice_fields(const at::Tensor& input, const at::Tensor& weight,
-                   const ConvFuncOptions& options, int64_t result) {
+auto choice_fields(const at::Tensor& input, const at::Tensor& weight, const Arguments& given,
+                   int64_t result) {
   TORCH_CHECK_INDEX(result >= 0 && result < 3, "result must be 0, 1 or 2, but got ", result);
-  const Explanation plan = explain(input, weight, options);
+  const Explanation plan = explain(input, weight, given);
   const EngineChoice& choice =
       *std::array{&plan.output, &plan.grad_input, &plan.grad_weight}[result];
   std::vector<std::string> engines;
@@ -107,11 +91,11 @@ auto choice_fields(const at::Tensor& input, const at::Tensor& weight,
   return std::tuple(choice.engine, choice.reason, choice.timed, engines, seconds);
 }
 
-template <auto Norms>
+template <ErrorKind Kind>
 std::tuple<at::Tensor, OptionalTensor, OptionalTensor> error_fields(
-    const at::Tensor& input, const at::Tensor& weight, const ConvFuncOptions& options,
+    const at::Tensor& input, const at::Tensor& weight, const Arguments& given,
     const OptionalTensor& grad_output) {
-  const ErrorNorms norms = Norms(input, weight, options, grad_output.value_or(at::Tensor()));
+  const ErrorNorms norms = error_norms(Kind, input, weight, given, or_undefined(grad_output));
   if (!grad_output) return {norms.output, std::nullopt, std::nullopt};
   return {norms.output, norms.grad_input, norms.grad_weight};
 }
@@ -135,12 +119,12 @@ TORCH_LIBRARY_FRAGMENT(halfwave, library) {
     // The Python package's way to it, for calls that nothing watches.
     define("_" + name + "_from_text", "str text) -> Tensor", &Binding::from_text);
   };
-  convolution("conv1d", plain, Plain<conv1d>());
-  convolution("conv2d", plain, Plain<conv2d>());
-  convolution("conv3d", plain, Plain<conv3d>());
-  convolution("conv_transpose1d", transposed, Transposed<conv_transpose1d>());
-  convolution("conv_transpose2d", transposed, Transposed<conv_transpose2d>());
-  convolution("conv_transpose3d", transposed, Transposed<conv_transpose3d>());
+  convolution("conv1d", plain, Plain<1>());
+  convolution("conv2d", plain, Plain<2>());
+  convolution("conv3d", plain, Plain<3>());
+  convolution("conv_transpose1d", transposed, Transposed<1>());
+  convolution("conv_transpose2d", transposed, Transposed<2>());
+  convolution("conv_transpose3d", transposed, Transposed<3>());
 
   const std::string tail = ", bool transposed=False, int[] output_padding=[0]) -> ";
   library.def(("explain" + tensors + plain + tail + "(str, str, int[], int, str, str)").c_str(),
@@ -151,10 +135,11 @@ TORCH_LIBRARY_FRAGMENT(halfwave, library) {
               &Inspecting<choice_fields>::call);
   const std::string norms =
       tensors + plain + ", Tensor? grad_output" + tail + "(Tensor, Tensor?, Tensor?)";
-  define_bound<Inspecting<error_fields<error_bound>>::call>(library, "error_bound" + norms,
-                                                            /*autocast=*/true);
-  define_bound<Inspecting<error_fields<error_estimate>>::call>(library, "error_estimate" + norms,
-                                                               /*autocast=*/true);
+  define_bound<Inspecting<error_fields<ErrorKind::kBound>>::call>(library, "error_bound" + norms,
+                                                                  /*autocast=*/true);
+  define_bound<Inspecting<error_fields<ErrorKind::kEstimate>>::call>(library,
+                                                                     "error_estimate" + norms,
+                                                                     /*autocast=*/true);
   library.def("check_settings(str precision, str algorithm) -> ()", TORCH_FN(check_settings));
   library.def("freeze(Tensor weight, bool mode) -> ()", &freeze);
   library.def("set_workspace_limit(int bytes) -> int", TORCH_FN(set_workspace_limit));

@@ -3,8 +3,6 @@
 #include <torch/library.h>
 #include <unistd.h>
 
-#include "ops/src/conv/geometry.h"
-#include "ops/src/conv/selection.h"
 #include "ops/src/engines/run.h"
 #include "ops/src/gpu.h"
 #include "ops/src/gradient_operator.h"
@@ -13,53 +11,65 @@ namespace halfwave {
 namespace {
 
 // An engine's smallest chunk may exceed the workspace limit, but not the whole memory.
-const Job& checked_job(const Selection& selection, Role made, at::Device device) {
-  const Job& job = selection.job(made);
-  if (job.plan.workspace <= Request().workspace_limit) return job;
+const Plan& checked_plan(const Selection& selection, Role made, at::Device device) {
+  const Plan& plan = selection.plan(made);
+  if (plan.workspace <= Request().workspace_limit) return plan;
   const int64_t memory = gpu::serves(device) ? gpu::memory_bytes(device)
                                              : sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
-  TORCH_CHECK(job.plan.workspace <= memory, "the ", engine_name(job.plan.engine),
-              " engine needs a workspace of ", job.plan.workspace,
+  TORCH_CHECK(plan.workspace <= memory, "the ", engine_name(plan.job.engine),
+              " engine needs a workspace of ", plan.workspace,
               " bytes for this convolution, but there are only ", memory,
               " in all: use algorithm='auto', or smaller tensors");
-  return job;
+  return plan;
 }
 
 // An engine that has both gradients to make shares work between them.
 GradientList make_gradients(const Selection& selection, const BackwardTensors& tensors,
                             GradientMask mask) {
-  const auto job_for = [&](Role made) -> const Job& {
-    return checked_job(selection, made, tensors.input.device());
+  const auto plan_for = [&](Role made) -> const Plan& {
+    return checked_plan(selection, made, tensors.input.device());
   };
-  const Job& job = job_for(mask[1] ? Role::kTaps : mask[0] ? Role::kInput : Role::kOutput);
-  const Job& for_input = mask[0] ? job_for(Role::kInput) : job;
-  if (&for_input == &job) return passes_of(job).backward(job, tensors, mask);
-  GradientList gradients = passes_of(job).backward(job, tensors, {false, true, mask[2]});
-  gradients[0] = passes_of(for_input).backward(for_input, tensors, {true, false, false})[0];
+  const Plan& plan = plan_for(mask[1] ? Role::kTaps : mask[0] ? Role::kInput : Role::kOutput);
+  const Plan& for_input = mask[0] ? plan_for(Role::kInput) : plan;
+  if (&for_input == &plan) return run_backward(plan, tensors, mask);
+  GradientList gradients = run_backward(plan, tensors, {false, true, mask[2]});
+  gradients[0] = run_backward(for_input, tensors, {true, false, false})[0];
   return gradients;
+}
+
+template <class Run>
+auto with_fallback(const Selection& selection, Run run) {
+  try {
+    return run(selection);
+  } catch (const KernelError& error) {
+    return run(selection.fall_back(error));
+  }
 }
 
 }  // namespace
 
-Job plan_job(const Settings& settings, const at::Tensor& input, const at::Tensor& weight,
+Convolution::Convolution(const Settings& settings, const ForwardTensors& tensors)
+    : output(output_shape(settings, tensors.input, tensors.weight, tensors.bias)),
+      selection(settings, tensors.input, tensors.weight, output.layout) {}
+
+at::Tensor Convolution::run(const ForwardTensors& tensors) const {
+  const at::Device device = tensors.input.device();
+  const EngineScope scope(device);
+  if (selection.problem().empty()) return output.empty_like(tensors.input);
+  return output.conform(with_fallback(selection, [&](const Selection& engines) {
+    return run_forward(checked_plan(engines, Role::kOutput, device), tensors);
+  }));
+}
+
+Plan plan_of(const Settings& settings, const at::Tensor& input, const at::Tensor& weight,
              Role made) {
-  return Selection(settings, input, weight, output_layout(input, weight)).job(made);
+  return Selection(settings, input, weight, output_layout(input, weight)).plan(made);
 }
 
 at::Tensor run_convolution(const Settings& settings, const at::Tensor& input,
                            const at::Tensor& weight, const OptionalTensor& bias) {
-  const EngineScope scope(input.device());
-  const ResultShape output = output_shape(settings, input, weight, bias);
-  const Selection selection(settings, input, weight, output.layout);
-  if (selection.problem().empty()) return output.empty_like(input);
-  const Job& job = checked_job(selection, Role::kOutput, input.device());
-  try {
-    return output.conform(
-        passes_of(job).forward(job, {input, weight, bias.value_or(at::Tensor())}));
-  } catch (const KernelError& error) {
-    selection.fall_back(error);
-    return run_convolution(settings, input, weight, bias);
-  }
+  const ForwardTensors tensors{input, weight, bias.value_or(at::Tensor())};
+  return Convolution(settings, tensors).run(tensors);
 }
 
 Gradients run_convolution_backward(const Settings& settings, const at::Tensor& grad_output,
@@ -70,12 +80,10 @@ Gradients run_convolution_backward(const Settings& settings, const at::Tensor& g
   const Selection selection(settings, input, weight, shapes[0].layout);
   const bool empty = selection.problem().empty();
   GradientList gradients;
-  try {
-    if (!empty && mask != GradientMask{})
-      gradients = make_gradients(selection, {grad_output, input, weight}, mask);
-  } catch (const KernelError& error) {
-    selection.fall_back(error);
-    return run_convolution_backward(settings, grad_output, input, weight, mask);
+  if (!empty && mask != GradientMask{}) {
+    gradients = with_fallback(selection, [&](const Selection& engines) {
+      return make_gradients(engines, {grad_output, input, weight}, mask);
+    });
   }
   const auto result = [&](int i) {
     if (!mask[i]) return at::Tensor();

@@ -1,29 +1,32 @@
-// The public convolutions.
+#include "ops/src/conv/functional.h"
+
 #include <ATen/ops/convolution.h>
 #include <c10/core/GradMode.h>
-#include <halfwave/functional.h>
 
-#include "ops/src/conv/geometry.h"
-#include "ops/src/conv/selection.h"
+#include "ops/src/conv/convolution.h"
 #include "ops/src/conv/stock.h"
 #include "ops/src/conv/transposed.h"
+#include "ops/src/engines/run.h"
+#include "ops/src/tracking.h"
 
 namespace halfwave {
 namespace {
 
-// Where "auto" gives every result to direct convolution, the call is left to torch, autograd and
-// all, and so costs what torch's does. Traces see the operators: a later shape may choose
-// otherwise.
-bool may_leave_to_torch(const NormalCall& call) {
+// Traces must see the operators: a later shape may choose otherwise.
+bool all_is_plain(const NormalCall& call) {
   const auto& [input, weight, bias] = call.tensors();
-  const Settings settings = call.settings();
-  return settings.algorithm == "auto" && settings.precision == "auto" && is_plain(input) &&
-         is_plain(weight) && (!bias.defined() || is_plain(bias));
+  return is_plain(input) && is_plain(weight) && (!bias.defined() || is_plain(bias));
+}
+
+// Where "auto" gives every result to direct convolution, the call is left to torch, autograd and
+// all, and so costs what torch's does.
+bool may_leave_to_torch(const Settings& settings) {
+  return settings.algorithm == "auto" && settings.precision == "auto";
 }
 
 // `made` is the role of the call's result, and `given` that of its input.
 bool all_is_direct(const NormalCall& call, const Selection& selection, Role made, Role given) {
-  const auto direct = [&](Role role) { return selection.job(role).plan.engine == Engine::kDirect; };
+  const auto direct = [&](Role role) { return selection.plan(role).job.engine == Engine::kDirect; };
   const auto gradient = [&](const at::Tensor& tensor, Role role) {
     return !at::GradMode::is_enabled() || !tensor.requires_grad() || direct(role);
   };
@@ -31,14 +34,16 @@ bool all_is_direct(const NormalCall& call, const Selection& selection, Role made
          gradient(call.tensors().weight, Role::kTaps);
 }
 
-at::Tensor convolve(const NormalCall& call) {
+at::Tensor convolve_forward(const NormalCall& call) {
   const Settings settings = call.settings();
   const auto& [input, weight, bias] = call.tensors();
-  if (may_leave_to_torch(call)) {
-    const ResultShape output = output_shape(settings, input, weight, bias);
-    const Selection selection(settings, input, weight, output.layout);
+  const bool tracked = is_tracked(input) || is_tracked(weight) || is_tracked(bias);
+  if (all_is_plain(call) && (!tracked || may_leave_to_torch(settings))) {
+    const Convolution convolution(settings, call.tensors());
+    if (!tracked) return convolution.run(call.tensors());
+    const auto& [output, selection] = convolution;
     if (all_is_direct(call, selection, Role::kOutput, Role::kInput)) {
-      return output.conform(direct_forward(selection.job(Role::kOutput), call.tensors()));
+      return output.conform(run_forward(selection.plan(Role::kOutput), call.tensors()));
     }
   }
   return dispatch_convolution(settings, input, weight, if_defined(bias));
@@ -48,7 +53,7 @@ at::Tensor convolve_transposed(const NormalCall& call) {
   const Settings settings = call.settings();
   const at::Tensor& bias = call.tensors().bias;
   const auto [source, placeholder, weight] = as_input_gradient(call);
-  if (may_leave_to_torch(call)) {
+  if (all_is_plain(call) && may_leave_to_torch(settings)) {
     const ResultShape output = gradient_shapes(settings, source, placeholder, weight)[0];
     const Selection selection(settings, placeholder, weight, output.layout);
     if (all_is_direct(call, selection, Role::kInput, Role::kOutput)) {
@@ -67,12 +72,22 @@ at::Tensor convolve_transposed(const NormalCall& call) {
 
 at::Tensor run(int64_t rank, bool transposed, const at::Tensor& input, const at::Tensor& weight,
                const ConvFuncOptions& options) {
-  const NormalCall call(rank, transposed, input, weight, options);
-  if (needs_stock(call, transposed)) return call.as_given(stock_convolution(call, transposed));
-  return call.as_given(transposed ? convolve_transposed(call) : convolve(call));
+  TORCH_CHECK(transposed || !options.transposed(),
+              "transposed is for transposed convolutions, not for conv", rank, "d");
+  Arguments given = arguments_of(options);
+  given.transposed = transposed;
+  return convolve(rank, input, weight, given);
 }
 
 }  // namespace
+
+at::Tensor convolve(int64_t rank, const at::Tensor& input, const at::Tensor& weight,
+                    const Arguments& given) {
+  const NormalCall call(rank, input, weight, given);
+  if (needs_stock(call, given.transposed))
+    return call.as_given(stock_convolution(call, given.transposed));
+  return call.as_given(given.transposed ? convolve_transposed(call) : convolve_forward(call));
+}
 
 at::Tensor conv1d(const at::Tensor& input, const at::Tensor& weight,
                   const ConvFuncOptions& options) {

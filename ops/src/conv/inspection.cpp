@@ -1,14 +1,12 @@
 // What a convolution would do: its plan and its error.
 #include <c10/core/GradMode.h>
-#include <halfwave/functional.h>
 #include <torch/library.h>
 
 #include <algorithm>
 
-#include "kernels/choose/describe.h"
-#include "kernels/direct/cpu_cost.h"
-#include "kernels/direct/gpu_cost.h"
+#include "kernels/direct/model.h"
 #include "ops/src/autocast.h"
+#include "ops/src/conv/functional.h"
 #include "ops/src/conv/geometry.h"
 #include "ops/src/conv/selection.h"
 #include "ops/src/conv/transposed.h"
@@ -18,15 +16,10 @@
 namespace halfwave {
 namespace {
 
-NormalCall normal_call(const at::Tensor& input, const at::Tensor& weight,
-                       const ConvFuncOptions& options) {
-  return {rank_of(weight), options.transposed(), input, weight, options};
-}
-
 // Autocast must not keep a cast of the caller's parameters that autograd has not seen.
-ConvFuncOptions detached(ConvFuncOptions options) {
-  if (options.bias().defined()) options.bias(options.bias().detach());
-  return options;
+NormalCall detached_call(const at::Tensor& input, const at::Tensor& weight, Arguments given) {
+  if (given.bias.defined()) given.bias = given.bias.detach();
+  return {rank_of(weight), input.detach(), weight.detach(), given};
 }
 
 Selection select(const NormalCall& call, bool transposed) {
@@ -43,13 +36,13 @@ Selection select(const NormalCall& call, bool transposed) {
 EngineChoice choice_of(const Selection& selection, Role made) {
   const Choice& choice = selection.choice(made);
   const std::vector<Plan>& plans = selection.candidates().plans;
-  EngineChoice result{.engine = std::string(engine_name(plans[choice.winner].engine)),
+  EngineChoice result{.engine = std::string(engine_name(plans[choice.winner].job.engine)),
                       .reason = describe(selection.candidates(), choice),
                       .timed = choice.timed};
   for (size_t i = 0; i < plans.size(); ++i) {
     const std::optional<double> seconds = choice.seconds[i];
-    if (seconds && plans[i].engine != Engine::kSimulated) {
-      result.seconds.emplace(engine_name(plans[i].engine), *seconds);
+    if (seconds && plans[i].job.engine != Engine::kSimulated) {
+      result.seconds.emplace(engine_name(plans[i].job.engine), *seconds);
     }
   }
   return result;
@@ -93,36 +86,6 @@ ErrorNorms plain_norms(ErrorKind kind, const NormalCall& call, const at::Tensor&
   return error_norms(kind, call.settings(), call.tensors(), grad_output);
 }
 
-ErrorNorms norms_of(ErrorKind kind, const at::Tensor& input, const at::Tensor& weight,
-                    const ConvFuncOptions& given, const at::Tensor& grad_output) {
-  const c10::NoGradGuard no_grad;
-  const ConvFuncOptions options = detached(given);
-  const NormalCall call = normal_call(input.detach(), weight.detach(), options);
-  const at::Tensor gradient = autocast_operand(call.with_batch(grad_output));
-  const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
-  const bool transposed = options.transposed();
-  ErrorNorms norms = (transposed ? transposed_norms : plain_norms)(kind, call, gradient);
-
-  const auto was_cast = [&](const at::Tensor& operand) {
-    return operand.defined() && operand.scalar_type() != call.tensors().input.scalar_type();
-  };
-  if (std::ranges::any_of(std::array{input, weight, options.bias(), grad_output}, was_cast)) {
-    ConvFuncOptions wide_options = options;
-    const NormalCall wide = normal_call(in_float64(input), in_float64(weight),
-                                        wide_options.bias(in_float64(options.bias())));
-    const ErrorNorms cast = exact_results_of(call, transposed, gradient);
-    const ErrorNorms exact = exact_results_of(wide, transposed, call.with_batch(grad_output));
-    norms.output = with_casts(kind, norms.output, cast.output, exact.output);
-    if (grad_output.defined()) {
-      norms.grad_input = with_casts(kind, norms.grad_input, cast.grad_input, exact.grad_input,
-                                    cast_back(input, call.tensors().input));
-      norms.grad_weight = with_casts(kind, norms.grad_weight, cast.grad_weight, exact.grad_weight,
-                                     cast_back(weight, call.tensors().weight));
-    }
-  }
-  return {call.as_given(norms.output), call.as_given(norms.grad_input), norms.grad_weight};
-}
-
 // For `scripts/bench fit`. With no threads, they are a GPU's.
 auto traits_for_fitting(const Settings& settings, const at::Tensor& input, const at::Tensor& weight,
                         bool tf32, int64_t threads) {
@@ -143,23 +106,51 @@ auto traits_for_fitting(const Settings& settings, const at::Tensor& input, const
 
 }  // namespace
 
-Explanation explain(const at::Tensor& input, const at::Tensor& weight,
-                    const ConvFuncOptions& options) {
-  const bool transposed = options.transposed();
-  const Selection selection =
-      select(normal_call(input.detach(), weight.detach(), detached(options)), transposed);
+ErrorNorms error_norms(ErrorKind kind, const at::Tensor& input, const at::Tensor& weight,
+                       const Arguments& given, const at::Tensor& grad_output) {
+  const c10::NoGradGuard no_grad;
+  const NormalCall call = detached_call(input, weight, given);
+  const at::Tensor gradient = autocast_operand(call.with_batch(grad_output));
+  const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
+  const bool transposed = given.transposed;
+  ErrorNorms norms = (transposed ? transposed_norms : plain_norms)(kind, call, gradient);
+
+  const auto was_cast = [&](const at::Tensor& operand) {
+    return operand.defined() && operand.scalar_type() != call.tensors().input.scalar_type();
+  };
+  if (std::ranges::any_of(std::array{input, weight, given.bias, grad_output}, was_cast)) {
+    Arguments wide_given = given;
+    wide_given.bias = in_float64(given.bias);
+    const NormalCall wide = detached_call(in_float64(input), in_float64(weight), wide_given);
+    const ErrorNorms cast = exact_results_of(call, transposed, gradient);
+    const ErrorNorms exact = exact_results_of(wide, transposed, call.with_batch(grad_output));
+    norms.output = with_casts(kind, norms.output, cast.output, exact.output);
+    if (grad_output.defined()) {
+      norms.grad_input = with_casts(kind, norms.grad_input, cast.grad_input, exact.grad_input,
+                                    cast_back(input, call.tensors().input));
+      norms.grad_weight = with_casts(kind, norms.grad_weight, cast.grad_weight, exact.grad_weight,
+                                     cast_back(weight, call.tensors().weight));
+    }
+  }
+  return {call.as_given(norms.output), call.as_given(norms.grad_input), norms.grad_weight};
+}
+
+Explanation explain(const at::Tensor& input, const at::Tensor& weight, const Arguments& given) {
+  const bool transposed = given.transposed;
+  const Selection selection = select(detached_call(input, weight, given), transposed);
   const Role made = transposed ? Role::kInput : Role::kOutput;
-  const auto& [problem, device, plan] = selection.job(made);
-  Explanation result{.precision = plan.precision.name(),
+  const Plan& plan = selection.plan(made);
+  Explanation result{.precision = plan.job.precision.name(),
                      .workspace = plan.workspace,
                      .output = choice_of(selection, made),
                      .grad_input = choice_of(selection, transposed ? Role::kOutput : Role::kInput),
                      .grad_weight = choice_of(selection, Role::kTaps)};
   result.engine = result.output.engine;
   result.reason = result.output.reason;
-  if (plan.engine != Engine::kDirect) result.sizes = fft_sizes_of(problem, axes_making(plan, made));
-  result.summary = c10::str(result.engine, " in ", result.precision, ": ", result.reason,
-                            describe(problem, plan, device, made));
+  if (plan.job.engine != Engine::kDirect)
+    result.sizes = fft_sizes_of(plan.job.problem, fft_sizes(plan, made));
+  result.summary =
+      c10::str(result.engine, " in ", result.precision, ": ", result.reason, describe(plan, made));
   if (selection.candidates().plans.size() > 1) {
     result.summary +=
         c10::str("\ngrad_input by ", result.grad_input.engine, ": ", result.grad_input.reason,
@@ -168,14 +159,19 @@ Explanation explain(const at::Tensor& input, const at::Tensor& weight,
   return result;
 }
 
+Explanation explain(const at::Tensor& input, const at::Tensor& weight,
+                    const ConvFuncOptions& options) {
+  return explain(input, weight, arguments_of(options));
+}
+
 ErrorNorms error_bound(const at::Tensor& input, const at::Tensor& weight,
                        const ConvFuncOptions& options, const at::Tensor& grad_output) {
-  return norms_of(ErrorKind::kBound, input, weight, options, grad_output);
+  return error_norms(ErrorKind::kBound, input, weight, arguments_of(options), grad_output);
 }
 
 ErrorNorms error_estimate(const at::Tensor& input, const at::Tensor& weight,
                           const ConvFuncOptions& options, const at::Tensor& grad_output) {
-  return norms_of(ErrorKind::kEstimate, input, weight, options, grad_output);
+  return error_norms(ErrorKind::kEstimate, input, weight, arguments_of(options), grad_output);
 }
 
 TORCH_LIBRARY_FRAGMENT(halfwave, library) {

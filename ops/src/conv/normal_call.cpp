@@ -7,43 +7,51 @@
 
 namespace halfwave {
 
-NormalCall::NormalCall(int64_t rank, bool transposed, const at::Tensor& input,
-                       const at::Tensor& weight, const ConvFuncOptions& options)
-    : options_(options), batched_(input.dim() == rank + 2) {
-  const char* const function = transposed ? "conv_transpose" : "conv";
+Arguments arguments_of(const ConvFuncOptions& options) {
+  const Padding& padding = options.padding();
+  return {options.bias(),
+          {options.stride().values, padding.amounts.values, options.dilation().values,
+           options.groups(), options.padding_mode(), options.precision(), options.algorithm()},
+          padding.named ? std::optional<std::string_view>(padding.rule) : std::nullopt,
+          options.transposed(),
+          options.output_padding().values};
+}
+
+NormalCall::NormalCall(int64_t rank, const at::Tensor& input, const at::Tensor& weight,
+                       const Arguments& given)
+    : given_(given.settings), batched_(input.dim() == rank + 2) {
+  const char* const function = given.transposed ? "conv_transpose" : "conv";
   TORCH_CHECK(batched_ || input.dim() == rank + 1, "Expected ", rank + 1, "D (unbatched) or ",
               rank + 2, "D (batched) input to ", function, rank,
               "d, but got input of size: ", input.sym_sizes());
   TORCH_CHECK(weight.dim() == rank + 2, "weight must have ", rank + 2, " dimensions for ", function,
               rank, "d, but has sizes ", weight.sym_sizes());
-  const auto for_each_axis = [&](const char* name, const Extents& extents) {
-    const at::IntArrayRef values(extents.values);
+  const auto for_each_axis = [&](const char* name, at::IntArrayRef values) {
     TORCH_CHECK(values.size() == 1 || std::ssize(values) == rank, name, " must be one integer or ",
                 rank, " of them, but got ", values);
     return values.size() == 1 ? List(rank, values[0]) : List(values.begin(), values.end());
   };
-  stride_ = for_each_axis("stride", options.stride());
-  dilation_ = for_each_axis("dilation", options.dilation());
-  output_padding_ = for_each_axis("output_padding", options.output_padding());
-  if (transposed) {
-    TORCH_CHECK(!options.padding().named, "a transposed convolution's padding must be integers, ",
-                "but got '", options.padding().rule, "'");
-    TORCH_CHECK_VALUE(options.padding_mode() == "zeros", "a transposed convolution has only ",
-                      "padding_mode 'zeros', but got '", options.padding_mode(), "'");
+  stride_ = for_each_axis("stride", given_.stride);
+  dilation_ = for_each_axis("dilation", given_.dilation);
+  output_padding_ = for_each_axis("output_padding", given.output_padding);
+  if (given.transposed) {
+    TORCH_CHECK(!given.padding_rule, "a transposed convolution's padding must be integers, ",
+                "but got '", given.padding_rule.value_or(""), "'");
+    TORCH_CHECK_VALUE(given_.padding_mode == "zeros", "a transposed convolution has only ",
+                      "padding_mode 'zeros', but got '", given_.padding_mode, "'");
   } else {
-    TORCH_CHECK(!options.transposed() && std::ranges::count(output_padding_, 0) == rank,
-                "transposed and output_padding are for transposed convolutions, not for conv", rank,
-                "d");
+    TORCH_CHECK(std::ranges::count(output_padding_, 0) == rank,
+                "output_padding is for transposed convolutions, not for conv", rank, "d");
   }
-  if (options.padding().named) {
-    apply_rule(options.padding().rule, weight);
+  if (given.padding_rule) {
+    apply_rule(*given.padding_rule, weight);
   } else {
-    for (const int64_t amount : for_each_axis("padding", options.padding().amounts)) {
+    for (const int64_t amount : for_each_axis("padding", given_.padding)) {
       padding_.append({amount, amount});
     }
   }
   tensors_ = {autocast_operand(with_batch(input)), autocast_operand(weight),
-              autocast_operand(options.bias())};
+              autocast_operand(given.bias)};
   pass_on_freeze(weight, tensors_.weight);
 }
 
@@ -54,16 +62,11 @@ int64_t rank_of(const at::Tensor& weight) {
 }
 
 Settings NormalCall::settings() const {
-  return {stride_,
-          padding_,
-          dilation_,
-          options_.groups(),
-          options_.padding_mode(),
-          options_.precision(),
-          options_.algorithm()};
+  return {stride_,          padding_,        dilation_, given_.groups, given_.padding_mode,
+          given_.precision, given_.algorithm};
 }
 
-void NormalCall::apply_rule(const std::string& rule, const at::Tensor& weight) {
+void NormalCall::apply_rule(std::string_view rule, const at::Tensor& weight) {
   TORCH_CHECK(rule == "valid" || rule == "same" || rule == "causal",
               "padding must be integers, 'valid', 'same' or 'causal', but got '", rule, "'");
   for (int64_t axis = 0; axis < std::ssize(stride_); ++axis) {

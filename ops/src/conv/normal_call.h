@@ -8,11 +8,26 @@
 
 namespace halfwave {
 
-// A call with a batch axis, and with each list spelt out for each axis. It refers to `options`.
+// What follows the input and the weight, as the user wrote it. It refers to the caller's values.
+struct Arguments {
+  at::Tensor bias;
+  Settings
+      settings;  // A list may have one entry for all axes, and the padding is one for both ends.
+  std::optional<std::string_view> padding_rule{};
+  bool transposed = false;
+  at::IntArrayRef output_padding = kNoPadding;
+
+  static constexpr std::array<int64_t, 1> kNoPadding{0};
+};
+
+Arguments arguments_of(const ConvFuncOptions& options);
+
+// A call with a batch axis, and with each list spelt out for each axis. It refers to the strings
+// of `given`.
 class NormalCall {
  public:
-  NormalCall(int64_t rank, bool transposed, const at::Tensor& input, const at::Tensor& weight,
-             const ConvFuncOptions& options);
+  NormalCall(int64_t rank, const at::Tensor& input, const at::Tensor& weight,
+             const Arguments& given);
 
   [[nodiscard]] Settings settings() const;
   [[nodiscard]] at::IntArrayRef output_padding() const { return output_padding_; }
@@ -27,11 +42,11 @@ class NormalCall {
   }
 
  private:
-  void apply_rule(const std::string& rule, const at::Tensor& weight);
+  void apply_rule(std::string_view rule, const at::Tensor& weight);
 
   using List = c10::SmallVector<int64_t, 6>;
 
-  const ConvFuncOptions& options_;
+  Settings given_;
   bool batched_;
   List stride_;
   List padding_;

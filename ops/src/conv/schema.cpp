@@ -1,10 +1,10 @@
 // The two operators that everything else is built on. Convolution is bilinear, so they give every
 // order of derivative.
-#include <ATen/core/dispatch/Dispatcher.h>
 #include <torch/library.h>
 
 #include <string>
 
+#include "ops/src/call_operator.h"
 #include "ops/src/conv/settings.h"
 #include "ops/src/gradient_operator.h"
 
@@ -12,29 +12,26 @@ namespace halfwave {
 namespace {
 
 template <auto Kernel, class... Leading>
-auto call_operator(const char* name, const Settings& settings, const Leading&... leading) {
-  static const auto handle = c10::Dispatcher::singleton()
-                                 .findSchemaOrThrow(name, "")
-                                 .typed<std::remove_pointer_t<decltype(Kernel)>>();
-  return handle.call(leading..., settings.stride, settings.padding, settings.dilation,
-                     settings.groups, settings.padding_mode, settings.precision,
-                     settings.algorithm);
+auto call_flat(const char* name, const Settings& settings, const Leading&... leading) {
+  return call_operator<Kernel>(name, leading..., settings.stride, settings.padding,
+                               settings.dilation, settings.groups, settings.padding_mode,
+                               settings.precision, settings.algorithm);
 }
 
 }  // namespace
 
 at::Tensor dispatch_convolution(const Settings& settings, const at::Tensor& input,
                                 const at::Tensor& weight, const OptionalTensor& bias) {
-  return call_operator<Flat<dispatch_convolution>::call>("halfwave::convolution", settings, input,
-                                                         weight, bias);
+  return call_flat<Flat<dispatch_convolution>::call>("halfwave::convolution", settings, input,
+                                                     weight, bias);
 }
 
 Gradients dispatch_convolution_backward(const Settings& settings, const at::Tensor& grad_output,
                                         const at::Tensor& input, const at::Tensor& weight,
                                         GradientMask mask) {
   using Kernel = OptionalResults<Flat<dispatch_convolution_backward>::call>;
-  return undefined_if_absent(call_operator<Kernel::call>("halfwave::convolution_backward", settings,
-                                                         grad_output, input, weight, mask));
+  return undefined_if_absent(call_flat<Kernel::call>("halfwave::convolution_backward", settings,
+                                                     grad_output, input, weight, mask));
 }
 
 TORCH_LIBRARY(halfwave, library) {

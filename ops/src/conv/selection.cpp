@@ -1,9 +1,7 @@
 #include "ops/src/conv/selection.h"
 
-#define AT_PER_OPERATOR_HEADERS  // Or the header below includes every operator.
 #include <ATen/Context.h>
 #include <ATen/Parallel.h>
-#include <ATen/TensorSubclassLikeUtils.h>
 #include <halfwave/functional.h>
 
 #include <algorithm>
@@ -18,6 +16,7 @@
 #include "ops/src/engines/cpu/engine.h"
 #include "ops/src/fallback.h"
 #include "ops/src/gpu.h"
+#include "ops/src/tracking.h"
 
 namespace halfwave {
 namespace {
@@ -53,20 +52,24 @@ Request request_for(const Settings& settings, const at::Tensor& input) {
 // Its own locks let threads plan and time different problems at once.
 class Selection::Entry {
  public:
-  Entry(const Problem& problem, const Request& request) : problem(problem), request_(request) {}
+  Entry(const Problem& problem, const Request& request, const Device& device)
+      : problem(problem), request_(request), device_(device) {}
 
-  void plan(const Device& device) {
-    if (planned_) return;
-    const std::scoped_lock lock(mutex_);
-    if (planned_) return;
-    try {
-      candidates = find_candidates(problem, request_, device);
-    } catch (const std::runtime_error& error) {
-      C10_THROW_ERROR(Error, error.what());
-    }
-    for (const Plan& plan : candidates.plans) jobs.push_back({problem, device, plan});
-    for (const Role made : kResults) estimated_[made] = choose_by_estimate(candidates, made);
-    planned_ = true;
+  static std::shared_ptr<Entry> find(const Problem& problem, const Request& request,
+                                     const Device& device) {
+    constexpr int64_t kCachedProblems = 2048;
+    static LruCache<std::tuple<Problem, Request, Device>, Entry> entries(kCachedProblems);
+    std::shared_ptr<Entry> entry = entries.get({problem, request, device}, /*pin=*/false, [&] {
+      return std::make_shared<Entry>(problem, request, device);
+    });
+    entry->plan();
+    return entry;
+  }
+
+  [[nodiscard]] std::shared_ptr<Entry> without_kernels() const {
+    Request request = request_;
+    request.kernels_failed = true;
+    return find(problem, request, device_);
   }
 
   const Choice& choice(Role made, at::Device device, bool plain) {
@@ -88,7 +91,6 @@ class Selection::Entry {
   Problem problem;
   std::atomic<bool> kernels_failed;
   Candidates candidates;
-  std::vector<Job> jobs;  // One for each candidate.
 
  private:
   struct Timed {
@@ -97,56 +99,59 @@ class Selection::Entry {
     Choice choice;
   };
 
+  void plan() {
+    if (planned_) return;
+    const std::scoped_lock lock(mutex_);
+    if (planned_) return;
+    try {
+      candidates = find_candidates(problem, request_, device_);
+    } catch (const std::runtime_error& error) {
+      C10_THROW_ERROR(Error, error.what());
+    }
+    for (const Role made : kResults) estimated_[made] = choose_by_estimate(candidates, made);
+    planned_ = true;
+  }
+
   // Direct convolution goes first: its time shows which kernels are worth compiling.
   [[nodiscard]] Choice time(Role made, at::Device device) const {
-    std::vector<std::optional<double>> seconds(jobs.size());
+    const std::vector<Plan>& plans = candidates.plans;
+    std::vector<std::optional<double>> seconds(plans.size());
     const auto race = [&](const std::vector<size_t>& runners) {
-      std::vector<Job> rivals;
+      std::vector<Plan> rivals;
       rivals.reserve(runners.size());
-      for (const size_t i : runners) rivals.push_back(jobs[i]);
-      const std::vector<std::optional<double>> times = time_jobs(rivals, made, device);
+      for (const size_t i : runners) rivals.push_back(plans[i]);
+      const std::vector<std::optional<double>> times = time_plans(rivals, made, device);
       for (size_t i = 0; i < runners.size(); ++i) seconds[runners[i]] = times[i];
     };
     std::vector<size_t> worthy = worth_timing(candidates, made);
-    if (jobs.size() > 1 && jobs[worthy.back()].plan.engine == Engine::kDirect) {
+    if (plans.size() > 1 && plans[worthy.back()].job.engine == Engine::kDirect) {
       race({worthy.back()});
       worthy = worth_timing(candidates, made, seconds.back());
     }
-    if (worthy.size() > 1 || (seconds.back() && worthy[0] + 1 < jobs.size())) race(worthy);
+    if (worthy.size() > 1 || (seconds.back() && worthy[0] + 1 < plans.size())) race(worthy);
     return std::ranges::max(seconds) ? choose_by_time(candidates, std::move(seconds))
                                      : estimated_[made];
   }
 
   Request request_;
+  Device device_;
   std::mutex mutex_;
   std::atomic<bool> planned_;
   PerResult<Choice> estimated_;
   PerResult<Timed> timed_;
 };
 
-bool is_plain(const at::Tensor& tensor) {
-  return (tensor.is_cpu() || tensor.is_cuda()) && !at::isTensorSubclassLike(tensor);
-}
-
 Selection::Selection(const Settings& settings, const at::Tensor& input, const at::Tensor& weight,
                      at::MemoryFormat layout)
     : device_(input.device()), plain_(is_plain(input)) {
-  constexpr int64_t kCachedProblems = 2048;
-  static LruCache<std::tuple<Problem, Request, Device>, Entry> entries(kCachedProblems);
-  Request request = request_for(settings, input);
+  const Request request = request_for(settings, input);
   Problem problem = make_problem(settings, input, weight);
   // One channel lies alike in both layouts, and is quicker to read by rows.
   problem.channels_last =
       layout != at::MemoryFormat::Contiguous && std::max(weight.size(0), weight.size(1)) > 1;
-  const Device device = device_.is_cpu() ? describe_cpu() : gpu::describe(device_);
-  const auto look_up = [&] {
-    return entries.get({problem, request, device}, /*pin=*/false,
-                       [&] { return std::make_shared<Entry>(problem, request); });
-  };
-  entry_ = look_up();
-  request.kernels_failed = entry_->kernels_failed;
-  if (request.kernels_failed) entry_ = look_up();
-  entry_->plan(device);
+  const Device device = device_.is_cpu() ? cpu::describe_host() : gpu::describe(device_);
+  entry_ = Entry::find(problem, request, device);
+  if (entry_->kernels_failed) entry_ = entry_->without_kernels();
 }
 
 const Problem& Selection::problem() const { return entry_->problem; }
@@ -155,12 +160,15 @@ const Candidates& Selection::candidates() const { return entry_->candidates; }
 
 const Choice& Selection::choice(Role made) const { return entry_->choice(made, device_, plain_); }
 
-const Job& Selection::job(Role made) const { return entry_->jobs[choice(made).winner]; }
+const Plan& Selection::plan(Role made) const { return candidates().plans[choice(made).winner]; }
 
-void Selection::fall_back(const KernelError& error) const {
+Selection Selection::fall_back(const KernelError& error) const {
   if (!entry_->can_fall_back()) throw error;
   warn_of_fallback(error);
-  entry_->kernels_failed = true;
+  if (error.lasting) entry_->kernels_failed = true;
+  Selection slower = *this;
+  slower.entry_ = entry_->without_kernels();
+  return slower;
 }
 
 void check_settings(std::string_view precision, std::string_view algorithm) {

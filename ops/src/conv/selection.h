@@ -9,9 +9,6 @@
 
 namespace halfwave {
 
-// Whether the tensor has values on the CPU or a GPU, and nothing traces or transforms its use.
-bool is_plain(const at::Tensor& tensor);
-
 class Selection {
  public:
   // For tensors that have passed their checks, and results in this layout.
@@ -23,11 +20,12 @@ class Selection {
 
   // With torch.backends.cudnn.benchmark on, the first of these for a result times the candidates.
   [[nodiscard]] const Choice& choice(Role made) const;
-  [[nodiscard]] const Job& job(Role made) const;
+  [[nodiscard]] const Plan& plan(Role made) const;
 
-  // After a job's kernel has failed: warns, and leaves our kernels out of later selections for this
-  // problem. If the engine was named, it throws the error.
-  void fall_back(const KernelError& error) const;
+  // After a kernel has failed: warns, and gives the selection that leaves our kernels out. So do
+  // later ones for this problem, if the error is lasting. If the engine was named, it throws the
+  // error.
+  Selection fall_back(const KernelError& error) const;  // NOLINT(modernize-use-nodiscard)
 
  private:
   class Entry;

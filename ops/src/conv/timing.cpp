@@ -10,7 +10,6 @@
 
 #include "ops/src/conv/geometry.h"
 #include "ops/src/engines/common/results.h"
-#include "ops/src/engines/run.h"
 #include "ops/src/fallback.h"
 #include "ops/src/formats.h"
 
@@ -37,12 +36,12 @@ class TimingInputs {
     if (made != Role::kOutput) tensors_.grad_output = ones(Role::kOutput, {problem.batch, filters});
   }
 
-  void run(const Job& job) const {
+  void run(const Plan& plan) const {
     const bool of_input = made_ == Role::kInput;
     const at::Tensor result =
-        made_ == Role::kOutput ? passes_of(job).forward(job, {tensors_.input, tensors_.weight, {}})
-                               : passes_of(job).backward(
-                                     job, tensors_, {of_input, !of_input, false})[of_input ? 0 : 1];
+        made_ == Role::kOutput
+            ? run_forward(plan, {tensors_.input, tensors_.weight, {}})
+            : run_backward(plan, tensors_, {of_input, !of_input, false})[of_input ? 0 : 1];
     std::ignore = ResultShape{c10::SymDimVector(result.sym_sizes()), layout_}.conform(result);
   }
 
@@ -60,10 +59,10 @@ class Stopwatch {
     if (!device.is_cpu()) ballast_ = at::empty(kBallastBytes, at::device(device).dtype(at::kByte));
   }
 
-  [[nodiscard]] double seconds(const TimingInputs& inputs, const Job& job) const {
+  [[nodiscard]] double seconds(const TimingInputs& inputs, const Plan& plan) const {
     if (!ballast_.defined()) {
       const auto start = std::chrono::steady_clock::now();
-      inputs.run(job);
+      inputs.run(plan);
       return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
     }
     const at::Device device = ballast_.device();
@@ -74,7 +73,7 @@ class Stopwatch {
     constexpr int kSweeps = 8;
     for (int i = 0; i < kSweeps; ++i) ballast_.zero_();
     start.record(stream);
-    inputs.run(job);
+    inputs.run(plan);
     end.record(stream);
     end.synchronize();
     return 1e-3 * start.elapsedTime(end);
@@ -96,18 +95,18 @@ bool fits_in_memory(Work work) {
 
 }  // namespace
 
-std::vector<std::optional<double>> time_jobs(const std::vector<Job>& jobs, Role made,
-                                             at::Device device) {
+std::vector<std::optional<double>> time_plans(const std::vector<Plan>& plans, Role made,
+                                              at::Device device) {
   const EngineScope scope(device);
-  std::vector<std::optional<double>> least(jobs.size());
+  std::vector<std::optional<double>> least(plans.size());
   const bool finished = fits_in_memory([&] {
-    const TimingInputs inputs(jobs.front().problem, made, device);
+    const TimingInputs inputs(plans.front().job.problem, made, device);
     const Stopwatch stopwatch(device);
     // First runs compile kernels, which threads may do side by side. Timings must not overlap.
     std::vector<size_t> runners;
-    for (size_t i = 0; i < jobs.size(); ++i) {
+    for (size_t i = 0; i < plans.size(); ++i) {
       try {
-        if (fits_in_memory([&] { inputs.run(jobs[i]); })) runners.push_back(i);
+        if (fits_in_memory([&] { inputs.run(plans[i]); })) runners.push_back(i);
       } catch (const KernelError& error) {
         warn_of_fallback(error);
       }
@@ -115,16 +114,16 @@ std::vector<std::optional<double>> time_jobs(const std::vector<Job>& jobs, Role 
     static std::mutex mutex;
     const std::scoped_lock lock(mutex);
     double spent = 0;
-    // The jobs take turns, so that a slow spell meets them all.
+    // The plans take turns, so that a slow spell meets them all.
     for (int round = 0; round < kMostRounds && spent < kEnoughSeconds; ++round) {
       for (const size_t i : runners) {
-        const double seconds = stopwatch.seconds(inputs, jobs[i]);
+        const double seconds = stopwatch.seconds(inputs, plans[i]);
         least[i] = std::min(least[i].value_or(seconds), seconds);
         spent += seconds;
       }
     }
   });
-  return finished ? least : std::vector<std::optional<double>>(jobs.size());
+  return finished ? least : std::vector<std::optional<double>>(plans.size());
 }
 
 }  // namespace halfwave

@@ -78,7 +78,9 @@ std::vector<int64_t> output_padding_for(const at::Tensor& input, const at::Tenso
                                         const ConvFuncOptions& options,
                                         at::IntArrayRef output_size) {
   const int64_t rank = rank_of(weight);
-  const NormalCall call(rank, /*transposed=*/true, input, weight, options);
+  Arguments given = arguments_of(options);
+  given.transposed = true;
+  const NormalCall call(rank, input, weight, given);
   check_lists(call.settings(), rank);
   TORCH_CHECK(std::ssize(output_size) == rank || std::ssize(output_size) == input.dim(),
               "output_size must have ", rank, " or ", input.dim(), " elements, but got ",

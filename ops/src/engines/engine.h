@@ -1,20 +1,22 @@
-// What every engine takes and gives. Problems here are checked and not empty.
+// What every family's engine takes and gives. Problems here are checked and not empty.
+//
+// A family has these functions in its namespace, and run.cpp finds them by the type of its plan:
+//
+//   forward(job, plan, tensors)          the output
+//   backward(job, plan, tensors, mask)   the gradients in the mask
+//   error(job, plan, question)           their errors, before they are rounded to the tensors'
+//   dtype
 #pragma once
 
 #include <ATen/core/Tensor.h>
+#include <halfwave/functional.h>
 
 #include <array>
 
-#include "kernels/choose/plan.h"
+#include "kernels/core/request.h"
 #include "ops/src/conv/settings.h"
 
 namespace halfwave {
-
-struct Job {
-  Problem problem;
-  Device device;
-  Plan plan{};
-};
 
 struct ForwardTensors {
   at::Tensor input;
@@ -31,17 +33,14 @@ struct BackwardTensors {
 // Of input, weight and bias. Those not in the mask may be undefined.
 using GradientList = std::array<at::Tensor, 3>;
 
-at::Tensor fused_forward(const Job& job, const ForwardTensors& tensors);
-GradientList fused_backward(const Job& job, const BackwardTensors& tensors, GradientMask mask);
+enum class ErrorKind : std::uint8_t { kBound, kEstimate };
 
-// The vendor and simulated engines, which differ only in their Transform.
-at::Tensor spectral_forward(const Job& job, const ForwardTensors& tensors);
-GradientList spectral_backward(const Job& job, const BackwardTensors& tensors, GradientMask mask);
-
-at::Tensor direct_forward(const Job& job, const ForwardTensors& tensors);
-GradientList direct_backward(const Job& job, const BackwardTensors& tensors, GradientMask mask);
-// What torch's flags allow this job's fp32 operands to be rounded to, if anything.
-std::optional<Format> direct_operand_format(const Job& job);
+struct ErrorQuestion {
+  ErrorKind kind;
+  const Settings& settings;
+  const ForwardTensors& tensors;
+  const at::Tensor& grad_output;  // Undefined if only the output is asked about.
+};
 
 // The sizes of a tensor in `role`, after the given leading ones.
 inline at::DimVector sizes_of(const Problem& problem, Role role, at::IntArrayRef leading) {

@@ -2,7 +2,10 @@
 
 #include "ops/src/engines/cpu/engine.h"
 #include "ops/src/engines/dense/engine.h"
+#include "ops/src/engines/direct/engine.h"
 #include "ops/src/engines/line/engine.h"
+#include "ops/src/engines/plane/engine.h"
+#include "ops/src/engines/spectral/engine.h"
 
 namespace halfwave {
 namespace {
@@ -18,16 +21,17 @@ c10::DispatchKeySet excluded_keys() {
 
 }  // namespace
 
-Passes passes_of(const Job& job) {
-  const Plan& plan = job.plan;
-  if (plan.engine == Engine::kDirect) return {direct_forward, direct_backward};
-  if (plan.cpu) return {cpu_forward, cpu_backward};
-  if (plan.dense && plan.engine == Engine::kStaged) return {dense_forward, dense_backward};
-  if (plan.dense) return {simulated_dense_forward, simulated_dense_backward};
-  if (plan.runs_line_kernels()) return {lines_forward, lines_backward};
-  if (plan.line) return {simulated_lines_forward, simulated_lines_backward};
-  if (plan.engine == Engine::kFused) return {fused_forward, fused_backward};
-  return {spectral_forward, spectral_backward};
+at::Tensor run_forward(const Plan& plan, const ForwardTensors& tensors) {
+  return std::visit([&](const auto& own) { return forward(plan.job, own, tensors); }, plan.family);
+}
+
+GradientList run_backward(const Plan& plan, const BackwardTensors& tensors, GradientMask mask) {
+  return std::visit([&](const auto& own) { return backward(plan.job, own, tensors, mask); },
+                    plan.family);
+}
+
+ErrorNorms engine_error(const Plan& plan, const ErrorQuestion& question) {
+  return std::visit([&](const auto& own) { return error(plan.job, own, question); }, plan.family);
 }
 
 EngineScope::EngineScope(at::Device device)

@@ -1,19 +1,17 @@
-// From a job to its engine.
+// From a plan to its family's engine.
 #pragma once
 
 #include <c10/core/DeviceGuard.h>
 #include <c10/core/impl/LocalDispatchKeySet.h>
 
+#include "kernels/choose/plan.h"
 #include "ops/src/engines/engine.h"
 
 namespace halfwave {
 
-struct Passes {
-  decltype(&direct_forward) forward;
-  decltype(&direct_backward) backward;
-};
-
-Passes passes_of(const Job& job);
+at::Tensor run_forward(const Plan& plan, const ForwardTensors& tensors);
+GradientList run_backward(const Plan& plan, const BackwardTensors& tensors, GradientMask mask);
+ErrorNorms engine_error(const Plan& plan, const ErrorQuestion& question);
 
 // The ATen calls inside an engine are neither recorded nor cast.
 class EngineScope {

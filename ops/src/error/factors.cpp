@@ -6,10 +6,8 @@
 #include <cmath>
 
 #include "kernels/core/arithmetic.h"
+#include "ops/src/engines/common/numerics.h"
 #include "ops/src/engines/common/placement.h"
-#include "ops/src/engines/spectral/depth.h"
-#include "ops/src/engines/spectral/stage_tensors.h"
-#include "ops/src/error/cpu_model.h"
 #include "ops/src/formats.h"
 
 namespace halfwave {
@@ -41,10 +39,10 @@ struct Pass {
 
 // A stage applies a rounded matrix, sums inexactly, may apply twiddles, and may underflow.
 RelativeError matrix_stage_error(const Tiles& tiles, Pass pass, int axis, int stage) {
-  const Job& job = tiles.job();
-  const Plan& plan = job.plan;
-  const Matrix table = stage_matrix(job.problem.axes()[axis], plan.axes[axis], pass.role, stage);
-  return cropped(table_error(plan, table, pass.ifft()) + roundings(plan.sums, kTwiddleRoundoffs, 1),
+  const FftJob& job = tiles.job();
+  const Matrix table =
+      stage_matrix(job.problem.axes()[axis], job.fft_sizes[axis], pass.role, stage);
+  return cropped(table_error(job, table, pass.ifft()) + roundings(job.sums(), kTwiddleRoundoffs, 1),
                  tiles, pass.result, axis, axis) +
          RelativeError{underflow_error(job)};
 }
@@ -61,22 +59,32 @@ RelativeError library_axis_error(Format format, int64_t fft_size) {
   return roundings(format, 7 * levels, 2 * levels);
 }
 
+// Whatever the radices, a transform is one level of butterflies for each prime factor, with at
+// most one twiddle before each.
+double axis_roundoffs(int64_t length) {
+  double roundoffs = 0;
+  for (const int prime : {2, 3, 5, 7}) {
+    const double level = prime == 2 ? 1 : std::sqrt(2.0 * prime) * (prime + 7) / 2;
+    for (; length % prime == 0; length /= prime) roundoffs += kTwiddleRoundoffs + level;
+  }
+  return roundoffs;
+}
+
 RelativeError butterflies_error(const Tiles& tiles, Format format, Role result) {
-  const Job& job = tiles.job();
+  const FftJob& job = tiles.job();
   RelativeError error = roundings(format, 1, 0);
   for (int axis = 0; axis < job.problem.rank; ++axis) {
-    const RelativeError own = job.plan.cpu
+    const RelativeError own = job.runs_cpu_kernels()
                                   ? cpu_axis_error(job, axis)
-                                  : library_axis_error(format, job.plan.axes[axis].fft_size);
+                                  : library_axis_error(format, job.fft_sizes[axis].fft_size);
     error = error + cropped(own, tiles, result, axis, kMaxRank);
   }
   return error;
 }
 
 RelativeError transform_error(const Tiles& tiles, Pass pass) {
-  const Job& job = tiles.job();
-  const Plan& plan = job.plan;
-  const Format format = plan.splits_operands() ? kSplitPair : plan.precision;
+  const FftJob& job = tiles.job();
+  const Format format = job.splits_operands() ? kSplitPair : job.precision;
   const auto operand = [&](int first_spread_axis) {
     // Samples that are not yet transformed on any axis may be exact already.
     const bool exact = first_spread_axis == job.problem.rank &&
@@ -87,14 +95,14 @@ RelativeError transform_error(const Tiles& tiles, Pass pass) {
   };
   // The folding of padding on the way out, or a cast to the sums' format on the way in.
   const double gain = ifft_gain(job.problem, pass.role);
-  RelativeError error = roundings(plan.sums, pass.ifft() ? gain * gain : 1, 0);
-  if (plan.engine == Engine::kVendor || plan.cpu) {
+  RelativeError error = roundings(job.sums(), pass.ifft() ? gain * gain : 1, 0);
+  if (job.engine == Engine::kVendor || job.runs_cpu_kernels()) {
     return error + operand(pass.ifft() ? 0 : job.problem.rank) +
-           butterflies_error(tiles, plan.precision, pass.result) +
+           butterflies_error(tiles, job.precision, pass.result) +
            RelativeError{underflow_error(job)};
   }
   for (int axis = 0; axis < job.problem.rank; ++axis) {
-    for (int stage = 0; stage < plan.axes[axis].stages; ++stage) {
+    for (int stage = 0; stage < job.fft_sizes[axis].stages; ++stage) {
       error = error + operand(pass.ifft() || stage > 0 ? axis : axis + 1) +
               matrix_stage_error(tiles, pass, axis, stage);
     }
@@ -118,8 +126,8 @@ RelativeError stage_sums_error(Format sums, int terms, bool split) {
 }
 
 RelativeError cropped(RelativeError error, const Tiles& tiles, Role result, int first, int last) {
-  const Job& job = tiles.job();
-  if (sums_along_depth(job)) first = std::max(first, 1);
+  const FftJob& job = tiles.job();
+  if (job.sums_along_depth()) first = std::max(first, 1);
   for (int i = 0; i < job.problem.rank; ++i) {
     double pairs = 0;
     double spread = 0;
@@ -132,7 +140,7 @@ RelativeError cropped(RelativeError error, const Tiles& tiles, Role result, int 
         if (role != result) own_pairs *= live(role);
       }
       pairs += own_pairs;
-      spread += own_pairs * live(result) / static_cast<double>(job.plan.axes[i].fft_size);
+      spread += own_pairs * live(result) / static_cast<double>(job.fft_sizes[i].fft_size);
     }
     const double loaded = i >= first && i <= last
                               ? spread
@@ -142,35 +150,35 @@ RelativeError cropped(RelativeError error, const Tiles& tiles, Role result, int 
   return error;
 }
 
-RelativeError table_error(const Plan& plan, const Matrix& table, bool transposed, double norm) {
+RelativeError table_error(const Job& job, const Matrix& table, bool transposed, double norm) {
   const at::Tensor exact = to_tensor(table);
-  at::Tensor used = to_tensor(rounded(table, stored_format(plan)));
-  if (plan.splits_operands()) used.add_(round_values(exact.sub(used), kFp16));
+  at::Tensor used = to_tensor(rounded(table, stored_format(job)));
+  if (job.splits_operands()) used.add_(round_values(exact.sub(used), kFp16));
   const at::Tensor difference = used.sub(exact);
 
   const RelativeError matrix{
       spectral_norm(difference) / norm + 4 * kFp64.unit_roundoff() * std::sqrt(table.columns),
       difference.square().sum().div(exact.square().sum()).item<double>()};
   RelativeError sums =
-      stage_sums_error(plan.sums, transposed ? table.rows : table.columns, plan.splits_operands());
+      stage_sums_error(job.sums(), transposed ? table.rows : table.columns, job.splits_operands());
   sums.bound *= spectral_norm(used.abs()) / norm;
   return matrix + sums;
 }
 
-int64_t covering_fft_size(const Job& job, int axis) {
-  return axis == 0 && sums_along_depth(job) ? job.problem.axes()[0].shortest_fft_size()
-                                            : job.plan.axes[axis].fft_size;
+int64_t covering_fft_size(const FftJob& job, int axis) {
+  return axis == 0 && job.sums_along_depth() ? job.problem.axes()[0].shortest_fft_size()
+                                             : job.fft_sizes[axis].fft_size;
 }
 
-double covered_points(const Job& job) {
+double covered_points(const FftJob& job) {
   double points = 1;
   for (int i = 0; i < job.problem.rank; ++i)
     points *= static_cast<double>(covering_fft_size(job, i));
   return points;
 }
 
-int64_t depth_taps(const Job& job) {
-  return sums_along_depth(job) ? job.problem.axes()[0].taps : 1;
+int64_t depth_taps(const FftJob& job) {
+  return job.sums_along_depth() ? job.problem.axes()[0].taps : 1;
 }
 
 double rounding_variance(Format format) {
@@ -195,30 +203,29 @@ double ifft_gain(const Problem& problem, Role role) {
 }
 
 RelativeError taps_error(const Tiles& tiles, Role result) {
-  const Job& job = tiles.job();
-  const Plan& plan = job.plan;
-  if (plan.engine == Engine::kVendor || plan.cpu)
-    return butterflies_error(tiles, plan.sums, result);
+  const FftJob& job = tiles.job();
+  if (job.engine == Engine::kVendor || job.runs_cpu_kernels())
+    return butterflies_error(tiles, job.sums(), result);
 
-  const bool split = plan.engine == Engine::kFused;
-  const int rank = sums_along_depth(job) ? 2 : job.problem.rank;
+  const bool split = job.engine == Engine::kFused;
+  const int rank = job.sums_along_depth() ? 2 : job.problem.rank;
   // The FFT of a plane by one stage an axis sums only over the taps, with no twiddles.
   const bool plain =
       result != Role::kTaps && rank == 2 &&
-      std::ranges::all_of(plan.axes, [](const AxisPlan& axis) { return axis.stages < 2; });
+      std::ranges::all_of(job.fft_sizes, [](const AxisPlan& axis) { return axis.stages < 2; });
   // The low halves of split operands can underflow, in each plane of taps.
   const int64_t operands =
-      plain ? job.problem.plane_size(Role::kTaps) : point_count(plan.axes) * depth_taps(job);
+      plain ? job.problem.plane_size(Role::kTaps) : point_count(job.fft_sizes) * depth_taps(job);
   RelativeError error{split ? static_cast<double>(operands) * 0x1p-30 : 0};
   for (int axis = 0; axis < job.problem.rank; ++axis) {
-    const AxisPlan& axis_plan = plan.axes[axis];
+    const AxisPlan& axis_plan = job.fft_sizes[axis];
     for (int stage = 0; stage < axis_plan.stages; ++stage) {
       const int terms =
           plain ? static_cast<int>(job.problem.axes()[axis].taps) : 2 * axis_plan.radices[stage];
       // The operand and the table are rounded, and then come the sums and the twiddles.
-      error = error + roundings(split ? kSplitPair : plan.sums, 2, 2) +
-              stage_sums_error(plan.sums, terms, split) +
-              roundings(plan.sums, kTwiddleRoundoffs, 1);
+      error = error + roundings(split ? kSplitPair : job.sums(), 2, 2) +
+              stage_sums_error(job.sums(), terms, split) +
+              roundings(job.sums(), kTwiddleRoundoffs, 1);
     }
   }
   // From the errors of 2^rank real parts to that of a complex number.
@@ -227,23 +234,31 @@ RelativeError taps_error(const Tiles& tiles, Role result) {
 }
 
 RelativeError product_error(const Tiles& tiles, int64_t terms, Role result) {
-  const Job& job = tiles.job();
+  const FftJob& job = tiles.job();
   const auto count = static_cast<double>(terms);
-  const double first_order = (8 * count + 32) * job.plan.sums.unit_roundoff();
-  const double variance = (2 + std::sqrt(count)) * rounding_variance(job.plan.sums);
+  const double first_order = (8 * count + 32) * job.sums().unit_roundoff();
+  const double variance = (2 + std::sqrt(count)) * rounding_variance(job.sums());
   return cropped({std::expm1(first_order), variance}, tiles, result, 0, kMaxRank);
 }
 
-double underflow_error(const Job& job) {
-  if (job.plan.cpu) return 0;  // cpu_error adds its own.
-  const Format format = stored_format(job.plan);
+double underflow_error(const FftJob& job) {
+  if (job.runs_cpu_kernels()) return 0;  // Its family adds its own.
+  const Format format = stored_format(job);
   const double half_step = format.smallest_subnormal() / 2;
   // cuFFT's operand is scaled to a norm of 2^13.5 / sqrt(points) or more, and its levels grow the
   // signal faster than they add errors.
-  if (job.plan.engine == Engine::kVendor) return 8 * half_step * covered_points(job) * 0x1p-13;
+  if (job.engine == Engine::kVendor) return 8 * half_step * covered_points(job) * 0x1p-13;
   const int peak =
-      is_narrow(format) ? format.max_exponent() - 1 : peak_exponent(job.problem, job.plan.axes);
+      is_narrow(format) ? format.max_exponent() - 1 : peak_exponent(job.problem, job.fft_sizes);
   return std::ldexp(half_step, -peak) * std::sqrt(covered_points(job));
+}
+
+RelativeError cpu_axis_error(const FftJob& tile, int axis) {
+  // The last axis is real, and takes a complex transform of half its length.
+  const int64_t length = tile.fft_sizes[axis].fft_size / (axis + 1 == tile.problem.rank ? 2 : 1);
+  // One more is for the factor that normalises.
+  return {std::expm1((axis_roundoffs(length) + 1) * kFp32.unit_roundoff()),
+          2 * std::log2(length) * rounding_variance(kFp32)};
 }
 
 }  // namespace halfwave

@@ -1,5 +1,5 @@
 // The constants of the error model. They depend on the plan, and not on the data. Each is
-// that of one tile, and a `Job` here is that of the tiles.
+// that of one tile.
 #pragma once
 
 #include "kernels/core/tables.h"
@@ -29,19 +29,19 @@ RelativeError stage_sums_error(Format sums, int terms, bool split);
 // lies where the signal does. A tile's energy goes by the pairs of its operands' live samples.
 RelativeError cropped(RelativeError error, const Tiles& tiles, Role result, int first, int last);
 // Of applying a table of the plan's precision, relative to the exact table's `norm`.
-RelativeError table_error(const Plan& plan, const Matrix& table, bool transposed, double norm = 1);
+RelativeError table_error(const Job& job, const Matrix& table, bool transposed, double norm = 1);
 // What each part of an operand is rounded to.
-inline Format stored_format(const Plan& plan) {
-  return plan.splits_operands() ? kFp16 : plan.precision;
+inline Format stored_format(const Job& job) {
+  return job.splits_operands() ? kFp16 : job.precision;
 }
 
 // The plan's FFT size. A volume's depth has none, and gets one at which its direct sums would not
 // wrap.
-int64_t covering_fft_size(const Job& job, int axis);
+int64_t covering_fft_size(const FftJob& job, int axis);
 // Their product.
-double covered_points(const Job& job);
+double covered_points(const FftJob& job);
 // The planes of taps whose products are summed directly: 1 but in a volume's tiles.
-int64_t depth_taps(const Job& job);
+int64_t depth_taps(const FftJob& job);
 
 // The variance of one rounding to `format`, relative to the square of what is rounded.
 double rounding_variance(Format format);
@@ -59,6 +59,10 @@ RelativeError taps_error(const Tiles& tiles, Role result);
 // Of a sum of `terms` products of spectra, relative to the sum of their magnitudes.
 RelativeError product_error(const Tiles& tiles, int64_t terms, Role result);
 // What underflow adds at one stage, relative to the peak that the stage's scale was chosen for.
-double underflow_error(const Job& job);
+double underflow_error(const FftJob& job);
+
+// Of the CPU's transform along one axis of a tile, either way. The bound holds in the L2 norm, and
+// for each result relative to the operand's L1 norm.
+RelativeError cpu_axis_error(const FftJob& tile, int axis);
 
 }  // namespace halfwave

@@ -1,11 +1,11 @@
-// The error of the fused, vendor and simulated engines, in the notation of docs/numerics.md.
+// The error of the fused, vendor and simulated engines, in the notation of
+// docs/internals/numerics.md.
 #include <ATen/ops/einsum.h>
 
 #include <bit>
 #include <cmath>
 
 #include "kernels/core/chunks.h"
-#include "ops/src/engines/spectral/depth.h"
 #include "ops/src/error/factors.h"
 #include "ops/src/error/magnitudes.h"
 #include "ops/src/error/models.h"
@@ -22,13 +22,13 @@ at::Tensor pooled(const at::Tensor& norms, at::IntArrayRef dims) {
 // The error of one result.
 class Model {
  public:
-  Model(ErrorKind kind, const Job& job, Role result)
+  Model(ErrorKind kind, const Job& job, const Tilings& tilings, Role result)
       : kind_(kind),
         result_(result),
-        tiles_(job, result),
+        tiles_(job, tilings.making(result)),
         // The channels of a group share a scale, as do the planes of a volume's tile, and what is
         // far below it underflows the sums.
-        floor_(job.plan.sums.smallest_normal() * covered_points(tiles_.job())) {}
+        floor_(job.sums().smallest_normal() * covered_points(tiles_.job())) {}
 
   [[nodiscard]] Magnitudes measured(const at::Tensor& tensor, Role role) const {
     return measure(tiles_, tensor, role);
@@ -36,7 +36,7 @@ class Model {
 
   // The output, from the input; or the input's gradient, from the output's.
   [[nodiscard]] at::Tensor filtered(const Magnitudes& signal, const Magnitudes& taps) const {
-    const Job& job = tiles_.job();
+    const FftJob& job = tiles_.job();
     const Role from = result_ == Role::kOutput ? Role::kInput : Role::kOutput;
     const RelativeError alpha = fft_error(tiles_, from, result_);
     const RelativeError beta = ifft_error(tiles_, result_);
@@ -64,7 +64,7 @@ class Model {
     // leaves room for the sum along a volume's depth too.
     const auto room = static_cast<double>(std::bit_ceil<uint64_t>(depth_taps(job)));
     const double unscaled =
-        job.plan.engine == Engine::kFused ? 8 * room * underflow_error(job) * (1 + beta.bound) : 0;
+        job.engine == Engine::kFused ? 8 * room * underflow_error(job) * (1 + beta.bound) : 0;
     const at::Tensor underflow = over_channels(signal.l2, taps.peak.add(peak_error)).mul(unscaled);
     const double gain = ifft_gain(job.problem, result_);
     at::Tensor error = over_tiles(tiles_, spectrum_error.add(underflow).mul(gain).add(
@@ -74,9 +74,9 @@ class Model {
   }
 
   [[nodiscard]] at::Tensor weight_gradient(const Magnitudes& x, const Magnitudes& dy) const {
-    const Job& job = tiles_.job();
+    const FftJob& job = tiles_.job();
     const int64_t terms =
-        job.problem.batch * (sums_along_depth(job) ? job.problem.axes()[0].outputs() : 1);
+        job.problem.batch * (job.sums_along_depth() ? job.problem.axes()[0].outputs() : 1);
     const RelativeError alpha_x = fft_error(tiles_, Role::kInput, Role::kTaps);
     const RelativeError alpha_dy = fft_error(tiles_, Role::kOutput, Role::kTaps);
     const RelativeError rho = product_error(tiles_, terms, Role::kTaps);
@@ -102,7 +102,7 @@ class Model {
         .add(over_items(pooled(x.l2, 2), pooled(dy.l2, 2)), floor_ * static_cast<double>(terms))
         // Blocks that share a channel store their parts unscaled.
         .add(std::sqrt(taps) * static_cast<double>(terms) *
-             unscaled_format(job.problem, job.plan).smallest_subnormal());
+             job.unscaled_format().smallest_subnormal());
   }
 
  private:
@@ -114,9 +114,9 @@ class Model {
 
 }  // namespace
 
-ErrorNorms fft_error(ErrorKind kind, const Job& job, const ForwardTensors& tensors,
-                     const at::Tensor& grad_output) {
-  const Model forward(kind, job, Role::kOutput);
+ErrorNorms fft_error(const Job& job, const Tilings& tilings, const ErrorQuestion& question) {
+  const auto& [kind, settings, tensors, grad_output] = question;
+  const Model forward(kind, job, tilings, Role::kOutput);
   Magnitudes x = forward.measured(tensors.input, Role::kInput);
   Magnitudes w = forward.measured(tensors.weight, Role::kTaps);
   ErrorNorms norms;
@@ -124,14 +124,14 @@ ErrorNorms fft_error(ErrorKind kind, const Job& job, const ForwardTensors& tenso
   if (!grad_output.defined()) return norms;
 
   // Each result has its own tiles, if there are any.
-  const bool tiled = !is_uncut(job.plan);
-  const Model backward(kind, job, Role::kInput);
+  const bool tiled = !tilings.uncut();
+  const Model backward(kind, job, tilings, Role::kInput);
   Magnitudes dy = backward.measured(grad_output, Role::kOutput);
   if (tiled) w = backward.measured(tensors.weight, Role::kTaps);
   norms.grad_input = backward.filtered(dy, {w.l1.transpose(1, 2), w.l2.transpose(1, 2),
                                             w.spectrum.transpose(1, 2), w.peak.transpose(1, 2)});
 
-  const Model taps(kind, job, Role::kTaps);
+  const Model taps(kind, job, tilings, Role::kTaps);
   if (tiled) {
     x = taps.measured(tensors.input, Role::kInput);
     dy = taps.measured(grad_output, Role::kOutput);

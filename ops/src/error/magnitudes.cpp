@@ -8,8 +8,8 @@
 
 #include <numbers>
 
+#include "ops/src/engines/common/numerics.h"
 #include "ops/src/engines/common/placement.h"
-#include "ops/src/engines/common/transform.h"
 #include "ops/src/error/factors.h"
 
 namespace halfwave {
@@ -27,10 +27,10 @@ at::Tensor half_step_shift(int64_t fft_size, const at::Tensor& like, int64_t dim
 }  // namespace
 
 Magnitudes measure(const Tiles& tiles, const at::Tensor& tensor, Role role) {
-  const Job& job = tiles.job();
+  const FftJob& job = tiles.job();
   const auto wrap = [&](int64_t axis) {
     const bool cyclic =
-        job.plan.engine == Engine::kVendor || (job.plan.cpu && axis + 1 < job.problem.rank);
+        job.engine == Engine::kVendor || (job.runs_cpu_kernels() && axis + 1 < job.problem.rank);
     return cyclic ? Wrap::kCyclic : Wrap::kNegacyclic;
   };
   at::Tensor periodic = tensor.to(at::kDouble);
@@ -53,7 +53,7 @@ Magnitudes measure(const Tiles& tiles, const at::Tensor& tensor, Role role) {
   };
   spectrum = in_groups(spectrum.flatten(2));
   // A kernel's scale stops at the edge of the sums' range, so smaller planes count as this large.
-  const double floor = job.plan.sums.smallest_normal() * 0x1p16;
+  const double floor = job.sums().smallest_normal() * 0x1p16;
   return {.l1 = in_groups(periodic.flatten(2).abs().sum(2)).add(floor),
           .l2 = in_groups(plane_norms(periodic)).add(floor),
           .spectrum = spectrum,

@@ -1,6 +1,7 @@
-// The error of each kind of engine, before the result is rounded to the tensors' dtype.
+// What the families' models of their error share.
 #pragma once
 
+#include "kernels/core/tiling.h"
 #include "ops/src/error/norms.h"
 
 namespace halfwave {
@@ -9,18 +10,8 @@ namespace halfwave {
 ErrorNorms exact_results(const Settings& settings, const ForwardTensors& tensors,
                          const at::Tensor& grad_output);
 
-ErrorNorms fft_error(ErrorKind kind, const Job& job, const ForwardTensors& tensors,
-                     const at::Tensor& grad_output);
-
-// For a job with a LinePlan.
-ErrorNorms line_error(ErrorKind kind, const Job& job, const ForwardTensors& tensors,
-                      const at::Tensor& grad_output);
-
-// For a job with a DensePlan.
-ErrorNorms dense_error(ErrorKind kind, const Job& job, const ForwardTensors& tensors,
-                       const at::Tensor& grad_output);
-
-ErrorNorms direct_error(ErrorKind kind, const Job& job, const Settings& settings,
-                        const ForwardTensors& tensors, const at::Tensor& grad_output);
+// Of an engine that transforms these tiles by matrices or butterflies, and its taps in fp32 or
+// better.
+ErrorNorms fft_error(const Job& job, const Tilings& tilings, const ErrorQuestion& question);
 
 }  // namespace halfwave

@@ -4,10 +4,9 @@
 #include <limits>
 #include <map>
 
-#include "kernels/core/chunks.h"
 #include "ops/src/conv/convolution.h"
 #include "ops/src/conv/geometry.h"
-#include "ops/src/error/cpu_model.h"
+#include "ops/src/engines/run.h"
 #include "ops/src/error/factors.h"
 #include "ops/src/error/magnitudes.h"
 #include "ops/src/error/models.h"
@@ -16,17 +15,6 @@
 
 namespace halfwave {
 namespace {
-
-ErrorNorms engine_error(ErrorKind kind, const Job& job, const Settings& settings,
-                        const ForwardTensors& tensors, const at::Tensor& grad_output) {
-  if (job.plan.engine == Engine::kDirect) {
-    return direct_error(kind, job, settings, tensors, grad_output);
-  }
-  if (job.plan.cpu) return cpu_error(kind, job, tensors, grad_output);
-  if (job.plan.dense) return dense_error(kind, job, tensors, grad_output);
-  if (job.plan.line) return line_error(kind, job, tensors, grad_output);
-  return fft_error(kind, job, tensors, grad_output);
-}
 
 // Whether a GPU takes only milliseconds over all its transforms.
 bool is_small(const Settings& settings, const ForwardTensors& tensors) {
@@ -113,18 +101,19 @@ ErrorNorms error_norms(ErrorKind kind, const Settings& settings, const ForwardTe
   for (const Role made : kResults) {
     const at::Tensor& result = exact.*parts[made];
     if (!result.defined()) continue;
-    const Job job = plan_job(settings, tensors.input, tensors.weight, made);
+    const Plan plan = plan_of(settings, tensors.input, tensors.weight, made);
+    const Job& job = plan.job;
     if (job.problem.empty()) {
       norms.*parts[made] = result.new_zeros(result.sizes().slice(0, 2));
       continue;
     }
-    const auto [errors, is_new] = by_engine.try_emplace(job.plan.engine);
-    if (is_new) errors->second = engine_error(kind, job, settings, tensors, grad_output);
+    const auto [errors, is_new] = by_engine.try_emplace(job.engine);
+    if (is_new) errors->second = engine_error(plan, {kind, settings, tensors, grad_output});
     at::Tensor error = errors->second.*parts[made];
     // An FFT engine makes this one in parts, which it unscales before it adds them up.
-    if (kind == ErrorKind::kBound && made == Role::kTaps && job.plan.engine != Engine::kDirect) {
+    if (kind == ErrorKind::kBound && made == Role::kTaps && job.engine != Engine::kDirect) {
       const at::Tensor part = largest_part(job.problem, tensors.input, grad_output);
-      error = unless_overflowing(error, part.add(error), unscaled_format(job.problem, job.plan));
+      error = unless_overflowing(error, part.add(error), job.unscaled_format());
     }
     norms.*parts[made] = with_final_rounding(kind, job.problem.dtype, error, result);
   }

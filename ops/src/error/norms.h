@@ -1,4 +1,4 @@
-// The error bound and the error estimate of one call. docs/numerics.md derives both.
+// The error bound and the error estimate of one call. docs/internals/numerics.md derives both.
 #pragma once
 
 #include <halfwave/functional.h>
@@ -6,8 +6,6 @@
 #include "ops/src/engines/engine.h"
 
 namespace halfwave {
-
-enum class ErrorKind : std::uint8_t { kBound, kEstimate };
 
 // The tensor may be complex, or undefined.
 inline at::Tensor in_float64(const at::Tensor& tensor) {

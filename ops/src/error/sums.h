@@ -39,7 +39,7 @@ inline at::Tensor over_tiles(const Tiles& tiles, const at::Tensor& norms) {
 inline at::Tensor after_folding(const Tiles& tiles, const at::Tensor& error,
                                 const at::Tensor& size) {
   const Problem& whole = tiles.whole();
-  const Format format = unscaled_format(whole, tiles.job().plan);
+  const Format format = tiles.job().unscaled_format();
   const double gain = ifft_gain(whole, Role::kInput) / ifft_gain(tiles.job().problem, Role::kInput);
   double samples = 1;
   for (int i = 0; i < whole.rank; ++i) {

@@ -1,12 +1,12 @@
 // The fft operator, its derivative, and the public functions.
 #include <ATen/core/LegacyTypeDispatch.h>
-#include <ATen/core/dispatch/Dispatcher.h>
 #include <ATen/ops/real.h>
 #include <halfwave/fft.h>
 #include <torch/csrc/autograd/custom_function.h>
 #include <torch/library.h>
 
 #include "kernels/core/lru_cache.h"
+#include "ops/src/call_operator.h"
 #include "ops/src/fft/route.h"
 #include "ops/src/gpu.h"
 #include "ops/src/tracking.h"
@@ -36,9 +36,7 @@ at::Tensor kernel(const at::Tensor& input, int64_t axes, bool inverse, std::stri
 
 at::Tensor dispatch(const at::Tensor& input, int64_t axes, bool inverse, std::string_view norm,
                     std::string_view precision) {
-  static const auto handle =
-      c10::Dispatcher::singleton().findSchemaOrThrow("halfwave::fft", "").typed<decltype(kernel)>();
-  return handle.call(input, axes, inverse, norm, precision);
+  return call_operator<kernel>("halfwave::fft", input, axes, inverse, norm, precision);
 }
 
 // The adjoint is the transform the other way, with the same scale. No tensor is saved.

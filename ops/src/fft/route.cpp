@@ -5,7 +5,7 @@
 #include <tuple>
 
 #include "kernels/core/lru_cache.h"
-#include "kernels/fft/launch.h"
+#include "kernels/fft/plan.h"
 #include "ops/src/fallback.h"
 #include "ops/src/gpu.h"
 

@@ -2,7 +2,7 @@
 #include <ATen/ops/linalg_vector_norm.h>
 #include <ATen/ops/view_as_real.h>
 
-#include "kernels/fft/launch.h"
+#include "kernels/fft/plan.h"
 #include "ops/src/fft/route.h"
 #include "ops/src/gpu.h"
 

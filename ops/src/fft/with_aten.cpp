@@ -1,7 +1,9 @@
 // The FFT by ATen's operators: the vendor's, and the kernel's stages simulated in any format.
+#include <ATen/ops/aminmax.h>
 #include <ATen/ops/arange.h>
 #include <ATen/ops/fft_fftn.h>
 #include <ATen/ops/fft_ifftn.h>
+#include <ATen/ops/linalg_vector_norm.h>
 #include <ATen/ops/ones_like.h>
 #include <ATen/ops/polar.h>
 #include <ATen/ops/view_as_complex.h>
@@ -10,7 +12,7 @@
 
 #include <numbers>
 
-#include "ops/src/engines/common/transform.h"
+#include "ops/src/engines/common/numerics.h"
 #include "ops/src/fft/route.h"
 #include "ops/src/formats.h"
 
@@ -96,11 +98,27 @@ class Simulation {
 at::Tensor by_vendor(const at::Tensor& planes, const Request& request) {
   constexpr std::array<int64_t, 2> kAxes{-2, -1};
   const at::IntArrayRef axes = at::IntArrayRef(kAxes).slice(2 - request.axes);
-  // The library would scale last, after its sums had overflowed.
-  const double scale = request.scale(planes.size(-1) * (request.axes == 2 ? planes.size(-2) : 1));
-  const at::Tensor scaled = scale == 1 ? planes : planes.mul(scale);
-  return request.inverse ? at::fft_ifftn(scaled, std::nullopt, axes, "forward")
-                         : at::fft_fftn(scaled, std::nullopt, axes, "backward");
+  const auto unscaled = [&](const at::Tensor& data) {
+    return request.inverse ? at::fft_ifftn(data, std::nullopt, axes, "forward")
+                           : at::fft_fftn(data, std::nullopt, axes, "backward");
+  };
+  const int64_t points = planes.size(-1) * (request.axes == 2 ? planes.size(-2) : 1);
+  const double scale = request.scale(points);
+  if (scale == 1) return unscaled(planes);
+  // Scaling last could overflow a loud item's sums, and scaling first underflow a quiet item.
+  const at::Tensor parts = at::view_as_real(planes);
+  const double loud = std::sqrt(format_of(parts).largest());
+  if (planes.is_cpu()) {
+    const auto [least, most] = at::aminmax(parts);
+    if (most.maximum(least.neg()).item<double>() < loud) return unscaled(planes).mul_(scale);
+  }
+  constexpr std::array<int64_t, 3> kItem{-3, -2, -1};
+  const at::Tensor peaks =
+      at::linalg_vector_norm(parts, INFINITY, at::IntArrayRef(kItem).slice(2 - request.axes), true);
+  const at::Tensor first = at::ones_like(peaks).masked_fill_(peaks.gt(loud), scale);
+  at::Tensor result = unscaled(at::view_as_complex(parts.mul(first).contiguous()));
+  at::view_as_real(result).mul_(first.reciprocal().mul_(scale));
+  return result;
 }
 
 }  // namespace

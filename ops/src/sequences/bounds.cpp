@@ -1,4 +1,5 @@
-// The error bounds of long_conv and of streams. docs/sequences.md derives them from convolution's.
+// The error bounds of long_conv and of streams. docs/internals/numerics.md derives them from
+// convolution's.
 #include <ATen/ops/constant_pad_nd.h>
 #include <halfwave/sequences.h>
 #include <torch/library.h>

@@ -8,7 +8,7 @@
 #include <algorithm>
 #include <vector>
 
-#include "ops/src/engines/common/transform.h"
+#include "ops/src/engines/common/numerics.h"
 #include "ops/src/sequences/call.h"
 
 namespace halfwave::sequences {

@@ -47,7 +47,7 @@ std::string_view Filtering::precision_for_16_bit_input(std::string_view own) con
   if (algorithm_ != "auto" && algorithm_ != "fft") return "fp16";
   Settings trial = settings();
   trial.precision = "fp16";
-  return plan_job(trial, input_, weight_).plan.engine == Engine::kSimulated ? "auto" : "fp16";
+  return plan_of(trial, input_, weight_).job.engine == Engine::kSimulated ? "auto" : "fp16";
 }
 
 Settings Filtering::settings() const {
@@ -55,7 +55,7 @@ Settings Filtering::settings() const {
   return {kOne, padding_, kOne, weight_.size(0), padding_mode_, precision_, algorithm_};
 }
 
-void Filtering::check_engine() const { plan_job(settings(), input_, weight_); }
+void Filtering::check_engine() const { plan_of(settings(), input_, weight_); }
 
 at::Tensor Filtering::forward() const {
   return dispatch_convolution(settings(), input_, weight_, std::nullopt);

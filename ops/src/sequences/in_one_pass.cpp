@@ -33,24 +33,26 @@ std::optional<Selection> planned_on_lines(const Call& call) {
                           by_fft ? "fft" : call.algorithm};
   const at::Tensor input = shaped({items, filters, sizes[2]});
   const at::Tensor weight = shaped({filters, 1, taps});
-  // One job makes every result here, and the bound takes each from its own.
+  // One plan makes every result here, and the bound takes each from its own.
   Selection selection(settings, input, weight, at::MemoryFormat::Contiguous);
   for (const Role made : kResults) {
-    if (!selection.job(made).plan.runs_line_kernels()) return {};
+    const Plan& plan = selection.plan(made);
+    if (!std::holds_alternative<line::Plan>(plan.family) || !plan.job.runs_kernels()) return {};
   }
   return selection;
 }
 
 class OnePass {
  public:
-  OnePass(const Call& call, const Job& job) : call_(call), job_(job) {}
+  OnePass(const Call& call, const Plan& plan)
+      : call_(call), job_(plan.job), plan_(std::get<line::Plan>(plan.family)) {}
 
   void forward(const at::Tensor& output) const {
     run({.source = {call_.input, call_.pregate}, .result = {output, call_.postgate}});
   }
 
   void backward(const at::Tensor& grad_output, const PerOperand<at::Tensor>& gradients) const {
-    GatedLines result;
+    line::GatedLines result;
     if (gradients[kInput].defined()) {
       result = {gradients[kInput], call_.pregate};
       if (gradients[kPregate].defined()) {
@@ -90,7 +92,7 @@ class OnePass {
 
   // Fills in the taps. Items with kernels of their own become the channels of one item. No view of
   // a transposed tensor does that, so there they go one by one.
-  void run(LineCall whole) const {
+  void run(line::Call whole) const {
     whole.taps = taps_;
     whole.reversed_taps = false;
     bool transposed = false;
@@ -100,22 +102,23 @@ class OnePass {
     });
     if (call_.kernel.dim() == 2 || !transposed) {
       whole.change_lines([&](const at::Tensor& sequence) { return call_.lines(sequence); });
-      return run_lines(job_, whole);
+      return line::run(job_, plan_, whole);
     }
     const int64_t channels = call_.input.size(1);
     for (int64_t item = 0; item < call_.input.size(0); ++item) {
-      LineCall one = whole;
+      line::Call one = whole;
       one.change_lines([&](const at::Tensor& sequence) { return sequence.narrow(0, item, 1); });
       for (at::Tensor* taps : {&one.taps, &one.grad_taps}) {
         if (taps->defined()) *taps = taps->narrow(1, item * channels, channels);
       }
-      run_lines(job_, one);
+      line::run(job_, plan_, one);
     }
   }
 
   const c10::impl::ExcludeDispatchKeyGuard no_autocast_{c10::autocast_dispatch_keyset};
   const Call& call_;
   const Job& job_;
+  const line::Plan& plan_;
   at::Tensor taps_ =
       (call_.skip.defined() || !takes_kernel_whole() ? call_.taps() : call_.kernel.flatten(0, -2))
           .unsqueeze(0);
@@ -126,7 +129,7 @@ bool ran_on_lines(const Call& call, Run run) {
   const std::optional<Selection> selection = planned_on_lines(call);
   if (!selection) return false;
   try {
-    run(OnePass(call, selection->job(Role::kOutput)));
+    run(OnePass(call, selection->plan(Role::kOutput)));
     return true;
   } catch (const KernelError& error) {
     selection->fall_back(error);

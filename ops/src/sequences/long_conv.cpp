@@ -2,12 +2,12 @@
 // engine.
 #include "ops/src/sequences/long_conv.h"
 
-#include <ATen/core/dispatch/Dispatcher.h>
 #include <halfwave/sequences.h>
 #include <torch/library.h>
 
 #include <string>
 
+#include "ops/src/call_operator.h"
 #include "ops/src/gradient_operator.h"
 #include "ops/src/sequences/composed.h"
 #include "ops/src/sequences/in_one_pass.h"
@@ -67,25 +67,22 @@ at::Tensor forward_under_autocast(const Call& call) {
 }
 
 template <auto Kernel, class... Extra>
-auto call_operator(const char* name, const Call& call, const Extra&... extra) {
-  static const auto handle = c10::Dispatcher::singleton()
-                                 .findSchemaOrThrow(name, "")
-                                 .typed<std::remove_pointer_t<decltype(Kernel)>>();
-  return handle.call(call.input, call.kernel, if_given(call.pregate), if_given(call.postgate),
-                     if_given(call.skip), mode_name(call.mode), call.precision, call.algorithm,
-                     extra...);
+auto call_flat(const char* name, const Call& call, const Extra&... extra) {
+  return call_operator<Kernel>(name, call.input, call.kernel, if_given(call.pregate),
+                               if_given(call.postgate), if_given(call.skip), mode_name(call.mode),
+                               call.precision, call.algorithm, extra...);
 }
 
 }  // namespace
 
 at::Tensor dispatch_long_conv(const Call& call) {
-  return call_operator<FlatCall<forward>::call>("halfwave::long_conv", call);
+  return call_flat<FlatCall<forward>::call>("halfwave::long_conv", call);
 }
 
 OperandGradients dispatch_long_conv_backward(const Call& call, const at::Tensor& grad_output,
                                              PerOperand<bool> wanted) {
-  return undefined_if_absent(call_operator<BackwardKernel::call>("halfwave::long_conv_backward",
-                                                                 call, grad_output, wanted));
+  return undefined_if_absent(
+      call_flat<BackwardKernel::call>("halfwave::long_conv_backward", call, grad_output, wanted));
 }
 
 TORCH_LIBRARY_FRAGMENT(halfwave, library) {

@@ -8,6 +8,7 @@
 #include "kernels/core/arithmetic.h"
 #include "kernels/diagonal/launch.h"
 #include "ops/src/fallback.h"
+#include "ops/src/formats.h"
 #include "ops/src/gpu.h"
 #include "ops/src/sequences/diagonal.h"
 
@@ -75,12 +76,10 @@ bool StrictFiltering::run_kernel(const at::Tensor& result, const at::Tensor& gat
                               .items = static_cast<int>(lines_.size(1)),
                               .line_rows = static_cast<int>(lines_.size(2) / diagonal_size_),
                               .length = static_cast<int>(length_)};
-  const Scalar scalar = result.scalar_type() == at::kFloat  ? Scalar::kFp32
-                        : result.scalar_type() == at::kHalf ? Scalar::kFp16
-                                                            : Scalar::kBf16;
   // A few channels share their sectors anyway.
-  const KernelCall launch =
-      diagonal_call({static_cast<int>(diagonal_size_), scalar, result.stride(2) >= 8}, arguments);
+  const KernelCall launch = diagonal_call(
+      {static_cast<int>(diagonal_size_), scalar_of(format_of(result)), result.stride(2) >= 8},
+      arguments, gpu::describe(result.device()));
   if (!can_launch(launch, result.device())) return false;
   const auto log_rows = [&](int64_t samples) {
     return std::countr_zero<uint64_t>(samples / diagonal_size_);

@@ -2,13 +2,13 @@
 #include "ops/src/signals/bank.h"
 
 #include <ATen/core/LegacyTypeDispatch.h>
-#include <ATen/core/dispatch/Dispatcher.h>
 #include <ATen/ops/view_as_complex.h>
 #include <ATen/ops/view_as_real.h>
 #include <ATen/ops/zeros_like.h>
 #include <torch/csrc/autograd/custom_function.h>
 #include <torch/library.h>
 
+#include "ops/src/call_operator.h"
 #include "ops/src/signals/composed.h"
 #include "ops/src/signals/fused.h"
 #include "ops/src/tracking.h"
@@ -114,11 +114,8 @@ c10::SymDimVector Bank::result_sizes() const {
 }
 
 at::Tensor dispatch_bank(const Bank& bank) {
-  static const auto handle = c10::Dispatcher::singleton()
-                                 .findSchemaOrThrow("halfwave::_convolve_bank", "")
-                                 .typed<decltype(flat<forward>)>();
-  return handle.call(bank.signal, bank.filters, static_cast<int64_t>(bank.crop), bank.power,
-                     bank.precision);
+  return call_operator<flat<forward>>("halfwave::_convolve_bank", bank.signal, bank.filters,
+                                      static_cast<int64_t>(bank.crop), bank.power, bank.precision);
 }
 
 at::Tensor gradient_before_power(const Bank& bank, const at::Tensor& grad_power) {

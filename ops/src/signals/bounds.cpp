@@ -1,4 +1,4 @@
-// The error of a bank, in the notation of docs/signals.md.
+// The error of a bank, in the notation of docs/internals/numerics.md.
 #include <ATen/ops/arange.h>
 #include <ATen/ops/complex.h>
 #include <ATen/ops/fft_fft.h>

@@ -8,6 +8,7 @@
 
 #include "kernels/bank/launch.h"
 #include "ops/src/fallback.h"
+#include "ops/src/formats.h"
 #include "ops/src/gpu.h"
 
 namespace halfwave::signals {
@@ -16,17 +17,11 @@ namespace {
 // Their spectra take 8.5 MB.
 constexpr int64_t kFiltersAtOnce = 1024;
 
-Scalar scalar_of(at::ScalarType dtype) {
-  if (dtype == at::kFloat) return Scalar::kFp32;
-  return dtype == at::kHalf ? Scalar::kFp16 : Scalar::kBf16;
-}
-
-std::optional<Scalar> operand_of(const Bank& bank) {
+std::optional<Scalar> bank_operand(const Bank& bank) {
   const Format automatic = bank.part_dtype() == at::kFloat ? kFp32 : kFp16;
   const Format format = parse_format(bank.precision).value_or(automatic);
-  if (format == kFp32) return Scalar::kSplit;
-  if (format == kFp16) return Scalar::kFp16;
-  return format == kBf16 ? std::optional(Scalar::kBf16) : std::nullopt;
+  if (format != kFp32 && format != kFp16 && format != kBf16) return std::nullopt;
+  return operand_of(format);
 }
 
 // [lines, length, parts] in fp32.
@@ -43,7 +38,7 @@ BankLines lines_of(const at::Tensor& parts) {
 
 std::optional<BankShape> fused_shape(const Bank& bank) {
   const Device device = gpu::describe(bank.signal.device());
-  const std::optional<Scalar> operand = operand_of(bank);
+  const std::optional<Scalar> operand = bank_operand(bank);
   const bool simulated = !device.has_tensor_cores();
   if (simulated && (!parse_format(bank.precision) || operand == Scalar::kSplit))
     return std::nullopt;
@@ -53,8 +48,9 @@ std::optional<BankShape> fused_shape(const Bank& bank) {
   }
   // One real filter is a depthwise convolution, which the line kernels are tuned for.
   if (bank.real() && !bank.power && bank.filters.size(1) == 1) return std::nullopt;
-  const BankShape shape = fitted({*operand, scalar_of(bank.part_dtype()), bank.real(), bank.power},
-                                 simulated ? kH100 : device);
+  const BankShape shape =
+      fitted({*operand, scalar_of(format_of(bank.part_dtype())), bank.real(), bank.power},
+             simulated ? kH100 : device);
   const at::Device place = bank.signal.device();
   if (!simulated && gpu::serves(place) &&
       !(can_launch(filter_spectra_call({}), place) && can_launch(bank_call(shape, {}), place))) {

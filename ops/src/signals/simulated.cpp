@@ -1,4 +1,5 @@
-// The bank kernel's windows, scales and roundings, as in bank_transform.cuh. All else is in fp64.
+// The bank kernel's windows, scales and roundings, as in kernels/bank/transform.cuh. All else is in
+// fp64.
 #include <ATen/ops/arange.h>
 #include <ATen/ops/fft_fft.h>
 #include <ATen/ops/view_as_complex.h>

@@ -1,4 +1,4 @@
-"""The measurements of docs/measurements.md. Each saves JSON, from which `plot` draws."""
+"""The measurements of docs/benchmarks.md. Each saves JSON, from which `plot` draws."""
 
 import argparse
 import importlib

@@ -44,12 +44,9 @@ struct Bank {
   [[nodiscard]] int parts() const { return shape.real || shape.power ? 1 : 2; }
 
   [[nodiscard]] std::vector<float> run() const {
-    const auto launch = [](const KernelCall& call, const void* argument) {
-      emulator::launch(call.source(), call.blocks, call.threads, call.shared_bytes, argument);
-    };
     std::vector<FilterSpectrum> spectra(filters.count);
     const FilterArguments transform{filters.view(), spectra.data()};
-    launch(filter_spectra_call(transform), &transform);
+    emulator::launch(filter_spectra_call(transform), &transform);
 
     std::vector<float> result(1UL * signal.count * filters.count * outputs() * parts() + 1, kNan);
     const BankArguments arguments{.signal = signal.view(),
@@ -60,7 +57,7 @@ struct Bank {
                                   .item_stride = 1LL * filters.count * outputs(),
                                   .outputs = outputs(),
                                   .blocks = 3};
-    launch(bank_call(shape, arguments), &arguments);
+    emulator::launch(bank_call(shape, arguments), &arguments);
     CHECK(std::isnan(result.back()));
     result.pop_back();
     return result;

@@ -3,7 +3,7 @@
 #include <catch2/matchers/catch_matchers_string.hpp>
 #include <utility>
 
-#include "kernels/choose/describe.h"
+#include "kernels/choose/choice.h"
 #include "tests/kernels/problems.h"
 
 namespace halfwave {
@@ -21,13 +21,16 @@ Problem dense(Problem problem) {
 }
 
 Engine chosen(const Problem& problem, Role made) {
-  return plan_for(problem, "auto", "auto", kH100, made).engine;
+  return plan_for(problem, "auto", "auto", kH100, made).job.engine;
+}
+
+Plan candidate(Engine engine, PerResult<double> seconds) {
+  return {.job = {.problem = {}, .engine = engine}, .family = {}, .seconds = seconds};
 }
 
 Candidates race(double fused, double vendor, double direct) {
-  return {{{.engine = Engine::kFused, .seconds = {fused}},
-           {.engine = Engine::kVendor, .seconds = {vendor}},
-           {.engine = Engine::kDirect, .seconds = {direct}}}};
+  return {{candidate(Engine::kFused, {fused}), candidate(Engine::kVendor, {vendor}),
+           candidate(Engine::kDirect, {direct})}};
 }
 
 TEST_CASE("An FFT must win by more than the error of the estimates or the timings") {
@@ -41,8 +44,8 @@ TEST_CASE("An FFT must win by more than the error of the estimates or the timing
 }
 
 TEST_CASE("The weight's gradient may follow the input's, except in a first layer") {
-  Candidates candidates{{{.engine = Engine::kFused, .seconds = {1, 1, 1}},
-                         {.engine = Engine::kDirect, .seconds = {1, 1, 1}}}};
+  Candidates candidates{
+      {candidate(Engine::kFused, {1, 1, 1}), candidate(Engine::kDirect, {1, 1, 1})}};
   Plan& direct = candidates.plans[1];
   candidates.expects_both_gradients = true;
   for (const Role made : kResults) CHECK(choose_by_estimate(candidates, made).winner == 1);
@@ -112,7 +115,7 @@ TEST_CASE("Once a problem's kernels have failed, the next engine keeps a named p
     Request request = parse_request(precision, algorithm);
     request.kernels_failed = failed;
     const Candidates candidates = find_candidates(problem, request, kH100);
-    return candidates.plans[choose_by_estimate(candidates, Role::kOutput).winner].engine;
+    return candidates.plans[choose_by_estimate(candidates, Role::kOutput).winner].job.engine;
   };
   CHECK(engine("auto", "auto", false) == Engine::kFused);
   CHECK(engine("auto", "auto", true) != Engine::kFused);

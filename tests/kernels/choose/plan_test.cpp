@@ -7,6 +7,7 @@
 
 #include "kernels/core/tables.h"
 #include "kernels/plane/arrangement.h"
+#include "kernels/plane/launch.h"
 #include "kernels/plane/memory.h"
 #include "tests/kernels/problems.h"
 
@@ -42,7 +43,7 @@ TEST_CASE("auto never simulates, and a named precision is honoured") {
   const auto choice = [](const Problem& problem, const char* precision, const char* algorithm,
                          const Device& device) {
     const Plan plan = plan_for(problem, precision, algorithm, device);
-    return std::string(engine_name(plan.engine)) + ' ' + plan.precision.name();
+    return std::string(engine_name(plan.job.engine)) + ' ' + plan.job.precision.name();
   };
   CHECK(choice(square(56, 31), "auto", "auto", kH100) == "fused fp16");
   CHECK(choice(square(56, 31), "bf16", "auto", kH100) == "fused bf16");
@@ -61,7 +62,7 @@ TEST_CASE("auto never simulates, and a named precision is honoured") {
 TEST_CASE("auto takes the fused engine in either layout, for images and volumes") {
   Problem problem = GENERATE(square(56, 7), square(300, 31), cube(48, 7));
   problem.channels_last = GENERATE(false, true);
-  CHECK(plan_for(problem, "auto", "auto").engine == Engine::kFused);
+  CHECK(plan_for(problem, "auto", "auto").job.engine == Engine::kFused);
 }
 
 TEST_CASE("A named engine that cannot serve says why") {
@@ -79,13 +80,13 @@ TEST_CASE("Every image and volume has kernels that fit the card, however it is a
   problem.dtype = GENERATE(kBf16, kFp32);
   problem.channels_last = GENERATE(false, true);
   const Plan plan = plan_for(problem, "auto", "fused", device);
-  const bool joint = plan.tilings->joint_gradients;
+  const bool joint = std::get<plane::Plan>(plan.family).tilings.joint_gradients;
   for (const auto& [made, pass] : {std::pair{Role::kOutput, PlanePass::forward()},
                                    {Role::kInput, {true, true, joint, true}},
                                    {Role::kTaps, {true, false, true, true}}}) {
     for (const int alignment : {problem.dtype.bytes(), 16}) {
-      const auto launch = plan_plane({problem, plan.precision, pass, device, alignment},
-                                     plan.tilings->making(made));
+      const auto launch = plan_plane({problem, plan.job.precision, pass, device, alignment},
+                                     std::get<plane::Plan>(plan.family).tilings.making(made));
       REQUIRE(launch);
       CHECK(PlaneMemory(launch->kernel.shape).bytes <= device.shared_bytes_per_block);
       CHECK(launch->kernel.shape.threads() <= 1024);
@@ -95,7 +96,8 @@ TEST_CASE("Every image and volume has kernels that fit the card, however it is a
 
 PlaneLaunch forward_launch(const Problem& problem) {
   const Plan plan = plan_for(problem, "auto", "fused");
-  return plan_plane({problem, plan.precision, {}, kH100}, plan.tilings->making(Role::kOutput))
+  return plan_plane({problem, plan.job.precision, {}, kH100},
+                    std::get<plane::Plan>(plan.family).tilings.making(Role::kOutput))
       .value();
 }
 
@@ -110,12 +112,12 @@ TEST_CASE("One item of a few channels is spread over the card") {
 TEST_CASE("Varying sizes share kernels") {
   const int64_t taps = GENERATE(7, 31);
   std::mt19937 random(1);
-  std::set<std::pair<std::vector<int>, std::array<Axis, 2>>> kernels;
+  std::set<std::pair<std::vector<int>, std::vector<int>>> kernels;
   for (int image = 0; image < 200; ++image) {
     const Axis down = same_axis(120 + static_cast<int>(random() % 80), taps);
     const Axis across = same_axis(160 + static_cast<int>(random() % 174), taps);
-    const PlaneKernel kernel = forward_launch(depthwise_planes(2, 96, down, across)).kernel;
-    kernels.emplace(kernel.shape_fields(), kernel.axes);
+    const KernelCall kernel = plane_call(forward_launch(depthwise_planes(2, 96, down, across)));
+    kernels.emplace(kernel.shape, kernel.key);
   }
   CHECK(kernels.size() <= 25);
 }
@@ -123,11 +125,11 @@ TEST_CASE("Varying sizes share kernels") {
 TEST_CASE("Planes of one size class share a kernel") {
   const auto kernel = [](int64_t rows, int64_t columns) {
     const Axis down = same_axis(rows, 17);
-    return forward_launch(depthwise_planes(8, 64, down, same_axis(columns, 17))).kernel;
+    return plane_call(forward_launch(depthwise_planes(8, 64, down, same_axis(columns, 17))));
   };
   for (int64_t size = 25; size < 32; size += 2) {
-    CHECK(kernel(size, size).shape_fields() == kernel(32, 31).shape_fields());
-    CHECK(kernel(size, size).axes == kernel(32, 31).axes);
+    CHECK(kernel(size, size).shape == kernel(32, 31).shape);
+    CHECK(kernel(size, size).key == kernel(32, 31).key);
   }
 }
 

@@ -2,7 +2,7 @@
 #include <catch2/catch_test_macros.hpp>
 #include <locale>
 
-#include "kernels/choose/describe.h"
+#include "kernels/choose/choice.h"
 #include "tests/kernels/line/problems.h"
 #include "tests/kernels/sample_kernels.h"
 
@@ -17,11 +17,12 @@ struct GroupedDigits : std::numpunct<char> {
 
 TEST_CASE("A global locale that groups digits changes no source and no description") {
   const auto texts = [] {
-    auto all = sample_kernels(kH100);
+    std::map<std::string, std::string> all;
+    for (const auto& [name, call] : sample_kernels(kH100)) all[name] = call.source();
     const Problem problem = causal_lines(4, 64, 65536, 65536);
     const Candidates candidates = find_candidates(problem, {}, kH100);
     all["choice"] = describe(candidates, choose_by_estimate(candidates, Role::kOutput));
-    all["plan"] = describe(problem, candidates.plans[0], kH100, Role::kOutput);
+    all["plan"] = describe(candidates.plans[0], Role::kOutput);
     return all;
   };
   const auto plain = texts();
@@ -29,6 +30,16 @@ TEST_CASE("A global locale that groups digits changes no source and no descripti
   const auto grouped = texts();
   std::locale::global(before);
   CHECK((grouped == plain));
+}
+
+TEST_CASE("A profile can tell the kernels apart: a name stands for one function") {
+  std::map<std::string_view, std::string_view> headers;
+  for (const auto& [purpose, call] : sample_kernels(kH100)) {
+    INFO(purpose);
+    CHECK(call.name.starts_with("halfwave_"));
+    CHECK(headers.emplace(call.name, call.header).first->second == call.header);
+  }
+  CHECK(headers.size() >= 16);
 }
 
 TEST_CASE("A transposed line's blocks form clusters from sm_90 on") {

@@ -34,8 +34,8 @@ class Memory {
 
 double rounded(double value, Format dtype) { return dtype.rounding<double>()(value); }
 
-cpu::Extents extents_of(const Problem& problem, Role role) {
-  cpu::Extents sizes{1, 1, 1};
+PerAxis extents_of(const Problem& problem, Role role) {
+  PerAxis sizes{1, 1, 1};
   for (int i = 0; i < problem.rank; ++i) {
     sizes[kMaxRank - problem.rank + i] = problem.axes()[i].length(role);
   }
@@ -44,22 +44,22 @@ cpu::Extents extents_of(const Problem& problem, Role role) {
 
 class Array {
  public:
-  Array(const Problem& problem, int64_t items, int64_t channels, cpu::Extents sizes)
+  Array(const Problem& problem, int64_t items, int64_t channels, PerAxis sizes)
       : dtype_(problem.dtype),
         tensor_(cpu::contiguous_floats(nullptr, items, channels, sizes)),
         memory_(items * tensor_.item_stride * dtype_.bytes()) {
     tensor_.data = memory_.data();
-    tensor_.element = dtype_ == kFp32   ? cpu::Element::kFloat
-                      : dtype_ == kFp16 ? cpu::Element::kHalf
-                                        : cpu::Element::kBfloat;
+    tensor_.element = dtype_ == kFp32   ? Scalar::kFp32
+                      : dtype_ == kFp16 ? Scalar::kFp16
+                                        : Scalar::kBf16;
     if (!problem.channels_last) return;
     tensor_.channel_stride = 1;
     for (int64_t& stride : tensor_.strides) stride *= channels;
   }
 
-  [[nodiscard]] const cpu::Tensor& tensor() const { return tensor_; }
+  [[nodiscard]] const TensorView& tensor() const { return tensor_; }
 
-  const cpu::Tensor& holding(const std::vector<double>& values) {
+  const TensorView& holding(const std::vector<double>& values) {
     for (int64_t i = 0; i < std::ssize(values); ++i) {
       const uint32_t bits = encode(rounded(values[i], dtype_));
       std::memcpy(address(i), &bits, dtype_.bytes());
@@ -100,7 +100,7 @@ class Array {
   }
 
   Format dtype_;
-  cpu::Tensor tensor_;
+  TensorView tensor_;
   Memory memory_;
 };
 
@@ -142,7 +142,7 @@ CpuCase::CpuCase(const Problem& problem, std::mt19937& random) : problem_(proble
   grad_output = gaussian(problem.batch * outputs * problem.plane_size(Role::kOutput));
 }
 
-CpuResultValues CpuCase::run(const CpuPlan& plan, int threads) const {
+CpuResultValues CpuCase::run(const cpu::Plan& plan, int threads) const {
   const Problem& problem = problem_;
   const int64_t outputs = problem.groups * problem.group_outputs;
   const auto four_arrays = [&] {

@@ -18,7 +18,7 @@ class CpuCase {
   CpuCase(const Problem& problem, std::mt19937& random);
 
   // Checks that the kernels write nothing outside their results and their workspace.
-  [[nodiscard]] CpuResultValues run(const CpuPlan& plan, int threads = 1) const;
+  [[nodiscard]] CpuResultValues run(const cpu::Plan& plan, int threads = 1) const;
   [[nodiscard]] CpuResultValues reference() const;
 
   // In contiguous order. They are rounded to the problem's dtype before use.

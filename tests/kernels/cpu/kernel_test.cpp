@@ -97,7 +97,7 @@ TEST_CASE("CPU: every radix is right on every axis, and so are long lines") {
   std::mt19937 random(1);
   const auto check = [&](const Problem& problem, LaneUse use, int64_t points) {
     CAPTURE(lanes, points);
-    const CpuPlan plan = plan_cpu({problem, lanes, 1 << 20, kGigabyte, use}).value();
+    const cpu::Plan plan = plan_cpu({problem, lanes, 1 << 20, kGigabyte, use}).value();
     REQUIRE(point_count(plan.forward.tiling.fft_sizes) >= points);
     const CpuCase tested(problem, random);
     check_accuracy(tested.run(plan), tested.reference(), kFp32);
@@ -141,7 +141,7 @@ TEST_CASE("CPU: a NaN or an extreme value stays in its own item and group") {
   CAPTURE(lanes, use, stranger);
   std::mt19937 random(3);
   const Problem problem = plain_problem(use);
-  const CpuPlan plan = plan_cpu({problem, lanes, 1 << 20, kGigabyte, use}).value();
+  const cpu::Plan plan = plan_cpu({problem, lanes, 1 << 20, kGigabyte, use}).value();
   CpuCase tested(problem, random);
   const CpuResultValues clean = tested.run(plan);
   tested.input[7] = stranger;

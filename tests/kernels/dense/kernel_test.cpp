@@ -31,35 +31,33 @@ void run(const DenseCase& tested, DensePass pass, DenseTensors tensors) {
   std::vector<unsigned char> workspace(DenseWorkspace(task).bytes, 0xff);
   tensors.filter_space = filter_space.data();
   tensors.workspace = workspace.data();
-  run_dense(task, tensors, [](const KernelCall& call, const void* argument) {
-    emulator::launch(call.source(), call.blocks, call.threads, call.shared_bytes, argument);
-  });
+  run_dense(task, tensors, emulator::launch);
 }
 
 void check(const DenseCase& tested) {
   const Problem& problem = tested.problem;
-  const DensePlan plan = plan_dense(problem, tested.precision, kH100, 1 << 30, 1 << 30).value();
+  const dense::Plan plan = plan_dense(problem, tested.precision, kH100, 1 << 30, 1 << 30).value();
   const auto pads = [&](int axis) { return problem.all_axes[axis].repeats_samples(); };
   Reference exact(problem, {pads(0), pads(1), pads(2)}, tested.input_scale);
   const bool last = problem.channels_last;
 
   HostTensor y(problem.dtype, exact.sizes(Role::kOutput), last);
   run(tested, plan.forward,
-      {.source = {exact.x.data(), last},
-       .result = {y.data(), last},
-       .filters = exact.w.data(),
-       .bias = exact.bias.data()});
+      {.source = exact.x.view(),
+       .result = y.view(),
+       .filters = exact.w.view(),
+       .bias = exact.bias.view()});
   CHECK(y.relative_error(exact.y) < tested.limit);
 
   const bool folds = folds_gradient(problem, plan.backward.tiling);
   HostTensor dx(folds ? kFp32 : problem.dtype, exact.gradient_sizes(), last && !folds);
   HostTensor dw(problem.dtype, exact.sizes(Role::kTaps));
   run(tested, plan.backward,
-      {.source = {exact.dy.data(), last},
-       .result = {dx.data(), last && !folds},
-       .input = {exact.x.data(), last},
-       .filters = exact.w.data(),
-       .filter_gradient = dw.data()});
+      {.source = exact.dy.view(),
+       .result = dx.view(),
+       .input = exact.x.view(),
+       .filters = exact.w.view(),
+       .filter_gradient = dw.view()});
   CHECK(dx.relative_error(exact.dx) < tested.limit);
   CHECK(dw.relative_error(exact.dw) < tested.limit);
 }
@@ -103,7 +101,7 @@ TEST_CASE("Emulated dense kernels sum along the depth of channels-last volumes")
 
 TEST_CASE("Emulated dense kernels make kept spectra again only when a filter has changed") {
   const Problem problem = layer({1, 2, 6, 40}, {same_axis(5, 3), same_axis(4, 3)}, kFp32);
-  const DensePlan plan = plan_dense(problem, kFp16, kH100, 1 << 30, 1 << 30).value();
+  const dense::Plan plan = plan_dense(problem, kFp16, kH100, 1 << 30, 1 << 30).value();
   const DenseTask task{problem, plan.forward, kFp16, kH100};
   Reference exact(problem, {}, 1);
   std::vector<unsigned char> filter_space(DenseWorkspace(task).filter_bytes);
@@ -113,17 +111,14 @@ TEST_CASE("Emulated dense kernels make kept spectra again only when a filter has
   const auto error = [&] {
     HostTensor y(kFp32, exact.sizes(Role::kOutput));
     run_dense(task,
-              {.source = {exact.x.data()},
-               .result = {y.data()},
-               .filters = exact.w.data(),
-               .bias = exact.bias.data(),
+              {.source = exact.x.view(),
+               .result = y.view(),
+               .filters = exact.w.view(),
+               .bias = exact.bias.view(),
                .filter_space = filter_space.data(),
                .workspace = workspace.data(),
                .checksums = {of_spectra.data(), of_changed.data()}},
-              [](const KernelCall& call, const void* argument) {
-                emulator::launch(call.source(), call.blocks, call.threads, call.shared_bytes,
-                                 argument);
-              });
+              emulator::launch);
     return y.relative_error(exact.y);
   };
   CHECK(error() < 1e-3);
@@ -132,7 +127,7 @@ TEST_CASE("Emulated dense kernels make kept spectra again only when a filter has
   CHECK(std::ranges::count(of_changed, 0) == 80);
 
   // Two taps change places, which a plain sum would miss.
-  auto* const taps = static_cast<float*>(exact.w.data()) + exact.w.size() - 2;
+  auto* const taps = reinterpret_cast<float*>(exact.w.view().data) + exact.w.size() - 2;
   for (const bool restored : {false, true}) {
     std::swap(taps[0], taps[1]);
     CHECK((error() < 1e-3) == restored);

@@ -11,7 +11,8 @@ TEST_CASE("The diagonal kernel compiles from sm_80 on, and stays in registers") 
   const int architecture = GENERATE(80, 90, 120);
   const DiagonalShape shape =
       GENERATE(DiagonalShape{256, Scalar::kBf16}, DiagonalShape{48, Scalar::kFp32, true});
-  CHECK(stack_bytes(compile(diagonal_source(shape), architecture)) == 0);
+  CHECK(stack_bytes(compile(diagonal_call(shape, {}, {.architecture = architecture}).source(),
+                            architecture)) == 0);
 }
 
 }  // namespace halfwave::cuda

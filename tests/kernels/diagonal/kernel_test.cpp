@@ -40,8 +40,7 @@ class Lines {
         length_,
         3,
         {{parts_[0].data(), 0, 1}, {parts_[1].data(), 1, 2}, {parts_[2].data(), 2, 2}}};
-    emulator::launch(diagonal_source(shape), diagonal_call(shape, arguments).blocks,
-                     shape.threads(), shape.shared_bytes(), &arguments);
+    emulator::launch(diagonal_call(shape, arguments, kH100), &arguments);
     if (!transposed) return result;
     std::vector<float> lines(result.size());
     for (int i = 0; i < std::ssize(lines); ++i) {

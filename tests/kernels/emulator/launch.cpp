@@ -12,21 +12,18 @@
 namespace halfwave::emulator {
 namespace {
 
-using Entry = void (*)(const void*, int, int, int);
+using Entry = void (*)(const void*, int, int, int, int);
 
 constexpr const char* kEpilogue = R"(
-#ifndef HW_CLUSTER
-#define HW_CLUSTER 1
-#endif
 template <class Argument>
 void call(void (*kernel)(Argument), const void* argument) {
   kernel(*static_cast<const Argument*>(argument));
 }
 extern "C" __attribute__((visibility("default")))
-void run(const void* argument, int blocks, int threads, int shared_bytes) {
-  for (int index = 0; index < blocks; index += HW_CLUSTER) {
-    halfwave::emulator::Block(index, threads, shared_bytes, HW_CLUSTER)
-        .run([&] { call(halfwave_kernel, argument); }, index / HW_CLUSTER % 2 == 1);
+void run(const void* argument, int blocks, int threads, int shared_bytes, int cluster) {
+  for (int index = 0; index < blocks; index += cluster) {
+    halfwave::emulator::Block(index, threads, shared_bytes, cluster)
+        .run([&] { call(HW_KERNEL, argument); }, index / cluster % 2 == 1);
   }
 })";
 
@@ -46,12 +43,12 @@ Entry build(const std::string& source) {
 
 }  // namespace
 
-void launch(const std::string& source, int64_t blocks, int threads, int shared_bytes,
-            const void* argument) {
+void launch(const KernelCall& call, const void* arguments) {
   static std::map<std::string, Entry> entries;
+  const std::string source = call.source() + "#define HW_KERNEL " + std::string(call.name);
   Entry& entry = entries[source];
   if (entry == nullptr) entry = build(source);
-  entry(argument, static_cast<int>(blocks), threads, shared_bytes);
+  entry(arguments, static_cast<int>(call.blocks), call.threads, call.shared_bytes, call.cluster);
 }
 
 }  // namespace halfwave::emulator

@@ -12,7 +12,7 @@
 #include <vector>
 
 #include "kernels/core/format.h"
-#include "kernels/plane/shape.h"
+#include "kernels/core/scalar.h"
 #include "tests/kernels/emulator/threads.h"
 
 #define HW_INLINE inline

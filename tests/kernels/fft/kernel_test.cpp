@@ -5,7 +5,6 @@
 #include <numbers>
 #include <random>
 
-#include "kernels/fft/launch.h"
 #include "kernels/fft/plan.h"
 #include "tests/kernels/emulator/launch.h"
 
@@ -29,8 +28,7 @@ Samples transformed(Samples data, std::span<const FftPass> passes, const std::ve
                            .items_a_peak = points / item,
                            .inverse = inverse};
     gains.set(arguments, pass, &pass == &passes.back());
-    const KernelCall call = fft_call(pass, arguments.items);
-    emulator::launch(call.source(), call.blocks, call.threads, call.shared_bytes, &arguments);
+    emulator::launch(fft_call(pass, arguments.items), &arguments);
     data = std::move(result);
   }
   return data;

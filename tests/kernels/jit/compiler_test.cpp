@@ -11,9 +11,10 @@
 #include <catch2/matchers/catch_matchers_string.hpp>
 #include <fstream>
 #include <future>
+#include <map>
 
 #include "kernels/elementwise/launch.h"
-#include "kernels/jit/launch.h"
+#include "kernels/jit/kernel.h"
 #include "kernels/plane/launch.h"
 #include "tests/kernels/jit/stack_bytes.h"
 #include "tests/kernels/problems.h"
@@ -24,8 +25,7 @@ namespace {
 
 using Catch::Matchers::ContainsSubstring;
 
-constexpr const char* kLeastKernel =
-    R"(extern "C" __global__ void halfwave_kernel(int* p) { *p = 1; })";
+constexpr const char* kLeastKernel = R"(extern "C" __global__ void least(int* p) { *p = 1; })";
 
 auto files_in(const std::filesystem::path& folder) {
   return std::distance(std::filesystem::directory_iterator(folder), {});
@@ -36,9 +36,10 @@ int plane_stack_bytes(int64_t size, int64_t taps, Format dtype, const char* prec
   const Problem problem =
       depthwise_planes(64, 512, same_axis(size, taps), same_axis(size, taps), dtype);
   const Plan plan = plan_for(problem, precision, "fused");
-  const Tiling& tiling = plan.tilings->making(pass.backward ? Role::kInput : Role::kOutput);
-  const PlaneLaunch launch = plan_plane({problem, plan.precision, pass, kH100}, tiling).value();
-  const Compiled compiled = compile(plane_source(launch.kernel), architecture);
+  const Tiling& tiling = std::get<plane::Plan>(plan.family)
+                             .tilings.making(pass.backward ? Role::kInput : Role::kOutput);
+  const PlaneLaunch launch = plan_plane({problem, plan.job.precision, pass, kH100}, tiling).value();
+  const Compiled compiled = compile(plane_call(launch).source(), architecture);
   CHECK(compiled.cubin.starts_with("\177ELF"));
   return stack_bytes(compiled);
 }
@@ -62,9 +63,8 @@ TEST_CASE("A launch that fails on the GPU throws") {
   int devices = 0;
   if (cudaGetDeviceCount(&devices) != cudaSuccess || devices == 0) SKIP("needs a GPU");
   const RoundingArguments<float> nothing{};
-  const Kernel too_many_threads(round_source(kFp32, kFp32), 0, 2048, 0);
-  CHECK_THROWS_WITH(too_many_threads.launch(1, &nothing, nullptr), ContainsSubstring("launch"));
-  const Kernel kernel(round_source(kFp32, kFp32), 0, 32, 0);
+  const Kernel kernel(round_call(kFp32, kFp32, 0), 0);
+  CHECK_THROWS_WITH(kernel.launch(0, &nothing, nullptr), ContainsSubstring("launch"));
   CHECK_THROWS_WITH(kernel.launch((int64_t{1} << 32) + 1, &nothing, nullptr),
                     ContainsSubstring("blocks"));
   CHECK_NOTHROW(kernel.launch(1, &nothing, nullptr));
@@ -72,7 +72,7 @@ TEST_CASE("A launch that fails on the GPU throws") {
 
 TEST_CASE("The cache of cubins is reused, and survives damage") {
   const TemporaryFolder folder;
-  const std::string source = round_source(kFp32, kFp32);
+  const std::string source = round_call(kFp32, kFp32, 0).source();
   const std::string cubin = cached_cubin(source, 75, folder.path());
   const std::filesystem::path file = *std::filesystem::directory_iterator(folder.path());
   const auto written = std::filesystem::last_write_time(file);
@@ -88,6 +88,33 @@ TEST_CASE("The cache of cubins is reused, and survives damage") {
   }
   std::fstream(file).seekp(-9, std::ios::end) << "damage";
   CHECK(cached_cubin(source, 75, folder.path()) == cubin);
+}
+
+TEST_CASE("HALFWAVE_DUMP_DIR gets each kernel's source and cubin, and lines only on request") {
+  const TemporaryFolder folder;
+  const KernelCall call = sum_call({});
+  const auto dump = [&](const char* name, const char* lines) {
+    // The child's environment dies with it.
+    const pid_t child = fork();
+    if (child == 0) {
+      setenv("HALFWAVE_CACHE_DIR", (folder.path() / "cache").c_str(), 1);
+      setenv("HALFWAVE_DUMP_DIR", (folder.path() / name).c_str(), 1);
+      setenv("HALFWAVE_LINEINFO", lines, 1);
+      _exit(cubin_of(call, 90).empty() ? 1 : 0);
+    }
+    waitpid(child, nullptr, 0);
+    std::map<std::string, std::string> files;
+    for (const auto& file : std::filesystem::directory_iterator(folder.path() / name)) {
+      CHECK(file.path().filename().string().starts_with("halfwave_sum_slices_"));
+      std::ifstream stream(file.path(), std::ios::binary);
+      files[file.path().extension()] = {std::istreambuf_iterator<char>(stream), {}};
+    }
+    CHECK(files[".cu"] == call.source());
+    return files[".cubin"];
+  };
+  CHECK(dump("plain", "") == compile(call.source(), 90).cubin);
+  CHECK(dump("plain", "").find(".debug_line") == std::string::npos);
+  CHECK(dump("with lines", "1").find(".debug_line") != std::string::npos);
 }
 
 // Permissions would not stop root, so these put something in the way.

@@ -19,14 +19,14 @@ bool has_read_only_loads(const std::string& ptx, bool has_tables) {
 TEMPLATE_TEST_CASE_SIG("Every family of kernels compiles", "", ((int Architecture), Architecture),
                        80, 90, 100, 120) {
   int early_kernels = 0;
-  for (const auto& [name, source] : sample_kernels(card_of(Architecture))) {
+  for (const auto& [name, call] : sample_kernels(card_of(Architecture))) {
     INFO(name);
-    const Compiled compiled = compile(source, Architecture);
+    const Compiled compiled = compile(call.source(), Architecture);
     CHECK(compiled.cubin.starts_with("\177ELF"));
     const bool waits = compiled.ptx.find("griddepcontrol.wait") != std::string::npos;
-    CHECK(waits == (Architecture >= 90 && source.find("HW_STARTS_EARLY") != std::string::npos));
+    CHECK(waits == (Architecture >= 90 && call.starts_early));
     // The assembler could lift one above the wait.
-    if (waits) CHECK(!has_read_only_loads(compiled.ptx, source.find("const Word") != source.npos));
+    if (waits) CHECK(!has_read_only_loads(compiled.ptx, bool{call.tables}));
     early_kernels += waits;
   }
   CHECK((early_kernels >= 12) == (Architecture >= 90));

@@ -23,36 +23,39 @@ class Values {
       : words_(divide_up(items * channels * length * dtype.bytes(), 4), ~0U),
         size_(items * channels * length),
         length_(length),
-        tensor_{{words_.data(), channels * length, length}, dtype} {
+        tensor_{.data = reinterpret_cast<std::byte*>(words_.data()),
+                .element = scalar_of(dtype),
+                .item_stride = channels * length,
+                .channel_stride = length,
+                .strides = {0, 0, 1}} {
     if (!transposed) return;
     tensor_.channel_stride = 1;
-    tensor_.sample_stride = static_cast<int>(channels);
+    tensor_.strides[2] = channels;
   }
 
-  [[nodiscard]] const LineTensor& tensor() const { return tensor_; }
+  [[nodiscard]] const TensorView& tensor() const { return tensor_; }
 
   double operator[](int64_t i) const {
     const int64_t within = i % tensor_.item_stride;
-    i += within / length_ * tensor_.channel_stride + within % length_ * tensor_.sample_stride -
-         within;
-    if (tensor_.dtype == kFp32) return std::bit_cast<float>(words_[i]);
+    i += within / length_ * tensor_.channel_stride + within % length_ * tensor_.strides[2] - within;
+    if (tensor_.element == Scalar::kFp32) return std::bit_cast<float>(words_[i]);
     const Word half = words_[i / 2] >> (i % 2 * 16) & 0xffff;
-    return tensor_.dtype == kFp16 ? ptx::widen<Scalar::kFp16>(half)
-                                  : ptx::widen<Scalar::kBf16>(half);
+    return tensor_.element == Scalar::kFp16 ? ptx::widen<Scalar::kFp16>(half)
+                                            : ptx::widen<Scalar::kBf16>(half);
   }
 
   [[nodiscard]] LineTensor gated_by(const Values& gate, bool gated) const {
-    LineTensor both = tensor_;
-    if (gated) both.gate = gate.tensor_;
-    return both;
+    return {tensor_, gated ? gate.tensor_ : TensorView{}};
   }
 
   std::vector<double> fill_gaussian(std::mt19937& random, float scale) {
     std::normal_distribution<float> gaussian(0, scale);
-    const auto pack = tensor_.dtype == kFp16 ? ptx::pack<Scalar::kFp16> : ptx::pack<Scalar::kBf16>;
+    const auto pack =
+        tensor_.element == Scalar::kFp16 ? ptx::pack<Scalar::kFp16> : ptx::pack<Scalar::kBf16>;
     for (Word& word : words_) {
       const float first = gaussian(random);
-      word = tensor_.dtype == kFp32 ? std::bit_cast<Word>(first) : pack(first, gaussian(random));
+      word = tensor_.element == Scalar::kFp32 ? std::bit_cast<Word>(first)
+                                              : pack(first, gaussian(random));
     }
     std::vector<double> values(size_);
     for (int64_t i = 0; i < size_; ++i) values[i] = (*this)[i];
@@ -76,7 +79,7 @@ class Values {
   std::vector<Word> words_;
   int64_t size_;
   int64_t length_;
-  LineTensor tensor_;
+  TensorView tensor_;
 };
 
 struct Case {
@@ -109,7 +112,7 @@ class Trial {
     const Values y = lines(axis_.outputs());
     run(schedule({}), {.source = x_.gated_by(pregate_, case_.gated),
                        .result = y.gated_by(postgate_, case_.gated),
-                       .taps = w_.tensor(),
+                       .taps = {w_.tensor()},
                        .bias = bias_.tensor().data});
     CHECK(y.relative_error(y_) < limit());
   }
@@ -125,8 +128,11 @@ class Trial {
       result.second_output = second_output.tensor();
       result.second_gate = x_.tensor();
     }
-    run(backward, {dy_.gated_by(postgate_, case_.gated), result, x_.gated_by(pregate_, case_.gated),
-                   w_.tensor(), dw.tensor()});
+    run(backward, {dy_.gated_by(postgate_, case_.gated),
+                   result,
+                   x_.gated_by(pregate_, case_.gated),
+                   {w_.tensor()},
+                   {dw.tensor()}});
     if (case_.gated) CHECK(second_output.relative_error(grad_pregate_) < limit());
     CHECK(dx.relative_error(dx_) < limit());
     CHECK(dw.relative_error(dw_) < limit());
@@ -151,10 +157,7 @@ class Trial {
   static void run(const LineSchedule& schedule, LineTensors tensors) {
     std::vector<Word> workspace(schedule.workspace_bytes() / 4, ~0U);
     tensors.workspace = workspace.data();
-    schedule.run(tensors, [](const LineLaunch& launch) {
-      emulator::launch(launch.call.source(), launch.call.blocks, launch.call.threads,
-                       launch.call.shared_bytes, &launch.arguments);
-    });
+    schedule.run(tensors, emulator::launch);
   }
 
   void convolve_directly() {
@@ -198,7 +201,7 @@ class Trial {
   const Axis& axis_ = case_.axis;
   Problem problem_{.batch = case_.batch, .groups = case_.channels, .dtype = case_.dtype};
   Device device_ = case_.device;
-  LinePlan plan_;
+  line::Plan plan_;
   Values x_ = lines(axis_.size);
   Values w_{case_.dtype, 1, case_.channels, axis_.taps};
   Values dy_ = lines(axis_.outputs());

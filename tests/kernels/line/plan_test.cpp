@@ -14,12 +14,12 @@ using Catch::Matchers::ContainsSubstring;
 TEST_CASE("Lines stay on the chip while their filter allows, and are staged beyond that") {
   for (const int64_t length : {256, 512, 1024, 2048, 4096, 8192, 16384, 1 << 20, 1 << 22}) {
     const Plan plan = plan_for(causal_lines(8, 64, length, length), "auto", "auto");
-    CHECK(plan.engine == (length <= 8192 ? Engine::kFused : Engine::kStaged));
-    CHECK(plan.axes[0].fft_size == 2 * length);
+    CHECK(plan.job.engine == (length <= 8192 ? Engine::kFused : Engine::kStaged));
+    CHECK(fft_sizes(plan, Role::kOutput)[0].fft_size == 2 * length);
   }
   const Plan tiled = plan_for(causal_lines(8, 64, 1 << 22, 129), "auto", "fft");
-  CHECK(tiled.engine == Engine::kFused);
-  CHECK(tiled.axes[0].fft_size <= 2048);
+  CHECK(tiled.job.engine == Engine::kFused);
+  CHECK(fft_sizes(tiled, Role::kOutput)[0].fft_size <= 2048);
   CHECK(tiled.workspace == 0);
 }
 
@@ -39,7 +39,8 @@ TEST_CASE("Strides, dilations and every padding mode stay on the line kernels") 
   problem.all_axes[0].dilation = GENERATE(1, 2);
   problem.all_axes[0].mode =
       GENERATE(PaddingMode::kReflect, PaddingMode::kReplicate, PaddingMode::kCircular);
-  CHECK(plan_for(problem, "auto", "fft").runs_line_kernels());
+  const Plan plan = plan_for(problem, "auto", "fft");
+  CHECK((plan.job.runs_kernels() && std::holds_alternative<line::Plan>(plan.family)));
 }
 
 TEST_CASE("Every launch of a line fits the card, and the workspace its limit") {
@@ -52,7 +53,7 @@ TEST_CASE("Every launch of a line fits the card, and the workspace its limit") {
     CAPTURE(device.architecture, dtype.name(), length);
     const Problem problem = causal_lines(5, 37, length, length, dtype);
     const Plan plan = plan_for(problem, "auto", "fft", device);
-    REQUIRE(plan.runs_line_kernels());
+    REQUIRE(plan.job.runs_kernels());
     CHECK(plan.workspace <= Request().workspace_limit);
     for (const LineGoal goal : {LineGoal{}, {true, true, true}, {true, false, true}}) {
       for (const KernelCall& kernel : kernels_of(problem, plan, goal, device, transposed)) {
@@ -63,11 +64,11 @@ TEST_CASE("Every launch of a line fits the card, and the workspace its limit") {
 }
 
 TEST_CASE("2000 lengths share a few line kernels") {
-  std::set<std::vector<int>> kernels;
+  std::set<std::pair<std::string_view, std::vector<int>>> kernels;
   for (int64_t length = 20; length < 2020; ++length) {
     const Problem problem = causal_lines(2, 2, length, length);
     for (const KernelCall& kernel : kernels_of(problem, plan_for(problem, "auto", "fft"), {}))
-      kernels.insert(kernel.variant);
+      kernels.emplace(kernel.name, kernel.shape);
   }
   CHECK(kernels.size() <= 16);
 }

@@ -21,14 +21,19 @@ inline std::vector<KernelCall> kernels_of(Problem problem, const Plan& plan, Lin
   // One chunk of one item has the same kernels, and addresses no memory beyond its start.
   problem.batch = 1;
   problem.groups = transposed ? 8 : 1;
-  const LineSchedule schedule(problem, plan.line.value(), goal, device, int64_t{1} << 36);
-  const auto workspace = std::make_unique_for_overwrite<char[]>(schedule.workspace_bytes() + 1);
-  const LineTensor taps{{}, problem.dtype};
-  const LineStrides view{workspace.get(), 0, 1, 8};
-  const LineTensor lines = transposed ? LineTensor{view, problem.dtype, view} : taps;
+  const LineSchedule schedule(problem, std::get<line::Plan>(plan.family), goal, device,
+                              int64_t{1} << 36);
+  const auto workspace =
+      std::make_unique_for_overwrite<std::byte[]>(schedule.workspace_bytes() + 1);
+  const LineTensor taps{{.element = scalar_of(problem.dtype), .strides = {0, 0, 1}}};
+  const TensorView view{.data = workspace.get(),
+                        .element = scalar_of(problem.dtype),
+                        .channel_stride = 1,
+                        .strides = {0, 0, 8}};
+  const LineTensor lines = transposed ? LineTensor{view, view} : taps;
   std::vector<KernelCall> kernels;
   schedule.run({lines, lines, lines, taps, taps, {}, nullptr, workspace.get()},
-               [&](const LineLaunch& launch) { kernels.push_back(launch.call); });
+               [&](const KernelCall& call, const void* /*arguments*/) { kernels.push_back(call); });
   return kernels;
 }
 

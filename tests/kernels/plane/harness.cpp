@@ -20,9 +20,9 @@ class Run {
   void check_forward() {
     HostTensor y(problem_.dtype, exact_.sizes(Role::kOutput), problem_.channels_last);
     PlaneArguments arguments;
-    arguments.source = exact_.x.batch();
-    arguments.result = y.batch();
-    arguments.bias = exact_.bias.batch().data;
+    arguments.source = batch_of(exact_.x.view());
+    arguments.result = batch_of(y.view());
+    arguments.bias = batch_of(exact_.bias.view()).data;
     launch(PlanePass::forward(), arguments);
     CHECK(y.relative_error(exact_.y) < case_.limit);
   }
@@ -38,11 +38,11 @@ class Run {
       if (tiles.input.phases < tiles.input.pitch) dx.clear();
     }
     PlaneArguments arguments;
-    arguments.source = exact_.dy.batch();
-    arguments.input = exact_.x.batch();
-    arguments.result = dx.batch();
-    arguments.grad_taps = dw.batch();
-    arguments.grad_bias = db.batch();
+    arguments.source = batch_of(exact_.dy.view());
+    arguments.input = batch_of(exact_.x.view());
+    arguments.result = batch_of(dx.view());
+    arguments.grad_taps = batch_of(dw.view());
+    arguments.grad_bias = batch_of(db.view());
     launch(case_.backward, arguments);
     if (case_.backward.result) CHECK(dx.relative_error(exact_.dx) < case_.limit);
     if (case_.backward.grad_taps) CHECK(dw.relative_error(exact_.dw) < case_.limit);
@@ -76,7 +76,7 @@ class Run {
     shape.block = case_.block;
     if (shape.block.warp_tiles == 0) shape.block.warp_tiles = shape.fft_columns / 16;
 
-    arguments.taps = exact_.w.batch();
+    arguments.taps = batch_of(exact_.w.view());
     arguments.tiles_deep = planned.arguments.tiles_deep;
     arguments.tiles_down = planned.arguments.tiles_down;
     arguments.tiles_across = planned.arguments.tiles_across;
@@ -85,8 +85,7 @@ class Run {
     arguments.channel_groups = Divisor(divide_up(arguments.channels, shape.block.channels));
     arguments.slices = case_.slices;
     planned.arguments = arguments;
-    emulator::launch(plane_source(planned.kernel), planned.blocks(), shape.threads(),
-                     PlaneMemory(shape).bytes, &arguments);
+    emulator::launch(plane_call(planned), &arguments);
   }
 
   const PlaneCase& case_;

@@ -40,7 +40,7 @@ TEST_CASE("The emulated plane kernel is right with one warp a plane") {
                     .backward = {true, false, true, false}}));
 }
 
-TEST_CASE("The emulated plane kernel is right with a warp group of warps a plane") {
+TEST_CASE("The emulated plane kernel is right with a warp group a plane") {
   check_emulated(
       GENERATE(Case{.name = "large",
                     .problem = depthwise_planes(3, 2, same_axis(56, 31), same_axis(56, 31)),

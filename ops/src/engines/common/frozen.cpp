@@ -6,33 +6,42 @@
 #include <map>
 #include <mutex>
 #include <tuple>
+#include <utility>
 
-#include "kernels/cpu/plan/plan.h"
-#include "ops/src/conv/selection.h"
 #include "ops/src/engines/common/lasting.h"
+#include "ops/src/tracking.h"
 
 namespace halfwave {
 
-struct FrozenFilters::Chunks {
+struct FrozenFilters::Kept {
   std::mutex mutex;
   at::Tensor weight;  // A copy of that from which the spectra were made.
   std::map<int64_t, FilterSpectra> spectra;
   size_t bytes = 0;
+  bool captured = false;
 };
 
 namespace {
 
-using Chunks = FrozenFilters::Chunks;
+using Kept = FrozenFilters::Kept;
 
 constexpr int64_t kKeptJobs = 2;
 constexpr size_t kMostBytes = size_t{1} << 28;  // For one job. Further chunks are made each time.
 
+// Memory that CUDA graphs read and write. It outlives a thaw, as they may.
+struct GraphMemory {
+  std::mutex mutex;
+  std::vector<at::Tensor> tensors;
+};
+
 struct Store {
-  explicit Store(const at::Tensor& weight) : owner(weight.unsafeGetTensorImpl()) {}
+  Store(const at::Tensor& weight, std::shared_ptr<GraphMemory> graphs)
+      : owner(weight.unsafeGetTensorImpl()), graphs(std::move(graphs)) {}
 
   const void* owner;  // The tensor that was frozen, which its aliases may outlive.
+  std::shared_ptr<GraphMemory> graphs;
   std::atomic<bool> thawed;
-  LruCache<std::tuple<Problem, Device, Engine, Format, int64_t>, Chunks> jobs{kKeptJobs};
+  LruCache<std::tuple<Problem, Device, Engine, Format, int64_t>, Kept> jobs{kKeptJobs};
 };
 
 // torch gives a tensor's aliases a share of this. One that has come to hold other values must not
@@ -63,12 +72,11 @@ void attach(const at::Tensor& weight, std::shared_ptr<Store> store) {
       store ? c10::make_intrusive<Freeze>(weight, std::move(store)) : c10::intrusive_ptr<Freeze>());
 }
 
-std::shared_ptr<Chunks> chunks_of(Store& store, const Job& job, bool pin) {
-  const Plan& plan = job.plan;
-  // A CPU's workspace follows the threads, but its tiles and chunks follow the limit.
-  const int64_t room = plan.cpu ? plan.cpu->workspace_limit : plan.workspace;
-  return store.jobs.get({job.problem, job.device, plan.engine, plan.precision, room}, pin,
-                        [] { return std::make_shared<Chunks>(); });
+std::shared_ptr<Kept> kept_for(Store& store, const Job& job, bool pin) {
+  // The chunks follow the workspace limit, and never the number of threads.
+  return store.jobs.get(
+      {job.problem, job.device, job.engine, job.precision, job.request.workspace_limit}, pin,
+      [] { return std::make_shared<Kept>(); });
 }
 
 }  // namespace
@@ -77,28 +85,28 @@ FrozenFilters::FrozenFilters(const Job& job, const at::Tensor& weight) {
   const std::shared_ptr<Store> store = store_of(weight);
   const at::Device device = weight.device();
   if (!store || !(device.is_cpu() || (gpu::serves(device) && !gpu::capturing(device)))) return;
-  chunks_ = chunks_of(*store, job, /*pin=*/false);
-  const std::scoped_lock lock(chunks_->mutex);
-  if (chunks_->weight.defined() && chunks_->weight.equal(weight)) return;
-  chunks_->spectra.clear();
-  chunks_->bytes = 0;
-  chunks_->weight = lasting_copy(weight.detach(), device);
+  kept_ = kept_for(*store, job, /*pin=*/false);
+  const std::scoped_lock lock(kept_->mutex);
+  if (kept_->weight.defined() && kept_->weight.equal(weight)) return;
+  kept_->spectra.clear();
+  kept_->bytes = 0;
+  kept_->weight = lasting_copy(weight.detach(), device);
 }
 
 FilterSpectra FrozenFilters::get(int64_t chunk, const std::function<FilterSpectra()>& make) const {
-  if (!chunks_) return make();
-  const std::scoped_lock lock(chunks_->mutex);
-  auto found = chunks_->spectra.find(chunk);
-  if (found == chunks_->spectra.end()) {
+  if (!kept_) return make();
+  const std::scoped_lock lock(kept_->mutex);
+  auto found = kept_->spectra.find(chunk);
+  if (found == kept_->spectra.end()) {
     FilterSpectra made = make();
-    size_t bytes = chunks_->bytes;
+    size_t bytes = kept_->bytes;
     for (const at::Tensor& tensor : made) bytes += tensor.storage().nbytes();
     if (bytes > kMostBytes) return made;
     for (at::Tensor& tensor : made) {
       if (tensor.is_cuda()) tensor = lasting_copy(tensor, tensor.device());
     }
-    chunks_->bytes = bytes;
-    found = chunks_->spectra.emplace(chunk, std::move(made)).first;
+    kept_->bytes = bytes;
+    found = kept_->spectra.emplace(chunk, std::move(made)).first;
   }
   for (const at::Tensor& tensor : found->second) {
     if (tensor.is_cuda()) gpu::keep_for_stream(tensor);
@@ -110,15 +118,19 @@ at::Tensor frozen_memory(const Job& job, const at::Tensor& weight, int64_t bytes
   const std::shared_ptr<Store> store = store_of(weight);
   if (!store || static_cast<size_t>(bytes) > kMostBytes) return {};
   const bool capturing = gpu::capturing(weight.device());
-  const std::shared_ptr<Chunks> chunks = chunks_of(*store, job, /*pin=*/capturing);
-  const std::scoped_lock lock(chunks->mutex);
-  FilterSpectra& kept = chunks->spectra[0];
-  if (kept.empty()) {
+  const std::shared_ptr<Kept> kept = kept_for(*store, job, /*pin=*/capturing);
+  const std::scoped_lock lock(kept->mutex);
+  FilterSpectra& memory = kept->spectra[0];
+  if (memory.empty()) {
     if (capturing) return {};
-    kept = {lasting_copy(weight.new_zeros({}, at::kByte).expand(bytes), weight.device())};
+    memory = {lasting_copy(weight.new_zeros({}, at::kByte).expand(bytes), weight.device())};
   }
-  gpu::keep_for_stream(kept[0]);
-  return kept[0];
+  if (capturing && !std::exchange(kept->captured, true)) {
+    const std::scoped_lock graphs_lock(store->graphs->mutex);
+    store->graphs->tensors.push_back(memory[0]);
+  }
+  gpu::keep_for_stream(memory[0]);
+  return memory[0];
 }
 
 void pass_on_freeze(const at::Tensor& weight, const at::Tensor& operand) {
@@ -134,7 +146,11 @@ void freeze(const at::Tensor& weight, bool mode) {
     old->store->thawed = true;
     old->store->jobs.clear();
   }
-  attach(weight, mode ? std::make_shared<Store>(weight) : nullptr);
+  if (old == nullptr && !mode) return;
+  const auto store = std::make_shared<Store>(
+      weight, old != nullptr ? old->store->graphs : std::make_shared<GraphMemory>());
+  store->thawed = !mode;
+  attach(weight, store);
 }
 
 }  // namespace halfwave

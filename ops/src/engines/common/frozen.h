@@ -22,16 +22,16 @@ class FrozenFilters {
   FrozenFilters() = default;
   FrozenFilters(const Job& job, const at::Tensor& weight);
 
-  [[nodiscard]] bool keeps() const { return chunks_ != nullptr; }
+  [[nodiscard]] bool keeps() const { return kept_ != nullptr; }
 
   // What `make` returns: the spectra of one chunk of the job's filters, which nothing may write to
   // afterwards. While a frozen weight stays the same, they are made once.
   FilterSpectra get(int64_t chunk, const std::function<FilterSpectra()>& make) const;
 
-  struct Chunks;
+  struct Kept;
 
  private:
-  std::shared_ptr<Chunks> chunks_;
+  std::shared_ptr<Kept> kept_;
 };
 
 // For kernels that check the weight themselves: bytes on the GPU that start as zeros, and stay from

@@ -28,7 +28,7 @@ std::array<at::Tensor, 2> repeated_ends(const at::Tensor& samples, int64_t dim, 
   return {run(0, 1), run(axis.size - 1, 1)};
 }
 
-// Moves the first `count` samples to the end, and negates the part that crosses the FFT size's
+// Moves the first `count` samples to the end, and negates the part that crosses the FFT's
 // start.
 at::Tensor rotate(const at::Tensor& samples, int64_t dim, int64_t count, bool negate_head,
                   bool negate_tail) {
@@ -37,7 +37,7 @@ at::Tensor rotate(const at::Tensor& samples, int64_t dim, int64_t count, bool ne
   return at::cat({negate_tail ? tail.neg() : tail, negate_head ? head.neg() : head}, dim);
 }
 
-// The samples of a placement. One that starts before the FFT size has been rotated to its start.
+// The samples of a placement. One that starts before position 0 has been rotated to start there.
 at::Tensor placed(const at::Tensor& periodic, int64_t dim, const Placement& placement) {
   const int64_t first = std::max<int64_t>(placement.first, 0);
   return periodic.slice(dim, first, first + placement.extent(), placement.step);

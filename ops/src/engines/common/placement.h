@@ -1,4 +1,4 @@
-// Laying a tensor's samples along a transform's FFT size, and the transposes of those maps.
+// Laying a tensor's samples on an FFT's points, and the transposes of those maps.
 #pragma once
 
 #include <ATen/core/Tensor.h>
@@ -21,7 +21,7 @@ struct TapReach {
 
 TapReach tap_reach(const Axis& axis, int64_t tap);
 
-// What a sample is multiplied by when it wraps around the FFT size's start.
+// What a sample is multiplied by when it wraps around position 0.
 enum class Wrap : std::uint8_t { kCyclic, kNegacyclic };
 
 struct PeriodicAxis {

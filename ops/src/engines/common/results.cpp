@@ -2,9 +2,29 @@
 
 #include <ATen/ops/empty.h>
 
+#include "kernels/elementwise/launch.h"
 #include "ops/src/engines/common/tiles.h"
+#include "ops/src/formats.h"
+#include "ops/src/gpu.h"
 
 namespace halfwave {
+
+TensorView view_of(const at::Tensor& tensor) {
+  if (!tensor.defined()) return {};
+  const auto stride = [&](int64_t dim) { return tensor.size(dim) == 1 ? 0 : tensor.stride(dim); };
+  const int64_t channels = tensor.dim() == 1 ? 0 : 1;
+  TensorView view{.data = static_cast<std::byte*>(const_cast<void*>(tensor.const_data_ptr())),
+                  .element = scalar_of(format_of(tensor)),
+                  .items = channels == 0 ? 1 : tensor.size(0),
+                  .channels = tensor.size(channels),
+                  .item_stride = stride(0),
+                  .channel_stride = stride(channels)};
+  for (int64_t dim = 2; dim < tensor.dim(); ++dim) {
+    view.sizes[kMaxRank - tensor.dim() + dim] = tensor.size(dim);
+    view.strides[kMaxRank - tensor.dim() + dim] = stride(dim);
+  }
+  return view;
+}
 
 at::MemoryFormat layout_of(const Problem& problem) {
   if (!problem.channels_last) return at::MemoryFormat::Contiguous;
@@ -17,9 +37,33 @@ at::Tensor empty_output(const Problem& problem, const at::Tensor& like) {
       like.options(), layout_of(problem));
 }
 
-at::Tensor empty_input_gradient(const Job& job, const at::Tensor& like) {
+GradientList start_gradients(const BackwardTensors& tensors, GradientMask mask) {
+  GradientList gradients;
+  if (mask[1]) gradients[1] = tensors.weight.new_empty(tensors.weight.sizes());
+  if (!mask[2]) return gradients;
+  at::DimVector dims{0};
+  for (int64_t dim = 2; dim < tensors.grad_output.dim(); ++dim) dims.push_back(dim);
+  gradients[2] = tensors.grad_output.sum(dims);
+  return gradients;
+}
+
+void sum_slices(const at::Tensor& parts, const at::Tensor& grad_taps, const at::Tensor& grad_bias) {
+  const TensorView taps = view_of(grad_taps);
+  const TensorView bias = view_of(grad_bias);
+  const auto count = static_cast<int>(parts.numel() / parts.size(0));
+  const SumArguments arguments{.parts = parts.const_data_ptr<float>(),
+                               .grad_taps = taps.data,
+                               .grad_bias = bias.data,
+                               .slices = static_cast<int>(parts.size(0)),
+                               .taps = count - static_cast<int>(bias.channels),
+                               .count = count,
+                               .data = taps ? taps.element : bias.element};
+  gpu::launch(sum_call(arguments), &arguments, parts.device());
+}
+
+at::Tensor empty_input_gradient(const Job& job, const Tiling& tiling, const at::Tensor& like) {
   const Problem& problem = job.problem;
-  const Tiles tiles(job, Role::kInput);
+  const Tiles tiles(job, tiling);
   at::DimVector sizes{problem.batch, problem.groups * problem.group_inputs};
   bool has_gaps = false;
   for (int i = 0; i < problem.rank; ++i) {
@@ -32,9 +76,9 @@ at::Tensor empty_input_gradient(const Job& job, const at::Tensor& like) {
   return has_gaps ? gradient.zero_() : gradient;
 }
 
-at::Tensor finished_input_gradient(const Job& job, const at::Tensor& written,
+at::Tensor finished_input_gradient(const Job& job, const Tiling& tiling, const at::Tensor& written,
                                    const at::Tensor& like) {
-  const Tiles tiles(job, Role::kInput);
+  const Tiles tiles(job, tiling);
   if (!tiles.pads()) return written;
   return tiles.folded(written).to(like.scalar_type(), false, false, layout_of(job.problem));
 }

@@ -6,31 +6,10 @@
 #include "ops/src/engines/common/placement.h"
 
 namespace halfwave {
-namespace {
 
-Tiling tiling_of(const Job& job, Role result) {
-  if (job.plan.tilings) return job.plan.tilings->making(result);
-  Tiling tiling{.fft_sizes = job.plan.axes};
-  for (int i = 0; i < job.problem.rank; ++i) tiling.axes[i] = whole_axis(job.problem.axes()[i]);
-  return tiling;
-}
-
-}  // namespace
-
-bool is_uncut(const Plan& plan) {
-  if (!plan.tilings) return true;
-  const auto& tilings = plan.tilings->by_role;
-  return std::ranges::all_of(tilings, [&](const Tiling& tiling) {
-    return std::ranges::all_of(tiling.axes, &AxisTiles::whole) &&
-           tiling.fft_sizes == tilings[0].fft_sizes;
-  });
-}
-
-Tiles::Tiles(const Job& job, Role result)
-    : whole_(job.problem), tiling_(tiling_of(job, result)), job_(job) {
+Tiles::Tiles(const Job& job, const Tiling& tiling)
+    : whole_(job.problem), tiling_(tiling), job_{job, tiling.fft_sizes} {
   job_.problem = tile_problem(whole_, tiling_);
-  job_.plan.axes = tiling_.fft_sizes;
-  job_.plan.tilings.reset();
 }
 
 bool Tiles::pads(int axis) const {
@@ -77,7 +56,7 @@ int64_t Tiles::live_samples(int axis, Role role, int tile) const {
 
 template <class Visit>
 void Tiles::for_each_overlap(const at::Tensor& windows, const at::Tensor& planes, Role role,
-                             TileRange range, Visit visit) const {
+                             Range range, Visit visit) const {
   for (int64_t n = 0; n < range.count; ++n) {
     at::Tensor window = windows.narrow(0, n * planes.size(0), planes.size(0));
     at::Tensor part = planes;
@@ -95,7 +74,7 @@ void Tiles::for_each_overlap(const at::Tensor& windows, const at::Tensor& planes
   }
 }
 
-at::Tensor Tiles::cut(const at::Tensor& planes, Role role, TileRange range) const {
+at::Tensor Tiles::cut(const at::Tensor& planes, Role role, Range range) const {
   at::Tensor windows = planes.new_zeros(
       sizes_of(job_.problem, role, {range.count * planes.size(0), planes.size(1)}));
   for_each_overlap(windows, planes, role, range,
@@ -103,7 +82,7 @@ at::Tensor Tiles::cut(const at::Tensor& planes, Role role, TileRange range) cons
   return windows;
 }
 
-void Tiles::paste(const at::Tensor& windows, Role role, TileRange range,
+void Tiles::paste(const at::Tensor& windows, Role role, Range range,
                   const at::Tensor& planes) const {
   for_each_overlap(windows, planes, role, range,
                    [](const at::Tensor& window, const at::Tensor& part) { part.copy_(window); });

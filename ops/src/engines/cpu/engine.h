@@ -1,14 +1,17 @@
-// The fused and staged engines on a CPU.
+// The fused and staged engines of a CPU.
 #pragma once
 
+#include "kernels/cpu/plan/plan.h"
 #include "ops/src/engines/engine.h"
 
-namespace halfwave {
+namespace halfwave::cpu {
 
-// With the widest vectors that torch uses, which ATEN_CPU_CAPABILITY can narrow.
-Device describe_cpu();
+at::Tensor forward(const Job& job, const Plan& plan, const ForwardTensors& tensors);
+GradientList backward(const Job& job, const Plan& plan, const BackwardTensors& tensors,
+                      GradientMask mask);
+ErrorNorms error(const Job& job, const Plan& plan, const ErrorQuestion& question);
 
-at::Tensor cpu_forward(const Job& job, const ForwardTensors& tensors);
-GradientList cpu_backward(const Job& job, const BackwardTensors& tensors, GradientMask mask);
+// As the planner is to see this machine.
+Device describe_host();
 
-}  // namespace halfwave
+}  // namespace halfwave::cpu

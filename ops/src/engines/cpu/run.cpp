@@ -11,33 +11,10 @@
 #include "kernels/cpu/instruction_set.h"
 #include "kernels/cpu/pages.h"
 #include "ops/src/engines/common/frozen.h"
+#include "ops/src/engines/common/results.h"
 
-namespace halfwave {
+namespace halfwave::cpu {
 namespace {
-
-// For reading and for writing: the kernels' arguments do not tell the two apart.
-std::byte* bytes_of(const at::Tensor& tensor) {
-  return static_cast<std::byte*>(const_cast<void*>(tensor.const_data_ptr()));
-}
-
-cpu::Tensor view_of(const at::Tensor& tensor) {
-  if (!tensor.defined()) return {};
-  const at::ScalarType dtype = tensor.scalar_type();
-  cpu::Tensor view{.data = bytes_of(tensor),
-                   .element = dtype == at::kFloat  ? cpu::Element::kFloat
-                              : dtype == at::kHalf ? cpu::Element::kHalf
-                                                   : cpu::Element::kBfloat};
-  const int64_t channels = tensor.dim() == 1 ? 0 : 1;
-  view.items = channels == 0 ? 1 : tensor.size(0);
-  view.item_stride = tensor.stride(0);
-  view.channels = tensor.size(channels);
-  view.channel_stride = tensor.stride(channels);
-  for (int64_t dim = 2; dim < tensor.dim(); ++dim) {
-    view.sizes[kMaxRank - tensor.dim() + dim] = tensor.size(dim);
-    view.strides[kMaxRank - tensor.dim() + dim] = tensor.stride(dim);
-  }
-  return view;
-}
 
 // at::parallel_for is inline, so it would need this library to link the very OpenMP that torch has.
 // An iterator over a byte for each worker reaches the same pool from inside torch.
@@ -52,7 +29,7 @@ void run_on_torch_threads(int workers, const std::function<void(int)>& work) {
 }
 
 at::Tensor in_large_pages(at::Tensor fresh) {
-  cpu::prefer_large_pages(fresh.data_ptr(), fresh.nbytes());
+  prefer_large_pages(fresh.data_ptr(), fresh.nbytes());
   return fresh;
 }
 
@@ -65,57 +42,58 @@ at::Tensor empty_result(const Problem& problem, Role role, const at::Tensor& lik
 }
 
 template <class Tensors>
-void run(void (*kernel)(const cpu::Job&, const Tensors&), const Job& job, const CpuPass& pass,
-         const Tensors& tensors, const at::Tensor& like) {
-  const cpu::Threads threads{at::get_num_threads(), run_on_torch_threads};
-  const at::Tensor workspace = in_large_pages(
-      like.new_empty(job.plan.cpu->workspace(job.problem, pass, threads.count), at::kByte));
-  kernel({job.problem, *job.plan.cpu, threads, bytes_of(workspace)}, tensors);
+void run(void (*kernel)(const Context&, const Tensors&), const Job& job, const Plan& plan,
+         const CpuPass& pass, const Tensors& tensors, const at::Tensor& like) {
+  const Threads threads{at::get_num_threads(), run_on_torch_threads};
+  const at::Tensor workspace =
+      in_large_pages(like.new_empty(plan.workspace(job.problem, pass, threads.count), at::kByte));
+  kernel({job.problem, plan, threads, static_cast<std::byte*>(workspace.data_ptr())}, tensors);
 }
 
 }  // namespace
 
-Device describe_cpu() {
+Device describe_host() {
   static const Device device = [] {
     const std::string capability = at::get_cpu_capability();
     const int lanes = capability == "AVX512" ? 16 : capability == "AVX2" ? 8 : 4;
-    return Device{.vector_lanes = std::min(lanes, cpu::widest_lanes()),
-                  .cache_bytes = cpu::cache_bytes(),
-                  .sixteen_bit_level = lanes == 16 ? cpu::sixteen_bit_level() : 0};
+    return Device{.vector_lanes = std::min(lanes, widest_lanes()),
+                  .cache_bytes = cache_bytes(),
+                  .sixteen_bit_level = lanes == 16 ? sixteen_bit_level() : 0};
   }();
   return device;
 }
 
-at::Tensor cpu_forward(const Job& job, const ForwardTensors& tensors) {
+at::Tensor forward(const Job& job, const Plan& plan, const ForwardTensors& tensors) {
   const auto& [input, weight, bias] = tensors;
   at::Tensor output = empty_result(job.problem, Role::kOutput, input);
-  cpu::Forward views{view_of(input), view_of(weight), view_of(bias), view_of(output)};
+  Forward views{view_of(input), view_of(weight), view_of(bias), view_of(output)};
   at::Tensor in_use;
   FrozenFilters frozen;
-  if (job.plan.cpu->forward.use == LaneUse::kChannels) frozen = {job, weight};
+  if (plan.forward.use == LaneUse::kChannels) frozen = {job, weight};
   if (frozen.keeps()) {
     views.kept = [&](int64_t chunk, int64_t bytes, const std::function<void(std::byte*)>& make) {
       in_use.reset();
       in_use = frozen.get(chunk, [&] {
         const at::Tensor fresh = in_large_pages(tensors.weight.new_empty(bytes, at::kByte));
-        make(bytes_of(fresh));
+        make(static_cast<std::byte*>(fresh.data_ptr()));
         return FilterSpectra{fresh};
       })[0];
-      return bytes_of(in_use);
+      return static_cast<std::byte*>(in_use.data_ptr());
     };
   }
-  run(cpu::convolve, job, job.plan.cpu->forward, views, input);
+  run(convolve, job, plan, plan.forward, views, input);
   return output;
 }
 
-GradientList cpu_backward(const Job& job, const BackwardTensors& tensors, GradientMask mask) {
+GradientList backward(const Job& job, const Plan& plan, const BackwardTensors& tensors,
+                      GradientMask mask) {
   const auto& [grad_output, input, weight] = tensors;
   GradientList gradients;
   if (mask[0]) gradients[0] = empty_result(job.problem, Role::kInput, weight);
-  if (mask[0] && cpu::skips_inputs(job.problem, *job.plan.cpu)) gradients[0].zero_();
+  if (mask[0] && skips_inputs(job.problem, plan)) gradients[0].zero_();
   if (mask[1]) gradients[1] = weight.new_empty(weight.sizes());
   if (mask[2]) gradients[2] = weight.new_empty(weight.size(0));
-  run(cpu::convolve_backward, job, job.plan.cpu->backward,
+  run(convolve_backward, job, plan, plan.backward,
       {view_of(grad_output), view_of(mask[1] ? input : at::Tensor()),
        view_of(mask[0] ? weight : at::Tensor()), view_of(gradients[0]), view_of(gradients[1]),
        view_of(gradients[2])},
@@ -123,4 +101,4 @@ GradientList cpu_backward(const Job& job, const BackwardTensors& tensors, Gradie
   return gradients;
 }
 
-}  // namespace halfwave
+}  // namespace halfwave::cpu

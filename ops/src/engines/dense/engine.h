@@ -1,22 +1,19 @@
-// The engines for a job with a DensePlan.
+// The staged engine of a GPU, for dense and grouped layers.
 #pragma once
 
+#include "kernels/dense/plan.h"
 #include "ops/src/engines/engine.h"
 
-namespace halfwave {
+namespace halfwave::dense {
 
-at::Tensor dense_forward(const Job& job, const ForwardTensors& tensors);
-GradientList dense_backward(const Job& job, const BackwardTensors& tensors, GradientMask mask);
+at::Tensor forward(const Job& job, const Plan& plan, const ForwardTensors& tensors);
+GradientList backward(const Job& job, const Plan& plan, const BackwardTensors& tensors,
+                      GradientMask mask);
+ErrorNorms error(const Job& job, const Plan& plan, const ErrorQuestion& question);
 
-at::Tensor simulated_dense_forward(const Job& job, const ForwardTensors& tensors);
-GradientList simulated_dense_backward(const Job& job, const BackwardTensors& tensors,
-                                      GradientMask mask);
+// The simulated engine, which the first two call where the job is for it.
+at::Tensor simulate_forward(const Job& job, const Plan& plan, const ForwardTensors& tensors);
+GradientList simulate_backward(const Job& job, const Plan& plan, const BackwardTensors& tensors,
+                               GradientMask mask);
 
-// Over the items and the spatial axes.
-inline at::Tensor bias_gradient(const at::Tensor& grad_output) {
-  at::DimVector axes{0};
-  for (int64_t axis = 2; axis < grad_output.dim(); ++axis) axes.push_back(axis);
-  return grad_output.sum(axes);
-}
-
-}  // namespace halfwave
+}  // namespace halfwave::dense

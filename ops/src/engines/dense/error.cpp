@@ -1,13 +1,15 @@
-// The error of the dense kernels and of their simulation, in the notation of docs/dense.md.
+// The error of the dense kernels and of their simulation, in the notation of
+// docs/internals/numerics.md.
 #include <algorithm>
 #include <cmath>
 
 #include "kernels/dense/kernels.h"
+#include "ops/src/engines/dense/engine.h"
 #include "ops/src/engines/dense/units.h"
 #include "ops/src/error/models.h"
 #include "ops/src/error/sums.h"
 
-namespace halfwave {
+namespace halfwave::dense {
 namespace {
 
 // An operand, and the norm of the change to it that would give its computed spectra.
@@ -18,8 +20,12 @@ struct Operand : Magnitudes {
 
 class DenseModel {
  public:
-  DenseModel(ErrorKind kind, const Job& job, Role result)
-      : kind_(kind), job_(job), result_(result), tiles_(job, result) {}
+  DenseModel(ErrorKind kind, const Job& job, const Plan& plan, Role result)
+      : kind_(kind),
+        job_(job),
+        result_(result),
+        tiles_(job, plan.making(result).tiling),
+        pass_(plan.making(result)) {}
 
   [[nodiscard]] at::Tensor filtered(const at::Tensor& source, const at::Tensor& weight) const {
     const at::Tensor source_units = by_tile(signal_units(source, groups_, pass_));
@@ -111,14 +117,14 @@ class DenseModel {
 
   [[nodiscard]] Operand operand(const Magnitudes& sizes, const at::Tensor& units, Role role) const {
     RelativeError alpha = transform_error(role);
-    if (split_ || job_.problem.dtype.mantissa_bits > job_.plan.precision.mantissa_bits) {
+    if (split_ || job_.problem.dtype.mantissa_bits > job_.precision.mantissa_bits) {
       alpha = alpha + cropped(rounding(), tiles_, result_, kMaxRank, kMaxRank);
     }
     return {sizes, sizes.l2.mul(alpha.bound).add(units, underflow(alpha)), alpha.variance};
   }
 
   [[nodiscard]] RelativeError rounding() const {
-    return roundings(split_ ? kSplitPair : job_.plan.precision, 1, 1);
+    return roundings(split_ ? kSplitPair : job_.precision, 1, 1);
   }
 
   // Either way, but for the rounding of the samples.
@@ -127,7 +133,7 @@ class DenseModel {
     const DenseLayout layout(job_.problem, pass_, role);
     const DenseMatrices matrices(layout);
     const auto table = [&](const Matrix& matrix) {
-      return table_error(job_.plan, matrix, ifft, layout.taps ? std::sqrt(matrix.rows / 2) : 1);
+      return table_error(job_, matrix, ifft, layout.taps ? std::sqrt(matrix.rows / 2) : 1);
     };
     const auto along = [&](RelativeError error, int first, int last) {
       return cropped(error, tiles_, result_, std::max(first, 0), std::max(last, 0));
@@ -158,7 +164,7 @@ class DenseModel {
 
   // What a transform's roundings lose below their range, in its scale's units.
   [[nodiscard]] double underflow(RelativeError error) const {
-    const double half_step = stored_format(job_.plan).smallest_subnormal() / 2;
+    const double half_step = stored_format(job_).smallest_subnormal() / 2;
     return 4 * (half_step + kLostInSums) * root_points_ * (1 + error.bound);
   }
 
@@ -166,24 +172,25 @@ class DenseModel {
   const Job& job_;
   Role result_;
   Tiles tiles_;
-  const DensePass& pass_ = job_.plan.dense.value().making(result_);
-  DenseTask task_{job_.problem, pass_, job_.plan.precision, job_.device};
+  const DensePass& pass_;
+  DenseTask task_{job_.problem, pass_, job_.precision, job_.device};
   int64_t groups_ = job_.problem.groups;
-  bool split_ = job_.plan.splits_operands();
+  bool split_ = job_.splits_operands();
   double root_points_ = std::sqrt(covered_points(tiles_.job()));
 };
 
 }  // namespace
 
-ErrorNorms dense_error(ErrorKind kind, const Job& job, const ForwardTensors& tensors,
-                       const at::Tensor& grad_output) {
+ErrorNorms error(const Job& job, const Plan& plan, const ErrorQuestion& question) {
+  const auto& [kind, settings, tensors, grad_output] = question;
   ErrorNorms norms;
-  norms.output = DenseModel(kind, job, Role::kOutput).filtered(tensors.input, tensors.weight);
+  norms.output = DenseModel(kind, job, plan, Role::kOutput).filtered(tensors.input, tensors.weight);
   if (!grad_output.defined()) return norms;
-  norms.grad_input = DenseModel(kind, job, Role::kInput).filtered(grad_output, tensors.weight);
+  norms.grad_input =
+      DenseModel(kind, job, plan, Role::kInput).filtered(grad_output, tensors.weight);
   norms.grad_weight =
-      DenseModel(kind, job, Role::kTaps).weight_gradient(tensors.input, grad_output);
+      DenseModel(kind, job, plan, Role::kTaps).weight_gradient(tensors.input, grad_output);
   return norms;
 }
 
-}  // namespace halfwave
+}  // namespace halfwave::dense

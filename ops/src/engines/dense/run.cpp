@@ -1,4 +1,4 @@
-// The staged engine for dense and grouped layers: hands tensors to its kernels.
+// Hands tensors to the dense kernels.
 #include "ops/src/engines/dense/engine.h"
 
 #include <ATen/ops/empty.h>
@@ -10,7 +10,7 @@
 #include "ops/src/engines/common/results.h"
 #include "ops/src/gpu.h"
 
-namespace halfwave {
+namespace halfwave::dense {
 namespace {
 
 bool is_aligned(const at::Tensor& tensor) {
@@ -21,12 +21,6 @@ bool is_aligned(const at::Tensor& tensor) {
 at::Tensor readable(const at::Tensor& tensor, bool either_layout) {
   const auto layout = either_layout ? tensor.suggest_memory_format() : at::MemoryFormat::Contiguous;
   return tensor.is_contiguous(layout) && is_aligned(tensor) ? tensor : tensor.clone(layout);
-}
-
-// For reading and for writing: the kernels' arguments do not tell the two apart.
-DenseTensor view_of(const at::Tensor& tensor) {
-  if (!tensor.defined()) return {};
-  return {const_cast<void*>(tensor.const_data_ptr()), !tensor.is_contiguous()};
 }
 
 at::Tensor scratch(const at::Tensor& like, int64_t bytes) {
@@ -51,15 +45,14 @@ void run(const DenseTask& task, DenseTensors tensors, const at::Tensor& like,
     tensors.checksums = {reinterpret_cast<Checksum*>(end - checksum_bytes(task)),
                          static_cast<Checksum*>(filters.data_ptr())};
   }
-  run_dense(task, tensors, [&](const KernelCall& call, const void* argument) {
-    gpu::launch(call, argument, workspace.device());
-  });
+  run_dense(task, tensors, gpu::launcher(like.device()));
 }
 
 }  // namespace
 
-at::Tensor dense_forward(const Job& job, const ForwardTensors& tensors) {
-  const DenseTask task{job.problem, job.plan.dense.value().forward, job.plan.precision, job.device};
+at::Tensor forward(const Job& job, const Plan& plan, const ForwardTensors& tensors) {
+  if (job.engine == Engine::kSimulated) return simulate_forward(job, plan, tensors);
+  const DenseTask task{job.problem, plan.forward, job.precision, job.device};
   const at::Tensor input = readable(tensors.input, true);
   const at::Tensor weight = readable(tensors.weight, false);
   const at::Tensor bias = tensors.bias.defined() ? tensors.bias.contiguous() : at::Tensor();
@@ -71,33 +64,33 @@ at::Tensor dense_forward(const Job& job, const ForwardTensors& tensors) {
   run(task,
       {.source = view_of(input),
        .result = view_of(output),
-       .filters = view_of(weight).data,
-       .bias = view_of(bias).data},
+       .filters = view_of(weight),
+       .bias = view_of(bias)},
       input, whole ? frozen_memory(job, tensors.weight, bytes) : at::Tensor());
   return output;
 }
 
-GradientList dense_backward(const Job& job, const BackwardTensors& tensors, GradientMask mask) {
-  GradientList gradients;
-  if (mask[2]) gradients[2] = bias_gradient(tensors.grad_output);
+GradientList backward(const Job& job, const Plan& plan, const BackwardTensors& tensors,
+                      GradientMask mask) {
+  if (job.engine == Engine::kSimulated) return simulate_backward(job, plan, tensors, mask);
+  GradientList gradients = start_gradients(tensors, mask);
   if (!mask[0] && !mask[1]) return gradients;
 
-  const DenseTask task{job.problem, job.plan.dense.value().backward, job.plan.precision,
-                       job.device};
+  const DenseTask task{job.problem, plan.backward, job.precision, job.device};
   const at::Tensor grad_output = readable(tensors.grad_output, true);
   const at::Tensor weight = mask[0] ? readable(tensors.weight, false) : at::Tensor();
   const at::Tensor input = mask[1] ? readable(tensors.input, true) : at::Tensor();
-  if (mask[0]) gradients[0] = empty_input_gradient(job, weight);
-  if (mask[1]) gradients[1] = tensors.weight.new_empty(tensors.weight.sizes());
+  if (mask[0]) gradients[0] = empty_input_gradient(job, plan.backward.tiling, weight);
   run(task,
       {.source = view_of(grad_output),
        .result = view_of(gradients[0]),
        .input = view_of(input),
-       .filters = view_of(weight).data,
-       .filter_gradient = view_of(gradients[1]).data},
+       .filters = view_of(weight),
+       .filter_gradient = view_of(gradients[1])},
       grad_output);
-  if (mask[0]) gradients[0] = finished_input_gradient(job, gradients[0], weight);
+  if (mask[0])
+    gradients[0] = finished_input_gradient(job, plan.backward.tiling, gradients[0], weight);
   return gradients;
 }
 
-}  // namespace halfwave
+}  // namespace halfwave::dense

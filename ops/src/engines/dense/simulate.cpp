@@ -4,38 +4,25 @@
 
 #include <cmath>
 
+#include "ops/src/engines/common/numerics.h"
 #include "ops/src/engines/common/placement.h"
+#include "ops/src/engines/common/results.h"
 #include "ops/src/engines/common/tiles.h"
-#include "ops/src/engines/common/transform.h"
 #include "ops/src/engines/dense/engine.h"
 #include "ops/src/engines/dense/spectra.h"
 #include "ops/src/engines/dense/units.h"
 
-namespace halfwave {
+namespace halfwave::dense {
 namespace {
 
-struct Range {
-  int64_t first;
-  int64_t count;
-
-  [[nodiscard]] at::Tensor of(const at::Tensor& tensor, int64_t dim) const {
-    return tensor.narrow(dim, first, count);
-  }
-};
-
-template <class Visit>
-void for_each_range(int64_t count, int64_t at_once, Visit visit) {
-  for (int64_t first = 0; first < count; first += at_once)
-    visit(Range{first, std::min(at_once, count - first)});
+at::Tensor part_of(const at::Tensor& tensor, int64_t dim, Range range) {
+  return tensor.narrow(dim, range.first, range.count);
 }
 
 class DenseSimulation {
  public:
-  DenseSimulation(const Job& job, Role result, at::Device device)
-      : job_(job),
-        pass_(job.plan.dense.value().making(result)),
-        tiles_(job, result),
-        device_(device) {}
+  DenseSimulation(const Job& job, const DensePass& pass, at::Device device)
+      : job_(job), pass_(pass), tiles_(job, pass.tiling), device_(device) {}
 
   // The output, from the input; or the input's gradient, from the output's.
   [[nodiscard]] at::Tensor filtered(const at::Tensor& source, const at::Tensor& weight,
@@ -49,14 +36,15 @@ class DenseSimulation {
     at::DimVector sizes{source.size(0), weight_units.numel()};
     for (int i = 0; i < job_.problem.rank; ++i) sizes.push_back(tiles_.length(i, made));
     const at::Tensor result = source.new_zeros(sizes, folds ? at::kFloat : source.scalar_type());
-    const bool stored =
-        !DenseTask{job_.problem, pass_, job_.plan.precision, job_.device}.sums_few();
+    const bool stored = !DenseTask{job_.problem, pass_, job_.precision, job_.device}.sums_few();
 
     for_each_channels(filters.size(2), [&](Range groups, Range channels) {
-      const auto own = [&](const at::Tensor& all) { return channels.of(groups.of(all, 1), 2); };
+      const auto own = [&](const at::Tensor& all) {
+        return part_of(part_of(all, 1, groups), 2, channels);
+      };
       const at::Tensor own_units = own(weight_units.unsqueeze(0));
       const at::Tensor w = fft(own(filters), own_units, Role::kTaps);
-      for_each_tiles([&](Range items, TileRange range) {
+      for_each_tiles([&](Range items, Range range) {
         const at::Tensor item_units = chunk_of(units, items, groups, range);
         const at::Tensor x =
             fft(windows(source, pass_.source(), items, groups, range), item_units, pass_.source());
@@ -73,7 +61,7 @@ class DenseSimulation {
         if (bias.defined()) samples.add_(spread(own(bias.view({1, groups_, -1})), samples));
         for (int64_t group = 0; group < groups.count; ++group) {
           tiles_.paste(samples.select(1, group), made, range,
-                       items.of(own(in_groups(result, 1)), 0).select(1, group));
+                       part_of(own(in_groups(result, 1)), 0, items).select(1, group));
         }
       });
     });
@@ -87,11 +75,11 @@ class DenseSimulation {
     at::Tensor gradient = tensors.weight.new_empty(tensors.weight.sizes());
     for_each_channels(job_.problem.group_inputs, [&](Range groups, Range channels) {
       at::Tensor sums;
-      for_each_tiles([&](Range items, TileRange range) {
+      for_each_tiles([&](Range items, Range range) {
         const at::Tensor dy = fft(windows(tensors.grad_output, Role::kOutput, items, groups, range),
                                   chunk_of(units, items, groups, range), Role::kOutput);
         const at::Tensor x =
-            fft(channels.of(windows(tensors.input, Role::kInput, items, groups, range), 2),
+            fft(part_of(windows(tensors.input, Role::kInput, items, groups, range), 2, channels),
                 chunk_of(input_units, items, groups, range), Role::kInput);
         if (!sums.defined())
           sums = x.new_zeros({x.size(0), x.size(1), depth_.taps, dy.size(4), x.size(4)});
@@ -104,8 +92,9 @@ class DenseSimulation {
       const at::Tensor peaks = power_of_two_below(at::view_as_real(sums).abs().amax({1, 2, 5}),
                                                   kFp32.smallest_normal() * 0x1p7)
                                    .div(0x1p6);
-      const at::Tensor sum_units = groups.of(units[0].mul(input_units[0]), 0).view({1, -1, 1});
-      channels.of(groups.of(in_groups(gradient, 0), 0), 2)
+      const at::Tensor sum_units =
+          part_of(units[0].mul(input_units[0]), 0, groups).view({1, -1, 1});
+      part_of(part_of(in_groups(gradient, 0), 0, groups), 2, channels)
           .transpose(0, 1)
           .copy_(ifft(transform_of(Role::kTaps, true), sums.div(peaks.unsqueeze(1).unsqueeze(1)),
                       sum_units.mul(peaks.transpose(0, 1)).div(2)));
@@ -116,8 +105,8 @@ class DenseSimulation {
  private:
   template <class Visit>
   void for_each_channels(int64_t made, Visit visit) const {
-    for_each_range(groups_, pass_.groups, [&](Range groups) {
-      for_each_range(made, pass_.channels, [&](Range channels) { visit(groups, channels); });
+    for_each_chunk(groups_, pass_.groups, [&](Range groups) {
+      for_each_chunk(made, pass_.channels, [&](Range channels) { visit(groups, channels); });
     });
   }
 
@@ -125,9 +114,8 @@ class DenseSimulation {
   template <class Visit>
   void for_each_tiles(Visit visit) const {
     const int64_t count = tiles_.all().count;
-    for_each_range(job_.problem.batch, std::max<int64_t>(pass_.tiles / count, 1), [&](Range items) {
-      for_each_range(count, pass_.tiles,
-                     [&](Range range) { visit(items, TileRange{range.first, range.count}); });
+    for_each_chunk(job_.problem.batch, std::max<int64_t>(pass_.tiles / count, 1), [&](Range items) {
+      for_each_chunk(count, pass_.tiles, [&](Range range) { visit(items, range); });
     });
   }
 
@@ -137,14 +125,15 @@ class DenseSimulation {
 
   // [tiles * items, groups, channels, ...]
   [[nodiscard]] at::Tensor windows(const at::Tensor& tensor, Role role, Range items, Range groups,
-                                   TileRange range) const {
-    const at::Tensor own = groups.of(in_groups(items.of(tensor, 0), 1), 1).flatten(1, 2);
+                                   Range range) const {
+    const at::Tensor own =
+        part_of(in_groups(part_of(tensor, 0, items), 1), 1, groups).flatten(1, 2);
     return tiles_.cut(role == Role::kInput ? tiles_.padded(own) : own, role, range)
         .unflatten(1, {groups.count, -1});
   }
 
-  static at::Tensor chunk_of(const at::Tensor& units, Range items, Range groups, TileRange range) {
-    return groups.of(items.of(units, 0), 1).repeat({range.count, 1}).unsqueeze(2);
+  static at::Tensor chunk_of(const at::Tensor& units, Range items, Range groups, Range range) {
+    return part_of(part_of(units, 0, items), 1, groups).repeat({range.count, 1}).unsqueeze(2);
   }
 
   // Gives a value for each plane the axes of `like`.
@@ -156,7 +145,7 @@ class DenseSimulation {
   [[nodiscard]] SimulatedSpectra transform_of(Role role, bool for_filter_gradient = false) const {
     const DenseLayout layout(job_.problem, pass_, role);
     return {for_filter_gradient ? mirrored(layout) : layout,
-            tiles_.job().problem.axes().back().length(role), job_.plan.precision, device_};
+            tiles_.job().problem.axes().back().length(role), job_.precision, device_};
   }
 
   [[nodiscard]] at::Tensor fft(const at::Tensor& planes, const at::Tensor& units, Role role) const {
@@ -194,20 +183,19 @@ class DenseSimulation {
 
 }  // namespace
 
-at::Tensor simulated_dense_forward(const Job& job, const ForwardTensors& tensors) {
+at::Tensor simulate_forward(const Job& job, const Plan& plan, const ForwardTensors& tensors) {
   const at::Tensor bias = tensors.bias.defined() ? tensors.bias.contiguous() : at::Tensor();
-  return DenseSimulation(job, Role::kOutput, tensors.input.device())
+  return DenseSimulation(job, plan.forward, tensors.input.device())
       .filtered(tensors.input, tensors.weight, bias);
 }
 
-GradientList simulated_dense_backward(const Job& job, const BackwardTensors& tensors,
-                                      GradientMask mask) {
-  const DenseSimulation simulation(job, Role::kInput, tensors.input.device());
-  GradientList gradients;
+GradientList simulate_backward(const Job& job, const Plan& plan, const BackwardTensors& tensors,
+                               GradientMask mask) {
+  const DenseSimulation simulation(job, plan.backward, tensors.input.device());
+  GradientList gradients = start_gradients(tensors, {false, false, mask[2]});
   if (mask[0]) gradients[0] = simulation.filtered(tensors.grad_output, tensors.weight, {});
   if (mask[1]) gradients[1] = simulation.weight_gradient(tensors);
-  if (mask[2]) gradients[2] = bias_gradient(tensors.grad_output);
   return gradients;
 }
 
-}  // namespace halfwave
+}  // namespace halfwave::dense

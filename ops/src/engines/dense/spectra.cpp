@@ -9,8 +9,7 @@
 #include <tuple>
 
 #include "ops/src/engines/common/lasting.h"
-#include "ops/src/engines/common/transform.h"
-#include "ops/src/engines/spectral/stage_tensors.h"
+#include "ops/src/engines/common/numerics.h"
 #include "ops/src/formats.h"
 
 namespace halfwave {

@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "ops/src/engines/common/transform.h"
+#include "ops/src/engines/common/numerics.h"
 
 namespace halfwave {
 namespace {

@@ -1,4 +1,3 @@
-// The direct engine: torch's own convolution.
 #include <ATen/Context.h>
 #include <ATen/ops/_convolution.h>
 #include <ATen/ops/convolution.h>
@@ -9,11 +8,11 @@
 #include <optional>
 
 #include "ops/src/conv/geometry.h"
+#include "ops/src/engines/common/numerics.h"
 #include "ops/src/engines/common/placement.h"
-#include "ops/src/engines/common/transform.h"
-#include "ops/src/engines/engine.h"
+#include "ops/src/engines/direct/engine.h"
 
-namespace halfwave {
+namespace halfwave::direct {
 namespace {
 
 // What torch's flags let fp32 operands be rounded to. Without cuDNN, and on a CPU at some sizes, a
@@ -42,7 +41,7 @@ Axis left_over(Axis axis) {
 class TorchCall {
  public:
   explicit TorchCall(const Job& job)
-      : problem_(job.problem), forbids_tf32_(job.plan.precision_named) {
+      : problem_(job.problem), forbids_tf32_(job.request.precision.has_value()) {
     for (const Axis& axis : problem_.axes()) {
       const Axis rest = left_over(axis);
       stride_.push_back(axis.stride);
@@ -130,7 +129,7 @@ std::optional<at::ScalarType> wider_dtype(const Job& job, Role made) {
       job.problem.axes().back().taps > kMostSafeTaps) {
     return at::kFloat;
   }
-  if (!job.plan.precision_named) return {};
+  if (!job.request.precision) return {};
   // The flags are global, and other threads read them. Only cuDNN's forward calls take their own.
   const Roundings allowed(job);
   const bool takes_flag = job.device.gpu && made != Role::kTaps;
@@ -144,7 +143,7 @@ at::Tensor as(at::ScalarType dtype, const at::Tensor& tensor) {
 
 }  // namespace
 
-at::Tensor direct_forward(const Job& job, const ForwardTensors& tensors) {
+at::Tensor forward(const Job& job, const Plan& /*plan*/, const ForwardTensors& tensors) {
   const std::optional<at::ScalarType> wide = wider_dtype(job, Role::kOutput);
   if (!wide) return TorchCall(job).forward(tensors);
   const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
@@ -154,7 +153,8 @@ at::Tensor direct_forward(const Job& job, const ForwardTensors& tensors) {
       .to(input.scalar_type());
 }
 
-GradientList direct_backward(const Job& job, const BackwardTensors& tensors, GradientMask mask) {
+GradientList backward(const Job& job, const Plan& /*plan*/, const BackwardTensors& tensors,
+                      GradientMask mask) {
   const TorchCall call(job);
   const std::optional<at::ScalarType> wide = wider_dtype(job, Role::kTaps);
   if (!wide) return call.backward(tensors, mask);
@@ -169,10 +169,10 @@ GradientList direct_backward(const Job& job, const BackwardTensors& tensors, Gra
   return gradients;
 }
 
-std::optional<Format> direct_operand_format(const Job& job) {
-  if (job.plan.precision_named) return {};
+std::optional<Format> operand_format(const Job& job) {
+  if (job.request.precision) return {};
   const auto [of_convolution, of_matmul] = Roundings(job);
   return of_matmul == kBf16 || !of_convolution ? of_matmul : of_convolution;
 }
 
-}  // namespace halfwave
+}  // namespace halfwave::direct

@@ -1,9 +1,20 @@
-// The fused and staged engines for 1-D convolution: they hand tensors to the line kernels.
+// The fused and staged engines of a GPU, for 1-D convolution.
 #pragma once
 
+#include "kernels/line/plan.h"
 #include "ops/src/engines/engine.h"
 
-namespace halfwave {
+namespace halfwave::line {
+
+at::Tensor forward(const Job& job, const Plan& plan, const ForwardTensors& tensors);
+GradientList backward(const Job& job, const Plan& plan, const BackwardTensors& tensors,
+                      GradientMask mask);
+ErrorNorms error(const Job& job, const Plan& plan, const ErrorQuestion& question);
+
+// The simulated engine, which the first two call where the job is for it.
+at::Tensor simulate_forward(const Job& job, const Plan& plan, const ForwardTensors& tensors);
+GradientList simulate_backward(const Job& job, const Plan& plan, const BackwardTensors& tensors,
+                               GradientMask mask);
 
 // Lines [items, channels, length] and what multiplies them: see LineTensor. Any may be undefined.
 // They may have any strides.
@@ -15,7 +26,7 @@ struct GatedLines {
 };
 
 // One pass. It makes those of `result`, `grad_taps` and `output` that are defined.
-struct LineCall {
+struct Call {
   bool backward = false;
   GatedLines source{};
   GatedLines result{};
@@ -40,14 +51,6 @@ struct LineCall {
   }
 };
 
-void run_lines(const Job& job, const LineCall& call);
+void run(const Job& job, const Plan& plan, const Call& call);
 
-at::Tensor lines_forward(const Job& job, const ForwardTensors& tensors);
-GradientList lines_backward(const Job& job, const BackwardTensors& tensors, GradientMask mask);
-
-// The simulated engine, where it stands for these two.
-at::Tensor simulated_lines_forward(const Job& job, const ForwardTensors& tensors);
-GradientList simulated_lines_backward(const Job& job, const BackwardTensors& tensors,
-                                      GradientMask mask);
-
-}  // namespace halfwave
+}  // namespace halfwave::line

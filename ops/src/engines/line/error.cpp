@@ -1,4 +1,5 @@
-// The error of the line kernels and of their simulation, in the notation of docs/lines.md.
+// The error of the line kernels and of their simulation, in the notation of
+// docs/internals/numerics.md.
 #include <ATen/ops/arange.h>
 #include <ATen/ops/complex.h>
 #include <ATen/ops/fft_fft.h>
@@ -6,13 +7,14 @@
 
 #include <cmath>
 
+#include "ops/src/engines/line/engine.h"
 #include "ops/src/engines/line/tensors.h"
 #include "ops/src/error/factors.h"
 #include "ops/src/error/magnitudes.h"
 #include "ops/src/error/models.h"
 #include "ops/src/formats.h"
 
-namespace halfwave {
+namespace halfwave::line {
 namespace {
 
 // Of each tile: [items, channels, tiles], and for the moduli [..., frequency].
@@ -32,10 +34,11 @@ double largest_norm(const at::Tensor& matrices) {
 
 class LineModel {
  public:
-  LineModel(ErrorKind kind, const Job& job) : kind_(kind), job_(job) {
+  LineModel(ErrorKind kind, const Job& job, const Plan& plan)
+      : kind_(kind), job_(job), plan_(plan) {
     const std::vector<int> radices = plan_.radices.stages();
-    const RelativeError operand = split_ ? RelativeError{0x1p-22, rounding_variance({5, 21})}
-                                         : roundings(job.plan.precision, 1);
+    const RelativeError operand =
+        split_ ? RelativeError{0x1p-22, rounding_variance({5, 21})} : roundings(job.precision, 1);
     // Twiddles, which the kernel computes in fp32, and the factors around them.
     RelativeError later = in_sequence({2 * wave_error(), 0}, roundings(kFp32, 8));
     for (int stage = 0; stage < std::ssize(radices); ++stage) {
@@ -45,13 +48,12 @@ class LineModel {
       if (stage > 0) later = in_sequence(later, operand);
     }
     ifft_ = in_sequence(operand, later);
-    const bool exact =
-        !split_ && job.problem.dtype.mantissa_bits <= job.plan.precision.mantissa_bits;
+    const bool exact = !split_ && job.problem.dtype.mantissa_bits <= job.precision.mantissa_bits;
     fft_ = exact ? later : ifft_;
   }
 
   [[nodiscard]] TileSizes measure(const at::Tensor& lines, Role role, bool backward) const {
-    const at::Tensor tiles = LineTiles{job_, backward}.cut(lines.to(at::kDouble), role);
+    const at::Tensor tiles = LineTiles{job_, plan_, backward}.cut(lines.to(at::kDouble), role);
     const int64_t points = plan_.radices.points();
     const at::Tensor shift = roots_of_unity(at::arange(points, tiles.options()).div(-4 * points));
     const at::Tensor numbers =
@@ -105,7 +107,7 @@ class LineModel {
     return {count * format.unit_roundoff(), count * rounding_variance(format)};
   }
 
-  [[nodiscard]] Format stored() const { return split_ ? kFp16 : job_.plan.precision; }
+  [[nodiscard]] Format stored() const { return split_ ? kFp16 : job_.precision; }
 
   // Of each cosine in the kernel's tables: see line/tables.cuh.
   [[nodiscard]] double wave_error() const { return split_ ? 0x1p-21 : 0x1p-18; }
@@ -178,16 +180,16 @@ class LineModel {
         .hypot(uncropped(a, b).mul(std::sqrt(ifft_.variance)));
   }
 
-  // The root of the share of each tile's FFT size that is kept.
+  // The root of the share of each tile's FFT points that are kept.
   [[nodiscard]] at::Tensor share(Role result, const at::Tensor& like) const {
     const at::Tensor ones = like.new_ones({1, 1, job_.problem.axes()[0].length(result)});
-    return LineTiles{job_, result == Role::kInput}.cut(ones, result).mean(3).sqrt();
+    return LineTiles{job_, plan_, result == Role::kInput}.cut(ones, result).mean(3).sqrt();
   }
 
   ErrorKind kind_;
   const Job& job_;
-  const LinePlan& plan_ = *job_.plan.line;
-  bool split_ = job_.plan.splits_operands();
+  const Plan& plan_;
+  bool split_ = job_.splits_operands();
   double root_points_ = std::sqrt(plan_.radices.points());
   RelativeError fft_;
   RelativeError ifft_;
@@ -195,9 +197,9 @@ class LineModel {
 
 }  // namespace
 
-ErrorNorms line_error(ErrorKind kind, const Job& job, const ForwardTensors& tensors,
-                      const at::Tensor& grad_output) {
-  const LineModel model(kind, job);
+ErrorNorms error(const Job& job, const Plan& plan, const ErrorQuestion& question) {
+  const auto& [kind, settings, tensors, grad_output] = question;
+  const LineModel model(kind, job, plan);
   const TileSizes w = model.measure(tensors.weight.transpose(0, 1), Role::kTaps, false);
   ErrorNorms norms;
   norms.output =
@@ -209,4 +211,4 @@ ErrorNorms line_error(ErrorKind kind, const Job& job, const ForwardTensors& tens
   return norms;
 }
 
-}  // namespace halfwave
+}  // namespace halfwave::line

@@ -6,20 +6,21 @@
 
 #include <cmath>
 
-#include "ops/src/engines/common/transform.h"
+#include "ops/src/engines/common/numerics.h"
+#include "ops/src/engines/common/results.h"
 #include "ops/src/engines/line/engine.h"
 #include "ops/src/engines/line/tensors.h"
 #include "ops/src/formats.h"
 
-namespace halfwave {
+namespace halfwave::line {
 namespace {
 
 class LineSimulation {
  public:
-  LineSimulation(const Job& job, bool backward, at::Device device)
-      : tiles_{job, backward},
-        plan_(*job.plan.line),
-        precision_(job.plan.precision),
+  LineSimulation(const Job& job, const Plan& plan, bool backward, at::Device device)
+      : tiles_{job, plan, backward},
+        plan_(plan),
+        precision_(job.precision),
         twiddles_(line_twiddles(plan_.radices, device).to(at::kComplexFloat).unsqueeze(2)) {
     for (int stage = 0; stage < std::ssize(plan_.radices.stages()); ++stage) {
       const at::Tensor exact = line_matrices(plan_.radices, stage, device);
@@ -91,7 +92,7 @@ class LineSimulation {
   }
 
   LineTiles tiles_;
-  const LinePlan& plan_;
+  const Plan& plan_;
   Format precision_;
   at::Tensor twiddles_;
   std::vector<at::Tensor> matrices_;
@@ -99,20 +100,21 @@ class LineSimulation {
 
 // Calls `visit(of)`, where `of(tensor)` is one chunk of the tensor's `dim`.
 template <class Visit>
-void for_each_chunk(int64_t count, int64_t chunk, int64_t dim, Visit visit) {
-  for (int64_t first = 0; first < count; first += chunk)
-    visit([&](const at::Tensor& tensor) { return tensor.slice(dim, first, first + chunk); });
+void for_each_slice(int64_t count, int64_t chunk, int64_t dim, Visit visit) {
+  for_each_chunk(count, chunk, [&](Range range) {
+    visit([&](const at::Tensor& tensor) { return tensor.narrow(dim, range.first, range.count); });
+  });
 }
 
 }  // namespace
 
-at::Tensor simulated_lines_forward(const Job& job, const ForwardTensors& tensors) {
-  const LineSimulation simulation(job, false, tensors.input.device());
+at::Tensor simulate_forward(const Job& job, const Plan& plan, const ForwardTensors& tensors) {
+  const LineSimulation simulation(job, plan, false, tensors.input.device());
   at::Tensor output = tensors.input.new_empty(
       sizes_of(job.problem, Role::kOutput, tensors.input.sizes().slice(0, 2)));
-  for_each_chunk(job.problem.groups, job.plan.group_chunk, 1, [&](auto channels) {
+  for_each_slice(job.problem.groups, plan.chunks.groups, 1, [&](auto channels) {
     const Scaled taps = simulation.fft(channels(tensors.weight.transpose(0, 1)), Role::kTaps);
-    for_each_chunk(job.problem.batch, job.plan.batch_chunk, 0, [&](auto items) {
+    for_each_slice(job.problem.batch, plan.chunks.items, 0, [&](auto items) {
       const Scaled input = simulation.fft(items(channels(tensors.input)), Role::kInput);
       const at::Tensor lines = simulation.ifft(
           {input.values.mul(taps.values), input.scale.mul(taps.scale)}, Role::kOutput);
@@ -123,19 +125,17 @@ at::Tensor simulated_lines_forward(const Job& job, const ForwardTensors& tensors
   return output;
 }
 
-GradientList simulated_lines_backward(const Job& job, const BackwardTensors& tensors,
-                                      GradientMask mask) {
-  GradientList gradients;
+GradientList simulate_backward(const Job& job, const Plan& plan, const BackwardTensors& tensors,
+                               GradientMask mask) {
+  GradientList gradients = start_gradients(tensors, mask);
   if (mask[0]) gradients[0] = tensors.input.new_empty(tensors.input.sizes());
-  if (mask[1]) gradients[1] = tensors.weight.new_empty(tensors.weight.sizes());
-  if (mask[2]) gradients[2] = tensors.grad_output.sum(at::IntArrayRef{0, 2});
   if (!mask[0] && !mask[1]) return gradients;
 
-  const LineSimulation simulation(job, true, tensors.input.device());
-  for_each_chunk(job.problem.groups, job.plan.group_chunk, 1, [&](auto channels) {
+  const LineSimulation simulation(job, plan, true, tensors.input.device());
+  for_each_slice(job.problem.groups, plan.chunks.groups, 1, [&](auto channels) {
     const Scaled taps = simulation.fft(channels(tensors.weight.transpose(0, 1)), Role::kTaps);
     at::Tensor total;
-    for_each_chunk(job.problem.batch, job.plan.batch_chunk, 0, [&](auto items) {
+    for_each_slice(job.problem.batch, plan.chunks.items, 0, [&](auto items) {
       const Scaled dy = simulation.fft(items(channels(tensors.grad_output)), Role::kOutput);
       if (mask[0]) {
         items(channels(gradients[0]))
@@ -157,4 +157,4 @@ GradientList simulated_lines_backward(const Job& job, const BackwardTensors& ten
   return gradients;
 }
 
-}  // namespace halfwave
+}  // namespace halfwave::line

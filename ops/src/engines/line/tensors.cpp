@@ -43,7 +43,6 @@ at::Tensor on_plain_line(const at::Tensor& samples, const Axis& axis, Role role)
 at::Tensor LineTiles::cut(const at::Tensor& samples, Role role) const {
   const at::Tensor lines = on_plain_line(samples, job.problem.axes()[0], role);
   const Axis axis = plain_line(job.problem.axes()[0]);
-  const LinePlan& plan = *job.plan.line;
   const LineWindow window = plan.window(axis, role, backward);
   const int64_t count = window.end - window.begin;
   at::Tensor tiles = (role == Role::kTaps ? lines.flip(2) : lines).unsqueeze(2);
@@ -63,7 +62,7 @@ at::Tensor LineTiles::cut(const at::Tensor& samples, Role role) const {
 
 at::Tensor LineTiles::paste(const at::Tensor& tiles, Role role) const {
   const Axis& axis = job.problem.axes()[0];
-  const LineWindow window = job.plan.line->window(axis, role, backward);
+  const LineWindow window = plan.window(axis, role, backward);
   const at::Tensor lines = tiles.slice(3, window.begin, window.end)
                                .flatten(2)
                                .narrow(2, 0, plain_line(axis).length(role));

@@ -1,13 +1,15 @@
 // The line kernels' tiles and tables as tensors, for the simulated engine and the error model.
 #pragma once
 
+#include "kernels/line/plan.h"
 #include "ops/src/engines/engine.h"
 
 namespace halfwave {
 
-// The tiles of one pass of a job with a LinePlan.
+// The tiles of one pass of a job with a line::Plan.
 struct LineTiles {
   const Job& job;
+  const line::Plan& plan;
   bool backward;
 
   // From [items, channels, length] to [items, channels, tiles, FFT size], and back. Filters are

@@ -5,12 +5,9 @@
 
 #include <numeric>
 
-#include "kernels/core/chunks.h"
 #include "ops/src/engines/common/frozen.h"
-#include "ops/src/engines/common/tiles.h"
-#include "ops/src/engines/common/transform.h"
-#include "ops/src/engines/engine.h"
-#include "ops/src/engines/spectral/depth.h"
+#include "ops/src/engines/common/results.h"
+#include "ops/src/engines/spectral/transform.h"
 #include "ops/src/formats.h"
 
 namespace halfwave {
@@ -36,43 +33,35 @@ at::Tensor correlate_items(const at::Tensor& input, const at::Tensor& grad_outpu
       .permute({0, 2, 3, 1});
 }
 
-std::unique_ptr<Transform> make_transform(const Job& job, at::Device device) {
-  if (job.plan.engine == Engine::kVendor) return make_vendor_transform(job);
-  return sums_along_depth(job) ? make_plane_by_plane_transform(job, device)
-                               : make_simulated_transform(job, device);
+std::unique_ptr<Transform> make_transform(const FftJob& job, at::Device device) {
+  if (job.engine == Engine::kVendor) return make_vendor_transform(job);
+  return job.sums_along_depth() ? make_plane_by_plane_transform(job, device)
+                                : make_simulated_transform(job, device);
 }
 
 class Spectral {
  public:
-  Spectral(const Job& job, at::Device device)
+  Spectral(const FftJob& job, const Chunks& chunks, at::Device device)
       : job_(job),
         problem_(job.problem),
-        plan_(job.plan),
-        has_depth_(sums_along_depth(job)),
+        chunks_(chunks),
+        has_depth_(job.sums_along_depth()),
         transform_(make_transform(job, device)) {}
 
   [[nodiscard]] at::Tensor forward(const ForwardTensors& tensors) const {
     at::Tensor output = tensors.input.new_empty(
         sizes_of(problem_, Role::kOutput, {problem_.batch, tensors.weight.size(0)}));
     const FrozenFilters frozen(job_, tensors.weight);
-    for_each_chunk(problem_.group_outputs, plan_.output_chunk,
-                   [&](Chunk chunk) { forward_chunk(tensors, frozen, chunk, output); });
+    for_each_part(problem_.group_outputs, chunks_.outputs,
+                  [&](Chunk chunk) { forward_chunk(tensors, frozen, chunk, output); });
     return output;
   }
 
   [[nodiscard]] GradientList backward(const BackwardTensors& tensors, GradientMask mask) const {
-    GradientList gradients;
+    GradientList gradients = start_gradients(tensors, {false, mask[1], false});
     if (mask[0]) gradients[0] = tensors.input.new_empty(tensors.input.sizes());
-    if (mask[1]) gradients[1] = tensors.weight.new_empty(tensors.weight.sizes());
-    if (mask[2]) {
-      at::DimVector dims = dims_from(1, tensors.grad_output);
-      dims[0] = 0;
-      gradients[2] = tensors.grad_output.sum(dims);
-    }
-    if (!mask[0] && !mask[1]) return gradients;
-    for_each_chunk(problem_.group_inputs, plan_.input_chunk, [&](Chunk chunk) {
-      backward_chunk(tensors, chunk, gradients[0], gradients[1]);
-    });
+    for_each_part(problem_.group_inputs, chunks_.inputs,
+                  [&](Chunk chunk) { backward_chunk(tensors, chunk, gradients[0], gradients[1]); });
     return gradients;
   }
 
@@ -89,10 +78,11 @@ class Spectral {
   };
 
   template <class Visit>
-  void for_each_chunk(int64_t channels, int64_t count, Visit visit) const {
-    for (int64_t group = 0; group < problem_.groups; group += plan_.group_chunk) {
-      for (int64_t first = 0; first < channels; first += count) visit(Chunk{group, first, count});
-    }
+  void for_each_part(int64_t channels, int64_t count, Visit visit) const {
+    for_each_chunk(problem_.groups, chunks_.groups, [&](Range groups) {
+      for_each_chunk(channels, count,
+                     [&](Range own) { visit(Chunk{groups.first, own.first, own.count}); });
+    });
   }
 
   void forward_chunk(const ForwardTensors& tensors, const FrozenFilters& frozen, Chunk chunk,
@@ -107,7 +97,7 @@ class Spectral {
     });
     const Scaled filters{spectra[0], spectra[1]};
     const at::Tensor bias = tensors.bias.defined() ? own(tensors.bias) : at::Tensor();
-    for (int64_t item = 0; item < problem_.batch; item += plan_.batch_chunk) {
+    for (int64_t item = 0; item < problem_.batch; item += chunks_.items) {
       const Scaled input = fft(items(tensors.input, item, chunk.group), Role::kInput);
       ifft({multiply(Role::kOutput, input.values, filters.values), input.scale.mul(filters.scale)},
            Role::kOutput, chunk.channels(items(output, item, chunk.group), 2), bias);
@@ -122,7 +112,7 @@ class Spectral {
     const Scaled filters =
         grad_input.defined() ? fft_filters(own_filters(tensors.weight)) : Scaled();
     at::Tensor weight_sum;
-    for (int64_t item = 0; item < problem_.batch; item += plan_.batch_chunk) {
+    for (int64_t item = 0; item < problem_.batch; item += chunks_.items) {
       const auto own = [&](const at::Tensor& input) {
         return chunk.channels(items(input, item, chunk.group), 2);
       };
@@ -160,7 +150,7 @@ class Spectral {
   [[nodiscard]] at::Tensor weight_gradient(const Scaled& input, const Scaled& gradient) const {
     const at::Tensor scales = input.scale.mul(gradient.scale);
     const at::Tensor common = scales.amax(0).clamp_min(kFp64.smallest_normal());
-    const at::Tensor shares = scales.div(common).to(dtype_of(plan_.sums)).unsqueeze(-1);
+    const at::Tensor shares = scales.div(common).to(dtype_of(job_.sums())).unsqueeze(-1);
     const at::Tensor taps = transform_->ifft(
         multiply(Role::kTaps, input.values.mul(shares), gradient.values), Role::kTaps);
     return taps.mul(over_planes(common.unsqueeze(-1)));
@@ -168,12 +158,11 @@ class Spectral {
 
   // Splits the channels at `dim` into groups, and takes one chunk of them.
   [[nodiscard]] at::Tensor groups(const at::Tensor& tensor, int64_t dim, int64_t first) const {
-    return tensor.unflatten(dim, {problem_.groups, -1})
-        .slice(dim, first, first + plan_.group_chunk);
+    return tensor.unflatten(dim, {problem_.groups, -1}).slice(dim, first, first + chunks_.groups);
   }
 
   [[nodiscard]] at::Tensor items(const at::Tensor& tensor, int64_t item, int64_t group) const {
-    return groups(tensor.slice(0, item, item + plan_.batch_chunk), 1, group);
+    return groups(tensor.slice(0, item, item + chunks_.items), 1, group);
   }
 
   [[nodiscard]] at::Tensor over_planes(const at::Tensor& tensor) const {
@@ -184,11 +173,11 @@ class Spectral {
 
   // The channels of a group are summed, so they share a scale: [items, groups, 1].
   [[nodiscard]] Scaled fft(const at::Tensor& planes, Role role) const {
-    const Format wider = unscaled_format(problem_, plan_);
+    const Format wider = job_.unscaled_format();
     const at::Tensor peaks = planes.abs().amax(dims_from(3, planes)).to(dtype_of(wider));
     at::Tensor scale = power_of_two_below(peaks, wider.smallest_normal());
     if (scale.size(2) > 1) scale = scale.amax(2, /*keepdim=*/true);
-    const at::Tensor values = planes.div(over_planes(scale)).to(dtype_of(plan_.sums));
+    const at::Tensor values = planes.div(over_planes(scale)).to(dtype_of(job_.sums()));
     return {transform_->fft(values, role), scale.to(at::kDouble)};
   }
 
@@ -207,23 +196,22 @@ class Spectral {
     }
   }
 
-  const Job& job_;
+  const FftJob& job_;
   const Problem& problem_;
-  const Plan& plan_;
+  const Chunks& chunks_;
   bool has_depth_;
   std::unique_ptr<Transform> transform_;
 };
 
 }  // namespace
 
-at::Tensor spectral_forward(const Job& job, const ForwardTensors& tensors) {
-  if (job.plan.tilings) return tiled_forward(job, tensors);
-  return Spectral(job, tensors.input.device()).forward(tensors);
+at::Tensor convolve_whole(const FftJob& job, const Chunks& chunks, const ForwardTensors& tensors) {
+  return Spectral(job, chunks, tensors.input.device()).forward(tensors);
 }
 
-GradientList spectral_backward(const Job& job, const BackwardTensors& tensors, GradientMask mask) {
-  if (job.plan.tilings) return tiled_backward(job, tensors, mask);
-  return Spectral(job, tensors.input.device()).backward(tensors, mask);
+GradientList whole_gradients(const FftJob& job, const Chunks& chunks,
+                             const BackwardTensors& tensors, GradientMask mask) {
+  return Spectral(job, chunks, tensors.input.device()).backward(tensors, mask);
 }
 
 }  // namespace halfwave

@@ -1,4 +1,4 @@
-#include "ops/src/engines/spectral/depth.h"
+#include "ops/src/engines/spectral/transform.h"
 
 #include <ATen/ExpandUtils.h>
 
@@ -7,10 +7,10 @@
 namespace halfwave {
 namespace {
 
-Job without_depth(Job job) {
+FftJob without_depth(FftJob job) {
   job.problem.rank = 2;
   job.problem.all_axes = {job.problem.all_axes[1], job.problem.all_axes[2], Axis{}};
-  job.plan.axes = {job.plan.axes[1], job.plan.axes[2], AxisPlan{}};
+  job.fft_sizes = {job.fft_sizes[1], job.fft_sizes[2], AxisPlan{}};
   return job;
 }
 
@@ -20,7 +20,7 @@ at::Tensor by_plane(const at::Tensor& spectra, const Axis& depth, Role role) {
 
 class PlaneByPlane : public Transform {
  public:
-  PlaneByPlane(const Job& job, at::Device device)
+  PlaneByPlane(const FftJob& job, at::Device device)
       : depth_(job.problem.axes()[0]),
         plane_job_(without_depth(job)),
         planes_(make_simulated_transform(plane_job_, device)) {}
@@ -35,13 +35,13 @@ class PlaneByPlane : public Transform {
 
  private:
   Axis depth_;
-  Job plane_job_;
+  FftJob plane_job_;
   std::unique_ptr<Transform> planes_;
 };
 
 }  // namespace
 
-std::unique_ptr<Transform> make_plane_by_plane_transform(const Job& job, at::Device device) {
+std::unique_ptr<Transform> make_plane_by_plane_transform(const FftJob& job, at::Device device) {
   return std::make_unique<PlaneByPlane>(job, device);
 }
 

@@ -13,8 +13,8 @@
 #include <cmath>
 
 #include "ops/src/engines/common/placement.h"
-#include "ops/src/engines/common/transform.h"
 #include "ops/src/engines/spectral/stage_tensors.h"
+#include "ops/src/engines/spectral/transform.h"
 #include "ops/src/formats.h"
 
 namespace halfwave {
@@ -25,11 +25,11 @@ constexpr c10::complex<double> kI{0, 1};
 // Rounds the operands of one transform's stages, under a scale for each plane.
 class Rounder {
  public:
-  Rounder(const Job& job, Role role)
-      : format_(role == Role::kTaps ? job.plan.sums : job.plan.precision),
-        sums_(job.plan.sums),
+  Rounder(const FftJob& job, Role role)
+      : format_(role == Role::kTaps ? job.sums() : job.precision),
+        sums_(job.sums()),
         peak_exponent_(is_narrow(format_) ? format_.max_exponent() - 1
-                                          : peak_exponent(job.problem, job.plan.axes)) {}
+                                          : peak_exponent(job.problem, job.fft_sizes)) {}
 
   at::Tensor round(at::Tensor values) {
     if (format_ == sums_) return values;
@@ -81,7 +81,7 @@ at::Tensor join_units(const at::Tensor& values, int64_t dim) {
 
 class SimulatedTransform : public Transform {
  public:
-  SimulatedTransform(const Job& job, at::Device device) : job_(job), device_(device) {}
+  SimulatedTransform(const FftJob& job, at::Device device) : job_(job), device_(device) {}
 
   [[nodiscard]] at::Tensor fft(const at::Tensor& planes, Role role) const override {
     const at::IntArrayRef leading = planes.sizes().slice(0, planes.dim() - rank());
@@ -106,7 +106,7 @@ class SimulatedTransform : public Transform {
     for (int i = 0; i + 1 < rank(); ++i) values = join_units(values, 2 * i + 1);
     values = at::view_as_real(values).transpose(-1, -2).contiguous();
 
-    sizes = at::DimVector(fft_sizes_of(job_.problem, job_.plan.axes));
+    sizes = at::DimVector(fft_sizes_of(job_.problem, job_.fft_sizes));
     sizes.push_back(-1);
     values = values.view(sizes);
     Rounder rounder(job_, role);
@@ -120,12 +120,12 @@ class SimulatedTransform : public Transform {
 
  private:
   [[nodiscard]] int rank() const { return job_.problem.rank; }
-  [[nodiscard]] const AxisPlan& plan(int i) const { return job_.plan.axes[i]; }
+  [[nodiscard]] const AxisPlan& plan(int i) const { return job_.fft_sizes[i]; }
   [[nodiscard]] PeriodicAxis long_axis(int i) const {
     return {job_.problem.axes()[i], plan(i).fft_size, Wrap::kNegacyclic};
   }
   [[nodiscard]] std::vector<StageTensors> stages(int i, Role role) const {
-    return stage_tensors(job_.problem.axes()[i], plan(i), role, job_.plan, device_);
+    return stage_tensors(job_.problem.axes()[i], plan(i), role, job_, device_);
   }
 
   // [frequency, 2, frequency, 2, ..., planes]
@@ -179,13 +179,13 @@ class SimulatedTransform : public Transform {
     return values;
   }
 
-  const Job& job_;
+  const FftJob& job_;
   at::Device device_;
 };
 
 }  // namespace
 
-std::unique_ptr<Transform> make_simulated_transform(const Job& job, at::Device device) {
+std::unique_ptr<Transform> make_simulated_transform(const FftJob& job, at::Device device) {
   return std::make_unique<SimulatedTransform>(job, device);
 }
 

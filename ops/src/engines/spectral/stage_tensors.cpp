@@ -6,6 +6,7 @@
 #include <tuple>
 
 #include "ops/src/engines/common/lasting.h"
+#include "ops/src/engines/common/numerics.h"
 #include "ops/src/formats.h"
 
 namespace halfwave {
@@ -32,23 +33,17 @@ StageTensors make_stage(const Axis& axis, const AxisPlan& axis_plan, Role role, 
 
 }  // namespace
 
-at::Tensor to_tensor(const Matrix& matrix) {
-  // NOLINTNEXTLINE(cppcoreguidelines-pro-type-const-cast): from_blob has no read-only form.
-  auto* values = const_cast<double*>(matrix.values.data());
-  return at::from_blob(values, {matrix.rows, matrix.columns}, at::kDouble).clone();
-}
-
 std::vector<StageTensors> stage_tensors(const Axis& axis, const AxisPlan& axis_plan, Role role,
-                                        const Plan& plan, at::Device device) {
+                                        const Job& job, at::Device device) {
   static auto& cache = *new TableCache<std::tuple<Axis, AxisPlan, Role, Format, Format>>;
-  const Format format = role == Role::kTaps ? kFp64 : plan.precision;
+  const Format format = role == Role::kTaps ? kFp64 : job.precision;
   // A long axis's matrices do not depend on where its samples lie.
   const std::vector<at::Tensor> tables = cache.get(
-      {axis_plan.stages == 1 ? axis : Axis{}, axis_plan, role, format, plan.sums}, device, [&] {
+      {axis_plan.stages == 1 ? axis : Axis{}, axis_plan, role, format, job.sums()}, device, [&] {
         std::vector<at::Tensor> made;
         for (int stage = 0; stage < axis_plan.stages; ++stage) {
           const auto [matrix, real, cross] =
-              make_stage(axis, axis_plan, role, stage, format, dtype_of(plan.sums));
+              make_stage(axis, axis_plan, role, stage, format, dtype_of(job.sums()));
           made.insert(made.end(), {matrix, real, cross});
         }
         return made;

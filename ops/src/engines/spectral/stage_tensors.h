@@ -5,7 +5,7 @@
 
 #include <vector>
 
-#include "kernels/choose/plan.h"
+#include "kernels/core/request.h"
 #include "kernels/core/tables.h"
 
 namespace halfwave {
@@ -20,9 +20,6 @@ struct StageTensors {
 
 // The stages of one axis, in the plan's `sums` format. Matrices are rounded unless for the taps.
 std::vector<StageTensors> stage_tensors(const Axis& axis, const AxisPlan& axis_plan, Role role,
-                                        const Plan& plan, at::Device device);
-
-// A copy in fp64, on the CPU.
-at::Tensor to_tensor(const Matrix& matrix);
+                                        const Job& job, at::Device device);
 
 }  // namespace halfwave

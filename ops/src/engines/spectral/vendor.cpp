@@ -8,7 +8,7 @@
 #include <cmath>
 
 #include "ops/src/engines/common/placement.h"
-#include "ops/src/engines/common/transform.h"
+#include "ops/src/engines/spectral/transform.h"
 #include "ops/src/formats.h"
 #include "ops/src/gpu.h"
 
@@ -17,10 +17,10 @@ namespace {
 
 class VendorTransform : public Transform {
  public:
-  explicit VendorTransform(const Job& job)
+  explicit VendorTransform(const FftJob& job)
       : job_(job),
-        fft_sizes_(fft_sizes_of(job.problem, job.plan.axes)),
-        points_(static_cast<double>(point_count(job.plan.axes))) {}
+        fft_sizes_(fft_sizes_of(job.problem, job.fft_sizes)),
+        points_(static_cast<double>(point_count(job.fft_sizes))) {}
 
   [[nodiscard]] at::Tensor fft(const at::Tensor& planes, Role role) const override {
     at::Tensor periodic = planes;
@@ -54,7 +54,7 @@ class VendorTransform : public Transform {
   // `gain` times the transform of the last `plane_dims` axes of `values`, in the role's precision.
   [[nodiscard]] at::Tensor run_cufft(decltype(gpu::real_fft) transform, const at::Tensor& values,
                                      int plane_dims, Role role, double gain) const {
-    if (role == Role::kTaps || job_.plan.precision == job_.plan.sums) {
+    if (role == Role::kTaps || job_.precision == job_.sums()) {
       at::Tensor result = transform(values.contiguous(), fft_sizes_);
       return gain == 1 ? result : result.mul_(gain);
     }
@@ -64,19 +64,19 @@ class VendorTransform : public Transform {
     const at::Tensor norms = at::linalg_vector_norm(lines, 2, -1, /*keepdim=*/true, at::kDouble);
     const at::Tensor scale =
         power_of_two_below(norms.mul(std::sqrt(2 * points_) * 0x1p-14), kFp32.smallest_normal());
-    const at::Tensor operand = lines.div(scale.to(at::kFloat)).to(dtype_of(job_.plan.precision));
+    const at::Tensor operand = lines.div(scale.to(at::kFloat)).to(dtype_of(job_.precision));
     const at::Tensor result = transform(operand.contiguous().view(values.sizes()), fft_sizes_);
     return result.flatten(lines.dim() - 1).mul(scale.mul(gain).to(at::kFloat)).view(result.sizes());
   }
 
-  const Job& job_;
+  const FftJob& job_;
   std::vector<int64_t> fft_sizes_;
   double points_;
 };
 
 }  // namespace
 
-std::unique_ptr<Transform> make_vendor_transform(const Job& job) {
+std::unique_ptr<Transform> make_vendor_transform(const FftJob& job) {
   return std::make_unique<VendorTransform>(job);
 }
 

@@ -1,12 +1,10 @@
-// The part in which the vendor and simulated engines differ.
+// Exact steps on tensors, for the engines that are made of ATen's operators.
 #pragma once
 
 #include <ATen/Context.h>
 #include <ATen/core/Tensor.h>
 
-#include <memory>
-
-#include "ops/src/engines/engine.h"
+#include "kernels/core/tables.h"
 
 namespace halfwave {
 
@@ -17,21 +15,6 @@ struct Scaled {
   at::Tensor scale;
 };
 
-// Maps planes [..., spatial axes] in the plan's `sums` format to complex spectra [..., frequency]
-// and back, so that output = input * conj(taps) at each frequency. Input and output are rounded to
-// the plan's precision on the way; taps never are.
-class Transform {
- public:
-  virtual ~Transform() = default;
-
-  [[nodiscard]] virtual at::Tensor fft(const at::Tensor& planes, Role role) const = 0;
-  [[nodiscard]] virtual at::Tensor ifft(const at::Tensor& spectra, Role role) const = 0;
-};
-
-// Both keep a reference to the job.
-std::unique_ptr<Transform> make_vendor_transform(const Job& job);
-std::unique_ptr<Transform> make_simulated_transform(const Job& job, at::Device device);
-
 // The largest power of two that is at most `magnitudes`, and at least `floor`. NaN and infinity
 // give `floor`: their own plane is lost under any scale, and must not take its neighbours along.
 at::Tensor power_of_two_below(const at::Tensor& magnitudes, double floor);
@@ -41,5 +24,8 @@ std::optional<Format> reduced_format(at::Device device, at::Float32Op operation)
 
 // A matrix product that ignores the flags by which torch may lower fp32's precision.
 at::Tensor exact_matmul(const at::Tensor& a, const at::Tensor& b);
+
+// A copy in fp64, on the CPU.
+at::Tensor to_tensor(const Matrix& matrix);
 
 }  // namespace halfwave

@@ -1,4 +1,6 @@
-#include "ops/src/engines/common/transform.h"
+#include "ops/src/engines/common/numerics.h"
+
+#include <ATen/ops/from_blob.h>
 
 #include "ops/src/tracking.h"
 
@@ -33,6 +35,12 @@ at::Tensor exact_matmul(const at::Tensor& a, const at::Tensor& b) {
   }
   const at::ScalarType wide = a.is_complex() ? at::kComplexDouble : at::kDouble;
   return a.to(wide).matmul(b.to(wide)).to(a.scalar_type());
+}
+
+at::Tensor to_tensor(const Matrix& matrix) {
+  // NOLINTNEXTLINE(cppcoreguidelines-pro-type-const-cast): from_blob has no read-only form.
+  auto* values = const_cast<double*>(matrix.values.data());
+  return at::from_blob(values, {matrix.rows, matrix.columns}, at::kDouble).clone();
 }
 
 }  // namespace halfwave

@@ -1,0 +1,62 @@
+#include "kernels/choose/plan.h"
+
+#include "kernels/plane/tile_search.h"
+
+namespace halfwave {
+namespace {
+
+template <class Family>
+Supported<Plan> completed(const Job& job, const Supported<Family>& found) {
+  if (!found.plan) return found.reason;
+  const Family& own = *found.plan;
+  // A simulation is never a rival, so it needs no estimate.
+  return Plan{job, own, workspace(job, own),
+              job.engine == Engine::kSimulated ? PerResult<double>{} : cost(job, own)};
+}
+
+// Takes the plan of the GPU's kernels where they have one. With no GPU, that is an H100's.
+Supported<Plan> simulated(const Job& job) {
+  Job on_gpu = job;
+  if (!job.device.has_tensor_cores()) on_gpu.device = kH100;
+  if (is_16_bit(job.precision)) {
+    if (const auto found = line::plan(on_gpu); found.plan) return completed(job, found);
+    if (const auto found = dense::plan(on_gpu); found.plan) return completed(job, found);
+  }
+  const auto tiles = plan_tiles(job.problem, job.sums() == kFp32 ? kFp16 : kFp32, on_gpu.device);
+  return completed(job, Supported(spectral::plan_simulation(job, tiles)));
+}
+
+}  // namespace
+
+Job make_job(const Problem& problem, const Request& request, const Device& device, Engine engine) {
+  Job job{problem, request, device, engine, request.precision.value_or(problem.dtype)};
+  if (request.precision || engine == Engine::kDirect || !is_16_bit(problem.dtype)) return job;
+  // The simulated engine stands for the GPU's kernels.
+  job.precision = engine == Engine::kVendor || job.runs_cpu_kernels() ? kFp32 : kFp16;
+  return job;
+}
+
+Supported<Plan> make_plan(const Job& job) {
+  const Problem& problem = job.problem;
+  if (job.runs_cpu_kernels()) return completed(job, cpu::plan(job));
+  switch (job.engine) {
+    case Engine::kFused:
+      return problem.rank == 1 ? completed(job, line::plan(job)) : completed(job, plane::plan(job));
+    case Engine::kStaged:
+      return problem.rank == 1 && problem.depthwise() ? completed(job, line::plan(job))
+                                                      : completed(job, dense::plan(job));
+    case Engine::kVendor:
+      return completed(job, spectral::plan(job));
+    case Engine::kSimulated:
+      return simulated(job);
+    case Engine::kDirect:
+      break;
+  }
+  return completed(job, direct::plan(job));
+}
+
+AxisPlans fft_sizes(const Plan& plan, Role made) {
+  return std::visit([&](const auto& own) { return fft_sizes(own, made); }, plan.family);
+}
+
+}  // namespace halfwave

@@ -1,0 +1,91 @@
+// What the caller asks for, and what each family of kernels is asked to plan.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <optional>
+#include <string_view>
+
+#include "kernels/core/device.h"
+#include "kernels/core/problem.h"
+
+namespace halfwave {
+
+enum class Engine : std::uint8_t { kFused, kVendor, kSimulated, kDirect, kStaged };
+
+std::string_view engine_name(Engine engine);
+
+// A value for each result of a convolution: the output, and the input's and the taps' gradients.
+template <class Value>
+struct PerResult {
+  Value output{};
+  Value input{};
+  Value taps{};
+
+  Value& operator[](Role made) {
+    return made == Role::kOutput ? output : made == Role::kInput ? input : taps;
+  }
+  const Value& operator[](Role made) const {
+    return made == Role::kOutput ? output : made == Role::kInput ? input : taps;
+  }
+};
+
+inline constexpr std::array kResults{Role::kOutput, Role::kInput, Role::kTaps};
+
+// What the caller asked for, by arguments and by torch's flags.
+struct Request {
+  std::optional<Format> precision;  // None for "auto".
+  std::optional<Engine> engine;     // None for "auto" and "fft".
+  bool fft_only = false;
+  int64_t workspace_limit = int64_t{1} << 30;
+  bool timed = false;           // The choice is made by timing the candidates.
+  bool tf32 = false;            // Direct convolution may round fp32 operands.
+  int threads = 1;              // On the CPU.
+  bool kernels_failed = false;  // Ours for the GPU, on this problem.
+
+  auto operator<=>(const Request&) const = default;
+};
+
+// Throws std::invalid_argument for a name that it does not know.
+Request parse_request(std::string_view precision, std::string_view algorithm);
+
+// A problem for one engine, in one precision.
+struct Job {
+  Problem problem;
+  Request request{};
+  Device device{};
+  Engine engine = Engine::kDirect;
+  Format precision{};  // Of the transforms' operands.
+
+  // The format of their sums, of the filter's spectrum and of the products. A simulation's own
+  // roundings must vanish beside those that it simulates.
+  [[nodiscard]] Format sums() const {
+    const bool wide =
+        engine == Engine::kSimulated ? !precision.fits_in({8, 10}) : precision == kFp64;
+    return wide ? kFp64 : kFp32;
+  }
+  // Holds values that are not under a scale, such as a gradient that is yet to be folded.
+  [[nodiscard]] Format unscaled_format() const { return problem.dtype == kFp64 ? kFp64 : sums(); }
+
+  [[nodiscard]] bool runs_kernels() const {
+    return engine == Engine::kFused || engine == Engine::kStaged;
+  }
+  [[nodiscard]] bool runs_cpu_kernels() const { return runs_kernels() && device.vector_lanes > 0; }
+  // Tensor cores serve fp32 with each operand split into two fp16 parts, and three products.
+  [[nodiscard]] bool splits_operands() const {
+    return runs_kernels() && !runs_cpu_kernels() && precision == kFp32;
+  }
+};
+
+// A plan, or the reason why there is none.
+template <class Plan>
+struct Supported {
+  Supported(Plan plan) : plan(std::move(plan)) {}
+  Supported(std::string_view reason) : reason(reason) {}
+  Supported(const char* reason) : reason(reason) {}
+
+  std::optional<Plan> plan;
+  std::string_view reason;
+};
+
+}  // namespace halfwave

@@ -1,0 +1,42 @@
+// A tensor as the host hands it to a family: a pointer, sizes and strides.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+
+#include "kernels/core/problem.h"
+
+namespace halfwave {
+
+using PerAxis = std::array<int64_t, kMaxRank>;
+
+// [items, channels, depth, rows, columns], of which lines and images have the last few axes. For
+// filters, an item is an output channel, and a channel is an input of its group. A bias has one
+// item. Strides are in elements, and 0 on an axis of size 1.
+struct TensorView {
+  std::byte* data = nullptr;  // Null for a tensor that is not given, or not wanted.
+  Scalar element = Scalar::kFp32;
+  int64_t items = 0;
+  int64_t channels = 0;
+  PerAxis sizes{1, 1, 1};
+  int64_t item_stride = 0;
+  int64_t channel_stride = 0;
+  PerAxis strides{};
+
+  explicit operator bool() const { return data != nullptr; }
+  [[nodiscard]] std::byte* plane(int64_t item, int64_t channel) const {
+    return data + (item * item_stride + channel * channel_stride) * scalar_bytes(element);
+  }
+  [[nodiscard]] int64_t plane_size() const { return sizes[0] * sizes[1] * sizes[2]; }
+  // Of a tensor that is dense in one layout or the other.
+  [[nodiscard]] bool channels_last() const { return channel_stride == 1 && plane_size() > 1; }
+  [[nodiscard]] TensorView some_items(int64_t first, int64_t count) const {
+    TensorView part = *this;
+    part.data = plane(first, 0);
+    part.items = count;
+    return part;
+  }
+};
+
+}  // namespace halfwave

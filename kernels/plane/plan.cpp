@@ -1,0 +1,46 @@
+#include "kernels/plane/plan.h"
+
+#include "kernels/plane/memory.h"
+#include "kernels/plane/tile_search.h"
+
+namespace halfwave::plane {
+namespace {
+
+// For one result alone.
+PlaneLaunch launch_making(const Job& job, const Plan& plan, Role made) {
+  const PlanePass pass{made != Role::kOutput, made != Role::kTaps, made == Role::kTaps, false};
+  return plan_plane({job.problem, job.precision, pass, job.device}, plan.tilings.making(made))
+      .value();
+}
+
+}  // namespace
+
+Supported<Plan> plan(const Job& job) {
+  const auto& [problem, request, device, engine, precision] = job;
+  if (precision != kFp32 && !is_16_bit(precision))
+    return "it has only fp32, fp16 and bf16 operands";
+  if (!device.has_tensor_cores()) return "it needs a GPU of sm_80 or later and a build with CUDA";
+  if (problem.dtype == kFp64) return "it does not read fp64 tensors";
+  if (const auto why = tiling_unsupported_reason(problem); !why.empty()) return why;
+  if (const auto tilings = plan_tiles(problem, precision == kFp32 ? kFp32 : kFp16, device))
+    return Plan{*tilings};
+  return "no tile of this filter and stride fits the card";
+}
+
+PerResult<double> cost(const Job& job, const Plan& plan) {
+  PerResult<double> seconds;
+  if (job.problem.empty()) return seconds;
+  for (const Role made : kResults) seconds[made] = launch_making(job, plan, made).seconds;
+  return seconds;
+}
+
+void describe(std::ostream& text, const Job& job, const Plan& plan, Role made) {
+  describe_tiling(text, job, plan.tilings, made);
+  const PlaneLaunch launch = launch_making(job, plan, made);
+  const PlaneShape& shape = launch.kernel.shape;
+  text << "\n  kernel: " << launch.blocks() << " blocks of " << shape.warp_groups() << " planes, "
+       << shape.group_warps() << " warps a plane, " << PlaneMemory(shape).bytes
+       << " bytes of shared memory";
+}
+
+}  // namespace halfwave::plane
