@@ -7,8 +7,8 @@
 namespace halfwave {
 namespace {
 
-constexpr int kFewestChannelsLast =
-    8;  // With fewer channels, most of a channel transpose's warp groups would be idle.
+// With fewer channels, most of a channel transpose's warp groups would be idle.
+constexpr int kFewestChannelsLast = 8;
 
 int sample_stride(const TensorView& lines) {
   return lines.sizes[2] == 1 ? 1 : static_cast<int>(lines.strides[2]);

@@ -15,7 +15,8 @@ namespace {
 // Traces must see the operators: a later shape may choose otherwise.
 bool all_is_plain(const NormalCall& call) {
   const auto& [input, weight, bias] = call.tensors();
-  return is_plain(input) && is_plain(weight) && (!bias.defined() || is_plain(bias));
+  return is_plain(input) && is_plain(weight) && (!bias.defined() || is_plain(bias)) &&
+         !c10::impl::tls_is_dispatch_key_included(c10::DispatchKey::Tracer);
 }
 
 // Where "auto" gives every result to direct convolution, the call is left to torch, autograd and

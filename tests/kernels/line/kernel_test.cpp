@@ -25,6 +25,7 @@ class Values {
         length_(length),
         tensor_{.data = reinterpret_cast<std::byte*>(words_.data()),
                 .element = scalar_of(dtype),
+                .sizes = {1, 1, length},
                 .item_stride = channels * length,
                 .channel_stride = length,
                 .strides = {0, 0, 1}} {

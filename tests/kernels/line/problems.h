@@ -28,6 +28,7 @@ inline std::vector<KernelCall> kernels_of(Problem problem, const Plan& plan, Lin
   const LineTensor taps{{.element = scalar_of(problem.dtype), .strides = {0, 0, 1}}};
   const TensorView view{.data = workspace.get(),
                         .element = scalar_of(problem.dtype),
+                        .sizes = {1, 1, problem.axes()[0].size},
                         .channel_stride = 1,
                         .strides = {0, 0, 8}};
   const LineTensor lines = transposed ? LineTensor{view, view} : taps;
