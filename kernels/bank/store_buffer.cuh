@@ -19,10 +19,10 @@ class StoreBuffer {
     static HW_INLINE Scale of(int of_samples) {
       const int exponent = S.power ? 2 * of_samples : of_samples;
       const int later = is_in_range(exponent) ? 0 : exponent / 2;
-      return {Epilogue<true>(exponent - later), later};
+      return {Epilogue<RescaleInRange>(exponent - later), later};
     }
 
-    Epilogue<true> epilogue;
+    Epilogue<RescaleInRange> epilogue;
     int later_exponent;
   };
 

@@ -11,16 +11,27 @@ namespace halfwave {
 // The zero whose addition changes nothing, so that the compiler drops it.
 inline constexpr float kNoBias = -0.F;
 
-// The results are sums * 2^exponent + bias. One multiplication does if that factor is `InRange`.
-template <bool InRange = false>
+// Rescale in one multiplication, for an exponent that `is_in_range`.
+class RescaleInRange {
+ public:
+  HW_INLINE explicit RescaleInRange(int exponent) : factor_(power_of_two(exponent)) {}
+
+  HW_INLINE float operator()(float value, float addend) const { return value * factor_ + addend; }
+
+ private:
+  float factor_;
+};
+
+// The results are sums * 2^exponent + bias.
+template <class Scale = Rescale>
 class Epilogue {
  public:
   HW_INLINE explicit Epilogue(int exponent, float bias = kNoBias)
-      : factor_(power_of_two(exponent)), rescale_(exponent), bias_(bias) {}
+      : rescale_(exponent), bias_(bias) {}
 
   // Not yet rounded, for a kernel that has a gate to apply first.
   HW_INLINE float operator()(float sum) const {
-    return InRange ? sum * factor_ + bias_ : rescale_(sum, bias_);
+    return rescale_(sum, bias_);
   }
 
   // Gives `write` the results of `Count` neighbouring sums, as `Values`.
@@ -33,8 +44,7 @@ class Epilogue {
   }
 
  private:
-  float factor_;
-  Rescale rescale_;
+  Scale rescale_;
   float bias_;
 };
 
@@ -42,9 +52,9 @@ class Epilogue {
 template <class Finish>
 HW_INLINE void with_epilogue(int exponent, float bias, Finish finish) {
   if (is_in_range(exponent)) {
-    finish(Epilogue<true>(exponent, bias));
+    finish(Epilogue<RescaleInRange>(exponent, bias));
   } else {
-    finish(Epilogue<false>(exponent, bias));
+    finish(Epilogue<>(exponent, bias));
   }
 }
 

@@ -114,10 +114,10 @@ struct LineSamples {
 
 // Takes results through the epilogue, unless they are spectra, and writes them under their gates. A
 // warp group's warps write `Apart` columns from each other.
-template <LineFormat F, int Rows, int Pitch, int Apart, bool InRange, class Transpose>
+template <LineFormat F, int Rows, int Pitch, int Apart, class Scale, class Transpose>
 class LineWriter {
  public:
-  HW_INLINE LineWriter(const LineView<F>& line, Epilogue<InRange> epilogue, Transpose& transpose,
+  HW_INLINE LineWriter(const LineView<F>& line, Epilogue<Scale> epilogue, Transpose& transpose,
                        int member)
       : line_(line), epilogue_(epilogue), transpose_(transpose), member_(member) {}
 
@@ -170,7 +170,7 @@ class LineWriter {
   }
 
   LineView<F> line_;
-  Epilogue<InRange> epilogue_;
+  Epilogue<Scale> epilogue_;
   Transpose& transpose_;
   int member_;
 };

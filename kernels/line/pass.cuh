@@ -179,21 +179,21 @@ class LinePass {
   HW_INLINE void store(const Operands& columns, const Task& task, int exponent) {
     if constexpr (S.is_forward) {
       const LineView<kRows> rows = rows_of(arguments_.result, task);
-      multiply(columns, rows, Epilogue<true>(0), task.column);
+      multiply(columns, rows, Epilogue<RescaleInRange>(0), task.column);
       if (task.column > 0 || !rows.has(0)) return;
       for (int i = lane(); i < S.radix; i += 32) rows.exponents()[i] = exponent;
     } else {
       const LineView<S.line> line = line_of(arguments_.result, task);
-      multiply(columns, line, Epilogue<false>(exponent, bias_of<S.line>(arguments_, task.channel)),
+      multiply(columns, line, Epilogue<>(exponent, bias_of<S.line>(arguments_, task.channel)),
                task.column);
       if (S.line.spectra && task.column == 0 && lane() == 0) *line.exponents() = exponent;
     }
   }
 
-  template <LineFormat F, bool InRange>
+  template <LineFormat F, class Scale>
   HW_INLINE void multiply(const Operands& columns, const LineView<F>& result,
-                          Epilogue<InRange> epilogue, int column) {
-    const LineWriter<F, kWritten, kPitch, 0, InRange, Transpose> writer(result, epilogue,
+                          Epilogue<Scale> epilogue, int column) {
+    const LineWriter<F, kWritten, kPitch, 0, Scale, Transpose> writer(result, epilogue,
                                                                         transpose_, 0);
     const FragmentArray<FragmentA<S.operand, kRead>, kWritten / 16, false> table(
         ptx::shared_memory() + S.table_start());

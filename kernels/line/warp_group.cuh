@@ -198,9 +198,9 @@ class LineWarpGroup : public WarpGroup<S.group_warps, S.warp_groups> {
     }
     // Warp groups that share a channel transpose must take the same branch.
     if (F.spectra || (!F.channels_last && is_in_range(exponent))) {
-      last_stage<F>(transform, half, line, Epilogue<true>(exponent, bias));
+      last_stage<F>(transform, half, line, Epilogue<RescaleInRange>(exponent, bias));
     } else {
-      last_stage<F>(transform, half, line, Epilogue<false>(exponent, bias));
+      last_stage<F>(transform, half, line, Epilogue<>(exponent, bias));
     }
     if (F.spectra && this->member() == 0 && lane() == 0) *line.exponents() = exponent;
   }
@@ -218,10 +218,10 @@ class LineWarpGroup : public WarpGroup<S.group_warps, S.warp_groups> {
   static constexpr int kRowBlockWords = 4 * S.down;
   static constexpr int kPartWords = 2 * kWarps * kHalfRowWords;
 
-  template <LineFormat F, bool InRange>
+  template <LineFormat F, class Scale>
   HW_INLINE void last_stage(const Transform& transform, const typename Transform::Half& half,
-                            const LineView<F>& line, Epilogue<InRange> epilogue) {
-    const LineWriter<F, F.halves * kHalfRows, kPitch, kGroups * S.across, InRange, Transpose>
+                            const LineView<F>& line, Epilogue<Scale> epilogue) {
+    const LineWriter<F, F.halves * kHalfRows, kPitch, kGroups * S.across, Scale, Transpose>
         writer(line, epilogue, transpose_, this->member());
     if constexpr (kAlone) {
       transform.template ifft_down<F.halves>(

@@ -47,8 +47,8 @@ class Samples {
   }
 
   // From a lane's two sums of that block.
-  template <bool InRange>
-  HW_INLINE void set(int block, const Epilogue<InRange>& epilogue, const float* sums) {
+  template <class Scale>
+  HW_INLINE void set(int block, const Epilogue<Scale>& epilogue, const float* sums) {
     epilogue.template store<kData, 2>(sums, [&](const auto& pair) {
       words_[kBlockWords * block] = pair.words[0];
       if constexpr (kData == Scalar::kFp32) {

@@ -54,12 +54,16 @@ class PlaneConvolution {
   template <class Meanwhile>
   HW_INLINE void convolve_sequence(int tile, Meanwhile meanwhile) {
     Sequence<S> planes(arguments_, first_channel_, channel(), tile);
-    loader_.run(planes, meanwhile, [&] { convolve_plane(planes); });
+    loader_.start(planes);
+    meanwhile();
+    loader_.await(planes);
+    for (; planes.place < planes.end; planes.place += planes.stride) convolve_plane(planes);
+    loader_.finish(planes);
   }
 
   HW_INLINE void convolve_plane(const Sequence<S>& planes) {
     const float share = scale_operands(planes);
-    loader_.reach(kScaled, planes);
+    loader_.template reach<kScaled>(planes);
     warp_group_.sync();
 
     Inverse product;
@@ -69,7 +73,7 @@ class PlaneConvolution {
     if constexpr (S.pass.result) {
       if (due) product.start(tables_.up, warp_group_.first_warp_tile(), half_);
     }
-    loader_.reach(kIfftDownDone, planes);
+    loader_.template reach<kIfftDownDone>(planes);
     if constexpr (!kAlone)
       loader_.readers.measure();  // The next plane's peak rides on this barrier.
     warp_group_.sync();
@@ -77,7 +81,7 @@ class PlaneConvolution {
     if constexpr (S.pass.result) {
       if (due && loader_.has_results()) finish_result(planes, result);
     }
-    loader_.reach(kStored, planes);
+    loader_.template reach<kStored>(planes);
   }
 
   // Rounds each plane to operands, under a power of two. Returns their product's weight in dW.
@@ -98,15 +102,15 @@ class PlaneConvolution {
 
   // Transforms across and then down, and multiplies each number as soon as it is there.
   HW_INLINE void multiply_spectra(const Sequence<S>& planes, float share, Inverse& product) {
-    loader_.reach(kFftBegun, planes);
+    loader_.template reach<kFftBegun>(planes);
     const FftAcross<S.source> source(tables_.source.across, loader_.readers.source);
     const auto input = input_across();
-    loader_.reach(kFftAcrossDone, planes);
+    loader_.template reach<kFftAcrossDone>(planes);
     constexpr int kCount = SpectrumOf<S>::kCount;
     constexpr int kEach = S.pass.grad_taps ? divide_up(kGroup, 2) : kGroup;
     HW_UNROLL
     for (int first = 0; first < kCount; first += kEach) {
-      if (first == kCount / 2 / kEach * kEach) loader_.reach(kFftDownHalfDone, planes);
+      if (first == kCount / 2 / kEach * kEach) loader_.template reach<kFftDownHalfDone>(planes);
       auto spectrum = source.template finish<kEach, kCount>(tables_.source.down, first);
       HW_UNROLL
       for (Accumulator& z : spectrum.at) z = separate(z);
@@ -124,7 +128,7 @@ class PlaneConvolution {
         product.set(first + i, filter_.apply(first + i, spectrum.at[i]));
       }
     }
-    loader_.reach(kFftDone, planes);
+    loader_.template reach<kFftDone>(planes);
   }
 
   HW_INLINE auto input_across() const {

@@ -2,11 +2,11 @@
 // for each layout, with one interface, so the kernel's loop knows of neither:
 //
 //   readers                         hold the current plane of each operand
-//   run(planes, meanwhile, step)    calls `step` for each plane, once the readers hold it.
-//                                   `meanwhile` runs while the first is on its way
-//   reach(stage, planes)            the step has come so far: moves whatever is due there
+//   start(planes), await(planes)    ask for the first plane, and wait for it
+//   reach<Stage>(planes)            the step has come so far: moves whatever is due there
 //   has_results()                   whether this warp group is to store any
 //   store(samples, row_block, ...)  takes eight rows of the result
+//   finish(planes)                  sends what is left
 #pragma once
 
 #include "kernels/plane/reader.cuh"
@@ -36,20 +36,23 @@ class Loader<S, false> {
   HW_INLINE Loader(const PlaneWarpGroup<S>& warp_group, int /*channels*/)
       : readers(warp_group), warp_group_(warp_group) {}
 
-  template <class Meanwhile, class Step>
-  HW_INLINE void run(Sequence<S>& planes, Meanwhile meanwhile, Step step) {
+  HW_INLINE void start(const Sequence<S>& planes) {
     fetch(planes, 0);
     HW_UNROLL
     for (int ahead = 1; ahead <= kPlanesAhead; ++ahead) prefetch(planes, ahead);
-    meanwhile();
-    if constexpr (S.group_warps() > 1) readers.measure();
-    warp_group_.sync();
-    for (; planes.place < planes.end; planes.place += planes.stride) step();
   }
 
-  HW_INLINE void reach(Stage stage, const Sequence<S>& planes) {
-    if (stage == kFetchStage) fetch(planes, 1);
-    if (stage == kIfftDownDone) prefetch(planes, kPlanesAhead + 1);
+  HW_INLINE void await(const Sequence<S>& /*planes*/) {
+    if constexpr (S.group_warps() > 1) readers.measure();
+    warp_group_.sync();
+  }
+
+  HW_INLINE void finish(const Sequence<S>& /*planes*/) {}
+
+  template <Stage Reached>
+  HW_INLINE void reach(const Sequence<S>& planes) {
+    if constexpr (Reached == kFetchStage) fetch(planes, 1);
+    if constexpr (Reached == kIfftDownDone) prefetch(planes, kPlanesAhead + 1);
   }
 
   HW_INLINE bool has_results() const { return true; }
@@ -57,7 +60,7 @@ class Loader<S, false> {
   HW_INLINE void store(Samples<S.result>& samples, int row_block, const PlaneView<S.result>& result,
                        const Sequence<S>& planes) {
     samples.store(result, row_block);
-    if (row_block == 2 * kRowTiles - 3) reach(kLastRowsToStore, planes);
+    if (row_block == 2 * kRowTiles - 3) reach<kLastRowsToStore>(planes);
   }
 
   PlaneReaders<S> readers;
@@ -101,28 +104,31 @@ class Loader<S, true> {
         channels_(channels),
         traffic_(warp_group, channels) {}
 
-  template <class Meanwhile, class Step>
-  HW_INLINE void run(Sequence<S>& planes, Meanwhile meanwhile, Step step) {
-    // The first source and the last result move in one chunk.
-    ChannelsLastTraffic<S, 1> ends(warp_group_, channels_);
-    ends.fetch(planes, planes.place);
-    meanwhile();
-    ends.deposit();
+  HW_INLINE void start(const Sequence<S>& planes) {
+    ends_.fetch(planes, planes.place);
+  }
+
+  HW_INLINE void await(const Sequence<S>& planes) {
+    ends_.deposit();
     traffic_.fetch(planes, planes.ahead(1));
     collect();
     if constexpr (S.group_warps() > 1) readers.measure();
     warp_group_.sync_worker();
-    for (unsent_ = planes.end; planes.place < planes.end; planes.place += planes.stride) {
-      step();
-      unsent_ = planes.place;
-    }
-    ends.send(planes, unsent_);
+    unsent_ = planes.end;
   }
 
-  HW_INLINE void reach(Stage stage, const Sequence<S>& planes) {
-    if (stage >= kFftBegun && stage <= kFftDone) move_chunk(planes, stage - kFftBegun);
-    if (stage == kIfftDownDone) collect();
-    if (stage == kStored) warp_group_.sync_worker();
+  HW_INLINE void finish(const Sequence<S>& planes) {
+    ends_.send(planes, unsent_);
+  }
+
+  template <Stage Reached>
+  HW_INLINE void reach(const Sequence<S>& planes) {
+    if constexpr (Reached >= kFftBegun && Reached <= kFftDone) move_chunk(planes, Reached - kFftBegun);
+    if constexpr (Reached == kIfftDownDone) collect();
+    if constexpr (Reached == kStored) {
+      warp_group_.sync_worker();
+      unsent_ = planes.place;
+    }
   }
 
   HW_INLINE bool has_results() const { return warp_group_.channel() < channels_; }
@@ -164,6 +170,8 @@ class Loader<S, true> {
   int channels_;
   int unsent_ = 0;  // The place of the result that waits in shared memory.
   ChannelsLastTraffic<S, kChunks> traffic_;
+  // The first source and the last result move in one chunk.
+  ChannelsLastTraffic<S, 1> ends_{warp_group_, channels_};
 };
 
 }  // namespace halfwave
