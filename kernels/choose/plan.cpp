@@ -1,7 +1,5 @@
 #include "kernels/choose/plan.h"
 
-#include "kernels/plane/tile_search.h"
-
 namespace halfwave {
 namespace {
 

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "kernels/cpu/reductions.h"
-#include "kernels/cpu/scales.h"
 
 namespace halfwave::cpu {
 namespace {

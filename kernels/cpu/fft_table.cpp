@@ -5,7 +5,7 @@
 #include <tuple>
 
 #include "kernels/core/lru_cache.h"
-#include "kernels/cpu/plan/radices.h"
+#include "kernels/cpu/plan/pass.h"
 
 namespace halfwave::cpu {
 namespace {

@@ -1,5 +1,5 @@
-// The sums and peaks that go with a convolution. Each adds in an order of its own, whatever the
-// threads.
+// The sums, peaks and scales that go with a convolution. Each adds in an order of its own, whatever
+// the threads.
 #pragma once
 
 #include <span>
@@ -27,5 +27,23 @@ struct Reductions {
   const InstructionSet& set;
   const Threads& threads;
 };
+
+// Exponents, each list laid out as the peaks that it comes from, or as the result is.
+struct Scales {
+  std::vector<int> first;
+  std::vector<int> second;
+  std::vector<int> result;
+
+  [[nodiscard]] bool change_anything() const;
+};
+
+// For a signal's peaks [items, groups] and its filters' [groups]. An item's scales depend on no
+// other item, and are zero if its peaks are in range.
+Scales filtering_scales(std::span<const float> signal, std::span<const float> filters);
+
+// For the peaks [items, groups] of the input and of the output's gradient. The products of a
+// group's items are summed, so they all get one scale.
+Scales correlating_scales(std::span<const float> input, std::span<const float> gradient,
+                          size_t groups);
 
 }  // namespace halfwave::cpu

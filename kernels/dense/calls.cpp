@@ -1,9 +1,8 @@
-#include "kernels/dense/kernels.h"
+#include "kernels/dense/launch.h"
 
 #include <bit>
-#include <span>
 
-#include "kernels/core/fragments.h"
+#include "kernels/core/tables.h"
 
 namespace halfwave {
 

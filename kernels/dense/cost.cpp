@@ -4,7 +4,7 @@
 #include <algorithm>
 
 #include "kernels/core/arithmetic.h"
-#include "kernels/dense/kernels.h"
+#include "kernels/dense/launch.h"
 
 namespace halfwave {
 namespace {

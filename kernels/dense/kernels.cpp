@@ -1,4 +1,4 @@
-#include "kernels/dense/kernels.h"
+#include "kernels/dense/launch.h"
 
 #include <algorithm>
 #include <bit>

@@ -2,9 +2,6 @@
 
 #include <algorithm>
 
-#include "kernels/dense/kernels.h"
-#include "kernels/dense/views.h"
-
 namespace halfwave {
 namespace {
 

@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "kernels/core/describe.h"
+#include "kernels/core/tables.h"
 #include "kernels/dense/shape.h"
 
 namespace halfwave {
@@ -105,5 +106,37 @@ std::optional<dense::Plan> plan_dense(const Problem& problem, Format precision,
 
 // On an H200, to make the pass's own result, the filter's gradient, or both.
 double dense_seconds(const DenseTask& task, bool result, bool filter_gradient);
+
+// Where one tensor's samples lie in a tile.
+struct DenseLayout {
+  DenseLayout(const Problem& problem, const DensePass& pass, Role role);
+
+  int fft_rows;
+  int fft_columns;
+  Placement rows;
+  Placement columns;
+  int spacing = 0;  // Of a line's samples; 0 for a plane.
+  bool taps;
+  // Gives conjugate spectra. One factor of each product has those, so no kernel conjugates.
+  bool mirrored;
+
+  auto operator<=>(const DenseLayout&) const = default;
+};
+
+// The FFT is `rows plane columns^T`, and the inverse FFT its transpose.
+struct DenseMatrices {
+  explicit DenseMatrices(const DenseLayout& layout);
+
+  Matrix rows;
+  Matrix columns;
+  std::vector<std::complex<double>> twiddles;  // [frequency of the rows][column], for a line.
+};
+
+// The filter's gradient is the sum of the signal's spectra times the conjugates of the input's, and
+// so is the conjugate of its spectrum.
+inline DenseLayout mirrored(DenseLayout layout) {
+  layout.mirrored = true;
+  return layout;
+}
 
 }  // namespace halfwave

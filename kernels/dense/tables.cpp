@@ -1,4 +1,4 @@
-#include "kernels/dense/tables.h"
+#include "kernels/dense/plan.h"
 
 #include <numbers>
 

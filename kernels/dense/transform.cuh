@@ -16,8 +16,7 @@
 namespace halfwave {
 
 struct DenseTables {
-  const Word*
-      rows;  // Warp tiles: [FFT size, rows] for the FFT, and its transpose for the inverse FFT.
+  const Word* rows;      // Warp tiles [FFT size, rows], transposed for the inverse FFT.
   const Word* columns;   // Row blocks, likewise.
   const Word* twiddles;  // [warp tile][block of columns], in fp32.
 };

@@ -1,4 +1,4 @@
-#include "kernels/dense/views.h"
+#include "kernels/dense/launch.h"
 
 namespace halfwave {
 namespace {

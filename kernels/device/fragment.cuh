@@ -130,9 +130,8 @@ using FragmentA = Fragment<S, Columns / 4>;
 template <Scalar S, int Columns>
 using FragmentB = Fragment<S, Columns / 8>;
 
-// The products load_a(i) load_b(i)^T for `Group` values of i from `first` on, as far as
-// `Count`. Their steps are interleaved: an mma cannot start until the last one into the same sums
-// has ended.
+// The products load_a(i) load_b(i)^T for `Group` values of i from `first` on, as far as `Count`.
+// Their steps are interleaved: an mma cannot start until the last one into the same sums has ended.
 template <int Group, int Count>
 struct Products {
   Accumulator at[Group];

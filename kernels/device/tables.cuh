@@ -50,7 +50,7 @@ HW_INLINE void write_fp32_table(Word* memory, Entry entry) {
   }
 }
 
-// A array of what was written at `memory`.
+// An array of what was written at `memory`.
 template <class Element, int Count, bool InRegisters>
 HW_INLINE FragmentArray<Element, Count, InRegisters> load_array(Word* memory) {
   FragmentArray<Element, Count, InRegisters> array(memory);

@@ -3,7 +3,7 @@
 // up to 30 times as slow. The rules and times here are fitted to 2300 timings of torch 2.11 on a
 // Sapphire Rapids Xeon. Half are within a factor of 1.5, and most of the rest are slower than
 // estimated. With AVX2, a fitted network corrects them.
-#include "kernels/direct/model.h"
+#include "kernels/direct/plan.h"
 
 #include <algorithm>
 #include <cmath>
@@ -20,8 +20,7 @@ constexpr double kVectorProduct = 0.4;
 constexpr double kDepthwiseVectorProduct = 0.5;
 constexpr double kMatrixUnitProduct = 0.14;
 constexpr double kUnfoldedValue = 1.1;
-constexpr double kEmulatedProduct =
-    0.5;  // Of 16-bit values, where the CPU has no such instruction.
+constexpr double kEmulatedProduct = 0.5;  // Of 16-bit values, with no such instruction.
 constexpr double kHalfGradientProduct = 8.6;
 constexpr double kReorderedValue = 0.8;  // To and from oneDNN's own layout.
 constexpr double kChannelsLastValue = 0.25;

@@ -1,5 +1,5 @@
 // The estimated time of torch's own convolution on a GPU.
-#include "kernels/direct/model.h"
+#include "kernels/direct/plan.h"
 
 #include <algorithm>
 #include <cmath>

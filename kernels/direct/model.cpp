@@ -1,4 +1,4 @@
-#include "kernels/direct/model.h"
+#include "kernels/direct/plan.h"
 
 #include <algorithm>
 #include <cmath>

@@ -1,4 +1,4 @@
-#include "kernels/fft/layout.h"
+#include "kernels/fft/plan.h"
 
 #include <bit>
 #include <cmath>

@@ -2,7 +2,7 @@
 
 #include <numbers>
 
-#include "kernels/core/fragments.h"
+#include "kernels/core/tables.h"
 
 namespace halfwave {
 

@@ -1,9 +1,7 @@
-#include "kernels/fft/layout.h"
+#include "kernels/fft/plan.h"
 
 #include <algorithm>
 #include <array>
-
-#include "kernels/fft/layout.h"
 
 namespace halfwave {
 namespace {

@@ -7,8 +7,6 @@
 #include <stdexcept>
 #include <tuple>
 
-#include "kernels/fft/layout.h"
-
 namespace halfwave {
 namespace {
 

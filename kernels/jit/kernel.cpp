@@ -9,8 +9,6 @@
 #include <tuple>
 #include <vector>
 
-#include "kernels/core/kernel_call.h"
-#include "kernels/jit/check.h"
 #include "kernels/jit/compiler.h"
 
 namespace halfwave::cuda {

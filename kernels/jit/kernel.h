@@ -5,6 +5,8 @@
 
 #include <cstdint>
 
+#include <stdexcept>
+#include <string>
 #include "kernels/core/device.h"
 #include "kernels/core/kernel_call.h"
 
@@ -31,5 +33,15 @@ class Kernel {
 // Compiles and loads the call's kernel the first time. Threads that want one kernel wait for one
 // compilation; others compile theirs meanwhile.
 const Kernel& load(const KernelCall& call, int device);
+
+// Reading the error clears it, so that it is not blamed on a later call.
+inline std::string take_error(cudaError_t status, const char* action) {
+  cudaGetLastError();
+  return std::string("Halfwave could not ") + action + ": " + cudaGetErrorString(status);
+}
+
+inline void check(cudaError_t status, const char* action) {
+  if (status != cudaSuccess) throw std::runtime_error(take_error(status, action));
+}
 
 }  // namespace halfwave::cuda

@@ -1,4 +1,4 @@
-#include "kernels/line/arrangement.h"
+#include "kernels/line/plan.h"
 
 #include <algorithm>
 #include <bit>

@@ -22,12 +22,11 @@ struct LineFormat {
   int gates = 0;
 
   // None of the rest is `aligned`.
-  bool spaced = false;   // Zeros stand between the samples, for a stride or a dilation.
-  bool padded = false;   // The line's ends repeat some of its samples.
-  bool strided = false;  // Samples are not neighbours in memory.
-  bool channels_last =
-      false;  // Channels are adjacent, so several go through a channel transpose together.
-  bool paired = false;  // Each aligned word holds two of them.
+  bool spaced = false;         // Zeros stand between the samples, for a stride or a dilation.
+  bool padded = false;         // The line's ends repeat some of its samples.
+  bool strided = false;        // Samples are not neighbours in memory.
+  bool channels_last = false;  // Channels are, so several are transposed together.
+  bool paired = false;         // Each aligned word holds two of them.
 
   // What a warp gets from the channel transpose, or gives it. The gates are applied on its other
   // side.
@@ -39,8 +38,7 @@ struct LineFormat {
 // Where the warp groups of a group of neighbouring channels exchange samples: see
 // channels_last.cuh.
 struct ChannelTransposeShape {
-  int words =
-      0;  // That a thread sends in one round, at most. With none, there is no channel transpose.
+  int words = 0;   // That a thread sends in one round, at most. With none, nothing is transposed.
   int blocks = 1;  // Of the group. More than one form a cluster.
 
   static constexpr int kMbarrierWords = 4;

@@ -2,9 +2,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "kernels/line/arrangement.h"
 #include "kernels/line/launch.h"
-#include "kernels/line/operand.h"
 
 namespace halfwave {
 

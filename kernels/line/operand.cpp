@@ -1,4 +1,4 @@
-#include "kernels/line/operand.h"
+#include "kernels/line/launch.h"
 
 #include <algorithm>
 #include <array>

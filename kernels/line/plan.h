@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "kernels/core/describe.h"
+#include "kernels/line/shape.h"
 
 namespace halfwave {
 
@@ -95,5 +96,14 @@ line::Plan plan_line(const Problem& problem, Format precision, const Device& dev
 
 // Of the forward pass on an H100, roughly, without the launches.
 double line_seconds(const Problem& problem, const line::Plan& plan);
+
+// Fills in `warp_groups` and what follows it. Nothing if it does not fit. Where a channel transpose
+// does not, its lines are no longer `channels_last`.
+std::optional<LineShape> arrange(LineShape shape, const Device& device);
+LinePassShape arrange(LinePassShape shape, const Device& device);
+
+// Whether every pass has kernels that fit, with each gradient in one of its own if need be.
+bool rows_fit(const LineRadices& radices, Scalar operand, const Device& device);
+bool pass_fits(const line::Plan& plan, const Device& device);
 
 }  // namespace halfwave

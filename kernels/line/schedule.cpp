@@ -4,7 +4,7 @@
 #include <bit>
 #include <limits>
 
-#include "kernels/line/arrangement.h"
+#include "kernels/line/plan.h"
 
 namespace halfwave {
 namespace {

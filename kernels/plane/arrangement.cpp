@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <utility>
 
 #include "kernels/plane/cost.h"
 #include "kernels/plane/memory.h"
@@ -16,12 +17,8 @@ constexpr int kNamedBarriers = 15;
 
 class Arranger {
  public:
-  Arranger(const PlaneTask& task, const Tiling& tiling,
-           const std::function<void(const PlaneLaunch&)>& visit)
-      : task_(task),
-        visit_(visit),
-        fold_seconds_(fold_seconds(tiling)),
-        launch_{plane_kernel(task, tiling), {}} {
+  Arranger(const PlaneTask& task, const Tiling& tiling)
+      : task_(task), fold_seconds_(fold_seconds(tiling)), launch_{plane_kernel(task, tiling), {}} {
     const auto tiles = [&](int from_last) {
       const int axis = task.problem.rank - 1 - from_last;
       return Divisor(axis < 0 ? 1 : tiling.axes[axis].count);
@@ -34,7 +31,7 @@ class Arranger {
         static_cast<int>(std::max<int64_t>(task.problem.batch, 1) * tiling.count());
   }
 
-  void run() {
+  std::optional<PlaneLaunch> fastest() {
     const int all_warp_tiles = shape_.fft_columns / 16;
     // A warp on its own reads each table once a plane and meets no barrier, but needs registers.
     for (const int warp_tiles : {all_warp_tiles, 1}) {
@@ -49,6 +46,7 @@ class Arranger {
       }
       if (all_warp_tiles == 1) break;
     }
+    return best_;
   }
 
  private:
@@ -145,7 +143,9 @@ class Arranger {
       if (slices == std::exchange(last, slices)) continue;
       arguments.slices = static_cast<int>(slices);
       launch_.seconds = cost.seconds(arguments.tiles, arguments.slices) + fold_seconds_;
-      visit_(launch_);
+      // Near ties go to the first, so that problems of similar sizes get one kernel.
+      constexpr double kWorthwhile = 0.99;
+      if (!best_ || launch_.seconds < kWorthwhile * best_->seconds) best_ = launch_;
     }
   }
 
@@ -157,7 +157,7 @@ class Arranger {
   }
 
   const PlaneTask& task_;
-  const std::function<void(const PlaneLaunch&)>& visit_;
+  std::optional<PlaneLaunch> best_;
   double fold_seconds_;
   PlaneLaunch launch_;
   PlaneShape& shape_ = launch_.kernel.shape;
@@ -166,19 +166,8 @@ class Arranger {
 
 }  // namespace
 
-void for_each_launch(const PlaneTask& task, const Tiling& tiling,
-                     const std::function<void(const PlaneLaunch&)>& visit) {
-  Arranger(task, tiling, visit).run();
-}
-
 std::optional<PlaneLaunch> plan_plane(const PlaneTask& task, const Tiling& tiling) {
-  std::optional<PlaneLaunch> best;
-  for_each_launch(task, tiling, [&](const PlaneLaunch& launch) {
-    // Near ties go to the first, so that problems of similar sizes get one kernel.
-    constexpr double kWorthwhile = 0.99;
-    if (!best || launch.seconds < kWorthwhile * best->seconds) best = launch;
-  });
-  return best;
+  return Arranger(task, tiling).fastest();
 }
 
 }  // namespace halfwave

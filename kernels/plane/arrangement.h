@@ -3,10 +3,7 @@
 
 #include <array>
 #include <cstdint>
-#include <functional>
 #include <optional>
-#include <utility>
-#include <vector>
 
 #include "kernels/core/device.h"
 #include "kernels/core/tiling.h"
@@ -43,12 +40,8 @@ struct PlaneTask {
 // The kernel, before its blocks are arranged.
 PlaneKernel plane_kernel(const PlaneTask& task, const Tiling& tiling);
 
-// Visits the arrangements that fit the card and are worth a thought.
-void for_each_launch(const PlaneTask& task, const Tiling& tiling,
-                     const std::function<void(const PlaneLaunch&)>& visit);
-
-// The fastest of those. Whether there is one depends on shared memory alone, and so not on the
-// alignment or on the size of an axis that is cut.
+// The fastest arrangement that fits the card. Whether there is one depends on shared memory alone,
+// and so not on the alignment or on the size of an axis that is cut.
 std::optional<PlaneLaunch> plan_plane(const PlaneTask& task, const Tiling& tiling);
 
 }  // namespace halfwave

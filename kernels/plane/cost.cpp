@@ -4,7 +4,6 @@
 #include <cmath>
 
 #include "kernels/core/arithmetic.h"
-#include "kernels/plane/cost.h"
 #include "kernels/plane/memory.h"
 
 namespace halfwave {

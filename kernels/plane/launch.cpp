@@ -2,7 +2,6 @@
 
 #include <bit>
 
-#include "kernels/core/fragments.h"
 #include "kernels/core/lru_cache.h"
 #include "kernels/core/tables.h"
 #include "kernels/plane/memory.h"

@@ -1,7 +1,7 @@
 #include "kernels/plane/plan.h"
 
+#include "kernels/plane/arrangement.h"
 #include "kernels/plane/memory.h"
-#include "kernels/plane/tile_search.h"
 
 namespace halfwave::plane {
 namespace {

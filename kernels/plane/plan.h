@@ -1,6 +1,8 @@
 // The family for depthwise images and volumes on tensor cores. kernel.cuh has its main loop.
 #pragma once
 
+#include <optional>
+#include <string_view>
 #include "kernels/core/describe.h"
 
 namespace halfwave::plane {
@@ -18,3 +20,16 @@ inline AxisPlans fft_sizes(const Plan& plan, Role made) {
 }
 
 }  // namespace halfwave::plane
+
+namespace halfwave {
+
+// In values, times the dilation down: the kernel counts the bytes of a few rows in 32 bits.
+inline constexpr int64_t kLongestRow = int64_t{1} << 26;
+
+// Why no tiles can serve the problem on any card, or nothing if some may.
+std::string_view tiling_unsupported_reason(const Problem& problem);
+
+// The fastest tiles that fit the card, if any do.
+std::optional<Tilings> plan_tiles(const Problem& problem, Format precision, const Device& device);
+
+}  // namespace halfwave

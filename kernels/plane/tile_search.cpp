@@ -1,9 +1,11 @@
-#include "kernels/plane/tile_search.h"
+#include "kernels/plane/plan.h"
 
 #include <algorithm>
 #include <bit>
 #include <numeric>
+#include <utility>
 
+#include "kernels/plane/arrangement.h"
 #include "kernels/plane/cost.h"
 
 namespace halfwave {
@@ -174,6 +176,30 @@ std::optional<Choice> fastest(const PlaneTask& task, const std::vector<Tiling>& 
   return best;
 }
 
+// The tilings that are worth a thought, whether or not they fit a card.
+std::vector<Tiling> candidate_tilings(const Problem& problem, bool backward) {
+  std::vector<Tiling> tilings(1);
+  for (int i = 0; i < problem.rank; ++i) {
+    const Axis& axis = problem.axes()[i];
+    const bool last = i + 1 == problem.rank;
+    const std::vector<AxisChoice> choices =
+        i + 2 < problem.rank
+            ? depth_choices(axis, backward)
+            : PlaneChoices(axis, backward, last, last && !problem.channels_last).choices;
+    std::vector<Tiling> longer;
+    for (Tiling tiling : tilings) {
+      const int64_t most = kMostTiles / std::max<int64_t>(problem.batch, 1) / tiling.count();
+      for (const AxisChoice& choice : choices) {
+        tiling.axes[i] = choice.tiles;
+        tiling.fft_sizes[i] = choice.plan;
+        if (choice.tiles.count <= most) longer.push_back(tiling);
+      }
+    }
+    tilings = std::move(longer);
+  }
+  return tilings;
+}
+
 }  // namespace
 
 std::string_view tiling_unsupported_reason(const Problem& problem) {
@@ -196,29 +222,6 @@ std::string_view tiling_unsupported_reason(const Problem& problem) {
     return "it takes up to 2^30 items and 2^30 channels";
   }
   return {};
-}
-
-std::vector<Tiling> candidate_tilings(const Problem& problem, bool backward) {
-  std::vector<Tiling> tilings(1);
-  for (int i = 0; i < problem.rank; ++i) {
-    const Axis& axis = problem.axes()[i];
-    const bool last = i + 1 == problem.rank;
-    const std::vector<AxisChoice> choices =
-        i + 2 < problem.rank
-            ? depth_choices(axis, backward)
-            : PlaneChoices(axis, backward, last, last && !problem.channels_last).choices;
-    std::vector<Tiling> longer;
-    for (Tiling tiling : tilings) {
-      const int64_t most = kMostTiles / std::max<int64_t>(problem.batch, 1) / tiling.count();
-      for (const AxisChoice& choice : choices) {
-        tiling.axes[i] = choice.tiles;
-        tiling.fft_sizes[i] = choice.plan;
-        if (choice.tiles.count <= most) longer.push_back(tiling);
-      }
-    }
-    tilings = std::move(longer);
-  }
-  return tilings;
 }
 
 std::optional<Tilings> plan_tiles(const Problem& problem, Format precision, const Device& device) {

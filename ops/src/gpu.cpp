@@ -4,7 +4,6 @@
 #include <c10/cuda/CUDAGraphsC10Utils.h>
 #include <c10/cuda/CUDAGuard.h>
 
-#include "kernels/jit/check.h"
 #include "kernels/jit/cufft_plan.h"
 #include "kernels/jit/kernel.h"
 #include "ops/src/formats.h"

@@ -8,10 +8,10 @@
 
 #include "kernels/cpu/round.h"
 #include "kernels/elementwise/launch.h"
-#include "ops/src/call_operator.h"
 #include "ops/src/fallback.h"
 #include "ops/src/formats.h"
 #include "ops/src/gpu.h"
+#include "ops/src/operators.h"
 
 namespace halfwave {
 namespace {

@@ -1,3 +1,4 @@
+// What autograd, autocast and tracing would do to an operand.
 #pragma once
 
 #include <ATen/core/Tensor.h>
@@ -14,5 +15,10 @@ inline bool is_tracked(const at::Tensor& tensor) {
 
 // Whether the tensor has values on the CPU or a GPU, and nothing traces or transforms its use.
 bool is_plain(const at::Tensor& tensor);
+
+// The tensor as torch's convolution would see it under the autocast now in force, if any.
+at::Tensor autocast_operand(const at::Tensor& tensor);
+// The same for the kernel and skip of a sequence, which stay in fp32.
+at::Tensor autocast_coefficients(const at::Tensor& tensor);
 
 }  // namespace halfwave

@@ -4,7 +4,6 @@
 #include <set>
 
 #include "kernels/bank/launch.h"
-#include "kernels/dense/kernels.h"
 #include "kernels/dense/launch.h"
 #include "kernels/diagonal/launch.h"
 #include "kernels/elementwise/launch.h"

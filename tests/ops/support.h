@@ -8,7 +8,6 @@
 #include <catch2/catch_template_test_macros.hpp>
 #include <catch2/catch_test_macros.hpp>
 #include <string>
-#include <tuple>
 #include <vector>
 
 namespace halfwave::test {

@@ -1,10 +1,10 @@
-#include "kernels/cpu/plan/axes.h"
+#include "kernels/cpu/plan/plan.h"
 
 #include <algorithm>
 #include <limits>
 #include <optional>
 
-#include "kernels/cpu/plan/radices.h"
+#include "kernels/cpu/plan/pass.h"
 
 namespace halfwave {
 namespace {

@@ -1,10 +1,10 @@
-#include "kernels/cpu/plan/cost.h"
+#include "kernels/cpu/plan/plan.h"
 
 #include <algorithm>
 #include <cmath>
 
 #include "kernels/core/arithmetic.h"
-#include "kernels/cpu/plan/radices.h"
+#include "kernels/cpu/plan/pass.h"
 
 namespace halfwave {
 namespace {

@@ -5,7 +5,9 @@
 #include <optional>
 #include <string_view>
 
+#include <vector>
 #include "kernels/core/describe.h"
+#include "kernels/core/tiling.h"
 #include "kernels/cpu/plan/pass.h"
 
 namespace halfwave {
@@ -58,5 +60,50 @@ std::optional<cpu::Plan> plan_cpu(const CpuTask& task);
 
 // To make one result alone.
 double cpu_seconds(const CpuTask& task, const cpu::Plan& plan, Role made, int threads);
+
+// The ways to cut one axis that the CPU's planner tries.
+inline constexpr int64_t kMostCpuPoints = int64_t{1} << 28;
+
+struct CpuAxis {
+  AxisTiles tiles;
+  int64_t fft_size;
+};
+
+// The FFT size is `points` times the length of a complex transform, which is a multiple of
+// `multiple`.
+struct FftSizeForm {
+  int points;
+  int multiple;
+};
+
+// By rising FFT size. Each is less work than those before it.
+std::vector<CpuAxis> cpu_axes(const Axis& axis, bool backward, FftSizeForm form, int lanes);
+
+// The cycles that the CPU's kernels take, summed over all threads.
+struct CpuResults {
+  bool result;  // The output or the input's gradient.
+  bool grad_taps;
+};
+
+class CpuCost {
+ public:
+  // For passes with this one's tiles and use of lanes, whatever their slices and chunks.
+  CpuCost(const CpuTask& task, const CpuPass& pass);
+
+  [[nodiscard]] double cycles(const CpuPass& pass, CpuResults made) const;
+
+ private:
+  [[nodiscard]] double transform_cycles(const CpuPass& pass, Role role) const;
+  [[nodiscard]] double fused_cycles(const CpuPass& pass, CpuResults made) const;
+  [[nodiscard]] double staged_cycles(const CpuPass& pass, CpuResults made) const;
+  [[nodiscard]] double slowdown(int64_t complex_vectors) const;
+
+  const CpuTask& task_;
+  const Problem& problem_;
+  CpuTile tile_;
+  double input_;
+  double taps_;
+  double output_;
+};
 
 }  // namespace halfwave

@@ -1,4 +1,4 @@
-#include "kernels/cpu/plan/radices.h"
+#include "kernels/cpu/plan/pass.h"
 
 #include <algorithm>
 #include <array>

@@ -3,12 +3,11 @@
 #include <torch/csrc/autograd/custom_function.h>
 #include <torch/library.h>
 
-#include <string>
 #include <vector>
 
 #include "ops/src/conv/geometry.h"
 #include "ops/src/conv/settings_text.h"
-#include "ops/src/gradient_operator.h"
+#include "ops/src/operators.h"
 #include "ops/src/tracking.h"
 
 namespace halfwave {

@@ -5,7 +5,7 @@
 
 #include "ops/src/engines/run.h"
 #include "ops/src/gpu.h"
-#include "ops/src/gradient_operator.h"
+#include "ops/src/operators.h"
 
 namespace halfwave {
 namespace {

@@ -4,8 +4,6 @@
 #include <c10/core/GradMode.h>
 
 #include "ops/src/conv/convolution.h"
-#include "ops/src/conv/stock.h"
-#include "ops/src/conv/transposed.h"
 #include "ops/src/engines/run.h"
 #include "ops/src/tracking.h"
 

@@ -8,7 +8,7 @@
 #include <algorithm>
 
 #include "ops/src/formats.h"
-#include "ops/src/gradient_operator.h"
+#include "ops/src/operators.h"
 
 namespace halfwave {
 namespace {

@@ -4,14 +4,13 @@
 
 #include <algorithm>
 
-#include "kernels/direct/model.h"
-#include "ops/src/autocast.h"
+#include "kernels/direct/plan.h"
 #include "ops/src/conv/functional.h"
 #include "ops/src/conv/geometry.h"
 #include "ops/src/conv/selection.h"
-#include "ops/src/conv/transposed.h"
-#include "ops/src/error/models.h"
+#include "ops/src/error/norms.h"
 #include "ops/src/formats.h"
+#include "ops/src/tracking.h"
 
 namespace halfwave {
 namespace {

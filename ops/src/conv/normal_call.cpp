@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "ops/src/autocast.h"
 #include "ops/src/engines/common/frozen.h"
+#include "ops/src/tracking.h"
 
 namespace halfwave {
 

@@ -58,8 +58,4 @@ class NormalCall {
 // The number of spatial axes. Throws unless it is 1, 2 or 3.
 int64_t rank_of(const at::Tensor& weight);
 
-inline OptionalTensor if_defined(const at::Tensor& tensor) {
-  return tensor.defined() ? OptionalTensor(tensor) : std::nullopt;
-}
-
 }  // namespace halfwave

@@ -4,9 +4,8 @@
 
 #include <string>
 
-#include "ops/src/call_operator.h"
 #include "ops/src/conv/settings.h"
-#include "ops/src/gradient_operator.h"
+#include "ops/src/operators.h"
 
 namespace halfwave {
 namespace {

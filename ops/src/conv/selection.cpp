@@ -12,7 +12,6 @@
 
 #include "kernels/core/lru_cache.h"
 #include "ops/src/conv/geometry.h"
-#include "ops/src/conv/timing.h"
 #include "ops/src/engines/cpu/engine.h"
 #include "ops/src/fallback.h"
 #include "ops/src/gpu.h"

@@ -3,9 +3,12 @@
 
 #include <memory>
 
+#include <optional>
+#include <vector>
 #include "kernels/choose/choice.h"
 #include "kernels/core/kernel_call.h"
 #include "ops/src/engines/engine.h"
+#include "ops/src/engines/run.h"
 
 namespace halfwave {
 
@@ -34,5 +37,10 @@ class Selection {
   at::Device device_;
   bool plain_;
 };
+
+// The seconds that each plan takes to make one result, or nothing for one that runs out of memory.
+// The plans share a problem. This waits for the device, which must not be capturing a graph.
+std::vector<std::optional<double>> time_plans(const std::vector<Plan>& plans, Role made,
+                                              at::Device device);
 
 }  // namespace halfwave

@@ -26,6 +26,10 @@ using OptionalTensor = std::optional<at::Tensor>;
 using GradientMask = std::array<bool, 3>;
 using Gradients = std::tuple<at::Tensor, at::Tensor, at::Tensor>;
 
+inline OptionalTensor if_defined(const at::Tensor& tensor) {
+  return tensor.defined() ? OptionalTensor(tensor) : std::nullopt;
+}
+
 // Gives a kernel that takes Settings the flat signature of its schema.
 template <auto Kernel>
 struct Flat;

@@ -1,4 +1,4 @@
-#include "ops/src/conv/stock.h"
+#include "ops/src/conv/functional.h"
 
 #include <ATen/ops/conv1d.h>
 #include <ATen/ops/conv2d.h>

@@ -1,4 +1,4 @@
-#include "ops/src/conv/timing.h"
+#include "ops/src/conv/selection.h"
 
 #include <ATen/ops/empty.h>
 #include <c10/core/Event.h>

@@ -1,4 +1,4 @@
-#include "ops/src/conv/transposed.h"
+#include "ops/src/conv/functional.h"
 
 #include <ATen/ops/constant_pad_nd.h>
 #include <halfwave/functional.h>

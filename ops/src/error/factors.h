@@ -1,5 +1,4 @@
-// The constants of the error model. They depend on the plan, and not on the data. Each is
-// that of one tile.
+// The terms of the error model: constants that depend on the plan alone, and the operands' sizes.
 #pragma once
 
 #include "kernels/core/tables.h"
@@ -64,5 +63,18 @@ double underflow_error(const FftJob& job);
 // Of the CPU's transform along one axis of a tile, either way. The bound holds in the L2 norm, and
 // for each result relative to the operand's L1 norm.
 RelativeError cpu_axis_error(const FftJob& tile, int axis);
+
+// Each is [tiles * items, groups, channels], or [groups, out, in] for the taps.
+struct Magnitudes {
+  at::Tensor l1;
+  at::Tensor l2;        // With the padding's repeated samples.
+  at::Tensor spectrum;  // Unnormalised, over the covering FFT sizes, which form a last axis.
+  at::Tensor peak;      // The spectrum's largest magnitude.
+};
+
+Magnitudes measure(const Tiles& tiles, const at::Tensor& tensor, Role role);
+
+// L2 norms over all axes after the first two.
+at::Tensor plane_norms(const at::Tensor& planes);
 
 }  // namespace halfwave

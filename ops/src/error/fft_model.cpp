@@ -7,8 +7,7 @@
 
 #include "kernels/core/chunks.h"
 #include "ops/src/error/factors.h"
-#include "ops/src/error/magnitudes.h"
-#include "ops/src/error/models.h"
+#include "ops/src/error/norms.h"
 #include "ops/src/error/sums.h"
 
 namespace halfwave {

@@ -1,4 +1,4 @@
-#include "ops/src/error/magnitudes.h"
+#include "ops/src/error/factors.h"
 
 #include <ATen/ops/arange.h>
 #include <ATen/ops/fft_fft.h>
@@ -10,7 +10,6 @@
 
 #include "ops/src/engines/common/numerics.h"
 #include "ops/src/engines/common/placement.h"
-#include "ops/src/error/factors.h"
 
 namespace halfwave {
 namespace {

@@ -8,8 +8,6 @@
 #include "ops/src/conv/geometry.h"
 #include "ops/src/engines/run.h"
 #include "ops/src/error/factors.h"
-#include "ops/src/error/magnitudes.h"
-#include "ops/src/error/models.h"
 #include "ops/src/error/sums.h"
 #include "ops/src/formats.h"
 

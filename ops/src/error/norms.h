@@ -3,6 +3,7 @@
 
 #include <halfwave/functional.h>
 
+#include "kernels/core/tiling.h"
 #include "ops/src/engines/engine.h"
 
 namespace halfwave {
@@ -35,5 +36,13 @@ at::Tensor with_casts(ErrorKind kind, const at::Tensor& error, const at::Tensor&
 // The tensors have passed their checks; `grad_output` may be undefined.
 ErrorNorms error_norms(ErrorKind kind, const Settings& settings, const ForwardTensors& tensors,
                        const at::Tensor& grad_output);
+
+// The output and, given `grad_output`, both gradients in float64, by the quickest engine.
+ErrorNorms exact_results(const Settings& settings, const ForwardTensors& tensors,
+                         const at::Tensor& grad_output);
+
+// Of an engine that transforms these tiles by matrices or butterflies, and its taps in fp32 or
+// better.
+ErrorNorms fft_error(const Job& job, const Tilings& tilings, const ErrorQuestion& question);
 
 }  // namespace halfwave

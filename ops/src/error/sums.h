@@ -8,7 +8,6 @@
 
 #include "kernels/core/chunks.h"
 #include "ops/src/error/factors.h"
-#include "ops/src/error/magnitudes.h"
 
 namespace halfwave {
 

@@ -6,9 +6,9 @@
 #include <torch/library.h>
 
 #include "kernels/core/lru_cache.h"
-#include "ops/src/call_operator.h"
 #include "ops/src/fft/route.h"
 #include "ops/src/gpu.h"
+#include "ops/src/operators.h"
 #include "ops/src/tracking.h"
 
 namespace halfwave::fft {

@@ -2,10 +2,8 @@
 
 #include <algorithm>
 #include <cmath>
-#include <tuple>
 
 #include "kernels/core/lru_cache.h"
-#include "kernels/fft/plan.h"
 #include "ops/src/fallback.h"
 #include "ops/src/gpu.h"
 

@@ -9,16 +9,13 @@
 #include <limits>
 
 #include "kernels/core/arithmetic.h"
-#include "ops/src/autocast.h"
 #include "ops/src/error/bound_operator.h"
-#include "ops/src/error/magnitudes.h"
+#include "ops/src/error/factors.h"
 #include "ops/src/error/norms.h"
 #include "ops/src/formats.h"
-#include "ops/src/sequences/composed.h"
-#include "ops/src/sequences/in_one_pass.h"
 #include "ops/src/sequences/long_conv.h"
-#include "ops/src/sequences/stream.h"
 #include "ops/src/sequences/strict.h"
+#include "ops/src/tracking.h"
 
 namespace halfwave {
 namespace sequences {
@@ -267,9 +264,9 @@ LongConvErrorNorms bound_of(const Call& call, const at::Tensor& grad_output) {
 
 auto bound_fields(const Call& call, const OptionalTensor& grad_output) {
   const LongConvErrorNorms norms = bound_of(call, grad_output.value_or(at::Tensor()));
-  return std::tuple(norms.output, if_given(norms.grad_input), if_given(norms.grad_weight),
-                    if_given(norms.grad_pregate), if_given(norms.grad_postgate),
-                    if_given(norms.grad_skip));
+  return std::tuple(norms.output, if_defined(norms.grad_input), if_defined(norms.grad_weight),
+                    if_defined(norms.grad_pregate), if_defined(norms.grad_postgate),
+                    if_defined(norms.grad_skip));
 }
 
 }  // namespace

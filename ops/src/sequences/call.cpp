@@ -6,8 +6,8 @@
 #include <algorithm>
 
 #include "kernels/core/arithmetic.h"
-#include "ops/src/autocast.h"
 #include "ops/src/formats.h"
+#include "ops/src/tracking.h"
 
 namespace halfwave::sequences {
 namespace {

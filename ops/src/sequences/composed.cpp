@@ -1,4 +1,4 @@
-#include "ops/src/sequences/composed.h"
+#include "ops/src/sequences/long_conv.h"
 
 #include <ATen/ops/mul.h>
 #include <c10/core/impl/LocalDispatchKeySet.h>

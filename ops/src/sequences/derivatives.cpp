@@ -5,7 +5,6 @@
 
 #include <algorithm>
 
-#include "ops/src/sequences/composed.h"
 #include "ops/src/sequences/long_conv.h"
 #include "ops/src/tracking.h"
 
@@ -60,8 +59,8 @@ struct LongConv : torch::autograd::Function<LongConv> {
 
 at::Tensor long_conv(const Call& call) {
   if (std::ranges::any_of(call.operands(), is_tracked)) {
-    return LongConv::apply(call.input, call.kernel, if_given(call.pregate), if_given(call.postgate),
-                           if_given(call.skip), call);
+    return LongConv::apply(call.input, call.kernel, if_defined(call.pregate),
+                           if_defined(call.postgate), if_defined(call.skip), call);
   }
   const at::AutoDispatchBelowADInplaceOrView below_autograd;
   return dispatch_long_conv(call);

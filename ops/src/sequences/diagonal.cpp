@@ -1,6 +1,6 @@
 // A product with a triangular matrix. torch's convolution would not do: it is free to use a
 // transform, or to multiply a later NaN by a padding zero.
-#include "ops/src/sequences/diagonal.h"
+#include "ops/src/sequences/strict.h"
 
 #include <ATen/ops/cat.h>
 #include <ATen/ops/constant_pad_nd.h>

@@ -1,4 +1,4 @@
-#include "ops/src/sequences/in_one_pass.h"
+#include "ops/src/sequences/long_conv.h"
 
 #include <ATen/ops/empty.h>
 #include <c10/core/impl/LocalDispatchKeySet.h>

@@ -5,12 +5,7 @@
 #include <halfwave/sequences.h>
 #include <torch/library.h>
 
-#include <string>
-
-#include "ops/src/call_operator.h"
-#include "ops/src/gradient_operator.h"
-#include "ops/src/sequences/composed.h"
-#include "ops/src/sequences/in_one_pass.h"
+#include "ops/src/operators.h"
 
 namespace halfwave {
 namespace sequences {
@@ -68,9 +63,9 @@ at::Tensor forward_under_autocast(const Call& call) {
 
 template <auto Kernel, class... Extra>
 auto call_flat(const char* name, const Call& call, const Extra&... extra) {
-  return call_operator<Kernel>(name, call.input, call.kernel, if_given(call.pregate),
-                               if_given(call.postgate), if_given(call.skip), mode_name(call.mode),
-                               call.precision, call.algorithm, extra...);
+  return call_operator<Kernel>(name, call.input, call.kernel, if_defined(call.pregate),
+                               if_defined(call.postgate), if_defined(call.skip),
+                               mode_name(call.mode), call.precision, call.algorithm, extra...);
 }
 
 }  // namespace

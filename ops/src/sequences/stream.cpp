@@ -3,7 +3,7 @@
 // A sample's output is a direct sum over its own block so far, plus what the past blocks add to
 // that block. The latter is made when a block completes: its spectrum joins a delay line, and the
 // line is multiplied by the spectra of the filter's partitions.
-#include "ops/src/sequences/stream.h"
+#include "ops/src/sequences/long_conv.h"
 
 #include <ATen/core/LegacyTypeDispatch.h>
 #include <ATen/ops/cat.h>
@@ -15,8 +15,8 @@
 #include <algorithm>
 
 #include "kernels/core/arithmetic.h"
-#include "ops/src/sequences/diagonal.h"
 #include "ops/src/sequences/filtering.h"
+#include "ops/src/sequences/strict.h"
 
 namespace halfwave {
 namespace sequences {

@@ -10,7 +10,6 @@
 #include "ops/src/fallback.h"
 #include "ops/src/formats.h"
 #include "ops/src/gpu.h"
-#include "ops/src/sequences/diagonal.h"
 
 namespace halfwave::sequences {
 namespace {

@@ -13,6 +13,7 @@
 
 #include <vector>
 
+#include <ATen/core/Tensor.h>
 #include "ops/src/sequences/call.h"
 #include "ops/src/sequences/filtering.h"
 
@@ -51,5 +52,10 @@ class StrictFiltering {
   // [filters, items, padded length], so that one stride leads through all of a filter's blocks.
   at::Tensor lines_;
 };
+
+// The causal convolution of each of `blocks` [filters, count, size] on its own, by direct sums, for
+// the samples from `first` on. No sample changes a bit of an output before it.
+at::Tensor convolve_within_blocks(const at::Tensor& blocks, const at::Tensor& taps,
+                                  int64_t first = 0);
 
 }  // namespace halfwave::sequences

@@ -8,7 +8,7 @@
 #include <torch/csrc/autograd/custom_function.h>
 #include <torch/library.h>
 
-#include "ops/src/call_operator.h"
+#include "ops/src/operators.h"
 #include "ops/src/signals/composed.h"
 #include "ops/src/signals/fused.h"
 #include "ops/src/tracking.h"

@@ -4,7 +4,7 @@
 #include <ATen/ops/fft_fft.h>
 #include <ATen/ops/view_as_complex.h>
 
-#include "ops/src/engines/line/tensors.h"
+#include "ops/src/engines/line/engine.h"
 #include "ops/src/formats.h"
 #include "ops/src/signals/fused.h"
 

@@ -1,7 +1,6 @@
 // The dense kernels' own source, run on the CPU in the engine's own order.
 #include <catch2/catch_test_macros.hpp>
 
-#include "kernels/dense/kernels.h"
 #include "kernels/dense/launch.h"
 #include "tests/kernels/emulator/launch.h"
 #include "tests/kernels/problems.h"

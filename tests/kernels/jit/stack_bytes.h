@@ -2,7 +2,6 @@
 
 #include <catch2/catch_test_macros.hpp>
 #include <regex>
-#include <string>
 
 #include "kernels/jit/compiler.h"
 

@@ -28,8 +28,7 @@ std::array<at::Tensor, 2> repeated_ends(const at::Tensor& samples, int64_t dim, 
   return {run(0, 1), run(axis.size - 1, 1)};
 }
 
-// Moves the first `count` samples to the end, and negates the part that crosses the FFT's
-// start.
+// Moves the first `count` samples to the end, and negates the part that crosses the FFT's start.
 at::Tensor rotate(const at::Tensor& samples, int64_t dim, int64_t count, bool negate_head,
                   bool negate_tail) {
   const at::Tensor head = samples.slice(dim, 0, count);

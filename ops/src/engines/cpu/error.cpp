@@ -4,7 +4,7 @@
 #include "kernels/cpu/instruction_set.h"
 #include "ops/src/engines/cpu/engine.h"
 #include "ops/src/error/factors.h"
-#include "ops/src/error/models.h"
+#include "ops/src/error/norms.h"
 
 namespace halfwave::cpu {
 namespace {

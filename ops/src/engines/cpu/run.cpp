@@ -9,7 +9,7 @@
 
 #include "kernels/cpu/convolution.h"
 #include "kernels/cpu/instruction_set.h"
-#include "kernels/cpu/pages.h"
+#include "kernels/cpu/tensor.h"
 #include "ops/src/engines/common/frozen.h"
 #include "ops/src/engines/common/results.h"
 

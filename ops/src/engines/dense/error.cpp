@@ -3,10 +3,9 @@
 #include <algorithm>
 #include <cmath>
 
-#include "kernels/dense/kernels.h"
+#include "kernels/dense/launch.h"
 #include "ops/src/engines/dense/engine.h"
-#include "ops/src/engines/dense/units.h"
-#include "ops/src/error/models.h"
+#include "ops/src/error/norms.h"
 #include "ops/src/error/sums.h"
 
 namespace halfwave::dense {

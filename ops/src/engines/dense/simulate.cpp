@@ -9,8 +9,6 @@
 #include "ops/src/engines/common/results.h"
 #include "ops/src/engines/common/tiles.h"
 #include "ops/src/engines/dense/engine.h"
-#include "ops/src/engines/dense/spectra.h"
-#include "ops/src/engines/dense/units.h"
 
 namespace halfwave::dense {
 namespace {

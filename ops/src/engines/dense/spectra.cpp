@@ -1,4 +1,4 @@
-#include "ops/src/engines/dense/spectra.h"
+#include "ops/src/engines/dense/engine.h"
 
 #include <ATen/ops/complex.h>
 #include <ATen/ops/from_blob.h>
@@ -8,6 +8,7 @@
 
 #include <tuple>
 
+#include <cmath>
 #include "ops/src/engines/common/lasting.h"
 #include "ops/src/engines/common/numerics.h"
 #include "ops/src/formats.h"
@@ -36,6 +37,13 @@ std::array<at::Tensor, 2> parts(const at::Tensor& matrix, int64_t dim) {
 
 at::Tensor in_turn(const at::Tensor& first, const at::Tensor& second, int64_t dim) {
   return at::stack({first, second}, dim).flatten(dim - 1, dim);
+}
+
+at::Tensor finite_magnitudes(const at::Tensor& values) { return values.abs().nan_to_num_(0, 0); }
+
+// Puts each size in [2^top, 2^(top + 1)), unless the factor would leave fp32's range.
+at::Tensor units_for(const at::Tensor& sizes, int top) {
+  return power_of_two_below(sizes.to(at::kDouble).mul(std::ldexp(1.0, -top)), 0x1p-127);
 }
 
 }  // namespace
@@ -89,6 +97,20 @@ at::Tensor SimulatedSpectra::twiddled(const at::Tensor& half, bool inverse) cons
   const at::Tensor turned =
       at::view_as_real(at::complex(real, imaginary).mul(inverse ? factors.conj() : factors));
   return in_turn(turned.select(-1, 0), turned.select(-1, 1), -2);
+}
+
+at::Tensor signal_units(const at::Tensor& signal, int64_t groups, const DensePass& pass) {
+  return units_for(finite_magnitudes(signal).reshape({signal.size(0), groups, -1}).amax(2),
+                   pass.peak_exponent());
+}
+
+at::Tensor balanced_units(const at::Tensor& input_units, const at::Tensor& signal_units) {
+  return input_units.mul(signal_units).amax(0, /*keepdim=*/true).div(signal_units);
+}
+
+at::Tensor filter_units(const at::Tensor& weight, int64_t groups, const DensePass& pass) {
+  const at::Tensor norms = finite_magnitudes(weight).flatten(2).sum(2, false, at::kDouble);
+  return units_for(norms.unflatten(0, {groups, -1}).sum(pass.backward ? 1 : 2), kFilterBits - 1);
 }
 
 }  // namespace halfwave

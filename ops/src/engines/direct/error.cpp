@@ -4,8 +4,7 @@
 
 #include "ops/src/engines/direct/engine.h"
 #include "ops/src/error/factors.h"
-#include "ops/src/error/magnitudes.h"
-#include "ops/src/error/models.h"
+#include "ops/src/error/norms.h"
 
 namespace halfwave::direct {
 

@@ -8,10 +8,8 @@
 #include <cmath>
 
 #include "ops/src/engines/line/engine.h"
-#include "ops/src/engines/line/tensors.h"
 #include "ops/src/error/factors.h"
-#include "ops/src/error/magnitudes.h"
-#include "ops/src/error/models.h"
+#include "ops/src/error/norms.h"
 #include "ops/src/formats.h"
 
 namespace halfwave::line {

@@ -9,7 +9,6 @@
 #include "ops/src/engines/common/numerics.h"
 #include "ops/src/engines/common/results.h"
 #include "ops/src/engines/line/engine.h"
-#include "ops/src/engines/line/tensors.h"
 #include "ops/src/formats.h"
 
 namespace halfwave::line {

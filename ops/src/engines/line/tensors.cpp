@@ -1,4 +1,4 @@
-#include "ops/src/engines/line/tensors.h"
+#include "ops/src/engines/line/engine.h"
 
 #include <ATen/ops/arange.h>
 #include <ATen/ops/cat.h>

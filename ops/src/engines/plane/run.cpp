@@ -4,10 +4,10 @@
 #include <algorithm>
 
 #include "kernels/plane/launch.h"
-#include "kernels/plane/tile_search.h"
+#include "kernels/plane/plan.h"
 #include "ops/src/engines/common/results.h"
 #include "ops/src/engines/plane/engine.h"
-#include "ops/src/error/models.h"
+#include "ops/src/error/norms.h"
 #include "ops/src/gpu.h"
 
 namespace halfwave::plane {

@@ -7,7 +7,7 @@
 
 #include "ops/src/engines/common/frozen.h"
 #include "ops/src/engines/common/results.h"
-#include "ops/src/engines/spectral/transform.h"
+#include "ops/src/engines/spectral/engine.h"
 #include "ops/src/formats.h"
 
 namespace halfwave {

@@ -1,4 +1,4 @@
-#include "ops/src/engines/spectral/transform.h"
+#include "ops/src/engines/spectral/engine.h"
 
 #include <ATen/ExpandUtils.h>
 

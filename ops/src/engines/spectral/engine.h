@@ -1,7 +1,14 @@
 // The engines that are made of ATen's operators, and differ only in their Transform.
 #pragma once
 
+#include <ATen/core/Tensor.h>
+#include <memory>
+#include <vector>
+#include "kernels/core/request.h"
+#include "kernels/core/tables.h"
 #include "kernels/spectral/plan.h"
+#include "ops/src/engines/common/numerics.h"
+#include "ops/src/engines/common/tiles.h"
 #include "ops/src/engines/engine.h"
 
 namespace halfwave::spectral {
@@ -12,3 +19,49 @@ GradientList backward(const Job& job, const Plan& plan, const BackwardTensors& t
 ErrorNorms error(const Job& job, const Plan& plan, const ErrorQuestion& question);
 
 }  // namespace halfwave::spectral
+
+namespace halfwave {
+
+// Maps planes [..., spatial axes] in the job's `sums` format to complex spectra [..., frequency]
+// and back, so that output = input * conj(taps) at each frequency. Input and output are rounded to
+// the job's precision on the way; taps never are.
+class Transform {
+ public:
+  virtual ~Transform() = default;
+
+  [[nodiscard]] virtual at::Tensor fft(const at::Tensor& planes, Role role) const = 0;
+  [[nodiscard]] virtual at::Tensor ifft(const at::Tensor& spectra, Role role) const = 0;
+};
+
+// Both keep a reference to the job.
+std::unique_ptr<Transform> make_vendor_transform(const FftJob& job);
+std::unique_ptr<Transform> make_simulated_transform(const FftJob& job, at::Device device);
+
+// The last axis of its spectra is [plane, frequency].
+std::unique_ptr<Transform> make_plane_by_plane_transform(const FftJob& job, at::Device device);
+
+// The spectra of `result`, from those of the two other roles, in Role's order. Their leading axes
+// broadcast. The caller conjugates.
+at::Tensor sum_along_depth(const Axis& depth, Role result, const at::Tensor& first,
+                           const at::Tensor& second);
+
+// Of a problem that needs no tiles.
+at::Tensor convolve_whole(const FftJob& job, const Chunks& chunks, const ForwardTensors& tensors);
+// The input's and the weight's gradients.
+GradientList whole_gradients(const FftJob& job, const Chunks& chunks,
+                             const BackwardTensors& tensors, GradientMask mask);
+
+// The plan's matrices and twiddles as tensors, kept from call to call.
+struct StageTensors {
+  at::Tensor matrix;
+  // [frequency, 1, remaining position, 1] and [frequency, 2, remaining position, 1], holding the
+  // real part and (-imaginary, imaginary). Undefined for an axis's last stage.
+  at::Tensor twiddle_real;
+  at::Tensor twiddle_cross;
+};
+
+// The stages of one axis, in the plan's `sums` format. Matrices are rounded unless for the taps.
+std::vector<StageTensors> stage_tensors(const Axis& axis, const AxisPlan& axis_plan, Role role,
+                                        const Job& job, at::Device device);
+
+}  // namespace halfwave

@@ -2,8 +2,7 @@
 // at a time.
 #include "ops/src/engines/common/results.h"
 #include "ops/src/engines/spectral/engine.h"
-#include "ops/src/engines/spectral/transform.h"
-#include "ops/src/error/models.h"
+#include "ops/src/error/norms.h"
 #include "ops/src/formats.h"
 
 namespace halfwave::spectral {

@@ -13,8 +13,7 @@
 #include <cmath>
 
 #include "ops/src/engines/common/placement.h"
-#include "ops/src/engines/spectral/stage_tensors.h"
-#include "ops/src/engines/spectral/transform.h"
+#include "ops/src/engines/spectral/engine.h"
 #include "ops/src/formats.h"
 
 namespace halfwave {

@@ -1,4 +1,4 @@
-#include "ops/src/engines/spectral/stage_tensors.h"
+#include "ops/src/engines/spectral/engine.h"
 
 #include <ATen/ops/cat.h>
 #include <ATen/ops/from_blob.h>

@@ -8,7 +8,7 @@
 #include <cmath>
 
 #include "ops/src/engines/common/placement.h"
-#include "ops/src/engines/spectral/transform.h"
+#include "ops/src/engines/spectral/engine.h"
 #include "ops/src/formats.h"
 #include "ops/src/gpu.h"
 

@@ -1,4 +1,4 @@
-#include "ops/src/gradient_operator.h"
+#include "ops/src/operators.h"
 
 #include <ATen/core/dispatch/Dispatcher.h>
 

@@ -1,5 +1,4 @@
-// An operator that gives only the gradients in its mask. Its schema's results are optional, as
-// AOTInductor requires, where the code on either side of it has undefined tensors.
+// Defining our operators, and calling them through the dispatcher.
 #pragma once
 
 #include <torch/library.h>
@@ -7,9 +6,13 @@
 #include <string>
 #include <tuple>
 
+#include <ATen/core/dispatch/Dispatcher.h>
 #include "ops/src/conv/settings.h"
 
 namespace halfwave {
+
+// A gradient operator gives only the gradients in its mask. Its schema's results are optional, as
+// AOTInductor requires, where the code on either side of it has undefined tensors.
 
 // Gives a kernel the results of such a schema.
 template <auto Kernel>
@@ -35,5 +38,14 @@ auto undefined_if_absent(std::tuple<Optionals...> results) {
 // `head` is the schema before its arrow. `dispatch` calls the operator, and gives plain tensors.
 void define_gradient_operator(torch::Library& library, const std::string& head, int results,
                               torch::CppFunction dispatch);
+
+// `Kernel` has the schema's signature. It is also what tells one operator's look-up from another's.
+template <auto Kernel, class... Arguments>
+auto call_operator(const char* name, const Arguments&... arguments) {
+  static const auto handle = c10::Dispatcher::singleton()
+                                 .findSchemaOrThrow(name, "")
+                                 .typed<std::remove_pointer_t<decltype(Kernel)>>();
+  return handle.call(arguments...);
+}
 
 }  // namespace halfwave
