@@ -15,7 +15,7 @@
 
 namespace halfwave {
 
-// A window's matrix is 2 warp tiles of 16 rows, by 4 row blocks of 8 columns.
+// A window's matrix is 2 warp tiles of 16 rows, by 4 blocks of 8 columns.
 inline constexpr int kWindowRowBlocks = BankShape::kRadix / 8;
 
 template <class Visit>

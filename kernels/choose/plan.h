@@ -1,12 +1,4 @@
-// How one engine would do a job.
-//
-// A family is a namespace with a `Plan` of plain data, and these functions, which need no GPU:
-//
-//   plan(job)                        its plan, or why it has none
-//   cost(job, plan)                  the estimated seconds for each result, if it is made alone
-//   describe(text, job, plan, made)  its lines of `explain`
-//   workspace(job, plan)             the bytes that it takes beyond its results
-//   fft_sizes(plan, made)            the transform on each axis
+// How one engine would do a job. docs/internals/architecture.md says what a family must provide.
 #pragma once
 
 #include <variant>

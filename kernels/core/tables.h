@@ -6,15 +6,12 @@
 // is negacyclic, which does no harm where nothing wraps.
 #pragma once
 
+#include <algorithm>
+#include <cmath>
 #include <complex>
 #include <vector>
 
-#include <algorithm>
-#include <cmath>
 #include "kernels/core/fft_sizes.h"
-#include "kernels/core/format.h"
-#include "kernels/core/problem.h"
-#include "kernels/core/scalar.h"
 
 namespace halfwave {
 

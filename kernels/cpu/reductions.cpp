@@ -4,6 +4,7 @@
 #include <cmath>
 #include <limits>
 #include <utility>
+
 #include "kernels/cpu/instruction_set.h"
 
 namespace halfwave::cpu {

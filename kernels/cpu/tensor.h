@@ -1,12 +1,12 @@
 // What the CPU's kernels are given: tensors, and threads to run on.
 #pragma once
 
+#include <sys/mman.h>
+
 #include <cstddef>
 #include <cstdint>
 #include <functional>
 
-#include <sys/mman.h>
-#include "kernels/core/arithmetic.h"
 #include "kernels/core/tensor_view.h"
 
 namespace halfwave::cpu {

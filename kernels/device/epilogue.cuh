@@ -1,6 +1,7 @@
-// How every convolution kernel ends: it undoes a tile's scale, adds the bias, rounds to the
+// How every FFT convolution kernel ends: it undoes a tile's scale, adds the bias, rounds to the
 // tensor's type and stores. All results pass through here, beside their tile's exponent. A kernel
 // says only where they go, since that depends on its layout.
+// The diagonal kernel sums directly, so it has no scale to undo and stores its own.
 #pragma once
 
 #include "kernels/device/io.cuh"
@@ -30,9 +31,7 @@ class Epilogue {
       : rescale_(exponent), bias_(bias) {}
 
   // Not yet rounded, for a kernel that has a gate to apply first.
-  HW_INLINE float operator()(float sum) const {
-    return rescale_(sum, bias_);
-  }
+  HW_INLINE float operator()(float sum) const { return rescale_(sum, bias_); }
 
   // Gives `write` the results of `Count` neighbouring sums, as `Values`.
   template <Scalar Data, int Count, class Write>

@@ -10,7 +10,7 @@ struct DiagonalShape {
   static constexpr int kSegment = 16;
   static constexpr int kLargestSize = 256;
 
-  int size = kSegment;  // A multiple of kStrip.
+  int size = kSegment;  // A multiple of kSegment.
   Scalar result = Scalar::kFp32;
   // The result's channels are neighbours in memory, so a block takes a sector's worth of them.
   bool transposed = false;

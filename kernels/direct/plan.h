@@ -7,7 +7,6 @@
 #include <vector>
 
 #include "kernels/core/describe.h"
-#include "kernels/core/request.h"
 
 namespace halfwave {
 
@@ -51,17 +50,13 @@ inline constexpr int kFittedLanes = 8;
 
 // The terms are the call, the changes of layout, the arithmetic, and the unfolding.
 DirectTraits cpu_direct_traits(const Job& job);
-
 PerResult<double> cpu_direct_seconds(const Job& job);
 
 // The terms are the launch, the traffic, the arithmetic, and one thread's chain of sums.
 DirectTraits gpu_direct_traits(const Job& job);
-
 PerResult<double> gpu_direct_seconds(const Job& job);
 
-}  // namespace halfwave
-
-namespace halfwave::direct {
+namespace direct {
 
 // The family that is torch's own convolution. It has nothing to plan, and only a cost.
 struct Plan {};
@@ -83,4 +78,5 @@ inline void describe(std::ostream& /*text*/, const Job& /*job*/, const Plan& /*p
 inline int64_t workspace(const Job& /*job*/, const Plan& /*plan*/) { return 0; }
 inline AxisPlans fft_sizes(const Plan& /*plan*/, Role /*made*/) { return {}; }
 
-}  // namespace halfwave::direct
+}  // namespace direct
+}  // namespace halfwave

@@ -2,10 +2,10 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <vector>
 
-#include <optional>
 #include "kernels/core/device.h"
 #include "kernels/core/kernel_call.h"
 #include "kernels/fft/shape.h"

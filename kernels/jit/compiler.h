@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <span>
 #include <string>
+
 #include "kernels/core/kernel_call.h"
 
 namespace halfwave::cuda {

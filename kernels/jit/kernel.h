@@ -4,9 +4,9 @@
 #include <cuda_runtime_api.h>
 
 #include <cstdint>
-
 #include <stdexcept>
 #include <string>
+
 #include "kernels/core/device.h"
 #include "kernels/core/kernel_call.h"
 

@@ -2,7 +2,7 @@
 // in shared memory unless it is channels-last. Positions outside the line's window read as zero and
 // are not written.
 //
-// A warp takes 8 RowBlocks columns, and column RowBlocks s + j stands at slot s of row block j.
+// A warp takes B = RowBlocks blocks of 8 columns, and column B s + j is slot s of block j.
 // That makes each lane's columns neighbours in memory. The stages contract the matrix's rows, so it
 // is read transposed, which costs nothing: each sample is converted on its own anyway.
 #pragma once

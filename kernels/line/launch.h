@@ -6,7 +6,6 @@
 #include "kernels/core/kernel_call.h"
 #include "kernels/core/tensor_view.h"
 #include "kernels/line/plan.h"
-#include "kernels/line/shape.h"
 
 namespace halfwave {
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <optional>
+
 #include "kernels/line/launch.h"
 
 namespace halfwave {

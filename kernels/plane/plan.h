@@ -3,6 +3,7 @@
 
 #include <optional>
 #include <string_view>
+
 #include "kernels/core/describe.h"
 
 namespace halfwave::plane {

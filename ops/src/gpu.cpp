@@ -15,30 +15,6 @@ cudaStream_t current_stream(at::Device device) {
   return c10::cuda::getCurrentCUDAStream(device.index()).stream();
 }
 
-at::Tensor run_fft(const at::Tensor& input, std::span<const int64_t> fft_sizes, bool inverse) {
-  const at::IntArrayRef leading = input.sizes().slice(0, input.dim() - fft_sizes.size() - inverse);
-  at::DimVector sizes(leading);
-  sizes.append(fft_sizes.begin(), fft_sizes.end());
-  if (!inverse) {
-    sizes.back() = sizes.back() / 2 + 1;
-    sizes.push_back(2);
-  }
-  at::Tensor output = input.new_empty(sizes);
-
-  const at::Device device = input.device();
-  // cuFFT needs a current context, which a new thread, such as autograd's, may lack.
-  cuda::check(cudaSetDevice(device.index()), "select the GPU");
-  const auto plan = cuda::FftPlan::get({.device = device.index(),
-                                        .format = format_of(input),
-                                        .fft_sizes = {fft_sizes.begin(), fft_sizes.end()},
-                                        .batch = c10::multiply_integers(leading),
-                                        .inverse = inverse},
-                                       capturing(device));
-  const at::Tensor work = input.new_empty(plan->work_bytes(), input.options().dtype(at::kByte));
-  plan->run(input.data_ptr(), output.data_ptr(), work.data_ptr(), current_stream(device));
-  return output;
-}
-
 }  // namespace
 
 bool serves(at::Device device) { return device.is_cuda(); }
@@ -64,12 +40,28 @@ bool capturing(at::Device device) {
   return c10::cuda::currentStreamCaptureStatusMayInitCtx() != c10::cuda::CaptureStatus::None;
 }
 
-at::Tensor real_fft(const at::Tensor& samples, std::span<const int64_t> fft_sizes) {
-  return run_fft(samples, fft_sizes, false);
-}
+at::Tensor real_fft(const at::Tensor& input, std::span<const int64_t> fft_sizes, bool inverse) {
+  const at::IntArrayRef leading = input.sizes().slice(0, input.dim() - fft_sizes.size() - inverse);
+  at::DimVector sizes(leading);
+  sizes.append(fft_sizes.begin(), fft_sizes.end());
+  if (!inverse) {
+    sizes.back() = sizes.back() / 2 + 1;
+    sizes.push_back(2);
+  }
+  at::Tensor output = input.new_empty(sizes);
 
-at::Tensor inverse_real_fft(const at::Tensor& spectrum, std::span<const int64_t> fft_sizes) {
-  return run_fft(spectrum, fft_sizes, true);
+  const at::Device device = input.device();
+  // cuFFT needs a current context, which a new thread, such as autograd's, may lack.
+  cuda::check(cudaSetDevice(device.index()), "select the GPU");
+  const auto plan = cuda::FftPlan::get({.device = device.index(),
+                                        .format = format_of(input),
+                                        .fft_sizes = {fft_sizes.begin(), fft_sizes.end()},
+                                        .batch = c10::multiply_integers(leading),
+                                        .inverse = inverse},
+                                       capturing(device));
+  const at::Tensor work = input.new_empty(plan->work_bytes(), input.options().dtype(at::kByte));
+  plan->run(input.data_ptr(), output.data_ptr(), work.data_ptr(), current_stream(device));
+  return output;
 }
 
 void load(const KernelCall& call, at::Device device) {

@@ -25,10 +25,9 @@ void keep_for_stream(const at::Tensor& tensor);
 // Whether the device's current stream is being captured into a graph.
 bool capturing(at::Device device);
 
-// Unnormalised transforms of the last `fft_sizes.size()` axes, by cuFFT in the tensor's precision.
-// A spectrum is real, with a last axis of (real, imaginary). Both may overwrite their input.
-at::Tensor real_fft(const at::Tensor& samples, std::span<const int64_t> fft_sizes);
-at::Tensor inverse_real_fft(const at::Tensor& spectrum, std::span<const int64_t> fft_sizes);
+// The unnormalised transform of the last `fft_sizes.size()` axes, by cuFFT in the tensor's
+// precision. A spectrum is real, with a last axis of (real, imaginary). It may overwrite its input.
+at::Tensor real_fft(const at::Tensor& input, std::span<const int64_t> fft_sizes, bool inverse);
 
 // These throw KernelError if the kernel cannot be compiled or loaded.
 void load(const KernelCall& call, at::Device device);

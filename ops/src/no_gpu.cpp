@@ -13,11 +13,8 @@ Device describe(at::Device device) { return device.is_meta() ? kH100 : Device{!d
 int64_t memory_bytes(at::Device /*device*/) { refuse(); }
 void keep_for_stream(const at::Tensor& /*tensor*/) { refuse(); }
 bool capturing(at::Device /*device*/) { refuse(); }
-at::Tensor real_fft(const at::Tensor& /*samples*/, std::span<const int64_t> /*fft_sizes*/) {
-  refuse();
-}
-at::Tensor inverse_real_fft(const at::Tensor& /*spectrum*/,
-                            std::span<const int64_t> /*fft_sizes*/) {
+at::Tensor real_fft(const at::Tensor& /*input*/, std::span<const int64_t> /*fft_sizes*/,
+                    bool /*inverse*/) {
   refuse();
 }
 void load(const KernelCall& /*call*/, at::Device /*device*/) { refuse(); }

@@ -1,12 +1,12 @@
 // Defining our operators, and calling them through the dispatcher.
 #pragma once
 
+#include <ATen/core/dispatch/Dispatcher.h>
 #include <torch/library.h>
 
 #include <string>
 #include <tuple>
 
-#include <ATen/core/dispatch/Dispatcher.h>
 #include "ops/src/conv/settings.h"
 
 namespace halfwave {

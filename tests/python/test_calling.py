@@ -89,3 +89,32 @@ def test_a_traced_layer_can_be_saved_and_loaded(tensors, tmp_path, tracer):
         assert "halfwave.conv2d" in loaded.code
     expected = stock(2 * input, layer.weight, layer.bias, padding=1)
     assert relative_error(loaded(2 * input), expected) < 1e-13
+
+
+def test_lazily_negated_and_zero_tensors_are_read_as_their_values(tensors):
+    input, weight = (each.detach() for each in tensors[:2])
+    options = {"groups": 2, "algorithm": "vendor"}
+    negated = torch.complex(input, input).conj().imag
+    assert negated.is_neg()
+    exact = stock(-input, weight, groups=2)
+    assert relative_error(halfwave.conv2d(negated, weight, **options), exact) < 1e-13
+    zeros = torch._efficientzerotensor(input.shape, dtype=input.dtype)
+    assert torch.equal(halfwave.conv2d(zeros, weight, **options), torch.zeros_like(exact))
+
+
+@pytest.mark.parametrize("transform", [torch.func.grad, torch.func.functionalize])
+def test_a_transformed_function_may_close_over_the_operands(tensors, transform):
+    input, weight = (each.detach() for each in tensors[:2])
+
+    def scaled_sum(scale):
+        return scale * halfwave.conv2d(input, weight, groups=2, algorithm="vendor").sum()
+
+    result = transform(scaled_sum)(torch.tensor(1.0, dtype=torch.float64))
+    assert relative_error(result, stock(input, weight, groups=2).sum()) < 1e-12
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_a_call_that_records_nothing_is_dispatched_once(tensors, mode):
+    with mode():
+        called = operators_called(lambda: halfwave.conv2d(*tensors, groups=2, algorithm="vendor"))
+    assert called == ["halfwave::_conv2d_from_text"]

@@ -4,8 +4,8 @@
 
 #include <array>
 #include <cstdint>
-
 #include <vector>
+
 #include "kernels/core/arithmetic.h"
 #include "kernels/core/tiling.h"
 

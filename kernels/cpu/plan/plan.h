@@ -4,10 +4,9 @@
 
 #include <optional>
 #include <string_view>
-
 #include <vector>
+
 #include "kernels/core/describe.h"
-#include "kernels/core/tiling.h"
 #include "kernels/cpu/plan/pass.h"
 
 namespace halfwave {

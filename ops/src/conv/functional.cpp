@@ -13,8 +13,21 @@ namespace {
 // Traces must see the operators: a later shape may choose otherwise.
 bool all_is_plain(const NormalCall& call) {
   const auto& [input, weight, bias] = call.tensors();
-  return is_plain(input) && is_plain(weight) && (!bias.defined() || is_plain(bias)) &&
-         !c10::impl::tls_is_dispatch_key_included(c10::DispatchKey::Tracer);
+  return is_plain(input) && is_plain(weight) && (!bias.defined() || is_plain(bias));
+}
+
+// Whether the dispatcher would go straight to the kernel, past autograd, which has nothing to
+// record, and autocast, which has been applied.
+bool needs_no_dispatch(const NormalCall& call) {
+  constexpr c10::DispatchKeySet kHarmless =
+      c10::autograd_dispatch_keyset_with_ADInplaceOrView | c10::autocast_dispatch_keyset |
+      c10::DispatchKeySet({c10::DispatchKey::Dense, c10::DispatchKey::BackendSelect});
+  const auto& [input, weight, bias] = call.tensors();
+  const c10::DispatchKeySet keys = input.key_set() | weight.key_set() | bias.key_set() |
+                                   c10::impl::tls_local_dispatch_key_set().included_;
+  return kHarmless.isSupersetOf(
+             keys & c10::DispatchKeySet(c10::DispatchKeySet::RAW, ~c10::full_backend_mask)) &&
+         !is_tracked(input) && !is_tracked(weight) && !is_tracked(bias);
 }
 
 // Where "auto" gives every result to direct convolution, the call is left to torch, autograd and
@@ -36,10 +49,10 @@ bool all_is_direct(const NormalCall& call, const Selection& selection, Role made
 at::Tensor convolve_forward(const NormalCall& call) {
   const Settings settings = call.settings();
   const auto& [input, weight, bias] = call.tensors();
-  const bool tracked = is_tracked(input) || is_tracked(weight) || is_tracked(bias);
-  if (all_is_plain(call) && (!tracked || may_leave_to_torch(settings))) {
+  const bool at_once = needs_no_dispatch(call);
+  if (all_is_plain(call) && (at_once || may_leave_to_torch(settings))) {
     const Convolution convolution(settings, call.tensors());
-    if (!tracked) return convolution.run(call.tensors());
+    if (at_once) return convolution.run(call.tensors());
     const auto& [output, selection] = convolution;
     if (all_is_direct(call, selection, Role::kOutput, Role::kInput)) {
       return output.conform(run_forward(selection.plan(Role::kOutput), call.tensors()));

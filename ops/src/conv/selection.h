@@ -2,9 +2,9 @@
 #pragma once
 
 #include <memory>
-
 #include <optional>
 #include <vector>
+
 #include "kernels/choose/choice.h"
 #include "kernels/core/kernel_call.h"
 #include "ops/src/engines/engine.h"

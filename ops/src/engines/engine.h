@@ -1,11 +1,7 @@
 // What every family's engine takes and gives. Problems here are checked and not empty.
 //
-// A family has these functions in its namespace, and run.cpp finds them by the type of its plan:
-//
-//   forward(job, plan, tensors)          the output
-//   backward(job, plan, tensors, mask)   the gradients in the mask
-//   error(job, plan, question)           their errors, before they are rounded to the tensors'
-//   dtype
+// run.cpp finds a family's `forward`, `backward` and `error` by the type of its plan. The errors
+// are those of the results before they are rounded to the tensors' dtype.
 #pragma once
 
 #include <ATen/core/Tensor.h>

@@ -1,11 +1,11 @@
 // The operators long_conv and long_conv_backward, in terms of a Call.
 #pragma once
 
+#include <cstdint>
 #include <optional>
 #include <string_view>
 #include <tuple>
 
-#include <cstdint>
 #include "ops/src/conv/settings.h"
 #include "ops/src/sequences/call.h"
 

@@ -11,10 +11,10 @@
 // transform and its scale see is past. The squares of one level are the items of one convolution.
 #pragma once
 
+#include <ATen/core/Tensor.h>
+
 #include <vector>
 
-#include <ATen/core/Tensor.h>
-#include "ops/src/sequences/call.h"
 #include "ops/src/sequences/filtering.h"
 
 namespace halfwave::sequences {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <ATen/core/Tensor.h>
+
 #include "kernels/dense/plan.h"
 #include "ops/src/engines/engine.h"
 

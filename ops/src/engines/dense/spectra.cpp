@@ -6,9 +6,9 @@
 #include <ATen/ops/view_as_complex.h>
 #include <ATen/ops/view_as_real.h>
 
+#include <cmath>
 #include <tuple>
 
-#include <cmath>
 #include "ops/src/engines/common/lasting.h"
 #include "ops/src/engines/common/numerics.h"
 #include "ops/src/formats.h"

@@ -1,11 +1,9 @@
 // The engines that are made of ATen's operators, and differ only in their Transform.
 #pragma once
 
-#include <ATen/core/Tensor.h>
 #include <memory>
 #include <vector>
-#include "kernels/core/request.h"
-#include "kernels/core/tables.h"
+
 #include "kernels/spectral/plan.h"
 #include "ops/src/engines/common/numerics.h"
 #include "ops/src/engines/common/tiles.h"

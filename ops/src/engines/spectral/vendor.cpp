@@ -26,7 +26,7 @@ class VendorTransform : public Transform {
     at::Tensor periodic = planes;
     for (int i = rank() - 1; i >= 0; --i) periodic = axis(i).embed(periodic, dim(planes, i), role);
     if (!job_.device.has_cufft()) return at::fft_rfftn(periodic, fft_sizes_).flatten(-rank());
-    const at::Tensor spectra = run_cufft(gpu::real_fft, periodic, rank(), role, 1);
+    const at::Tensor spectra = run_cufft(periodic, role, /*inverse=*/false);
     return at::view_as_complex(spectra).flatten(-rank());
   }
 
@@ -35,8 +35,7 @@ class VendorTransform : public Transform {
     frequencies.back() = frequencies.back() / 2 + 1;
     const at::Tensor shaped = spectra.unflatten(-1, frequencies);
     at::Tensor planes = job_.device.has_cufft()
-                            ? run_cufft(gpu::inverse_real_fft, at::view_as_real(shaped), rank() + 1,
-                                        role, 1 / points_)
+                            ? run_cufft(at::view_as_real(shaped), role, /*inverse=*/true)
                             : at::fft_irfftn(shaped, fft_sizes_);
     for (int i = 0; i < rank(); ++i) planes = axis(i).extract(planes, dim(planes, i), role);
     return planes;
@@ -51,21 +50,22 @@ class VendorTransform : public Transform {
     return {job_.problem.axes()[i], fft_sizes_[i], Wrap::kCyclic};
   }
 
-  // `gain` times the transform of the last `plane_dims` axes of `values`, in the role's precision.
-  [[nodiscard]] at::Tensor run_cufft(decltype(gpu::real_fft) transform, const at::Tensor& values,
-                                     int plane_dims, Role role, double gain) const {
+  // In the role's precision.
+  [[nodiscard]] at::Tensor run_cufft(const at::Tensor& values, Role role, bool inverse) const {
+    const double gain = inverse ? 1 / points_ : 1;
     if (role == Role::kTaps || job_.precision == job_.sums()) {
-      at::Tensor result = transform(values.contiguous(), fft_sizes_);
-      return gain == 1 ? result : result.mul_(gain);
+      at::Tensor result = gpu::real_fft(values.contiguous(), fft_sizes_, inverse);
+      return inverse ? result.mul_(gain) : result;
     }
     // No partial sum exceeds the operand's L1 norm, and so sqrt(2 points) times the L2 norm of what
     // is stored. The scale keeps that under 2^15.
-    const at::Tensor lines = values.flatten(-plane_dims);
+    const at::Tensor lines = values.flatten(-rank() - int{inverse});
     const at::Tensor norms = at::linalg_vector_norm(lines, 2, -1, /*keepdim=*/true, at::kDouble);
     const at::Tensor scale =
         power_of_two_below(norms.mul(std::sqrt(2 * points_) * 0x1p-14), kFp32.smallest_normal());
     const at::Tensor operand = lines.div(scale.to(at::kFloat)).to(dtype_of(job_.precision));
-    const at::Tensor result = transform(operand.contiguous().view(values.sizes()), fft_sizes_);
+    const at::Tensor result =
+        gpu::real_fft(operand.contiguous().view(values.sizes()), fft_sizes_, inverse);
     return result.flatten(lines.dim() - 1).mul(scale.mul(gain).to(at::kFloat)).view(result.sizes());
   }
 
