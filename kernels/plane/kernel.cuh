@@ -54,11 +54,12 @@ class PlaneConvolution {
   template <class Meanwhile>
   HW_INLINE void convolve_sequence(int tile, Meanwhile meanwhile) {
     Sequence<S> planes(arguments_, first_channel_, channel(), tile);
-    loader_.start(planes);
+    SequenceEnds<S> ends(warp_group_, arguments_.channels - first_channel_);
+    loader_.start(planes, ends);
     meanwhile();
-    loader_.await(planes);
+    loader_.await(planes, ends);
     for (; planes.place < planes.end; planes.place += planes.stride) convolve_plane(planes);
-    loader_.finish(planes);
+    loader_.finish(planes, ends);
   }
 
   HW_INLINE void convolve_plane(const Sequence<S>& planes) {
@@ -79,7 +80,7 @@ class PlaneConvolution {
     warp_group_.sync();
 
     if constexpr (S.pass.result) {
-      if (due && loader_.has_results()) finish_result(planes, result);
+      if (due && has_channel()) finish_result(planes, result);
     }
     loader_.template reach<kStored>(planes);
   }
@@ -141,14 +142,12 @@ class PlaneConvolution {
 
   // The inverse FFT across, and the epilogue.
   HW_INLINE void finish_result(const Sequence<S>& planes, const PlaneView<S.result>& result) {
-    const auto store = [&](int row_block, Samples<S.result>& samples) {
-      loader_.store(samples, row_block, result, planes);
+    const auto write = [&](auto epilogue) {
+      Inverse::template finish<Samples<S.result>>(
+          half_, tables_.back, warp_group_.member(), epilogue,
+          [&](int row_block, auto& samples) { loader_.store(samples, row_block, result, planes); });
     };
-    with_epilogue(exponent_ + filter_.exponent(), S.pass.backward ? kNoBias : bias_,
-                  [&](auto epilogue) {
-                    Inverse::template finish<Samples<S.result>>(
-                        half_, tables_.back, warp_group_.member(), epilogue, store);
-                  });
+    with_epilogue(exponent_ + filter_.exponent(), S.pass.backward ? kNoBias : bias_, write);
   }
 
   HW_INLINE void prepare_channel() {
@@ -174,6 +173,10 @@ class PlaneConvolution {
   }
 
   HW_INLINE int channel() const { return first_channel_ + warp_group_.channel(); }
+  // Only with channels last do blocks have several, so that the last may have too many.
+  HW_INLINE bool has_channel() const {
+    return !S.source.channels_last || channel() < arguments_.channels;
+  }
 
   const PlaneArguments& arguments_;
   const PlaneTables& all_tables_;

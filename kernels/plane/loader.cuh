@@ -2,11 +2,10 @@
 // for each layout, with one interface, so the kernel's loop knows of neither:
 //
 //   readers                         hold the current plane of each operand
-//   start(planes), await(planes)    ask for the first plane, and wait for it
+//   start, await(planes, ends)      ask for the first plane, and wait for it
 //   reach<Stage>(planes)            the step has come so far: moves whatever is due there
-//   has_results()                   whether this warp group is to store any
 //   store(samples, row_block, ...)  takes eight rows of the result
-//   finish(planes)                  sends what is left
+//   finish(planes, ends)            sends what is left
 #pragma once
 
 #include "kernels/plane/reader.cuh"
@@ -25,6 +24,10 @@ enum Stage : unsigned char {
   kStored,
 };
 
+// With channels last, a sequence's first source and last result move in one chunk.
+template <PlaneShape S>
+using SequenceEnds = ChannelsLastTraffic<S, 1>;
+
 template <PlaneShape S, bool ChannelsLast = S.source.channels_last>
 class Loader;
 
@@ -36,26 +39,24 @@ class Loader<S, false> {
   HW_INLINE Loader(const PlaneWarpGroup<S>& warp_group, int /*channels*/)
       : readers(warp_group), warp_group_(warp_group) {}
 
-  HW_INLINE void start(const Sequence<S>& planes) {
+  HW_INLINE void start(const Sequence<S>& planes, SequenceEnds<S>& /*ends*/) {
     fetch(planes, 0);
     HW_UNROLL
     for (int ahead = 1; ahead <= kPlanesAhead; ++ahead) prefetch(planes, ahead);
   }
 
-  HW_INLINE void await(const Sequence<S>& /*planes*/) {
+  HW_INLINE void await(const Sequence<S>& /*planes*/, SequenceEnds<S>& /*ends*/) {
     if constexpr (S.group_warps() > 1) readers.measure();
     warp_group_.sync();
   }
 
-  HW_INLINE void finish(const Sequence<S>& /*planes*/) {}
+  HW_INLINE void finish(const Sequence<S>& /*planes*/, SequenceEnds<S>& /*ends*/) {}
 
   template <Stage Reached>
   HW_INLINE void reach(const Sequence<S>& planes) {
     if constexpr (Reached == kFetchStage) fetch(planes, 1);
     if constexpr (Reached == kIfftDownDone) prefetch(planes, kPlanesAhead + 1);
   }
-
-  HW_INLINE bool has_results() const { return true; }
 
   HW_INLINE void store(Samples<S.result>& samples, int row_block, const PlaneView<S.result>& result,
                        const Sequence<S>& planes) {
@@ -99,17 +100,14 @@ class Loader<S, true> {
  public:
   // The tensor has `channels` from the worker's first on.
   HW_INLINE Loader(const PlaneWarpGroup<S>& warp_group, int channels)
-      : readers(warp_group),
-        warp_group_(warp_group),
-        channels_(channels),
-        traffic_(warp_group, channels) {}
+      : readers(warp_group), warp_group_(warp_group), traffic_(warp_group, channels) {}
 
-  HW_INLINE void start(const Sequence<S>& planes) {
-    ends_.fetch(planes, planes.place);
+  HW_INLINE void start(const Sequence<S>& planes, SequenceEnds<S>& ends) {
+    ends.fetch(planes, planes.place);
   }
 
-  HW_INLINE void await(const Sequence<S>& planes) {
-    ends_.deposit();
+  HW_INLINE void await(const Sequence<S>& planes, SequenceEnds<S>& ends) {
+    ends.deposit();
     traffic_.fetch(planes, planes.ahead(1));
     collect();
     if constexpr (S.group_warps() > 1) readers.measure();
@@ -117,21 +115,20 @@ class Loader<S, true> {
     unsent_ = planes.end;
   }
 
-  HW_INLINE void finish(const Sequence<S>& planes) {
-    ends_.send(planes, unsent_);
+  HW_INLINE void finish(const Sequence<S>& planes, SequenceEnds<S>& ends) {
+    ends.send(planes, unsent_);
   }
 
   template <Stage Reached>
   HW_INLINE void reach(const Sequence<S>& planes) {
-    if constexpr (Reached >= kFftBegun && Reached <= kFftDone) move_chunk(planes, Reached - kFftBegun);
+    if constexpr (Reached >= kFftBegun && Reached <= kFftDone)
+      move_chunk(planes, Reached - kFftBegun);
     if constexpr (Reached == kIfftDownDone) collect();
     if constexpr (Reached == kStored) {
       warp_group_.sync_worker();
       unsent_ = planes.place;
     }
   }
-
-  HW_INLINE bool has_results() const { return warp_group_.channel() < channels_; }
 
   HW_INLINE void store(Samples<S.result>& samples, int row_block, const PlaneView<S.result>& result,
                        const Sequence<S>& /*planes*/) {
@@ -167,11 +164,8 @@ class Loader<S, true> {
   }
 
   const PlaneWarpGroup<S> warp_group_;
-  int channels_;
   int unsent_ = 0;  // The place of the result that waits in shared memory.
   ChannelsLastTraffic<S, kChunks> traffic_;
-  // The first source and the last result move in one chunk.
-  ChannelsLastTraffic<S, 1> ends_{warp_group_, channels_};
 };
 
 }  // namespace halfwave
