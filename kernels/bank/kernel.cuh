@@ -8,10 +8,11 @@
 #pragma once
 
 #include "kernels/bank/store_buffer.cuh"
+#include "kernels/device/levels.cuh"
 
 namespace halfwave {
 
-HW_INLINE int warp_index() { return ptx::from_first_lane(ptx::thread_index() / 32); }
+HW_INLINE int warp_index() { return ptx::from_lane(0, ptx::thread_index() / 32); }
 
 // A window whose point n has the parts `read(n, 0)` and `read(n, 1)`.
 template <class Read>
@@ -133,6 +134,12 @@ class BankConvolution {
         read_signal(exists ? item : 0, arguments_.first + start - (arguments_.taps - 1));
     const int exponent = window.normalise(S.kPeakExponent);
     fft_(window);
+    float energy = 0;
+    for_each_fragment([&](int warp_tile, int row_block) {
+      energy = add_squares(window.at[warp_tile][row_block], energy);
+    });
+    const long long windows = arguments_.signal.count * arguments_.item_windows(S);
+    Levels<float>* levels = arguments_.levels + first * windows + index;
 
     long long place = item * arguments_.item_stride + first * arguments_.outputs + start;
     HW_ROLLED
@@ -142,7 +149,14 @@ class BankConvolution {
       Word* spectrum = filter_buffer(side);
       HW_ROLLED
       for (int left = lesser(S.chunk, last - first); left > 0; --left) {
-        apply_filter(window, exponent, spectrum, place, count);
+        const int units = exponent + static_cast<int>(spectrum[2 * S.kPoints]);
+        const float product = apply_filter(window, units, spectrum, place, count);
+        if (S.levels && exists) {
+          const float norm =
+              norm_of(warp_totals<false>({product, energy}), lane() % 2 == 0 ? units : exponent);
+          store_levels(levels, norm, Rescale(exponent)(2 << S.kPeakExponent, -0.F));
+        }
+        levels += windows;
         spectrum += S.kSpectrumWords;
         place += arguments_.outputs;
       }
@@ -150,18 +164,23 @@ class BankConvolution {
     sync_warp_group();  // The next window's first chunk may take this one's place.
   }
 
-  HW_INLINE void apply_filter(const Points& window, int exponent, Word* spectrum, long long place,
-                              int count) {
-    const auto scale =
-        StoreBuffer<S>::Scale::of(exponent + static_cast<int>(spectrum[2 * S.kPoints]));
+  // Returns the energy of this lane's products.
+  HW_INLINE float apply_filter(const Points& window, int exponent, Word* spectrum, long long place,
+                               int count) {
+    const auto scale = StoreBuffer<S>::Scale::of(exponent);
+    float energy = 0;
     ifft_(
         [&](int warp_tile, int row_block) {
-          return multiply_each<false>(window.at[warp_tile][row_block],
-                                      crossed(read_fragment(spectrum, warp_tile, row_block)));
+          const Numbers product =
+              multiply_each<false>(window.at[warp_tile][row_block],
+                                   crossed(read_fragment(spectrum, warp_tile, row_block)));
+          energy = add_squares(product, energy);
+          return product;
         },
         [&] { store_buffer_.make_room(); },
         [&](const Neighbours& run) { store_buffer_.put(run, scale); });
     store_buffer_.commit(arguments_.result, place, count, scale);
+    return energy;
   }
 
   HW_INLINE Points read_signal(long long item, long long start) const {

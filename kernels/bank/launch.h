@@ -9,7 +9,7 @@
 
 namespace halfwave {
 
-HALFWAVE_MEMBERS(BankShape, operand, result, real, power, warp_groups, chunk, store_buffers)
+HALFWAVE_MEMBERS(BankShape, operand, result, real, power, levels, warp_groups, chunk, store_buffers)
 
 inline KernelCall filter_spectra_call(const FilterArguments& arguments) {
   constexpr BankShape kShape = BankShape::of_filters();

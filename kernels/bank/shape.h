@@ -1,7 +1,7 @@
 // What the filter bank's host and device code agree on. Compiled for both.
 #pragma once
 
-#include "kernels/core/scalar.h"
+#include "kernels/core/noise.h"
 
 namespace halfwave {
 
@@ -23,6 +23,7 @@ struct BankShape {
   // Signal and filters are both real. A window's imaginary parts are then its next samples.
   bool real = false;
   bool power = false;
+  bool levels = false;    // It reports those of its windows.
   int warp_groups = 2;    // In a block.
   int chunk = 1;          // The filters that a warp group fetches at a time.
   int store_buffers = 1;  // Of a warp. With two, it fills one while the other is sent.
@@ -84,6 +85,7 @@ struct BankArguments {
   long long first = 0;
   long long outputs = 0;
   int blocks = 0;
+  Levels<float>* levels = nullptr;  // [filters, windows of all the items]
 
   // The outputs that a window's real parts give. They fill whole sectors of fp32.
   [[nodiscard]] constexpr int step() const { return (BankShape::kPoints + 1 - taps) / 8 * 8; }

@@ -54,6 +54,10 @@ class Search {
       return {{direct}, "it is estimated to take little longer than copying the tensors"};
     }
     std::vector<Plan> plans = fft_plans();
+    if (const auto toeplitz = make_plan(job_of(Engine::kToeplitz)).plan;
+        toeplitz && !request_.kernels_failed) {
+      plans.push_back(*toeplitz);
+    }
     const size_t too_large = std::erase_if(
         plans, [&](const Plan& plan) { return plan.workspace > request_.workspace_limit; });
     plans.push_back(direct);
@@ -127,7 +131,7 @@ Choice choose_by_estimate(const Candidates& candidates, Role made) {
   // The input's gradient never follows the weight's: it is also a transposed layer's output.
   const size_t partner = fastest_alone(candidates, Role::kInput).winner;
   const Plan& plan = candidates.plans[partner];
-  if (plan.job.engine != Engine::kDirect && partner != choice.winner &&
+  if (!plan.job.sums_directly() && partner != choice.winner &&
       kEstimatedLead * kUnshared * plan.seconds.taps <
           candidates.plans[choice.winner].seconds.taps) {
     choice.winner = partner;
@@ -174,7 +178,7 @@ std::string describe(const Candidates& candidates, const Choice& choice) {
     return "it is estimated to be the fastest where it makes both gradients. For this one alone" +
            times.str();
   const char* const finding = choice.timed ? "was timed" : "is estimated";
-  return (beaten ? std::string("no FFT engine ") + finding + " to be clearly faster"
+  return (beaten ? std::string("no other engine ") + finding + " to be clearly faster"
                  : std::string("it ") + finding + " to be the fastest") +
          times.str();
 }

@@ -8,8 +8,17 @@ Supported<Plan> completed(const Job& job, const Supported<Family>& found) {
   if (!found.plan) return found.reason;
   const Family& own = *found.plan;
   // A simulation is never a rival, so it needs no estimate.
-  return Plan{job, own, workspace(job, own),
-              job.engine == Engine::kSimulated ? PerResult<double>{} : cost(job, own)};
+  if (job.engine == Engine::kSimulated) return Plan{job, own, workspace(job, own)};
+  Plan plan{job, own, workspace(job, own), cost(job, own)};
+  // The check's launches, and what the levels add to the engine's own work.
+  constexpr double kCheckCalls = 1;
+  constexpr double kCheckedShare = 1.08;
+  for (const Role made : kResults) {
+    if (!job.checked() || job.problem.empty()) break;
+    plan.seconds[made] =
+        kCheckedShare * plan.seconds[made] + kCheckCalls * job.device.call_seconds();
+  }
+  return plan;
 }
 
 // Takes the plan of the GPU's kernels where they have one. With no GPU, that is an H100's.
@@ -28,7 +37,7 @@ Supported<Plan> simulated(const Job& job) {
 
 Job make_job(const Problem& problem, const Request& request, const Device& device, Engine engine) {
   Job job{problem, request, device, engine, request.precision.value_or(problem.dtype)};
-  if (request.precision || engine == Engine::kDirect || !is_16_bit(problem.dtype)) return job;
+  if (request.precision || job.sums_directly() || !job.has_16_bit_results()) return job;
   // The simulated engine stands for the GPU's kernels.
   job.precision = engine == Engine::kVendor || job.runs_cpu_kernels() ? kFp32 : kFp16;
   return job;
@@ -47,6 +56,8 @@ Supported<Plan> make_plan(const Job& job) {
       return completed(job, spectral::plan(job));
     case Engine::kSimulated:
       return simulated(job);
+    case Engine::kToeplitz:
+      return completed(job, toeplitz::plan(job));
     case Engine::kDirect:
       break;
   }

@@ -9,12 +9,14 @@
 #include "kernels/line/plan.h"
 #include "kernels/plane/plan.h"
 #include "kernels/spectral/plan.h"
+#include "kernels/toeplitz/plan.h"
 
 namespace halfwave {
 
 struct Plan {
   Job job;
-  std::variant<direct::Plan, spectral::Plan, plane::Plan, line::Plan, dense::Plan, cpu::Plan>
+  std::variant<direct::Plan, spectral::Plan, plane::Plan, line::Plan, dense::Plan, cpu::Plan,
+               toeplitz::Plan>
       family;
   int64_t workspace = 0;
   PerResult<double> seconds{};

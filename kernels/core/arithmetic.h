@@ -1,5 +1,12 @@
-// Integer helpers for host and device code. NVRTC has no standard library, so none is included.
+// Helpers for host and device code. NVRTC has no standard library, so none is included.
 #pragma once
+
+// For a loop in code that the host shares, which the GPU's compiler would unroll in vain.
+#ifdef __CUDA_ARCH__
+#define HW_KEEP_LOOP _Pragma("unroll 1")
+#else
+#define HW_KEEP_LOOP
+#endif
 
 namespace halfwave {
 
@@ -15,6 +22,21 @@ constexpr Int round_up(Int count, decltype(+count) multiple) {
 
 constexpr int lesser(int a, int b) { return a < b ? a : b; }
 constexpr int greater(int a, int b) { return a < b ? b : a; }
+
+template <class Real>
+constexpr Real absolute(Real value) {
+  return value < 0 ? -value : value;
+}
+
+template <class Real>
+constexpr bool is_nan(Real value) {
+  return !(value <= 0) && !(value > 0);
+}
+
+template <class Real>
+constexpr bool is_finite(Real value) {
+  return value * 0 == 0;
+}
 
 // For the cost models, whose products of counts can overflow an integer.
 constexpr double real(long long count) { return static_cast<double>(count); }

@@ -61,6 +61,7 @@ constexpr bool is_16_bit(Format format) { return format == kFp16 || format == kB
 
 // The kernels' names for formats.
 constexpr Scalar scalar_of(Format format) {
+  if (format == kFp64) return Scalar::kFp64;
   return format == kFp16 ? Scalar::kFp16 : format == kBf16 ? Scalar::kBf16 : Scalar::kFp32;
 }
 

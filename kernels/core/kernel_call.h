@@ -16,10 +16,10 @@
 namespace halfwave {
 
 // Lets `fields` read an aggregate. It stops compiling if a member is added and not named here.
-#define HALFWAVE_MEMBERS(Type, ...)        \
-  inline auto members(const Type& whole) { \
-    const auto& [__VA_ARGS__] = whole;     \
-    return std::tie(__VA_ARGS__);          \
+#define HALFWAVE_MEMBERS(Type, ...)            \
+  inline auto members(const Type& aggregate) { \
+    const auto& [__VA_ARGS__] = aggregate;     \
+    return std::tie(__VA_ARGS__);              \
   }
 
 template <class Value>

@@ -7,8 +7,8 @@
 namespace halfwave {
 namespace {
 
-constexpr std::array<std::string_view, 5> kEngineNames{"fused", "vendor", "simulated", "direct",
-                                                       "staged"};
+constexpr std::array<std::string_view, 6> kEngineNames{"fused",  "vendor", "simulated",
+                                                       "direct", "staged", "toeplitz"};
 
 [[noreturn]] void refuse(std::string_view argument, std::string_view choices,
                          std::string_view value) {
@@ -22,7 +22,9 @@ std::string_view engine_name(Engine engine) { return kEngineNames[static_cast<si
 
 Request parse_request(std::string_view precision, std::string_view algorithm) {
   Request request;
-  if (precision != "auto") {
+  request.widened = precision == kAutoForWidenedSignals;
+  request.may_mask = precision != kAutoForSignals && !request.widened;
+  if (precision != "auto" && request.may_mask) {
     request.precision = parse_format(precision);
     if (!request.precision) refuse("precision", kFormatNames, precision);
   }
@@ -31,7 +33,8 @@ Request parse_request(std::string_view precision, std::string_view algorithm) {
     if (algorithm == kEngineNames[i]) request.engine = static_cast<Engine>(i);
   }
   if (!request.engine && !request.fft_only && algorithm != "auto") {
-    refuse("algorithm", "'fft', 'fused', 'staged', 'vendor', 'simulated' or 'direct'", algorithm);
+    refuse("algorithm", "'fft', 'fused', 'staged', 'vendor', 'simulated', 'toeplitz' or 'direct'",
+           algorithm);
   }
   return request;
 }

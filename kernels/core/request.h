@@ -11,7 +11,7 @@
 
 namespace halfwave {
 
-enum class Engine : std::uint8_t { kFused, kVendor, kSimulated, kDirect, kStaged };
+enum class Engine : std::uint8_t { kFused, kVendor, kSimulated, kDirect, kStaged, kToeplitz };
 
 std::string_view engine_name(Engine engine);
 
@@ -37,6 +37,8 @@ struct Request {
   std::optional<Format> precision;  // None for "auto".
   std::optional<Engine> engine;     // None for "auto" and "fft".
   bool fft_only = false;
+  bool may_mask = true;  // Taps of zero are a mask. Not so where they are a signal.
+  bool widened = false;  // The fp32 tensors stand for 16-bit ones.
   int64_t workspace_limit = int64_t{1} << 30;
   bool timed = false;           // The choice is made by timing the candidates.
   bool tf32 = false;            // Direct convolution may round fp32 operands.
@@ -45,6 +47,14 @@ struct Request {
 
   auto operator<=>(const Request&) const = default;
 };
+
+// How long_conv and fftconvolve spell "auto" to the operator: see `may_mask` and `widened`.
+inline constexpr std::string_view kAutoForSignals = "auto:signal";
+inline constexpr std::string_view kAutoForWidenedSignals = "auto:signal16";
+
+constexpr std::string_view for_signals(std::string_view precision) {
+  return precision == "auto" ? kAutoForSignals : precision;
+}
 
 // Throws std::invalid_argument for a name that it does not know.
 Request parse_request(std::string_view precision, std::string_view algorithm);
@@ -66,6 +76,15 @@ struct Job {
   }
   // Holds values that are not under a scale, such as a gradient that is yet to be folded.
   [[nodiscard]] Format unscaled_format() const { return problem.dtype == kFp64 ? kFp64 : sums(); }
+
+  [[nodiscard]] bool has_16_bit_results() const {
+    return is_16_bit(problem.dtype) || request.widened;
+  }
+  [[nodiscard]] bool sums_directly() const {
+    return engine == Engine::kDirect || engine == Engine::kToeplitz;
+  }
+  // Whether results that the transform's noise could spoil are found, and summed directly.
+  [[nodiscard]] bool checked() const { return !request.precision && !sums_directly(); }
 
   [[nodiscard]] bool runs_kernels() const {
     return engine == Engine::kFused || engine == Engine::kStaged;

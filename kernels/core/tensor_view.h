@@ -37,6 +37,15 @@ struct TensorView {
     part.items = count;
     return part;
   }
+  // Each plane from its last sample to its first.
+  [[nodiscard]] TensorView reversed() const {
+    TensorView mirror = *this;
+    for (int axis = 0; axis < kMaxRank; ++axis) {
+      mirror.data += (sizes[axis] - 1) * strides[axis] * scalar_bytes(element);
+      mirror.strides[axis] = -strides[axis];
+    }
+    return mirror;
+  }
 };
 
 }  // namespace halfwave

@@ -17,6 +17,7 @@ class Runner {
   }
 
   [[nodiscard]] const Reductions& reductions() const { return reductions_; }
+  [[nodiscard]] const PassNorms& norms() const { return norms_; }
 
   // The memory after the kernel's own.
   [[nodiscard]] std::byte* spare_memory() const {
@@ -32,6 +33,7 @@ class Runner {
     TensorView input{};
     TensorView grad_taps{};
     KeptSpectra kept{};
+    int64_t first_item = 0;  // Among the problem's.
   };
 
   void run(const Tensors& tensors) const {
@@ -88,6 +90,11 @@ class Runner {
               .shared = context_.workspace,
               .own = context_.workspace + memory_.shared_bytes,
               .own_bytes = memory_.worker_bytes};
+    // The scales for the filters' gradient may flush an item, which its own result has not.
+    if (correlating.second.empty() || context_.levels == nullptr)
+      pass.source.norms = norms_.source.from_item(tensors.first_item);
+    pass.result.norms = norms_.result.from_item(tensors.first_item);
+    pass.input.norms = norms_.input.from_item(tensors.first_item);
     const TensorView& sums = tensors.grad_taps;
     const bool in_parts = sums && plan_.parts() > 1;
     if (in_parts) {
@@ -108,6 +115,7 @@ class Runner {
   Reductions reductions_{set_, context_.threads};
   CpuMemory memory_ = cpu_memory(problem_, plan_);
   TileMap map_{problem_, plan_};
+  PassNorms norms_{problem_, plan_, context_.levels, context_.taps_levels};
 };
 
 void make_padded_gradient(const Context& context, const Runner& runner, const Backward& tensors) {
@@ -124,7 +132,10 @@ void make_padded_gradient(const Context& context, const Runner& runner, const Ba
     if (skips_inputs(problem, context.plan)) {
       std::fill_n(padded.data, 4 * count * padded.item_stride, std::byte{});
     }
-    runner.run({tensors.grad_output.some_items(first, count), tensors.weight, padded});
+    runner.run({.source = tensors.grad_output.some_items(first, count),
+                .taps = tensors.weight,
+                .result = padded,
+                .first_item = first});
     runner.reductions().fold(problem, padded, tensors.grad_input.some_items(first, count));
   }
 }
@@ -150,6 +161,7 @@ void convolve(const Context& context, const Forward& tensors) {
               .result = tensors.output,
               .bias = given ? bias.data() : nullptr,
               .kept = tensors.kept});
+  runner.norms().write_levels();
 }
 
 void convolve_backward(const Context& context, const Backward& tensors) {
@@ -161,6 +173,7 @@ void convolve_backward(const Context& context, const Backward& tensors) {
     runner.run(
         {tensors.grad_output, tensors.weight, result, nullptr, tensors.input, tensors.grad_weight});
   }
+  runner.norms().write_levels();
   if (tensors.grad_bias) runner.reductions().sum_channels(tensors.grad_output, tensors.grad_bias);
 }
 

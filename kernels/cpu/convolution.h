@@ -1,6 +1,7 @@
 // Convolution and its gradients on the CPU. Problems here are not empty.
 #pragma once
 
+#include "kernels/core/noise.h"
 #include "kernels/cpu/plan/plan.h"
 #include "kernels/cpu/tensor.h"
 
@@ -12,6 +13,9 @@ struct Context {
   Threads threads;
   // Of the size that the plan gives for the pass and these threads, and aligned to 64 bytes.
   std::byte* workspace;
+  // Where the results' levels are wanted: see PassNorms.
+  Levels<float>* levels = nullptr;
+  TapsLevels<float>* taps_levels = nullptr;
 };
 
 struct Forward {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <tuple>
 
 #include "kernels/cpu/tile_map.h"
 
@@ -28,6 +29,16 @@ struct Pass {
   int64_t own_bytes;
 };
 
+// See simd/direct.h.
+template <class Real>
+struct DirectKernels {
+  // Adds to a block's sums those of some rows and columns of taps.
+  void (*correlate_block)(const Real* window, int pitch, const Real* taps, int rows, int columns,
+                          Real* sums);
+  void (*count_taps)(const Real* taps, int count, TapCounts<Real>& counts);
+  bool (*all_reach)(const Real* values, int count, Real floor);
+};
+
 struct InstructionSet {
   // These two return whether some window's peak was out of range, or not finite.
   bool (*fused)(const Pass& pass);
@@ -35,6 +46,13 @@ struct InstructionSet {
   // Between elements at a stride and floats, which have room for a vector more.
   void (*read)(Scalar element, const std::byte* from, int64_t stride, int64_t count, float* to);
   void (*write)(Scalar element, const float* from, int64_t count, std::byte* to, int64_t stride);
+  DirectKernels<float> of_floats;
+  DirectKernels<double> of_doubles;
+
+  template <class Real>
+  [[nodiscard]] const DirectKernels<Real>& direct() const {
+    return std::get<const DirectKernels<Real>&>(std::tie(of_floats, of_doubles));
+  }
 };
 
 extern const InstructionSet kPortable;

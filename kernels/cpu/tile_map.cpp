@@ -93,6 +93,8 @@ Bundle::Bundle(const TileMap& map, const Operand& operand, int64_t groups)
 }
 
 void Bundle::add(int lane, int count, Planes first, Planes step, int64_t tile) {
+  const NormTable norms{operand.norms.norms == nullptr ? nullptr : operand.norms.norms + tile,
+                        operand.norms.channels, operand.norms.tiles};
   PerAxis start;
   for (int i = kMaxRank - 1; i >= 0; --i) {
     const AxisMap& axis = windows.axes[i];
@@ -105,7 +107,7 @@ void Bundle::add(int lane, int count, Planes first, Planes step, int64_t tile) {
   for (int i = 0; i < count; ++i) {
     const int64_t item = first.item + i * step.item;
     const int64_t channel = first.channel + i * step.channel;
-    lanes[lane + i] = {operand.plane(item, channel), start};
+    lanes[lane + i] = {operand.plane(item, channel), start, norms.of(item, channel)};
     if (operand.bias != nullptr) bias[lane + i] = operand.bias[channel];
     if (operand.exponents == nullptr) continue;
     const int64_t row = operand.role == Role::kTaps ? 0 : item * groups_;

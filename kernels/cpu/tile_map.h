@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "kernels/cpu/fft_table.h"
-#include "kernels/cpu/plan/pass.h"
+#include "kernels/cpu/levels.h"
 #include "kernels/cpu/tensor.h"
 
 namespace halfwave::cpu {
@@ -72,6 +72,7 @@ struct Operand : TensorView {
   bool written = false;
   const int* exponents = nullptr;  // [items, groups], or for filters [groups]. Null for zeros.
   const float* bias = nullptr;
+  NormTable norms{};  // Where its tiles' are to be noted, if anywhere.
 };
 
 // A window of an operand for each lane of a vector.
@@ -80,6 +81,7 @@ class Bundle {
   struct Lane {
     std::byte* plane;  // Null in a lane that is not used.
     PerAxis start;
+    TileNorms* norms;
   };
 
   Bundle(const TileMap& map, const Operand& operand, int64_t groups);

@@ -7,7 +7,7 @@
 namespace halfwave {
 
 HALFWAVE_MEMBERS(DenseShape, step, operand, data, run, fft_rows, fft_columns, rows, columns,
-                 spacing, repeats, channels_last, vector, quads, terms)
+                 spacing, repeats, channels_last, vector, quads, terms, levels)
 HALFWAVE_MEMBERS(DenseDepth, taps, stride, dilation, before, inputs, outputs)
 HALFWAVE_MEMBERS(ProductShape, product, operand, warp_row_blocks, warps_down, warps_across,
                  channels, sums_outside, reads_left_once, depth)
@@ -122,6 +122,17 @@ KernelCall product_call(const ProductShape& shape, int64_t blocks) {
       .shared_bytes = shape.shared_bytes(),
       .starts_early = true,
       .blocks = blocks};
+}
+
+KernelCall levels_call(int64_t blocks) {
+  return {.name = "halfwave_dense_levels",
+          .header = "kernels/dense/levels.cuh",
+          .arguments_type = "LevelArguments",
+          .body = "join_dense_levels(arguments)",
+          .threads = LevelArguments::kThreads,
+          .shared_bytes = LevelArguments::kThreads * int{sizeof(double)},
+          .starts_early = true,
+          .blocks = blocks};
 }
 
 KernelCall measure_call(Scalar data, int64_t blocks) {

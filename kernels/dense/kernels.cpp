@@ -28,7 +28,7 @@ int even_part(int64_t count, int most) {
 
 TransformKernel dense_transform(const DenseTask& task, DenseStep step, Role role,
                                 bool channels_last) {
-  const auto& [problem, pass, precision, device] = task;
+  const auto& [problem, pass, precision, device, checked] = task;
   DenseLayout layout(problem, pass, role);
   layout.rows.count = round_up(layout.rows.count, 8);
   layout.columns.count = round_up(layout.columns.count, 8);
@@ -49,7 +49,8 @@ TransformKernel dense_transform(const DenseTask& task, DenseStep step, Role role
       .channels_last = channels_last,
       .terms = step == DenseStep::kIfftProducts ? static_cast<int>(task.summed())
                : step == DenseStep::kIfftFilter ? pass.slices
-                                                : 0};
+                                                : 0,
+      .levels = checked};
   if (channels_last) {
     shape.vector = task.channels(role) % kQuad == 0 ? kQuad : 1;
   } else if (layout.spacing <= 1) {

@@ -60,29 +60,39 @@ class Schedule {
       // serves every range of channels.
       if (chunk_.channels.first == 0 || tiles.count < task_.all_tiles()) {
         transform(DenseStep::kFft, pass_.source(), tensors_.source,
-                  {.exponents = exponents(scales_.signal_exponents), .spectra = source});
+                  {.exponents = exponents(scales_.signal_exponents),
+                   .spectra = source,
+                   .norms = source_norms()});
       }
       if (transforms_filters_ && tiles.first == 0) {
         transform(DenseStep::kFftFilter, Role::kTaps, tensors_.filters,
-                  {.exponents = exponents(scales_.signal_exponents), .spectra = filters});
+                  {.exponents = exponents(scales_.signal_exponents),
+                   .spectra = filters,
+                   .norms = filter_norms()});
       }
       if (makes_result_) make_result(source, filters, result);
       if (makes_filters_) {
         transform(DenseStep::kFft, Role::kInput, tensors_.input,
-                  {.exponents = exponents(scales_.input_exponents), .spectra = result});
+                  {.exponents = exponents(scales_.input_exponents),
+                   .spectra = result,
+                   .norms = result_norms()});
         multiply(Product::kFilterGradient, {.left = source,
                                             .right = result,
                                             .result = sums,
                                             .slices = Divisor(pass_.slices),
                                             .accumulate = tiles.first > 0});
+        if (tiles.first + tiles.count < task_.all_tiles()) join_taps_levels({});
       }
     });
 
     if (!makes_filters_) return;
     DenseExponents by_group = exponents(scales_.sum_exponents);
     by_group.item_stride = 0;
+    NormMatrix sum_norms = filter_norms();
+    sum_norms.norms = static_cast<PlaneNorms*>(at(workspace_.sum_norms));
     transform(DenseStep::kIfftFilter, Role::kTaps, tensors_.filter_gradient,
-              {.exponents = by_group, .spectra = sums});
+              {.exponents = by_group, .spectra = sums, .norms = sum_norms});
+    join_taps_levels(sum_norms);
   }
 
   void make_result(const Spectra& source, const Spectra& filters, const Spectra& result) const {
@@ -97,7 +107,63 @@ class Schedule {
         {.exponents = exponents(scales_.signal_exponents),
          .spectra = task_.sums_few() ? source : result,
          .filters = filters,
-         .bias = bias != nullptr ? bias + first_channel() * task_.problem.dtype.bytes() : bias});
+         .bias = bias != nullptr ? bias + first_channel() * task_.problem.dtype.bytes() : bias,
+         .norms = result_norms()});
+    const int64_t made = task_.made();
+    join_levels({.left = source_norms(),
+                 .right = filter_norms(),
+                 .product = result_norms(),
+                 .levels = {tensors_.levels, 3 * task_.problem.groups * made, 3 * made, 3},
+                 .rows = Divisor(static_cast<int>(chunk_.tiles.count)),
+                 .terms = static_cast<int>(task_.summed()),
+                 .exponents = exponents(scales_.signal_exponents),
+                 .first_tile = static_cast<int>(chunk_.tiles.first),
+                 .item_tiles = static_cast<int>(pass_.tiling.count()),
+                 .top = scales_.top});
+  }
+
+  // Adds the present tiles' terms. The sums' own norms come with the last.
+  void join_taps_levels(const NormMatrix& sums) const {
+    const int64_t made = task_.made();
+    join_levels({.left = source_norms(),
+                 .right = result_norms(),
+                 .product = sums,
+                 .levels = {tensors_.taps_levels, 3 * made, 3 * task_.summed() * made, 3},
+                 .rows = Divisor(static_cast<int>(task_.summed())),
+                 .terms = static_cast<int>(chunk_.tiles.count),
+                 .of_taps = true,
+                 .accumulate = chunk_.tiles.first > 0});
+  }
+
+  void join_levels(LevelArguments arguments) const {
+    if (!task_.checked) return;
+    const PlaneIndex first{arguments.first_tile, static_cast<int>(chunk_.groups.first),
+                           static_cast<int>(chunk_.channels.first)};
+    arguments.levels.data =
+        static_cast<float*>(arguments.levels.data) + arguments.levels.offset(first);
+    arguments.columns = static_cast<int>(chunk_.channels.count);
+    arguments.column_blocks = Divisor(divide_up(arguments.columns, 32));
+    launch_(levels_call(int64_t{chunk_.groups.count} * arguments.rows.value *
+                        arguments.column_blocks.value),
+            &arguments);
+  }
+
+  [[nodiscard]] NormMatrix norms(void* memory, int64_t count, Role role, int64_t channels) const {
+    const auto planes = static_cast<int>(task_.depth(role));
+    return {static_cast<PlaneNorms*>(memory), static_cast<int>(count) * planes,
+            static_cast<int>(channels), planes};
+  }
+  [[nodiscard]] NormMatrix source_norms() const {
+    return norms(at(workspace_.source_norms), chunk_.tiles.count, pass_.source(), task_.summed());
+  }
+  // The input's take their place for the filter's gradient.
+  [[nodiscard]] NormMatrix result_norms() const {
+    return norms(at(workspace_.result_norms), chunk_.tiles.count, pass_.result(),
+                 chunk_.channels.count);
+  }
+  [[nodiscard]] NormMatrix filter_norms() const {
+    return norms(static_cast<char*>(tensors_.filter_space) + workspace_.filter_norms,
+                 task_.summed(), Role::kTaps, chunk_.channels.count);
   }
 
   void transform(DenseStep step, Role role, TensorView tensor, DenseArguments arguments) const {

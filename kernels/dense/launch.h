@@ -20,6 +20,9 @@ struct DenseTensors {
   void* filter_space = nullptr;
   void* workspace = nullptr;
   FilterChecksums checksums{};  // If `filter_space` is kept from pass to pass, as one chunk.
+  // For a task that is checked: [tiles of all the items, channels], and one for each filter.
+  Levels<float>* levels = nullptr;
+  TapsLevels<float>* taps_levels = nullptr;
 };
 
 void run_dense(const DenseTask& task, const DenseTensors& tensors, const Launcher& launch);
@@ -62,10 +65,12 @@ inline bool writes_padded(const DenseTask& task, DenseStep step, Role role) {
          folds_gradient(task.problem, task.pass.tiling);
 }
 
-// Two take DenseArguments, then one ProductArguments, and the last two ScaleArguments.
+// Two take DenseArguments, then one ProductArguments, one LevelArguments, and the last two
+// ScaleArguments.
 KernelCall transform_call(const TransformKernel& kernel, int64_t blocks);
 KernelCall refresh_call(const TransformKernel& kernel);
 KernelCall product_call(const ProductShape& shape, int64_t blocks);
+KernelCall levels_call(int64_t blocks);
 KernelCall measure_call(Scalar data, int64_t blocks);
 KernelCall balance_call(int64_t groups);
 

@@ -173,7 +173,7 @@ int peak_parts(const Problem& problem, Role role) {
 }
 
 DenseWorkspace::DenseWorkspace(const DenseTask& task) {
-  const auto& [problem, pass, precision, device] = task;
+  const auto& [problem, pass, precision, device, checked] = task;
   const auto spectra = [&](int64_t rows, int64_t channels, int value_bytes) {
     // In floating point, since a first try at a huge problem can be beyond any integer.
     const double size =
@@ -185,11 +185,18 @@ DenseWorkspace::DenseWorkspace(const DenseTask& task) {
   const auto signal = [&](Role role, int64_t channels) {
     return spectra(pass.tiles * task.depth(role), channels, precision.bytes());
   };
-  filter_exponents = spectra(filter_rows, pass.channels, precision.bytes());
+  const auto norms = [&](int64_t rows, int64_t channels) {
+    return round_up(spectra(rows, channels, sizeof(PlaneNorms)) / pass.points(), 16);
+  };
+  filter_norms = spectra(filter_rows, pass.channels, precision.bytes());
+  filter_exponents = filter_norms + norms(filter_rows, pass.channels);
   filter_bytes = filter_exponents + 4 * problem.groups * task.made();
   result = signal(pass.source(), task.summed());
   sums = result + (pass.backward || !task.sums_few() ? signal(pass.result(), pass.channels) : 0);
-  scales = sums + (pass.backward ? spectra(filter_rows * pass.slices, pass.channels, 4) : 0);
+  source_norms = sums + (pass.backward ? spectra(filter_rows * pass.slices, pass.channels, 4) : 0);
+  result_norms = source_norms + norms(pass.tiles * task.depth(pass.source()), task.summed());
+  sum_norms = result_norms + norms(pass.tiles * task.depth(pass.result()), pass.channels);
+  scales = sum_norms + (pass.backward ? norms(filter_rows, pass.channels) : 0);
   const int64_t words_a_set =
       peak_parts(problem, Role::kInput) + peak_parts(problem, Role::kOutput) + 2;
   bytes = scales + 4 * problem.groups * (problem.batch * words_a_set + 1);

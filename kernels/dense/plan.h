@@ -62,6 +62,7 @@ struct DenseTask {
   const DensePass& pass;
   Format precision;
   const Device& device;
+  bool checked = false;
 
   [[nodiscard]] int64_t channels(Role role) const {
     return role == Role::kInput ? problem.group_inputs : problem.group_outputs;
@@ -84,10 +85,14 @@ struct DenseWorkspace {
 
   [[nodiscard]] int64_t total() const { return filter_bytes + bytes; }
 
+  int64_t filter_norms;
   int64_t filter_exponents;
   int64_t filter_bytes;
   int64_t result;  // The input's spectra take its place for the filter's gradient.
   int64_t sums;
+  int64_t source_norms;
+  int64_t result_norms;
+  int64_t sum_norms;
   int64_t scales;
   int64_t bytes;
 };

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "kernels/dense/planes.cuh"
+#include "kernels/device/reduce.cuh"
 
 namespace halfwave {
 
@@ -73,23 +74,6 @@ HW_INLINE float find_peak(const DenseSets& sets, int set, int part) {
   return peak;
 }
 
-// Every thread gets the whole block's result.
-template <int Threads, class Value, class Combine>
-HW_INLINE Value over_block(Value value, Combine combine) {
-  const auto over_warp = [&] {
-    HW_UNROLL
-    for (int mask = 16; mask > 0; mask /= 2) value = combine(value, ptx::shuffle_xor(value, mask));
-  };
-  over_warp();
-  Value* const warps = reinterpret_cast<Value*>(ptx::shared_memory());
-  ptx::sync_block();
-  warps[ptx::thread_index() / 32] = value;
-  ptx::sync_block();
-  value = lane() < Threads / 32 ? warps[lane()] : 0;
-  over_warp();
-  return value;
-}
-
 // Whether a frozen filter differs from that whose spectra are kept. The whole block calls this.
 template <Scalar Data>
 HW_INLINE bool has_changed(const ScaleArguments& arguments, int filter) {
@@ -108,8 +92,8 @@ HW_INLINE bool has_changed(const ScaleArguments& arguments, int filter) {
     HW_UNROLL
     for (const Word word : values.words) own = mixed(own ^ word);
   });
-  const Checksum difference = over_block<ScaleArguments::kMeasureThreads>(
-      mixed(own) - kept, [](Checksum a, Checksum b) { return a + b; });
+  const Checksum difference =
+      over_block<ScaleArguments::kMeasureThreads>(mixed(own) - kept, Plus());
   if (ptx::thread_index() == 0) {
     of_changed[filter] = difference == 0 ? 0 : kept + difference;
     if (difference != 0) of_spectra[filter] = 0;
@@ -132,9 +116,8 @@ HW_INLINE void measure(const ScaleArguments& arguments) {
       sum += size;
       shifted += size * power_of_two(-kShift);
     });
-    const auto add = [](float a, float b) { return a + b; };
-    sum = over_block<kThreads>(sum, add);
-    shifted = over_block<kThreads>(shifted, add);
+    sum = over_block<kThreads>(sum, Plus());
+    shifted = over_block<kThreads>(shifted, Plus());
     const bool large = shifted > 1;
     arguments.filter_exponents[block] =
         scale_exponent(__builtin_bit_cast(Word, large ? shifted : sum), kFilterBits - 1) +

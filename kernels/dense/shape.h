@@ -1,8 +1,7 @@
 // What the dense kernels' host and device code agree on. Compiled for both.
 #pragma once
 
-#include "kernels/core/scalar.h"
-#include "kernels/core/window.h"
+#include "kernels/core/noise.h"
 
 namespace halfwave {
 
@@ -91,7 +90,8 @@ struct DenseShape {
   bool channels_last = false;
   int vector = 1;  // Neighbouring columns, or else channels, that one instruction moves.
   int quads = 1;
-  int terms = 0;  // Channels of kIfftProducts, or slices of kIfftFilter.
+  int terms = 0;        // Channels of kIfftProducts, or slices of kIfftFilter.
+  bool levels = false;  // It notes its planes' norms.
 
   [[nodiscard]] constexpr bool is_forward() const { return step <= DenseStep::kFftFilter; }
   // A warp has 8 of the rows' frequencies: their real parts above their imaginary parts.
@@ -115,9 +115,49 @@ struct DenseShape {
   [[nodiscard]] constexpr int quad_words() const { return kQuad * plane_words() + 4; }
   // After the planes comes room to read 8 rows too many, or for each plane's scales.
   [[nodiscard]] constexpr int shared_bytes() const {
-    return 4 *
-           (quads * quad_words() + greater(8 * row_words(), quads * kQuad * (2 + warp_tiles())));
+    return 4 * (quads * quad_words() +
+                greater(8 * row_words(), quads * kQuad * (2 + (levels ? 2 : 1) * warp_tiles())));
   }
+};
+
+// The norm of two planes' convolution is the product of their `white` norms if either is white
+// noise. It is never above that of their `coherent` ones, from the spectra's fourth powers.
+struct alignas(8) PlaneNorms {
+  float white;
+  float coherent;
+};
+
+// Those of some spectra, as [groups, rows, channels]. So many rows in turn are a volume's planes.
+struct NormMatrix {
+  PlaneNorms* norms = nullptr;
+  int rows = 0;
+  int channels = 0;
+  int planes = 1;
+
+  [[nodiscard]] constexpr PlaneNorms& at(int group, int row, int channel) const {
+    return norms[(1LL * group * rows + row) * channels + channel];
+  }
+};
+
+// levels[row][column] from left[row][term] right[term][column], and the product's own norm.
+struct LevelArguments {
+  static constexpr int kThreads = 256;
+
+  NormMatrix left{};  // Transposed, for the filters' gradient.
+  NormMatrix right{};
+  NormMatrix product{};
+  SumTensor levels{};
+  Divisor column_blocks{};
+  Divisor rows{};
+  int columns = 0;
+  int terms = 0;
+  bool of_taps = false;
+  bool accumulate = false;
+  // For a result's peak, whose rows are tiles.
+  DenseExponents exponents{};
+  int first_tile = 0;
+  int item_tiles = 1;
+  int top = 0;
 };
 
 struct DenseArguments {
@@ -130,6 +170,7 @@ struct DenseArguments {
   const void* bias = nullptr;  // Indexed as the exponents by channel are, and so are the next.
   FilterChecksums checksums{};
   Refresh refresh{};
+  NormMatrix norms{};
 };
 
 // A volume's depth is not transformed: its planes are rows, and its taps add to the sums.

@@ -11,6 +11,7 @@
 #include "kernels/dense/planes.cuh"
 #include "kernels/dense/spectra.cuh"
 #include "kernels/device/epilogue.cuh"
+#include "kernels/device/levels.cuh"
 #include "kernels/device/real_transform.cuh"
 
 namespace halfwave {
@@ -33,11 +34,16 @@ class DenseTransform {
       tile_.load();
       ptx::sync_block();
       if (has_quad()) fft();
+      if constexpr (S.levels) {
+        ptx::sync_block();
+        write_norms();
+      }
     } else {
       start_ifft();
       RowsInRegisters rows;
       if constexpr (kHoldsRows) rows.template fill<S.threads()>(tables_.rows);
       ptx::sync_block();
+      if constexpr (S.levels) write_norms();
       if (has_quad()) finish_ifft(rows);
       ptx::sync_block();
       tile_.store();
@@ -132,6 +138,7 @@ class DenseTransform {
                              });
     }
     const auto out = elements<kParts>(arguments_.spectra, tile_.row, tile_.first_quad + quad_);
+    Powers<true> powers[kQuad];
     HW_UNROLL
     for (int row_block = 0; row_block < kRowBlocks; ++row_block) {
       const auto columns = Table<FragmentB<kOperand, S.columns>>{tables_.columns}.get(row_block);
@@ -141,6 +148,8 @@ class DenseTransform {
                                        const Accumulator z = separate(sums);
                                        pair[0].set(p, z.at[0], z.at[1]);
                                        pair[1].set(p, z.at[2], z.at[3]);
+                                       powers[p].add_energy(z.at[0] * z.at[0] + z.at[1] * z.at[1]);
+                                       powers[p].add_energy(z.at[2] * z.at[2] + z.at[3] * z.at[3]);
                                      });
       HW_UNROLL
       for (int i = 0; i < 2 * kParts; ++i) {
@@ -148,6 +157,53 @@ class DenseTransform {
                           out.at(8 * (2 * row_block + i % 2), 0, i / 2));
       }
     }
+    note_totals(powers);
+  }
+
+  template <bool Coherent>
+  HW_INLINE void note_totals(const Powers<Coherent> (&planes)[kQuad]) const {
+    const auto note_total = [&](int kind, float Powers<Coherent>::* sum) {
+      const Energies own{planes[0].*sum, planes[1].*sum, planes[2].*sum, planes[3].*sum};
+      const float total = warp_totals<true>(has_frequency() ? own : Energies{});
+      if (lane() < kQuad)
+        note(kind + warp_tile_, kQuad * quad_ + lane()) = __builtin_bit_cast(Word, total);
+    };
+    if constexpr (S.levels) note_total(kSquaresNote, &Powers<Coherent>::squares);
+    if constexpr (S.levels && Coherent) note_total(kFourthsNote, &Powers<Coherent>::fourths);
+  }
+
+  // A thread takes a plane, once the block has synced.
+  HW_INLINE void write_norms() const {
+    constexpr float kPoints = S.fft_rows * S.fft_columns;
+    constexpr bool kFilter = S.step == DenseStep::kFftFilter;
+    // Planes share scales, so fp16's subnormals give each the noise of one that is this loud.
+    constexpr float kQuietest = S.operand == Scalar::kSplit ? 0x1p-4F : 0x1p-14F;
+    const int plane = ptx::thread_index();
+    const int channel = kQuad * tile_.first_quad + plane;
+    if (plane >= kPlanes || channel >= arguments_.planes.channels) return;
+    const auto total = [&](int kind) {
+      float sum = 0;
+      HW_UNROLL
+      for (int i = 0; i < S.warp_tiles(); ++i)
+        sum += __builtin_bit_cast(float, note(kind + i, plane));
+      return sum;
+    };
+    // Separating a spectrum doubles its energy, and the taps' tables are not normalised.
+    constexpr float kEnergy = S.step == DenseStep::kIfftFilter ? kPoints / 4
+                              : !S.is_forward()                ? 1
+                              : kFilter                        ? 2 / kPoints
+                                                               : 0.5F;
+    const int shared = kFilter ? arguments_.exponents.by_channel[tile_.channel_index(plane)]
+                               : tile_.item_exponent();
+    const int exponent = S.is_forward() ? shared : static_cast<int>(note(0, plane));
+    const bool all_zeros = shared <= kLeastExponent + 8;
+    const float floor = all_zeros || S.step == DenseStep::kIfftFilter ? 0 : kQuietest;
+    PlaneNorms norms{norm_of(kEnergy * total(kSquaresNote) + kPoints * floor * floor, exponent), 0};
+    if constexpr (S.is_forward()) {
+      constexpr float kWeight = kPoints * kEnergy * kEnergy / 2;
+      norms.coherent = norm_of(ptx::square_root(kWeight * total(kFourthsNote)), exponent);
+    }
+    arguments_.norms.at(tile_.group, tile_.row, channel) = norms;
   }
 
   // Calls `use(row_block, plane, number)` for this lane's numbers of the spectra to invert.
@@ -217,13 +273,18 @@ class DenseTransform {
     }
   }
 
-  // After the planes: each one's exponent, its bias, and its peak in each warp tile.
+  // After the planes: each one's exponent and its bias. Then, for each warp tile, its peak or its
+  // sum of fourth powers, and its sum of squares.
+  static constexpr int kFourthsNote = 2;
+  static constexpr int kSquaresNote = 2 + S.warp_tiles();
+
   HW_INLINE static Word& note(int kind, int plane) {
     return ptx::shared_memory()[S.quads * S.quad_words() + kind * kPlanes + plane];
   }
 
   // A filter's gradient has no useful ceiling, so it is scaled by its own peak.
-  HW_INLINE void read_sums(FragmentA<kOperand, S.fft_columns>* spectra) const {
+  template <class Use>
+  HW_INLINE void read_sums(Use use) const {
     constexpr int kTop = S.fft_columns > 64 ? 7 : 8;  // The columns' matrix adds so many terms.
     Accumulator kept[S.keeps_sums() ? kRowBlocks : 1][kQuad];
     float peaks[kQuad] = {};
@@ -248,7 +309,7 @@ class DenseTransform {
       if (warp_tile_ == 0) note(0, kQuad * quad_ + p) = tile_.item_exponent() + exponent - 1;
     }
     const auto round = [&](int row_block, int p, const Accumulator& z) {
-      spectra[p].set_pair(row_block, times(z, factors[p]));
+      use(row_block, p, times(z, factors[p]));
     };
     if constexpr (S.keeps_sums()) {
       HW_UNROLL
@@ -261,12 +322,17 @@ class DenseTransform {
 
   HW_INLINE void start_ifft() const {
     FragmentA<kOperand, S.fft_columns> spectra[kQuad];
+    Powers<false> powers[kQuad];
+    const auto round = [&](int row_block, int p, const Accumulator& z) {
+      spectra[p].set_pair(row_block, z);
+      powers[p].add(z);
+    };
     if constexpr (S.step == DenseStep::kIfftFilter) {
-      read_sums(spectra);
+      read_sums(round);
     } else {
-      for_each_number(
-          [&](int row_block, int p, const Accumulator& z) { spectra[p].set_pair(row_block, z); });
+      for_each_number(round);
     }
+    note_totals(powers);
     if (const int plane = ptx::thread_index(); plane < kPlanes) {
       const int channel = tile_.channel_index(plane);
       Values<S.data, 1> bias;

@@ -6,9 +6,9 @@
 namespace halfwave {
 
 template <Scalar Data>
-HW_INLINE float load_scalar(const void* values, long long index) {
-  if constexpr (Data == Scalar::kFp32) {
-    return static_cast<const float*>(values)[index];
+HW_INLINE RealOf<Data> load_scalar(const void* values, long long index) {
+  if constexpr (scalar_bytes(Data) > 2) {
+    return static_cast<const RealOf<Data>*>(values)[index];
   } else {
     float value, unused;
     ptx::unpack<Data>(static_cast<const unsigned short*>(values)[index], value, unused);
@@ -17,9 +17,9 @@ HW_INLINE float load_scalar(const void* values, long long index) {
 }
 
 template <Scalar Data>
-HW_INLINE void store_scalar(void* values, long long index, float value) {
-  if constexpr (Data == Scalar::kFp32) {
-    static_cast<float*>(values)[index] = value;
+HW_INLINE void store_scalar(void* values, long long index, RealOf<Data> value) {
+  if constexpr (scalar_bytes(Data) > 2) {
+    static_cast<RealOf<Data>*>(values)[index] = value;
   } else {
     static_cast<unsigned short*>(values)[index] = ptx::pack<Data>(value, 0);
   }
@@ -61,6 +61,50 @@ struct Values {
       }
     }
     return rounded;
+  }
+};
+
+// For core/direct_sum.h.
+struct DeviceIo {
+  template <Scalar Data>
+  static HW_INLINE RealOf<Data> load(const void* values, long long index) {
+    return load_scalar<Data>(values, index);
+  }
+
+  template <Scalar Data>
+  static HW_INLINE RealOf<Data> load_if(bool wanted, const char* values, long long index) {
+    Values<Data, 1> value;
+    value.load_if(wanted, values + index * scalar_bytes(Data));
+    if constexpr (Data == Scalar::kFp64) {
+      return __builtin_bit_cast(double, value);
+    } else {
+      return value.get(0);
+    }
+  }
+
+  static HW_INLINE char* opaque(char* pointer) { return ptx::opaque(pointer); }
+
+  template <Scalar Data, int Count>
+  static HW_INLINE void load_if(bool wanted, const char* values, long long index,
+                                RealOf<Data>* neighbours) {
+    if constexpr (Count == 1) {
+      *neighbours = load_if<Data>(wanted, values, index);
+    } else {
+      Values<Data, Count> run;
+      run.load_if(wanted, values + index * scalar_bytes(Data));
+      HW_UNROLL
+      for (int i = 0; i < Count; ++i) neighbours[i] = run.get(i);
+    }
+  }
+
+  template <Scalar Data>
+  static HW_INLINE void store(void* values, long long index, RealOf<Data> value) {
+    store_scalar<Data>(values, index, value);
+  }
+
+  template <class Real>
+  static HW_INLINE Real root(Real value) {
+    return ptx::square_root(value);
   }
 };
 

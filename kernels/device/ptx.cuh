@@ -45,7 +45,10 @@ HW_INLINE void sync_threads(int barrier, int threads) {
 HW_INLINE Word warp_max(Word value) { return __reduce_max_sync(~0U, value); }
 #endif
 
-HW_INLINE int from_first_lane(int value) { return __shfl_sync(~0U, value, 0); }
+HW_INLINE Word ballot(bool vote) { return __ballot_sync(~0U, vote); }
+HW_INLINE int count_bits(Word bits) { return __popc(bits); }
+
+HW_INLINE int from_lane(int lane, int value) { return __shfl_sync(~0U, value, lane); }
 
 template <class Value>
 HW_INLINE Value shuffle_xor(Value value, int mask) {
@@ -54,6 +57,13 @@ HW_INLINE Value shuffle_xor(Value value, int mask) {
 
 // The compiler would turn a plain product with 2 into an addition, and so into two instructions.
 HW_INLINE float multiply_add(float a, float b, float c) { return __fmaf_rn(a, b, c); }
+
+// The hardware's approximation, and an exact one.
+HW_INLINE float square_root(float value) {
+  asm("sqrt.approx.f32 %0, %0;" : "+f"(value));
+  return value;
+}
+HW_INLINE double square_root(double value) { return sqrt(value); }
 
 HW_INLINE float magnitude(float value) { return fabsf(value); }
 
@@ -141,6 +151,16 @@ HW_INLINE void prefetch_to_l2_if(int wanted, const void* address) {
   asm volatile(HW_IF("0, 0; @p prefetch.global.L2 [%1]")::"r"(wanted), "l"(address));
 }
 
+// As integers, magnitudes keep their order, and a NaN is the largest.
+HW_INLINE void atomic_max(float* address, Word magnitude) {
+  atomicMax(reinterpret_cast<Word*>(address), magnitude);
+}
+
+// Returns the count before.
+HW_INLINE int atomic_add(int* count, int more) { return atomicAdd(count, more); }
+// Orders this thread's accesses, as every other block sees them.
+HW_INLINE void fence() { __threadfence(); }
+
 // Copies 16 bytes to shared memory, through no register.
 HW_INLINE void start_copy(Word* shared, const Word* global) {
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(
@@ -160,6 +180,18 @@ HW_INLINE void start_copy_or_clear(bool wanted, Word* shared, const void* global
   } else {
     asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(address), "l"(global),
                  "r"(wanted ? 16 : 0));
+  }
+}
+
+// The same for 4, 8 or 16 bytes.
+template <int Bytes>
+HW_INLINE void start_copy_of(bool wanted, void* shared, const void* global) {
+  if constexpr (Bytes == 16) {
+    start_copy_or_clear<false>(wanted, static_cast<Word*>(shared), global);
+  } else {
+    asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;" ::"r"(
+                     static_cast<unsigned>(__cvta_generic_to_shared(shared))),
+                 "l"(global), "n"(Bytes), "r"(wanted ? Bytes : 0));
   }
 }
 
@@ -322,8 +354,23 @@ HW_INLINE Word transpose(Word block) {
   return transposed;
 }
 
-// These move four such blocks in shared memory: an upper and a lower one, and then the two beside
-// them, `BesideWords` on. A block's row is four words.
+// Loads four such blocks from shared memory. Lane i names row i % 8 of block i / 8.
+template <bool Transposed>
+HW_INLINE void load_blocks(Word* blocks, const Word* row) {
+#define HW_LOAD_BLOCKS(order)                                                              \
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4" order ".shared.b16 {%0, %1, %2, %3}, [%4];" \
+               : "=r"(blocks[0]), "=r"(blocks[1]), "=r"(blocks[2]), "=r"(blocks[3])        \
+               : "r"(shared_address(row))                                                  \
+               : "memory")
+  if constexpr (Transposed) {
+    HW_LOAD_BLOCKS(".trans");
+  } else {
+    HW_LOAD_BLOCKS("");
+  }
+}
+
+// These move an upper and a lower block, and then the two beside them, `BesideWords` on. A block's
+// row is four words.
 template <int RowWords, int BesideWords>
 HW_INLINE unsigned row_address(const Word* corner) {
   const int lane = threadIdx.x % 32;

@@ -13,7 +13,7 @@ class WarpGroup {
   static constexpr int kSlotWords = 32;
 
   // Broadcasting the index tells the compiler that it is the same in all lanes.
-  HW_INLINE WarpGroup() : warp_(ptx::from_first_lane(ptx::thread_index() / 32)) {}
+  HW_INLINE WarpGroup() : warp_(ptx::from_lane(0, ptx::thread_index() / 32)) {}
 
   HW_INLINE int index() const { return WarpGroups == 1 ? 0 : warp_ / Warps; }
   HW_INLINE int member() const { return Warps == 1 ? 0 : warp_ % Warps; }

@@ -6,10 +6,10 @@
 
 namespace halfwave {
 
-// `Count` neighbouring values. With kFp32 they are stored as Real, which may be double.
+// `Count` neighbouring values.
 template <class Real, Scalar S, int Count>
 struct Stored {
-  static constexpr int kBytes = Count * (S == Scalar::kFp32 ? sizeof(Real) : 2);
+  static constexpr int kBytes = Count * scalar_bytes(S);
   static constexpr int kAccess = lesser(kBytes, 16);
 
   Word words[divide_up(kBytes, 4)] = {};
@@ -30,7 +30,7 @@ struct Stored {
 
   // `values` has room for a whole number of pairs.
   HW_INLINE void get(Real* values) const {
-    if constexpr (S == Scalar::kFp32) {
+    if constexpr (scalar_bytes(S) > 2) {
       memcpy(values, words, kBytes);
     } else {
       HW_UNROLL
@@ -39,7 +39,7 @@ struct Stored {
   }
 
   HW_INLINE void set(const Real* values) {
-    if constexpr (S == Scalar::kFp32) {
+    if constexpr (scalar_bytes(S) > 2) {
       memcpy(words, values, kBytes);
     } else {
       HW_UNROLL
@@ -78,7 +78,7 @@ HW_INLINE void round_in_runs(const RoundingArguments<Real>& arguments) {
 // The result is aligned to 16 bytes. The last block, and a source that is not, go value by value.
 template <Scalar Source, Scalar Result, class Real>
 HW_INLINE void round_values(const RoundingArguments<Real>& arguments) {
-  constexpr int kCount = Source == Scalar::kFp32 || Result == Scalar::kFp32 ? 16 / sizeof(Real) : 8;
+  constexpr int kCount = 16 / greater(scalar_bytes(Source), scalar_bytes(Result));
   const long long end =
       (ptx::block_index() + 1LL) * RoundShape::kThreads * RoundShape::kValuesPerThread;
   if (end <= arguments.count && reinterpret_cast<unsigned long long>(arguments.values) % 16 == 0) {

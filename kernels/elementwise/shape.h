@@ -10,7 +10,6 @@ struct RoundShape {
   static constexpr int kThreads = 256;
   static constexpr int kValuesPerThread = 16;
 
-  // kFp32 stands for the type in which values are rounded, which may be double.
   Scalar source;
   Scalar result;
 };

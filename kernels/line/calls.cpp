@@ -7,12 +7,12 @@ HALFWAVE_MEMBERS(LineFormat, data, halves, aligned, reversed, tiled, spectra, wr
                  padded, strided, channels_last, paired)
 HALFWAVE_MEMBERS(ChannelTransposeShape, words, blocks)
 HALFWAVE_MEMBERS(LineInRegisters, filter, twiddles, down, across, warp_group)
-HALFWAVE_MEMBERS(LineShape, backward, makes_result, makes_grad_taps, swapped, operand, source,
-                 result, input, taps, grad_taps, group_warps, down, across, warp_groups, blocks,
-                 in_registers, fetches_late, rereads_tables, prefetches, transpose)
+HALFWAVE_MEMBERS(LineShape, backward, makes_result, makes_grad_taps, swapped, levels, operand,
+                 source, result, input, taps, grad_taps, group_warps, down, across, warp_groups,
+                 blocks, in_registers, fetches_late, rereads_tables, prefetches, transpose)
 HALFWAVE_MEMBERS(LinePeaksShape, line)
 HALFWAVE_MEMBERS(LinePassShape, is_forward, operand, line, radix, row_points, splits_table, warps,
-                 blocks, fetches_late, transpose)
+                 blocks, fetches_late, transpose, levels)
 
 KernelCall line_call(const LineShape& shape, int64_t blocks) {
   return {
@@ -41,6 +41,16 @@ KernelCall line_call(const LinePeaksShape& shape, int64_t blocks) {
           .threads = shape.threads(),
           .blocks_per_multiprocessor = 2,
           .shared_bytes = shape.shared_bytes(),
+          .starts_early = true,
+          .blocks = blocks};
+}
+
+KernelCall line_levels_call(int64_t blocks) {
+  return {.name = "halfwave_line_levels",
+          .header = "kernels/line/levels.cuh",
+          .arguments_type = "LineArguments",
+          .body = "join_line_levels(arguments)",
+          .threads = 32,
           .starts_early = true,
           .blocks = blocks};
 }

@@ -7,6 +7,7 @@
 // registers.
 #pragma once
 
+#include "kernels/device/levels.cuh"
 #include "kernels/line/spectrum.cuh"
 
 namespace halfwave {
@@ -82,6 +83,8 @@ class LineConvolution {
     if constexpr (S.makes_grad_taps) store_gradient(slice, gradient);
   }
 
+  static HW_INLINE Word* totals() { return ptx::shared_memory() + S.kTotalsStart; }
+
   HW_INLINE bool has_next_slice() const { return next_slice_ < arguments_.slices; }
 
   HW_INLINE LineView<S.taps> next_taps() const {
@@ -137,6 +140,10 @@ class LineConvolution {
         spectrum.at[warp_tile * kRowBlocks + 2 * j + 1] = z.at[1];
       }
     }
+    if constexpr (S.swapped) {
+      gradient_energy_ = spectrum.energy();
+      gradient_exponent_ = spectrum.exponent;
+    }
     spectrum.normalise(warp_group_, arguments_.gain, -1);
     HW_UNROLL
     for (int i = 0; i < Spectrum::kCount; ++i) filter_.put(i, spectrum.at[i]);
@@ -156,9 +163,9 @@ class LineConvolution {
     const int exponent = warp_group_.template exponent<S.source>(fetched_, peaks_[0], 0, top);
     warp_group_.template send<S.source>(fetched_, exponent, 0, source);
     float share = 0;
+    int input_exponent = 0;
     if constexpr (S.makes_grad_taps) {
-      const int input_exponent =
-          warp_group_.template exponent<S.input>(input_words, peaks_[1], 1, top);
+      input_exponent = warp_group_.template exponent<S.input>(input_words, peaks_[1], 1, top);
       warp_group_.template send<S.input>(input_words, input_exponent, 1, input);
       share = gradient.admit(exponent + input_exponent);
     }
@@ -182,6 +189,7 @@ class LineConvolution {
     if constexpr (S.makes_grad_taps) warp_group_.template receive<S.input>(1, input);
 
     typename Transform::Half result;
+    StepPowers<S.makes_grad_taps> powers;
     HW_UNROLL
     for (int warp_tile = 0; warp_tile < kWarpTiles; ++warp_tile) {
       const auto half = transform_.fft_down(source, warp_tile);
@@ -191,17 +199,23 @@ class LineConvolution {
       for (int j = 0; j < kPairs; ++j) {
         const int i = warp_tile * kRowBlocks + 2 * j;
         const auto z = transform_.fft_across(half, j);
+        powers.source.add(z.at[0]);
+        powers.source.add(z.at[1]);
         if constexpr (S.makes_grad_taps) {
           const auto other = transform_.fft_across(input_half, j);
           HW_UNROLL
           for (int k = 0; k < 2; ++k) {
+            powers.input.add(other.at[k]);
             gradient.at[i + k] =
                 multiply_each<true>(z.at[k], scale_each(other.at[k], share), gradient.at[i + k]);
           }
         }
         if constexpr (S.makes_result) {
           const Numbers first = filtered(z.at[0], i);
-          Transform::set_spectrum(product, j, first, filtered(z.at[1], i + 1, first));
+          const Numbers sum = filtered(z.at[1], i + 1, first);
+          powers.product.add(sum);
+          powers.product.add(difference_each(first, sum));
+          Transform::set_spectrum(product, j, first, sum);
         }
       }
       if (kFetchesMidway && warp_tile == kWarpTiles - 1)
@@ -210,12 +224,50 @@ class LineConvolution {
       if constexpr (S.makes_result) transform_.ifft_across(product, warp_tile, result);
       if constexpr (S.rereads_tables && kWarpTiles > 1) ptx::forget_memory();
     }
+    const float total = S.levels ? start_levels(powers) : 0;
     if constexpr (kMeasuresEarly) measure_item();
-    if constexpr (kMeasuresEarly && !S.makes_result) warp_group_.sync();
+    if constexpr ((kMeasuresEarly || S.levels) && !S.makes_result) warp_group_.sync();
     if constexpr (S.makes_result)
       warp_group_.template store<S.result>(transform_, result, line, exponent + filter_exponent_,
                                            bias);
     if constexpr (S.fetches_late && !kFetchesMidway) fetch_item(next_item, next_channel, exists);
+    if constexpr (S.levels) report_levels(item, total, exponent, input_exponent);
+  }
+
+  // The warp group must sync between this and `report_levels`.
+  HW_INLINE float start_levels(const StepPowers<S.makes_grad_taps>& powers) const {
+    const auto& [halves, source, input] = powers;
+    const float product = halves.squares / 2;  // Those are of the halves' sum and difference.
+    const float coherent = arguments_.gain * arguments_.gain * source.coherent() * input.coherent();
+    const Energies energies = S.swapped
+                                  ? Energies{product, gradient_energy_, source.squares, product}
+                                  : Energies{product, source.squares, input.squares, coherent};
+    const float total = warp_totals<(S.makes_grad_taps || S.swapped)>(energies);
+    start_totals(warp_group_, totals(), total);
+    return total;
+  }
+
+  HW_INLINE void report_levels(int item, float own, int exponent, int input_exponent) const {
+    if (warp_group_.member() > 0 || channel_ >= arguments_.channels) return;
+    const int product = exponent + filter_exponent_;
+    const auto exponents =
+        S.swapped ? PerSpectrum<int>{product, gradient_exponent_, exponent, product}
+                  : PerSpectrum<int>{product, exponent, input_exponent, exponent + input_exponent};
+    const float norm = norm_of(finish_totals(warp_group_, totals(), own), exponents.own());
+    // The first of two swapped items makes the input's gradient, and the second the taps'.
+    if (S.swapped ? item == 0 : S.makes_result) {
+      store_levels(arguments_.levels.of_row(channel_, item, row_), norm,
+                   Rescale(exponents.source + arguments_.peak_exponent)(2, -0.F));
+    }
+    if (S.swapped ? item == 1 : S.makes_grad_taps)
+      store_levels(arguments_.taps_levels.of_row(channel_, S.swapped ? 0 : item, row_), norm);
+  }
+
+  // The sum is rounded again on its way back, and lines that are alike have like errors.
+  HW_INLINE void report_sum(int slice, float own, int exponent) const {
+    if (warp_group_.member() > 0 || channel_ >= arguments_.channels) return;
+    store_levels(arguments_.taps_levels.of_row(channel_, arguments_.items + slice, row_),
+                 norm_of(finish_totals(warp_group_, totals(), own), exponent));
   }
 
   // The product with the filter's i-th row block, plus a sum if one is given.
@@ -227,6 +279,8 @@ class LineConvolution {
 
   HW_INLINE void store_gradient(int slice, Spectrum& gradient) {
     gradient.normalise(warp_group_, arguments_.gain, arguments_.peak_exponent);
+    const float total = S.levels ? warp_totals<true>({.coherent = gradient.energy()}) : 0;
+    if constexpr (S.levels) start_totals(warp_group_, totals(), total);
     typename Transform::Half half;
     HW_UNROLL
     for (int warp_tile = 0; warp_tile < kWarpTiles; ++warp_tile) {
@@ -241,6 +295,7 @@ class LineConvolution {
     warp_group_.template store<S.grad_taps>(
         transform_, half, view<S.grad_taps>(arguments_.grad_taps, slice, channel_),
         gradient.exponent, kNoBias);
+    if constexpr (S.levels) report_sum(slice, total, gradient.exponent);
   }
 
   const LineArguments& arguments_;
@@ -262,6 +317,8 @@ class LineConvolution {
       warp_group_.memory() + warp_group_.member() * Spectrum::kCount * Numbers::kWords};
   Word peaks_[2] = {};
   int filter_exponent_ = 0;
+  float gradient_energy_ = 0;  // Where that is the filter.
+  int gradient_exponent_ = 0;
   const Transform transform_ = start();
 };
 

@@ -19,10 +19,15 @@ class LineSchedule::Chunk {
     common_.step = plan_.step;
     common_.peak_exponent = plan_.peak_exponent();
     common_.gain = static_cast<float>(std::sqrt(plan_.radices.points()));
+    common_.levels = tensors.levels;
+    common_.taps_levels = tensors.taps_levels;
+    if (common_.levels.data != nullptr) common_.levels.data = tensors.levels.of(first_channel, 0);
+    if (common_.taps_levels.data != nullptr)
+      common_.taps_levels.data = tensors.taps_levels.of(first_channel, 0);
   }
 
   void run() {
-    if (plan_.lone && goal_.result && goal_.grad_taps) return run_lone();
+    if (schedule_.is_lone()) return run_lone();
     LineShape shape = schedule_.plain_shape();
     LineArguments arguments = common_;
     // The taps go first, or they would push the source's rows out of L2.
@@ -41,7 +46,8 @@ class LineSchedule::Chunk {
       bind(shape.grad_taps, arguments.grad_taps, grad_taps);
     }
     convolve(shape, arguments);
-    if (plan_.staged() && goal_.result) ifft(source, result());
+    if (plan_.staged()) join_levels();
+    if (plan_.staged() && goal_.result) ifft(source, result(), has_levels());
     if (plan_.staged() && goal_.grad_taps) ifft(grad_taps, this->grad_taps());
     remake_output(input, taps);
   }
@@ -58,9 +64,22 @@ class LineSchedule::Chunk {
     fft(taps(), item_of(operands, 0));
     fft(input(), item_of(operands, 1));
     filter_rows(operands, item_of(gradients, 0), gradients, true);
-    ifft(item_of(gradients, 0), result());
+    join_levels();
+    ifft(item_of(gradients, 0), result(), has_levels());
     ifft(item_of(gradients, 1), grad_taps());
     remake_output(item_of(operands, 1), item_of(operands, 0));
+  }
+
+  [[nodiscard]] bool has_levels() const {
+    return common_.levels.data != nullptr || common_.taps_levels.data != nullptr;
+  }
+
+  void join_levels() const {
+    if (!has_levels()) return;
+    LineArguments arguments = common_;
+    arguments.rows = plan_.radices.rows();
+    const int64_t records = goal_.grad_taps ? schedule_.terms() : common_.items;
+    launch_(line_levels_call(records * common_.channels), &arguments);
   }
 
   void remake_output(const Operand& input, const Operand& taps) {
@@ -169,9 +188,9 @@ class LineSchedule::Chunk {
     launch_(line_call(shape, groups * common_.segments), &arguments);
   }
 
-  void ifft(const Operand& rows, const Operand& line) const {
+  void ifft(const Operand& rows, const Operand& line, bool levels = false) const {
     if (plan_.radices.passes[1] > 1) pass(false, 1, after_first_pass(rows), rows);
-    pass(false, 0, line, after_first_pass(rows));
+    pass(false, 0, line, after_first_pass(rows), levels);
   }
 
   [[nodiscard]] LinePassShape pass_shape(int level) const {
@@ -190,8 +209,10 @@ class LineSchedule::Chunk {
     return arrange(shape, schedule_.device_);
   }
 
-  void pass(bool is_forward, int level, const Operand& line, const Operand& rows) const {
-    const LinePassShape shape = arranged_pass(is_forward, level, line);
+  void pass(bool is_forward, int level, const Operand& line, const Operand& rows,
+            bool levels = false) const {
+    LinePassShape shape = arranged_pass(is_forward, level, line);
+    shape.levels = levels;
     LineArguments arguments = common_;
     arguments.source = is_forward ? line.lines : rows.lines;
     arguments.result = is_forward ? rows.lines : line.lines;
@@ -220,7 +241,8 @@ class LineSchedule::Chunk {
     convolve_arranged(*arranged, arguments);
   }
 
-  void convolve_arranged(const LineShape& shape, LineArguments& arguments) const {
+  void convolve_arranged(LineShape shape, LineArguments& arguments) const {
+    shape.levels = has_levels();
     arguments.bias = bias();
     arguments.rows = plan_.radices.rows();
     arguments.first_rows = plan_.radices.passes[0];

@@ -31,6 +31,9 @@ struct LineTensors {
   void* workspace = nullptr;   // Aligned to 16 bytes.
   // conv1d correlates, so its last tap meets the latest sample. long_conv's first one does.
   bool reversed_taps = true;
+  // For a job that is checked. It cannot make `output`, which would have none.
+  LineLevels<Levels<float>> levels{};
+  LineLevels<TapsLevels<float>> taps_levels{};
 };
 
 struct LineGoal {
@@ -55,6 +58,9 @@ class LineSchedule {
                             int64_t workspace_limit);
 
   [[nodiscard]] int slices() const { return slices_; }
+  [[nodiscard]] bool is_lone() const { return plan_.lone && goal_.result && goal_.grad_taps; }
+  // The levels of the taps' gradient that a channel has.
+  [[nodiscard]] int terms() const { return items_ + (is_lone() ? 0 : slices_); }
   [[nodiscard]] int64_t chunk_channels() const { return chunk_channels_; }
   [[nodiscard]] int64_t workspace_bytes() const;
 
@@ -87,6 +93,7 @@ class LineSchedule {
 KernelCall line_call(const LineShape& shape, int64_t blocks);
 KernelCall line_call(const LinePeaksShape& shape, int64_t blocks);
 KernelCall line_call(const LinePassShape& shape, int64_t blocks);
+KernelCall line_levels_call(int64_t blocks);
 
 // Tells a line kernel how to read or write a tensor.
 struct LineOperand {

@@ -184,19 +184,31 @@ class LinePass {
       for (int i = lane(); i < S.radix; i += 32) rows.exponents()[i] = exponent;
     } else {
       const LineView<S.line> line = line_of(arguments_.result, task);
-      multiply(columns, line, Epilogue<>(exponent, bias_of<S.line>(arguments_, task.channel)),
-               task.column);
+      const float peak =
+          multiply(columns, line, Epilogue<>(exponent, bias_of<S.line>(arguments_, task.channel)),
+                   task.column);
+      if constexpr (S.levels) raise_levels(task, Rescale(exponent)(peak, -0.F));
       if (S.line.spectra && task.column == 0 && lane() == 0) *line.exponents() = exponent;
     }
   }
 
+  HW_INLINE void raise_levels(const Task& task, float peak) const {
+    constexpr float kRootOf2 = 1.41421356F;  // A line has twice as many positions as points.
+    const Word level =
+        ptx::warp_max(__builtin_bit_cast(Word, kPeakWeight * kRootOf2 * arguments_.gain * peak));
+    if (lane() == 0 && exists(task, task.channel))
+      ptx::atomic_max(&arguments_.levels.of(task.channel, task.item)->product, level);
+  }
+
+  // Returns the largest of this lane's sums.
   template <LineFormat F, class Scale>
-  HW_INLINE void multiply(const Operands& columns, const LineView<F>& result,
-                          Epilogue<Scale> epilogue, int column) {
-    const LineWriter<F, kWritten, kPitch, 0, Scale, Transpose> writer(result, epilogue,
-                                                                        transpose_, 0);
+  HW_INLINE float multiply(const Operands& columns, const LineView<F>& result,
+                           Epilogue<Scale> epilogue, int column) {
+    const LineWriter<F, kWritten, kPitch, 0, Scale, Transpose> writer(result, epilogue, transpose_,
+                                                                      0);
     const FragmentArray<FragmentA<S.operand, kRead>, kWritten / 16, false> table(
         ptx::shared_memory() + S.table_start());
+    float peak = 0;
     HW_ROLLED
     for (int warp_tile = 0; warp_tile < kWritten / 16; ++warp_tile) {
       Accumulator sums[kRowBlocks];
@@ -208,7 +220,11 @@ class LinePass {
         for (int j = 0; j < kRowBlocks; ++j) add_term(sums[j], large, columns.row_block[j], 0);
       }
       writer.write(column + 16 * warp_tile * kPitch, 0, sums);
+      HW_UNROLL
+      for (int i = 0; i < 4 * kRowBlocks; ++i)
+        peak = ptx::max_magnitude(peak, sums[i / 4].at[i % 4]);
     }
+    return peak;
   }
 
   const LineArguments& arguments_;

@@ -96,6 +96,16 @@ std::vector<int> LineRadices::stages() const {
   return radices;
 }
 
+NoiseModel line::noise_model(const Job& job, const Plan& plan, Role made) {
+  const Axis& axis = job.problem.axes()[0];
+  const bool backward = made != Role::kOutput;
+  const auto padding = static_cast<int>(backward && folds_line(axis) ? axis.before : 0);
+  const TileAxis tiles{{.first = -padding, .step = plan.step},
+                       plan.tiles(axis, backward),
+                       static_cast<int>(line_spacing(axis, made))};
+  return {{TileAxis(), TileAxis(), tiles}, margins_of(job, made, plan.fft_size(), plan.staged())};
+}
+
 int line::Plan::peak_exponent() const {
   return 14 - divide_up(static_cast<int>(std::bit_width<unsigned>(fft_size() - 1)), 2);
 }

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "kernels/core/describe.h"
+#include "kernels/core/repair.h"
 #include "kernels/line/shape.h"
 
 namespace halfwave {
@@ -76,6 +77,7 @@ PerResult<double> cost(const Job& job, const Plan& plan);
 void describe(std::ostream& text, const Job& job, const Plan& plan, Role made);
 inline int64_t workspace(const Job& /*job*/, const Plan& plan) { return plan.chunks.workspace; }
 AxisPlans fft_sizes(const Plan& plan, Role made);
+NoiseModel noise_model(const Job& job, const Plan& plan, Role made);
 
 }  // namespace line
 

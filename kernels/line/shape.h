@@ -6,6 +6,7 @@
 // fits a warp: by passes through main memory, and then by a stage through shared memory.
 #pragma once
 
+#include "kernels/core/noise.h"
 #include "kernels/line/format_shape.h"
 
 namespace halfwave {
@@ -25,6 +26,7 @@ struct LineShape {
   bool makes_result = true;
   bool makes_grad_taps = false;
   bool swapped = false;  // A backward pass whose filter is the gradient, and whose items are not.
+  bool levels = false;   // It reports those of its lines.
   Scalar operand = Scalar::kFp16;
   LineFormat source;  // The input; in the backward pass, the output's gradient.
   LineFormat result;  // The output; in the backward pass, the input's gradient.
@@ -76,7 +78,10 @@ struct LineShape {
     for (int i = 0; i < table; ++i) words += holds(i) == of_in_registers ? table_words(i) : 0;
     return words;
   }
-  [[nodiscard]] static constexpr int reduction_words() { return 3 * 32; }
+  static constexpr int kTotalsStart = 3 * 32;  // See device/levels.cuh.
+  [[nodiscard]] constexpr int reduction_words() const {
+    return kTotalsStart + (group_warps > 1 ? threads() / 8 : 0);
+  }
   [[nodiscard]] constexpr int tables_start() const {
     return reduction_words() + transpose.shared_words(warp_groups, threads());
   }
@@ -127,6 +132,7 @@ struct LinePassShape {
   int blocks_per_multiprocessor = 1;
   bool fetches_late = false;  // There are no registers for the next columns.
   ChannelTransposeShape transpose{};
+  bool levels = false;  // It raises those of its lines by their peaks.
 
   [[nodiscard]] constexpr int threads() const { return 32 * warps; }
   [[nodiscard]] constexpr int group_channels() const {
@@ -151,6 +157,21 @@ struct LinePassShape {
   }
 };
 
+// The levels of lines. If a line has several rows, theirs follow its own.
+template <class Record>
+struct LineLevels {
+  Record* data = nullptr;
+  long long channel_stride = 0;
+  int rows = 0;
+
+  [[nodiscard]] constexpr Record* of(int channel, int item) const {
+    return data + channel * channel_stride + item * (1LL + rows);
+  }
+  [[nodiscard]] constexpr Record* of_row(int channel, int item, int row) const {
+    return of(channel, item) + (rows > 0 ? 1 + row : 0);
+  }
+};
+
 struct LineArguments {
   Lines source;
   Lines result;
@@ -160,6 +181,9 @@ struct LineArguments {
   const void* bias = nullptr;
   Word* peaks = nullptr;  // Of each of a line's `segments`.
   int segments = 1;
+
+  LineLevels<Levels<float>> levels;
+  LineLevels<TapsLevels<float>> taps_levels;  // The items', and then the slices'.
 
   int items = 0;  // Each tile is one.
   int channels = 0;

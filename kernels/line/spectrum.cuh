@@ -1,6 +1,7 @@
 // The spectra that outlast an item: the filter's, and the sum for its gradient.
 #pragma once
 
+#include "kernels/device/levels.cuh"
 #include "kernels/line/warp_group.cuh"
 
 namespace halfwave {
@@ -17,6 +18,13 @@ struct RowSpectrum {
   HW_INLINE void scale(float factor) {
     HW_UNROLL
     for (int i = 0; i < kCount; ++i) at[i] = scale_each(at[i], factor);
+  }
+
+  HW_INLINE float energy() const {
+    float sum = 0;
+    HW_UNROLL
+    for (const Numbers& z : at) sum = add_squares(z, sum);
+    return sum;
   }
 
   // Multiplies by `gain`, and brings the warp group's largest modulus under 2^(top + 1).

@@ -1,6 +1,7 @@
 // What the plane kernel is told at run time. Compiled for host and device.
 #pragma once
 
+#include "kernels/core/noise.h"
 #include "kernels/plane/shape.h"
 
 namespace halfwave {
@@ -28,6 +29,10 @@ struct PlaneArguments {
   // slice, and the caller sums them.
   PlaneBatch grad_taps;
   PlaneBatch grad_bias;
+  Levels<float>* levels = nullptr;  // [channels, tiles]
+  // [channels, terms]: those of the tiles, and then one for each warp that writes a gradient.
+  TapsLevels<float>* taps_levels = nullptr;
+  int terms = 0;
   Divisor tiles_deep{};
   Divisor tiles_down{};
   Divisor tiles_across{};

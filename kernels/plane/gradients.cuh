@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/plane/filter.cuh"
+#include "kernels/plane/levels.cuh"
 
 namespace halfwave {
 
@@ -46,6 +47,20 @@ class TapsGradient {
     if constexpr (S.block.workers > 1) gather(warp_group, scratch);
     if (warp_group.worker() > 0 || channel >= arguments.channels) return;
 
+    if constexpr (S.pass.levels) {
+      // Tiles that are alike have like errors, which add up as they do.
+      float energy = 0;
+      HW_UNROLL
+      for (auto& sum : sums_)
+        sum.for_each(
+            [&](const Accumulator& z, int) { energy = add_squares(times(z, kSafe), energy); });
+      const float total =
+          warp_totals<true>({.coherent = energy * kCorrelationEnergy<S> / S.depth_taps});
+      store_levels(arguments.taps_levels + 1LL * channel * arguments.terms + arguments.tiles +
+                       slice * S.group_warps() + warp_group.member(),
+                   norm_of(total, exponent_ + kSafeExponent));
+    }
+
     // One copy of the code serves every depth tap, as they move up in turn.
     for (int plane = 0; plane < arguments.grad_taps.planes; ++plane) {
       write(warp_group, scratch, tables, arguments, channel,
@@ -60,6 +75,9 @@ class TapsGradient {
   using Inverse =
       Ifft<Scalar::kSplit, S.block.warp_tiles, S.fft_rows, S.fft_columns, S.taps.extent.rows, 2>;
   static constexpr int kBelowAll = -1000;
+  // The squares of sums that are so much smaller cannot overflow.
+  static constexpr int kSafeExponent = 16;
+  static constexpr float kSafe = 1.F / (1 << kSafeExponent);
   static constexpr int kCount = SpectrumOf<S>::kCount;
   static constexpr int kEarlier = S.depth_taps - 1;
 

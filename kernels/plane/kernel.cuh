@@ -27,6 +27,7 @@ class PlaneConvolution {
       for (; tile < arguments_.tiles; tile += arguments_.slices * S.block.workers) {
         exponent_ = kLeastExponent;
         for_each_kept([](Accumulator& z) { z = {}; });
+        levels_.start_volume();
         convolve_sequence(tile, [] {});
       }
     } else {
@@ -58,17 +59,19 @@ class PlaneConvolution {
     loader_.start(planes, ends);
     meanwhile();
     loader_.await(planes, ends);
-    for (; planes.place < planes.end; planes.place += planes.stride) convolve_plane(planes);
+    for (; planes.place < planes.end; planes.place += planes.stride)
+      convolve_plane(planes, S.is_volume() ? tile : planes.place);
     loader_.finish(planes, ends);
   }
 
-  HW_INLINE void convolve_plane(const Sequence<S>& planes) {
+  HW_INLINE void convolve_plane(const Sequence<S>& planes, int tile) {
     const float share = scale_operands(planes);
     loader_.template reach<kScaled>(planes);
     warp_group_.sync();
 
     Inverse product;
-    multiply_spectra(planes, share, product);
+    const auto powers = multiply_spectra(planes, share, product);
+    if constexpr (S.pass.levels) levels_.measure(warp_group_, powers);
     const PlaneView<S.result> result = planes.result.at(planes.place);
     const bool due = !S.is_volume() || result.exists;  // A volume's results lag its sources.
     if constexpr (S.pass.result) {
@@ -79,6 +82,13 @@ class PlaneConvolution {
       loader_.readers.measure();  // The next plane's peak rides on this barrier.
     warp_group_.sync();
 
+    if constexpr (S.pass.levels) {
+      if (has_channel()) {
+        levels_.report(warp_group_, arguments_, channel(), tile,
+                       {exponent_ + filter_.exponent(), exponent_, input_exponent_,
+                        exponent_ + input_exponent_});
+      }
+    }
     if constexpr (S.pass.result) {
       if (due && has_channel()) finish_result(planes, result);
     }
@@ -96,13 +106,17 @@ class PlaneConvolution {
     exponent_ = loader_.readers.source.publish(before);
     if (S.depth_taps > 1 && exponent_ > before)
       for_each_kept([&](Accumulator& z) { z = times(z, power_of_two(before - exponent_)); });
-    if constexpr (S.pass.grad_taps)
-      return taps_gradient_.admit(exponent_ + loader_.readers.input.publish());
+    if constexpr (S.pass.grad_taps) {
+      input_exponent_ = loader_.readers.input.publish();
+      return taps_gradient_.admit(exponent_ + input_exponent_);
+    }
     return 0;
   }
 
   // Transforms across and then down, and multiplies each number as soon as it is there.
-  HW_INLINE void multiply_spectra(const Sequence<S>& planes, float share, Inverse& product) {
+  HW_INLINE StepPowers<S.pass.grad_taps> multiply_spectra(const Sequence<S>& planes, float share,
+                                                          Inverse& product) {
+    StepPowers<S.pass.grad_taps> powers;
     loader_.template reach<kFftBegun>(planes);
     const FftAcross<S.source> source(tables_.source.across, loader_.readers.source);
     const auto input = input_across();
@@ -114,22 +128,30 @@ class PlaneConvolution {
       if (first == kCount / 2 / kEach * kEach) loader_.template reach<kFftDownHalfDone>(planes);
       auto spectrum = source.template finish<kEach, kCount>(tables_.source.down, first);
       HW_UNROLL
-      for (Accumulator& z : spectrum.at) z = separate(z);
+      for (int i = 0; i < kEach; ++i) {
+        spectrum.at[i] = separate(spectrum.at[i]);
+        if (first + i < kCount) powers.source.add(spectrum.at[i]);
+      }
       if constexpr (S.pass.grad_taps) {
         const auto other = input.template finish<kEach, kCount>(tables_.input().down, first);
         HW_UNROLL
         for (int i = 0; i < kEach; ++i) {
           if (first + i >= kCount) continue;
-          taps_gradient_.add(first + i, separate(other.at[i]), spectrum.at[i], share);
+          const Accumulator z = separate(other.at[i]);
+          powers.input.add(z);
+          taps_gradient_.add(first + i, z, spectrum.at[i], share);
         }
       }
       HW_UNROLL
       for (int i = 0; i < kEach; ++i) {
         if (!S.pass.result || first + i >= kCount) continue;
-        product.set(first + i, filter_.apply(first + i, spectrum.at[i]));
+        const Accumulator z = filter_.apply(first + i, spectrum.at[i]);
+        powers.product.add(z);
+        product.set(first + i, z);
       }
     }
     loader_.template reach<kFftDone>(planes);
+    return powers;
   }
 
   HW_INLINE auto input_across() const {
@@ -190,8 +212,10 @@ class PlaneConvolution {
   LoopTables<S> tables_;
   Filter<S> filter_;
   TapsGradient<S> taps_gradient_;
+  PlaneLevels<S> levels_;
   int exponent_ = 0;  // Of the source's scale.
-  float bias_ = 0;    // In the backward pass, this lane's part of its gradient.
+  int input_exponent_ = 0;
+  float bias_ = 0;  // In the backward pass, this lane's part of its gradient.
 };
 
 }  // namespace halfwave

@@ -13,7 +13,7 @@ HALFWAVE_MEMBERS(Window, first, step, count, pitch, phases, phase_step)
 HALFWAVE_MEMBERS(AxisCut, window, mode, before, after)
 HALFWAVE_MEMBERS(PlaneExtent, rows, columns, vector)
 HALFWAVE_MEMBERS(PlaneSide, extent, data, channels_last, deep, down, across, delay, every)
-HALFWAVE_MEMBERS(PlanePass, backward, result, grad_taps, grad_bias)
+HALFWAVE_MEMBERS(PlanePass, backward, result, grad_taps, grad_bias, levels)
 HALFWAVE_MEMBERS(TablesInRegisters, filter, across, down, up, back)
 HALFWAVE_MEMBERS(Arrangement, warp_tiles, channels, channel_vector, workers, blocks, in_registers,
                  in_place)
@@ -95,10 +95,11 @@ struct Prepared {
 std::shared_ptr<const Prepared> prepare(const Job& job, const plane::Plan& plan,
                                         const plane::Operands& operands) {
   constexpr int64_t kCachedLaunches = 2048;
-  static LruCache<std::tuple<int, std::array<bool, 4>, Problem, Format, Device>, Prepared> launches(
+  static LruCache<std::tuple<int, std::array<bool, 5>, Problem, Format, Device>, Prepared> launches(
       kCachedLaunches);
   const PlanePass pass{operands.backward, bool{operands.result}, bool{operands.grad_taps},
-                       bool{operands.grad_bias}};
+                       bool{operands.grad_bias},
+                       job.checked() && (operands.result || operands.grad_taps)};
   const Role made = !pass.backward ? Role::kOutput : pass.result ? Role::kInput : Role::kTaps;
   const Tiling& tiling = plan.tilings.making(made);
   // A gradient that is to be folded has a layout of its own, which the planner knows.
@@ -109,13 +110,15 @@ std::shared_ptr<const Prepared> prepare(const Job& job, const plane::Plan& plan,
     alignment = lesser(alignment, alignment_of(tensor, job.problem.channels_last));
   return launches.get(
       {alignment,
-       {pass.backward, pass.result, pass.grad_taps, pass.grad_bias},
+       {pass.backward, pass.result, pass.grad_taps, pass.grad_bias, pass.levels},
        job.problem,
        job.precision,
        job.device},
       /*pin=*/false, [&] {
-        const PlaneLaunch launch =
+        PlaneLaunch launch =
             plan_plane({job.problem, job.precision, pass, job.device, alignment}, tiling).value();
+        launch.arguments.terms =
+            launch.arguments.tiles + launch.arguments.slices * launch.kernel.shape.group_warps();
         return std::make_shared<Prepared>(Prepared{launch.arguments, plane_call(launch)});
       });
 }
@@ -156,8 +159,9 @@ KernelCall plane_call(const PlaneLaunch& launch) {
           .blocks = launch.blocks()};
 }
 
-int plane::slices(const Job& job, const Plan& plan, const Operands& operands) {
-  return prepare(job, plan, operands)->arguments.slices;
+plane::Parts plane::parts_of(const Job& job, const Plan& plan, const Operands& operands) {
+  const auto prepared = prepare(job, plan, operands);
+  return {prepared->arguments.slices, prepared->arguments.terms};
 }
 
 void plane::launch(const Job& job, const Plan& plan, const Operands& operands,
@@ -171,6 +175,8 @@ void plane::launch(const Job& job, const Plan& plan, const Operands& operands,
   arguments.bias = operands.bias.data;
   arguments.grad_taps = batch_of_filters(operands.grad_taps);
   arguments.grad_bias.data = operands.grad_bias.data;
+  arguments.levels = operands.levels;
+  arguments.taps_levels = operands.taps_levels;
   if (operands.parts != nullptr) {
     const int64_t taps = operands.grad_taps.items * operands.grad_taps.plane_size();
     arguments.grad_taps.data = operands.parts;

@@ -27,10 +27,17 @@ struct Operands {
   TensorView grad_bias{};
   // If given, those two gradients go here: [slices, taps of all channels + channels].
   float* parts = nullptr;
+  // For a job that is checked: see PlaneArguments.
+  Levels<float>* levels = nullptr;
+  TapsLevels<float>* taps_levels = nullptr;
 };
 
-// How many blocks share a channel's tiles. If more than one, the caller sums their `parts`.
-int slices(const Job& job, const Plan& plan, const Operands& operands);
+struct Parts {
+  int slices;  // Blocks that share a channel's tiles. If more than one, the caller sums `parts`.
+  int terms;   // Of a channel's `taps_levels`.
+};
+
+Parts parts_of(const Job& job, const Plan& plan, const Operands& operands);
 
 void launch(const Job& job, const Plan& plan, const Operands& operands, const Launcher& launcher);
 

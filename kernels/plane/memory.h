@@ -7,13 +7,13 @@ namespace halfwave {
 
 // Where things lie in a block's shared memory, in words.
 struct PlaneMemory {
-  // A word for each warp in each of three reductions comes first.
+  // A word for each warp in each of three reductions comes first, and then a warp group's totals.
   static constexpr int kReductionWords = 3 * 32;
 
   constexpr explicit PlaneMemory(const PlaneShape& shape) {
     const PlanePass& pass = shape.pass;
     const TablesInRegisters& in_registers = shape.block.in_registers;
-    int next = kReductionWords;
+    int next = kReductionWords + (shape.group_warps() > 1 ? shape.threads() / 8 : 0);
     const auto table = [&](bool stored, int rows, int columns) {
       const int start = next;
       if (stored && !shape.block.tables_in_place) next += shape.words(rows, columns);

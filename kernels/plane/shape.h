@@ -53,6 +53,7 @@ struct PlanePass {
   bool result = true;
   bool grad_taps = false;
   bool grad_bias = false;
+  bool levels = false;  // It reports those of its tiles.
 
   static constexpr PlanePass forward() { return {}; }
 };

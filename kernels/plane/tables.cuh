@@ -39,7 +39,7 @@ class LoopTable {
   HW_INLINE Element get(int index) const {
     if constexpr (kInPlace) {
       // A zero that the compiler cannot see, or it would load the whole table before the loop.
-      return Table<Element>{words_ + ptx::from_first_lane(0)}.get(index);
+      return Table<Element>{words_ + ptx::from_lane(0, 0)}.get(index);
     } else {
       return array_.get(index);
     }

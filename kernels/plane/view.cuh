@@ -60,12 +60,12 @@ class PlaneView {
   // Hides how the view was made. Short of registers, the compiler would make it anew in each step.
   HW_INLINE void pin() {
     const auto bits = reinterpret_cast<unsigned long long>(corner_);
-    const unsigned low = ptx::from_first_lane(static_cast<int>(bits));
-    const unsigned long long high = ptx::from_first_lane(static_cast<int>(bits >> 32));
+    const unsigned low = ptx::from_lane(0, static_cast<int>(bits));
+    const unsigned long long high = ptx::from_lane(0, static_cast<int>(bits >> 32));
     corner_ = reinterpret_cast<char*>(high << 32 | low);  // NOLINT(performance-no-int-to-ptr)
     if constexpr (!Side.deep.whole()) {
-      if constexpr (!Side.down.whole()) down.origin = ptx::from_first_lane(down.origin);
-      if constexpr (!Side.across.whole()) across.origin = ptx::from_first_lane(across.origin);
+      if constexpr (!Side.down.whole()) down.origin = ptx::from_lane(0, down.origin);
+      if constexpr (!Side.across.whole()) across.origin = ptx::from_lane(0, across.origin);
     }
   }
 

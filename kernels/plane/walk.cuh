@@ -30,7 +30,7 @@ class Track {
     if constexpr (S.is_volume()) {
       const TileIndex<S> index(arguments, tile);
       enter(start_, index);
-      deep_.origin = ptx::from_first_lane(Side.deep.window.start(index.deep));
+      deep_.origin = ptx::from_lane(0, Side.deep.window.start(index.deep));
       start_.pin();
     }
   }

@@ -16,6 +16,7 @@ _COMMANDS = (
     "measure",
     "models",
     "plot",
+    "price",
     "sweep",
 )
 

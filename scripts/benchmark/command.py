@@ -49,7 +49,7 @@ def make_parser(name: str, description: str | None, algorithm: str) -> argparse.
 def parse(parser: argparse.ArgumentParser, arguments: list[str]) -> argparse.Namespace:
     options = parser.parse_args(arguments)
     try:
-        if "algorithm" in options:
+        if "precision" in options:
             check_settings(options.precision, options.algorithm)
     except ValueError as error:
         parser.error(str(error))

@@ -22,7 +22,7 @@ def _parser() -> argparse.ArgumentParser:
     parser = command.make_parser("", __doc__, algorithm="auto")
     parser.epilog = (
         "The cases named cpu-* run on the CPU unless --device is given. "
-        "The commands host, models, sweep and plot each have their own --help."
+        "The commands host, models, price, sweep and plot each have their own --help."
     )
     add = parser.add_argument
     add("cases", nargs="*", help="names or globs (default: the GPU's cases, or else the CPU's)")

@@ -1,4 +1,4 @@
-"""The other ways to compute a case: PyTorch's own, and other libraries' where they import."""
+"""The FFT's rivals: PyTorch's ways, our own direct sums, and other libraries where they import."""
 
 import itertools
 from collections.abc import Callable, Iterator
@@ -10,14 +10,16 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+import halfwave
 from benchmark.cases import Case
 
 TORCH = ("direct", "fft32", "fft16")
+TOEPLITZ = "toeplitz"
 LIBRARIES = {
     "flashfftconv": "flashfftconv",
     "subquadratic": "subquadratic_ops_torch.fft_causal_conv1d",
 }
-NAMES = (*TORCH, *LIBRARIES)
+NAMES = (*TORCH, TOEPLITZ, *LIBRARIES)
 DIRECT_CHANNELS_LAST = "direct/channels-last"
 
 
@@ -37,7 +39,7 @@ def _imports(module: str) -> bool:
 
 
 def installed() -> list[str]:
-    return [*TORCH, *(name for name, module in LIBRARIES.items() if _imports(module))]
+    return [*TORCH, TOEPLITZ, *(name for name, module in LIBRARIES.items() if _imports(module))]
 
 
 def fast_size(least: int) -> int:
@@ -100,6 +102,12 @@ def ways(case: Case, names: list[str], device: str, dtype: torch.dtype) -> Itera
         yield Way("direct", direct)
         if axes > 1:
             yield Way(DIRECT_CHANNELS_LAST, direct, channels_last=True)
+    short = max(case.kernel) <= (257 if axes == 1 else 64)
+    if TOEPLITZ in names and device == "cuda" and case.depthwise and short and dtype.itemsize < 8:
+        ours = (halfwave.conv1d, halfwave.conv2d, halfwave.conv3d)[axes - 1]
+        yield Way(
+            TOEPLITZ, partial(ours, padding=case.padding, groups=case.groups, algorithm=TOEPLITZ)
+        )
     if "fft32" in names:
         yield Way("fft32", partial(fft_convolve, case, torch.float32))
     # 16-bit transforms are no rival for wider tensors, and cuFFT's can fault on volumes.

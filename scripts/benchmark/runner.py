@@ -69,7 +69,7 @@ def _measure(workload: Workload, way: Way, backward: bool, meter: Meter) -> Meas
 
 def _compare(row: Row, case: Case, channels_last: bool) -> None:
     """Fills in the speed-up over the best of PyTorch's own ways, and the multiple of the floor."""
-    rivals = [name for name in row.ways if name not in (OURS, *peers.LIBRARIES)]
+    rivals = [name for name in row.ways if name not in (OURS, peers.TOEPLITZ, *peers.LIBRARIES)]
     if case.suits_direct:
         same_layout = peers.DIRECT_CHANNELS_LAST if channels_last else "direct"
         rivals = [name for name in rivals if name == same_layout]
@@ -92,7 +92,7 @@ def _measure_each(
     return measurements, failures
 
 
-def _options(case: Case, settings: Settings) -> dict[str, Any]:
+def options_of(case: Case, settings: Settings) -> dict[str, Any]:
     return {
         "padding": case.padding,
         "groups": case.groups,
@@ -108,7 +108,7 @@ def workload_for(case: Case, settings: Settings, device: str) -> Workload:
 
 def our_way(case: Case, settings: Settings, layout: str = "contiguous") -> Way:
     function = (halfwave.conv1d, halfwave.conv2d, halfwave.conv3d)[len(case.size) - 1]
-    return Way(OURS, partial(function, **_options(case, settings)), layout == "channels-last")
+    return Way(OURS, partial(function, **options_of(case, settings)), layout == "channels-last")
 
 
 def our_calls(case: Case, settings: Settings, device: str) -> Iterator[Call]:
@@ -116,6 +116,9 @@ def our_calls(case: Case, settings: Settings, device: str) -> Iterator[Call]:
     workload = workload_for(case, settings, device)
     for layout in settings.layouts:
         yield workload.call(our_way(case, settings, layout), backward=True)
+    if peers.TOEPLITZ in settings.peers:
+        for way in peers.ways(case, [peers.TOEPLITZ], device, workload.input.dtype):
+            yield workload.call(way, backward=True)
 
 
 def run(case: Case, settings: Settings, meter: Meter, copy_rate: float) -> list[Row]:
@@ -147,7 +150,7 @@ def run(case: Case, settings: Settings, meter: Meter, copy_rate: float) -> list[
             if ours:
                 operands = (workload.input, workload.weight)
                 input, weight = (in_layout(each, way.channels_last) for each in operands)
-                plan = halfwave.explain(input, weight, **_options(case, settings))
+                plan = halfwave.explain(input, weight, **options_of(case, settings))
                 row.engine, row.precision = plan.engine, plan.precision
             _compare(row, case, way.channels_last)
             rows.append(row)

@@ -54,6 +54,10 @@ def stock(input, weight, bias=None, *, padding=0, padding_mode="zeros", dilation
     return STOCK[axes](input, weight, bias, padding=padding, dilation=dilation, **options)
 
 
+def in_channels_last(tensor):
+    return tensor.movedim(1, -1).contiguous().movedim(-1, 1)
+
+
 def leaves(*shapes, device="cpu", dtype=torch.float64):
     return [torch.randn(shape).to(device, dtype).requires_grad_() for shape in shapes]
 

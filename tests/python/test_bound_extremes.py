@@ -89,9 +89,11 @@ def test_a_banks_bound_holds_where_loud_terms_cancel(device):
     signal = 2e38 * torch.hann_window(200, device=device)
     filters = torch.tensor([[4.0, -4.0]], device=device)
     exact = 4 * signal.cpu().double().diff()
-    bound = halfwave.filter_bank_error_bound(signal, filters, mode="valid").output
+    # By default these taps are summed directly, and each term overflows.
+    settings = {"mode": "valid", "precision": "fp32"}
+    bound = halfwave.filter_bank_error_bound(signal, filters, **settings).output
     assert bound.isfinite().all()
-    assert_covers(bound, halfwave.filter_bank(signal, filters, mode="valid")[0], exact)
+    assert_covers(bound, halfwave.filter_bank(signal, filters, **settings)[0], exact)
 
 
 @pytest.mark.parametrize(

@@ -87,6 +87,7 @@ ARGUMENTS = {
     "explain_choice": lambda new: (*convolution(2, new), 1),
     "error_bound": lambda new: (*convolution(1, new), *new((2, 6, 7))),
     "error_estimate": lambda new: (*convolution(2, new), None),
+    "repaired_share": lambda new: (*convolution(1, new), *new((2, 6, 7))),
     "_direct_traits": lambda new: (*layer(1, new)[:2], False, 2, *NORMAL_SETTINGS),
     "check_settings": lambda new: ("fp16", "fft"),
     "freeze": lambda new: (*new((6, 2, 3)), True),

@@ -96,7 +96,9 @@ class FusedWorker {
       if (pass_.result) plan_.backward ? filter_strip<false>(first) : filter_strip<true>(first);
     }
     for (int64_t i = 0; pass_.result && i < results_; ++i) {
-      transform_.write(windows(pass_.result, i, round), result_partials_ + i * tile_.partial);
+      transform_.write(windows(pass_.result, i, round), result_partials_ + i * tile_.partial,
+                       load(&squares_[i * kLanes]));
+      store(&squares_[i * kLanes], Vector{});
     }
   }
 
@@ -109,6 +111,8 @@ class FusedWorker {
         const Complex* taps = taps_ + (i * results_ + j) * tile_.spectrum_pitch + first;
         (i == 0 ? multiply<Conjugate> : multiply_add<Conjugate>)(strips_[i], taps, count, sums);
       }
+      if (pass_.result.norms.norms != nullptr)
+        store(&squares_[j * kLanes], add_squares(load(&squares_[j * kLanes]), sums, count));
       transform_.ifft_strip(pass_.result.role, sums, first, result_partials_ + j * tile_.partial);
     }
   }
@@ -133,6 +137,7 @@ class FusedWorker {
   const int64_t results_ = plan_.results(problem_);
   int64_t first_group_ = -1;
   std::vector<Complex*> strips_ = std::vector<Complex*>(sources_);
+  std::vector<float> squares_ = std::vector<float>(results_ * kLanes);  // Of each result's spectra.
 
   // cpu_memory counts these.
   Arena arena_;

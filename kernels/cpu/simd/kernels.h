@@ -1,6 +1,7 @@
 // All the kernels of one instruction set.
 #pragma once
 
+#include "kernels/cpu/simd/direct.h"
 #include "kernels/cpu/simd/fused.h"
 #include "kernels/cpu/simd/staged.h"
 
@@ -16,7 +17,8 @@ inline void write(Scalar element, const float* from, int64_t count, std::byte* t
   with_element(element, [&]<Scalar E>() { write_run<E>(from, count, to, stride); });
 }
 
-inline constexpr InstructionSet kKernels{run_fused, run_staged, read, write};
+inline constexpr InstructionSet kKernels{
+    run_fused, run_staged, read, write, kDirectKernels<float>, kDirectKernels<double>};
 
 }  // namespace halfwave::cpu::HALFWAVE_SET
 

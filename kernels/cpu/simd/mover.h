@@ -7,21 +7,46 @@ namespace halfwave::cpu::HALFWAVE_SET {
 
 class Mover {
  public:
-  Mover(const CpuTile& tile, Arena& arena)
-      : tile_(tile),
-        staging_(reinterpret_cast<float*>(arena.take(tile.staging))),
-        pitch_(tile.row_block + kLanes) {}
+  Mover(const TileMap& map, Arena& arena)
+      : tile_(map.tile),
+        staging_(reinterpret_cast<float*>(arena.take(tile_.staging))),
+        pitch_(tile_.row_block + kLanes),
+        root_points_(std::sqrt(2 / map.normaliser)) {}
 
   // Whether some window's peak was out of range, or not finite.
   [[nodiscard]] bool saw_extremes() const { return saw_extremes_; }
 
-  // Ends the reading of a window.
-  void check_peaks() {
+  // Ends the reading of a bundle's windows, or of the one that lies along the lanes.
+  void finish_reading(const Bundle& bundle, bool along_lanes) {
     constexpr int32_t kLowest = (127 + kLowestPeakExponent) << 23;
     constexpr int32_t kHighest = (127 + kHighestPeakExponent) << 23;
-    for (int32_t& peak : peaks_) {
+    for (const int32_t peak : peaks_)
       saw_extremes_ |= peak >= kHighest || (peak > 0 && peak < kLowest);
-      peak = 0;
+    if (along_lanes) {
+      peaks_[0] = std::ranges::max(peaks_);
+      squares_[0] = std::reduce(squares_.begin(), squares_.end());
+    }
+    for (int i = 0; i < kLanes && bundle.operand.norms.norms != nullptr; ++i) {
+      if (bundle.lanes[i].norms == nullptr) continue;
+      const auto peak = as<float>(peaks_[i]);
+      // Squares that may have underflowed count as the peak's.
+      const float l2 = peak < 0x1p-55F ? peak * root_points_ : std::sqrt(squares_[i]);
+      const float unscale = 1 / bundle.scale[i];
+      const float finish = 1 / bundle.rescale[i];
+      *bundle.lanes[i].norms = {l2 * unscale * finish, peak * unscale * finish};
+    }
+    peaks_ = {};
+    squares_ = {};
+  }
+
+  // From the sums of the squares of the spectra that a bundle is to be written from.
+  void note_products(const Bundle& bundle, Vector squares, bool along_lanes) const {
+    for (int i = 1; i < kLanes && along_lanes; ++i) squares[0] += squares[i];
+    const float lost = 0x1p-126F * root_points_ * root_points_;  // To underflow, at most.
+    for (int i = 0; i < kLanes; ++i) {
+      if (bundle.lanes[i].norms == nullptr) continue;
+      bundle.lanes[i].norms->l2 =
+          std::sqrt(squares[i] / 2 + lost) * root_points_ * bundle.scale[i] * bundle.rescale[i];
     }
   }
 
@@ -64,14 +89,14 @@ class Mover {
     }
     const float scale = bundle.scale[0];
     const float rescale = bundle.rescale[0];
-    Bits peaks{};
+    Tally tally;
     for (int64_t i = 0; i < half; ++i) {
       const int64_t re = i * kLanes;
       const int64_t im = (half + i) * kLanes;
-      line[i].re = re < end ? noted(load(staging_ + re) * scale * rescale, peaks) : Vector{};
-      line[i].im = im < end ? noted(load(staging_ + im) * scale * rescale, peaks) : Vector{};
+      line[i].re = re < end ? noted(load(staging_ + re) * scale * rescale, tally) : Vector{};
+      line[i].im = im < end ? noted(load(staging_ + im) * scale * rescale, tally) : Vector{};
     }
-    keep(peaks);
+    keep(tally);
   }
 
   void write_line(const Bundle& bundle, const Complex* line) {
@@ -91,16 +116,23 @@ class Mover {
   }
 
  private:
+  struct Tally {
+    Bits peaks{};
+    Vector squares{};
+  };
+
   // As integers, magnitudes keep their order, and a NaN is the largest.
-  static HW_INLINE Vector noted(Vector values, Bits& peaks) {
+  static HW_INLINE Vector noted(Vector values, Tally& tally) {
     const Bits sizes = as<Bits>(values) & 0x7fffffff;
-    peaks = sizes > peaks ? sizes : peaks;
+    tally.peaks = sizes > tally.peaks ? sizes : tally.peaks;
+    tally.squares += values * values;
     return values;
   }
 
-  HW_INLINE void keep(Bits peaks) {
-    noted(load(reinterpret_cast<const float*>(peaks_.data())), peaks);
-    std::memcpy(peaks_.data(), &peaks, sizeof(peaks));
+  HW_INLINE void keep(Tally tally) {
+    store(squares_.data(), load(squares_.data()) + tally.squares);
+    noted(load(reinterpret_cast<const float*>(peaks_.data())), tally);
+    std::memcpy(peaks_.data(), &tally.peaks, sizeof(tally.peaks));
   }
 
   void unstage(const Bundle& bundle, const RowBlock& row_block, Vector* to) {
@@ -110,7 +142,7 @@ class Mover {
     const int64_t count = row_block.rows * bundle.windows.axes[2].window.count;
     const int64_t pitch = pitch_;
     const float* from = staging_;
-    Bits peaks{};
+    Tally tally;
     for (int64_t first = 0; first < count; first += kLanes) {
       Vector block[kLanes];
       HW_UNROLL
@@ -118,10 +150,10 @@ class Mover {
       transpose(block);
       HW_UNROLL
       for (int i = 0; i < kLanes; ++i) {
-        if (first + i < count) to[slots[first + i]] = noted(block[i] * scale * rescale, peaks);
+        if (first + i < count) to[slots[first + i]] = noted(block[i] * scale * rescale, tally);
       }
     }
-    keep(peaks);
+    keep(tally);
   }
 
   void stage(const Bundle& bundle, const RowBlock& row_block, const Vector* from) {
@@ -152,17 +184,17 @@ class Mover {
     const Vector rescale = load(bundle.rescale.data());
     const int32_t* slot = bundle.windows.slots.data();
     const int64_t width = bundle.windows.axes[2].window.count;
-    Bits peaks{};
+    Tally tally;
     for (int64_t i = 0; i < row_block.rows; ++i) {
       std::byte* row = lane.row(i);
       for (int64_t j = 0; j < width; ++j) {
         const std::byte* pixel = lane.sample(row, j);
         to[*slot++] = pixel == nullptr
                           ? Vector{}
-                          : noted(load_some<E>(pixel, bundle.adjacent) * scale * rescale, peaks);
+                          : noted(load_some<E>(pixel, bundle.adjacent) * scale * rescale, tally);
       }
     }
-    keep(peaks);
+    keep(tally);
   }
 
   template <Scalar E>
@@ -186,7 +218,9 @@ class Mover {
   const CpuTile& tile_;
   float* staging_;
   int64_t pitch_;
+  float root_points_;
   std::array<int32_t, kLanes> peaks_{};
+  std::array<float, kLanes> squares_{};
   bool saw_extremes_ = false;
 };
 

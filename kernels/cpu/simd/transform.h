@@ -12,7 +12,7 @@ namespace halfwave::cpu::HALFWAVE_SET {
 class Transform {
  public:
   Transform(const TileMap& map, Arena& arena)
-      : map_(map), tile_(map.tile), mover_(tile_, arena), plane_(arena.take(tile_.plane)) {}
+      : map_(map), tile_(map.tile), mover_(map, arena), plane_(arena.take(tile_.plane)) {}
 
   [[nodiscard]] bool saw_extremes() const { return mover_.saw_extremes(); }
 
@@ -28,10 +28,13 @@ class Transform {
     } else {
       move_planes<false>(bundle, partial);
     }
-    mover_.check_peaks();
+    mover_.finish_reading(bundle, map_.along_lanes);
   }
 
-  void write(const Bundle& bundle, Complex* partial) {
+  // `squares` are the sums of its spectra's, if its norms are noted.
+  void write(const Bundle& bundle, Complex* partial, Vector squares) {
+    if (bundle.operand.norms.norms != nullptr)
+      mover_.note_products(bundle, squares, map_.along_lanes);
     if (!map_.along_lanes) return move_planes<true>(bundle, partial);
     transform_along_lanes<true>(*map_.tables[2], partial);
     mover_.write_line(bundle, partial);
@@ -61,11 +64,13 @@ class Transform {
   }
 
   void ifft(const Bundle& bundle, Complex* partial, Complex* spectrum) {
-    if (tile_.rank == 1) return write(bundle, spectrum);
+    const Vector squares =
+        add_squares(Vector{}, spectrum, bundle.operand.norms.norms != nullptr ? tile_.spectrum : 0);
+    if (tile_.rank == 1) return write(bundle, spectrum, squares);
     for (int64_t first = 0; first < tile_.spectrum; first += tile_.strip) {
       move_strip<true>(bundle.operand.role, partial, first, spectrum + first);
     }
-    write(bundle, partial);
+    write(bundle, partial, squares);
   }
 
  private:

@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
+#include <cmath>
 #include <cstdint>
 #include <cstring>
 #include <numbers>
@@ -84,6 +85,21 @@ HW_INLINE Complex add_product(const Complex& sum, const Complex& a, const Factor
   const Complex half{sum.re + a.re * b.re, sum.im + a.im * b.re};
   if constexpr (Conjugate) return {half.re + a.im * b.im, half.im - a.re * b.im};
   return {half.re - a.im * b.im, half.im + a.re * b.im};
+}
+
+// Adds the squares of each lane's numbers, in four chains that need not wait for each other.
+HW_INLINE Vector add_squares(Vector sum, const Complex* numbers, int64_t count) {
+  Complex chains[2] = {{sum, Vector{}}, {Vector{}, Vector{}}};
+  const auto add = [&](int chain, int64_t i) {
+    chains[chain].re += numbers[i].re * numbers[i].re;
+    chains[chain].im += numbers[i].im * numbers[i].im;
+  };
+  for (int64_t i = 1; i < count; i += 2) {
+    add(0, i - 1);
+    add(1, i);
+  }
+  if (count % 2 == 1) add(0, count - 1);
+  return chains[0].re + chains[0].im + (chains[1].re + chains[1].im);
 }
 
 // In each run of lanes, interleaves the low or the high halves of two vectors, Width at a time.

@@ -80,6 +80,10 @@ ErrorNorms error_bound(const at::Tensor& input, const at::Tensor& weight,
 ErrorNorms error_estimate(const at::Tensor& input, const at::Tensor& weight,
                           const ConvFuncOptions& options = {}, const at::Tensor& grad_output = {});
 
+/// Runs the call, and gives the share of each plane's samples that were summed directly.
+ErrorNorms repaired_share(const at::Tensor& input, const at::Tensor& weight,
+                          const ConvFuncOptions& options = {}, const at::Tensor& grad_output = {});
+
 /// Rounds to the nearest value of `format` ("fp16", "bf16", "e4m3", ...), ties to even. The dtype
 /// is kept, and gradients pass through unchanged.
 at::Tensor round_to(const at::Tensor& tensor, std::string_view format);

@@ -22,6 +22,7 @@ from halfwave.inspection import (
     error_bound,
     error_estimate,
     explain,
+    repaired_share,
 )
 from halfwave.sequences import long_conv, long_conv_error_bound
 from halfwave.signals import (
@@ -59,6 +60,7 @@ __all__ = [
     "long_conv",
     "long_conv_error_bound",
     "nn",
+    "repaired_share",
     "revert",
     "round_to",
     "set_workspace_limit",

@@ -12,7 +12,7 @@ import halfwave
 from halfwave._library import LIBRARY
 from halfwave._measures import milliseconds, relative_error
 
-_ENGINES = ("fused", "staged", "vendor", "simulated", "direct")
+_ENGINES = ("fused", "staged", "vendor", "simulated", "toeplitz", "direct")
 _TAPS = 31
 # For each device: the input's sizes, its dtype, and the relative error that is allowed.
 _TRIALS = {

@@ -42,6 +42,7 @@ def _norms(like: Tensor, grad_output: Tensor | None, output: Sizes, *rest: Sizes
 
 @_infers(ops.error_bound.default)
 @_infers(ops.error_estimate.default)
+@_infers(ops.repaired_share.default)
 def _convolution(input: Tensor, weight: Tensor, *rest: Any) -> Any:
     groups, grad_output, transposed = rest[5], rest[9], len(rest) > 10 and rest[10]
     channels = input.shape[: 2 - weight.dim()]

@@ -48,7 +48,7 @@ def conv2d(
         precision: the format of the transform's operands: "auto", "fp64", "fp32", "fp16", "bf16"
             or "eXmY". A format that no kernel has is simulated. The output keeps the input's dtype.
         algorithm: "auto" for the fastest engine, "fft" for the fastest FFT engine, or one of
-            "fused", "staged", "vendor", "simulated" and "direct".
+            "fused", "staged", "vendor", "simulated", "toeplitz" and "direct".
     """
     settings = stride, padding, dilation, groups, padding_mode, precision, algorithm
     return convolve(2, input, weight, bias, settings)

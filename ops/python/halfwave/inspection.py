@@ -26,7 +26,7 @@ class Explanation:
 
     engine: str
     precision: str
-    sizes: tuple[int, ...]  # The transform's length on each axis; empty for "direct".
+    sizes: tuple[int, ...]  # The transform's length on each axis; empty for direct sums.
     workspace: int  # Bytes for spectra, at most.
     reason: str
     summary: str = field(repr=False)
@@ -132,4 +132,30 @@ def error_estimate(
     gradient = None if grad_output is None else _arguments.tensor("grad_output", grad_output)
     return ErrorNorms(
         *ops.error_estimate.default(*arguments, gradient, *_kind(transposed, output_padding))
+    )
+
+
+def repaired_share(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Extents = 1,
+    padding: Padding = 0,
+    dilation: Extents = 1,
+    groups: int = 1,
+    *,
+    padding_mode: str = "zeros",
+    precision: str = "auto",
+    algorithm: str = "auto",
+    transposed: bool = False,
+    output_padding: Extents = 0,
+    grad_output: Tensor | None = None,
+) -> ErrorNorms:
+    """Runs this call, and gives the share of each plane's samples that were summed directly."""
+    arguments = _arguments.convolution(
+        input, weight, bias, stride, padding, dilation, groups, padding_mode, precision, algorithm
+    )
+    gradient = None if grad_output is None else _arguments.tensor("grad_output", grad_output)
+    return ErrorNorms(
+        *ops.repaired_share.default(*arguments, gradient, *_kind(transposed, output_padding))
     )

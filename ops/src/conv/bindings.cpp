@@ -140,6 +140,9 @@ TORCH_LIBRARY_FRAGMENT(halfwave, library) {
   define_bound<Inspecting<error_fields<ErrorKind::kEstimate>>::call>(library,
                                                                      "error_estimate" + norms,
                                                                      /*autocast=*/true);
+  define_bound<Inspecting<error_fields<ErrorKind::kRepairs>>::call>(library,
+                                                                    "repaired_share" + norms,
+                                                                    /*autocast=*/true);
   library.def("check_settings(str precision, str algorithm) -> ()", TORCH_FN(check_settings));
   library.def("freeze(Tensor weight, bool mode) -> ()", &freeze);
   library.def("set_workspace_limit(int bytes) -> int", TORCH_FN(set_workspace_limit));

@@ -71,7 +71,7 @@ ErrorNorms transposed_norms(ErrorKind kind, const NormalCall& call, const at::Te
   }
   ErrorNorms norms = error_norms(kind, settings, {gradient, weight, {}}, source);
   std::swap(norms.output, norms.grad_input);
-  if (call.tensors().bias.defined() && gradient.numel() > 0) {
+  if (kind != ErrorKind::kRepairs && call.tensors().bias.defined() && gradient.numel() > 0) {
     const at::Tensor exact = exact_results_of(call, /*transposed=*/true, gradient).output;
     norms.output = with_final_rounding(kind, format_of(source), norms.output, exact);
   }
@@ -117,7 +117,8 @@ ErrorNorms error_norms(ErrorKind kind, const at::Tensor& input, const at::Tensor
   const auto was_cast = [&](const at::Tensor& operand) {
     return operand.defined() && operand.scalar_type() != call.tensors().input.scalar_type();
   };
-  if (std::ranges::any_of(std::array{input, weight, given.bias, grad_output}, was_cast)) {
+  if (kind != ErrorKind::kRepairs &&
+      std::ranges::any_of(std::array{input, weight, given.bias, grad_output}, was_cast)) {
     Arguments wide_given = given;
     wide_given.bias = in_float64(given.bias);
     const NormalCall wide = detached_call(in_float64(input), in_float64(weight), wide_given);
@@ -146,7 +147,7 @@ Explanation explain(const at::Tensor& input, const at::Tensor& weight, const Arg
                      .grad_weight = choice_of(selection, Role::kTaps)};
   result.engine = result.output.engine;
   result.reason = result.output.reason;
-  if (plan.job.engine != Engine::kDirect)
+  if (!plan.job.sums_directly())
     result.sizes = fft_sizes_of(plan.job.problem, fft_sizes(plan, made));
   result.summary =
       c10::str(result.engine, " in ", result.precision, ": ", result.reason, describe(plan, made));
@@ -171,6 +172,11 @@ ErrorNorms error_bound(const at::Tensor& input, const at::Tensor& weight,
 ErrorNorms error_estimate(const at::Tensor& input, const at::Tensor& weight,
                           const ConvFuncOptions& options, const at::Tensor& grad_output) {
   return error_norms(ErrorKind::kEstimate, input, weight, arguments_of(options), grad_output);
+}
+
+ErrorNorms repaired_share(const at::Tensor& input, const at::Tensor& weight,
+                          const ConvFuncOptions& options, const at::Tensor& grad_output) {
+  return error_norms(ErrorKind::kRepairs, input, weight, arguments_of(options), grad_output);
 }
 
 TORCH_LIBRARY_FRAGMENT(halfwave, library) {

@@ -1,5 +1,6 @@
 #include "ops/src/conv/selection.h"
 
+#include <ATen/Context.h>
 #include <ATen/ops/empty.h>
 #include <c10/core/Event.h>
 #include <c10/core/impl/VirtualGuardImpl.h>
@@ -19,7 +20,7 @@ namespace {
 constexpr int kMostRounds = 5;
 constexpr double kEnoughSeconds = 0.05;
 
-// Makes one result from tensors of ones, which leaves torch's random numbers alone.
+// Makes one result from noise, which needs no repairs. It leaves torch's random numbers alone.
 class TimingInputs {
  public:
   TimingInputs(const Problem& problem, Role made, at::Device device)
@@ -27,13 +28,16 @@ class TimingInputs {
         like_(at::empty({}, at::device(device).dtype(dtype_of(problem.dtype)))),
         layout_(layout_of(problem)) {
     const int64_t filters = problem.groups * problem.group_outputs;
-    const auto ones = [&](Role role, at::IntArrayRef leading) {
+    const at::Generator random = at::globalContext().defaultGenerator(device).clone();
+    const auto noise = [&](Role role, at::IntArrayRef leading) {
       const at::DimVector sizes = sizes_of(problem, role, leading);
-      return ResultShape{{sizes.begin(), sizes.end()}, layout_}.empty_like(like_).fill_(1);
+      return ResultShape{{sizes.begin(), sizes.end()}, layout_}.empty_like(like_).normal_(0, 1,
+                                                                                          random);
     };
-    tensors_.input = ones(Role::kInput, {problem.batch, problem.groups * problem.group_inputs});
-    tensors_.weight = ones(Role::kTaps, {filters, problem.group_inputs});
-    if (made != Role::kOutput) tensors_.grad_output = ones(Role::kOutput, {problem.batch, filters});
+    tensors_.input = noise(Role::kInput, {problem.batch, problem.groups * problem.group_inputs});
+    tensors_.weight = noise(Role::kTaps, {filters, problem.group_inputs});
+    if (made != Role::kOutput)
+      tensors_.grad_output = noise(Role::kOutput, {problem.batch, filters});
   }
 
   void run(const Plan& plan) const {

@@ -9,7 +9,7 @@
 
 #include <array>
 
-#include "kernels/core/request.h"
+#include "kernels/core/repair.h"
 #include "ops/src/conv/settings.h"
 
 namespace halfwave {
@@ -29,7 +29,17 @@ struct BackwardTensors {
 // Of input, weight and bias. Those not in the mask may be undefined.
 using GradientList = std::array<at::Tensor, 3>;
 
-enum class ErrorKind : std::uint8_t { kBound, kEstimate };
+// What an engine reports of a result, if its job is checked.
+struct Noise {
+  // [items, channels, tiles, Levels], or for the weight's gradient [outputs, inputs, terms,
+  // TapsLevels].
+  at::Tensor levels;
+  NoiseModel model;
+};
+using Noises = PerResult<Noise>;
+
+// The last is no error, but is asked for as they are: each plane's share of repaired samples.
+enum class ErrorKind : std::uint8_t { kBound, kEstimate, kRepairs };
 
 struct ErrorQuestion {
   ErrorKind kind;

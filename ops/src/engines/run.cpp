@@ -5,7 +5,9 @@
 #include "ops/src/engines/direct/engine.h"
 #include "ops/src/engines/line/engine.h"
 #include "ops/src/engines/plane/engine.h"
+#include "ops/src/engines/repair.h"
 #include "ops/src/engines/spectral/engine.h"
+#include "ops/src/engines/toeplitz/engine.h"
 
 namespace halfwave {
 namespace {
@@ -19,15 +21,37 @@ c10::DispatchKeySet excluded_keys() {
          c10::autograd_dispatch_keyset_with_ADInplaceOrView | c10::autocast_dispatch_keyset;
 }
 
-}  // namespace
-
-at::Tensor run_forward(const Plan& plan, const ForwardTensors& tensors) {
-  return std::visit([&](const auto& own) { return forward(plan.job, own, tensors); }, plan.family);
+void repair_if_checked(const Job& job, Role made, const Noises& noises,
+                       const PerResult<at::Tensor>& tensors, const at::Tensor& bias, Flags* flags) {
+  if (!job.checked()) return;
+  at::Tensor found = repair(job, made, noises[made], tensors, bias);
+  if (flags != nullptr) (*flags)[made] = std::move(found);
 }
 
-GradientList run_backward(const Plan& plan, const BackwardTensors& tensors, GradientMask mask) {
-  return std::visit([&](const auto& own) { return backward(plan.job, own, tensors, mask); },
-                    plan.family);
+}  // namespace
+
+at::Tensor run_forward(const Plan& plan, const ForwardTensors& tensors, Flags* flags) {
+  const Job& job = plan.job;
+  const auto& [input, weight, bias] = tensors;
+  Noises noises;
+  at::Tensor output =
+      std::visit([&](const auto& own) { return forward(job, own, tensors, noises); }, plan.family);
+  repair_if_checked(job, Role::kOutput, noises, {output, input, weight}, bias, flags);
+  return output;
+}
+
+GradientList run_backward(const Plan& plan, const BackwardTensors& tensors, GradientMask mask,
+                          Flags* flags) {
+  const Job& job = plan.job;
+  const auto& [grad_output, input, weight] = tensors;
+  Noises noises;
+  GradientList gradients = std::visit(
+      [&](const auto& own) { return backward(job, own, tensors, mask, noises); }, plan.family);
+  if (mask[0])
+    repair_if_checked(job, Role::kInput, noises, {grad_output, gradients[0], weight}, {}, flags);
+  if (mask[1])
+    repair_if_checked(job, Role::kTaps, noises, {grad_output, input, gradients[1]}, {}, flags);
+  return gradients;
 }
 
 ErrorNorms engine_error(const Plan& plan, const ErrorQuestion& question) {

@@ -9,8 +9,12 @@
 
 namespace halfwave {
 
-at::Tensor run_forward(const Plan& plan, const ForwardTensors& tensors);
-GradientList run_backward(const Plan& plan, const BackwardTensors& tensors, GradientMask mask);
+// Both repair what a checked job's noise could have spoilt, and tell what that was if given
+// `flags`.
+using Flags = PerResult<at::Tensor>;
+at::Tensor run_forward(const Plan& plan, const ForwardTensors& tensors, Flags* flags = nullptr);
+GradientList run_backward(const Plan& plan, const BackwardTensors& tensors, GradientMask mask,
+                          Flags* flags = nullptr);
 ErrorNorms engine_error(const Plan& plan, const ErrorQuestion& question);
 
 // The ATen calls inside an engine are neither recorded nor cast.

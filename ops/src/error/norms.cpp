@@ -1,11 +1,13 @@
 #include "ops/src/error/norms.h"
 
+#include <algorithm>
 #include <cmath>
 #include <limits>
 #include <map>
 
 #include "ops/src/conv/convolution.h"
 #include "ops/src/conv/geometry.h"
+#include "ops/src/engines/repair.h"
 #include "ops/src/engines/run.h"
 #include "ops/src/error/factors.h"
 #include "ops/src/error/sums.h"
@@ -31,6 +33,58 @@ at::Tensor largest_part(const Problem& problem, const at::Tensor& input,
     return plane_norms(planes).unflatten(1, {problem.groups, -1});
   };
   return over_items(norms(input), norms(grad_output)).mul(ifft_gain(problem, Role::kInput));
+}
+
+constexpr PerResult<at::Tensor ErrorNorms::*> kParts{&ErrorNorms::output, &ErrorNorms::grad_input,
+                                                     &ErrorNorms::grad_weight};
+
+// Runs the engines that are checked, to see which samples of each result they repair.
+PerResult<at::Tensor> repaired_samples(const ErrorQuestion& question) {
+  const auto& [kind, settings, tensors, grad_output] = question;
+  const auto& [input, weight, bias] = tensors;
+  PerResult<at::Tensor> samples;
+  for (const Role made : kResults) {
+    if (made != Role::kOutput && !grad_output.defined()) break;
+    const Plan plan = plan_of(settings, input, weight, made);
+    const Problem& problem = plan.job.problem;
+    const int64_t channels = made == Role::kInput ? input.size(1) : weight.size(0);
+    const at::DimVector sizes = made == Role::kTaps
+                                    ? at::DimVector(weight.sizes())
+                                    : sizes_of(problem, made, {input.size(0), channels});
+    samples[made] = input.new_zeros({}, at::kBool).expand(sizes);
+    if (!plan.job.checked() || problem.empty()) continue;
+    Flags flags;
+    if (made == Role::kOutput) {
+      run_forward(plan, tensors, &flags);
+    } else {
+      run_backward(plan, {grad_output, input, weight},
+                   {made == Role::kInput, made == Role::kTaps, false}, &flags);
+    }
+    samples[made] = flags_by_sample(flags[made].ne(0), problem, made);
+  }
+  return samples;
+}
+
+ErrorNorms repaired_shares(const ErrorQuestion& question) {
+  const PerResult<at::Tensor> samples = repaired_samples(question);
+  ErrorNorms shares;
+  for (const Role made : kResults) {
+    if (samples[made].defined())
+      shares.*kParts[made] = samples[made].flatten(2).mean(2, /*keepdim=*/false, at::kDouble);
+  }
+  return shares;
+}
+
+// Nothing, if nothing is repaired.
+ErrorNorms repair_errors(const ErrorQuestion& question) {
+  const auto& [input, weight, bias] = question.tensors;
+  const PerResult<at::Tensor> samples = repaired_samples(question);
+  const bool any = std::ranges::any_of(kResults, [&](Role made) {
+    return samples[made].defined() && samples[made].any().item<bool>();
+  });
+  return any ? direct_sum_error(make_problem(question.settings, input, weight), question,
+                                {.samples = samples})
+             : ErrorNorms();
 }
 
 }  // namespace
@@ -72,18 +126,29 @@ at::Tensor with_casts(ErrorKind kind, const at::Tensor& error, const at::Tensor&
 
 ErrorNorms exact_results(const Settings& settings, const ForwardTensors& tensors,
                          const at::Tensor& grad_output) {
-  Settings exact = settings;
-  exact.precision = "auto";
-  // cuDNN's gradients vary in their last bits from run to run.
-  exact.algorithm = tensors.input.is_cuda() && is_small(settings, tensors) ? "fft" : "auto";
   const at::Tensor input = tensors.input.to(at::kDouble);
   const at::Tensor weight = tensors.weight.to(at::kDouble);
+  // With the precision named, nothing is checked or repaired.
+  const auto exact = [&](Role made) {
+    Settings own = settings;
+    own.precision = own.algorithm = "auto";
+    // cuDNN's gradients vary in their last bits from run to run.
+    const bool direct = !(input.is_cuda() && is_small(settings, tensors)) &&
+                        plan_of(own, input, weight, made).job.engine == Engine::kDirect;
+    own.precision = "fp64";
+    own.algorithm = direct ? "direct" : "fft";
+    return own;
+  };
   ErrorNorms results;
-  results.output = run_convolution(
-      exact, input, weight, tensors.bias.defined() ? tensors.bias.to(at::kDouble) : tensors.bias);
+  results.output =
+      run_convolution(exact(Role::kOutput), input, weight,
+                      tensors.bias.defined() ? tensors.bias.to(at::kDouble) : tensors.bias);
   if (grad_output.defined()) {
-    std::tie(results.grad_input, results.grad_weight, std::ignore) = run_convolution_backward(
-        exact, grad_output.to(at::kDouble), input, weight, {true, true, false});
+    const at::Tensor gradient = grad_output.to(at::kDouble);
+    results.grad_input = std::get<0>(run_convolution_backward(exact(Role::kInput), gradient, input,
+                                                              weight, {true, false, false}));
+    results.grad_weight = std::get<1>(run_convolution_backward(exact(Role::kTaps), gradient, input,
+                                                               weight, {false, true, false}));
   }
   return results;
 }
@@ -91,29 +156,32 @@ ErrorNorms exact_results(const Settings& settings, const ForwardTensors& tensors
 ErrorNorms error_norms(ErrorKind kind, const Settings& settings, const ForwardTensors& tensors,
                        const at::Tensor& grad_output) {
   TORCH_CHECK(!tensors.input.is_meta(), "an error depends on the values, which meta tensors lack");
+  const ErrorQuestion question{kind, settings, tensors, grad_output};
+  if (kind == ErrorKind::kRepairs) return repaired_shares(question);
   const ErrorNorms exact = exact_results(settings, tensors, grad_output);
-  const PerResult<at::Tensor ErrorNorms::*> parts{&ErrorNorms::output, &ErrorNorms::grad_input,
-                                                  &ErrorNorms::grad_weight};
+  const ErrorNorms of_repairs = kind == ErrorKind::kBound ? repair_errors(question) : ErrorNorms();
   std::map<Engine, ErrorNorms> by_engine;
   ErrorNorms norms;
   for (const Role made : kResults) {
-    const at::Tensor& result = exact.*parts[made];
+    const at::Tensor& result = exact.*kParts[made];
     if (!result.defined()) continue;
     const Plan plan = plan_of(settings, tensors.input, tensors.weight, made);
     const Job& job = plan.job;
     if (job.problem.empty()) {
-      norms.*parts[made] = result.new_zeros(result.sizes().slice(0, 2));
+      norms.*kParts[made] = result.new_zeros(result.sizes().slice(0, 2));
       continue;
     }
     const auto [errors, is_new] = by_engine.try_emplace(job.engine);
-    if (is_new) errors->second = engine_error(plan, {kind, settings, tensors, grad_output});
-    at::Tensor error = errors->second.*parts[made];
+    if (is_new) errors->second = engine_error(plan, question);
+    at::Tensor error = errors->second.*kParts[made];
     // An FFT engine makes this one in parts, which it unscales before it adds them up.
-    if (kind == ErrorKind::kBound && made == Role::kTaps && job.engine != Engine::kDirect) {
+    if (kind == ErrorKind::kBound && made == Role::kTaps && !job.sums_directly()) {
       const at::Tensor part = largest_part(job.problem, tensors.input, grad_output);
       error = unless_overflowing(error, part.add(error), job.unscaled_format());
     }
-    norms.*parts[made] = with_final_rounding(kind, job.problem.dtype, error, result);
+    if (const at::Tensor& more = of_repairs.*kParts[made]; more.defined())
+      error = error.hypot(more);
+    norms.*kParts[made] = with_final_rounding(kind, job.problem.dtype, error, result);
   }
   return norms;
 }

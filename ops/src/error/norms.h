@@ -41,6 +41,16 @@ ErrorNorms error_norms(ErrorKind kind, const Settings& settings, const ForwardTe
 ErrorNorms exact_results(const Settings& settings, const ForwardTensors& tensors,
                          const at::Tensor& grad_output);
 
+// How direct sums are made: by our kernels, unless this says otherwise.
+struct DirectSums {
+  bool by_torch = false;
+  std::optional<Format> operands{};  // What torch's flags let it round them to.
+  PerResult<at::Tensor> samples{};   // Which ones are summed so, if not all.
+};
+
+ErrorNorms direct_sum_error(const Problem& problem, const ErrorQuestion& question,
+                            const DirectSums& how = {});
+
 // Of an engine that transforms these tiles by matrices or butterflies, and its taps in fp32 or
 // better.
 ErrorNorms fft_error(const Job& job, const Tilings& tilings, const ErrorQuestion& question);

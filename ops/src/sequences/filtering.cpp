@@ -2,6 +2,7 @@
 
 #include "ops/src/conv/convolution.h"
 #include "ops/src/error/norms.h"
+#include "ops/src/formats.h"
 
 namespace halfwave::sequences {
 
@@ -32,22 +33,17 @@ Filtering::Filtering(const Call& call, const at::Tensor& input, const at::Tensor
       weight_(taps.flip(2)),  // The operator correlates.
       padding_(padding),
       padding_mode_(padding_mode),
-      precision_(call.precision),
+      precision_(for_signals(call.precision)),
       algorithm_(algorithm) {
   if (call.input.element_size() > 2) return;
-  precision_ = precision_for_16_bit_input(call.input.scalar_type() == at::kHalf ? "fp16" : "bf16");
-}
-
-// The operator sees fp32 tensors, so that the result is rounded to 16 bits only once. This is the
-// precision that makes it do what it would for the caller's own.
-std::string_view Filtering::precision_for_16_bit_input(std::string_view own) const {
-  if (algorithm_ == "direct") return precision_ == own ? "auto" : precision_;
-  if (precision_ != "auto" || algorithm_ == "vendor") return precision_;
-  if (input_.is_cpu() && algorithm_ != "simulated") return precision_;
-  if (algorithm_ != "auto" && algorithm_ != "fft") return "fp16";
-  Settings trial = settings();
-  trial.precision = "fp16";
-  return plan_of(trial, input_, weight_).job.engine == Engine::kSimulated ? "auto" : "fp16";
+  // The operator sees fp32 tensors, so that the result is rounded to 16 bits only once. This makes
+  // it do what it would for the caller's own.
+  if (algorithm_ == "direct" || algorithm_ == "toeplitz") {
+    if (precision_ == format_of(call.input).name()) precision_ = kAutoForSignals;
+  } else if (call.precision == "auto") {
+    precision_ = kAutoForWidenedSignals;
+    if (algorithm_ == "auto" && !input_.is_cpu()) algorithm_ = "fft";
+  }
 }
 
 Settings Filtering::settings() const {

@@ -37,7 +37,6 @@ class Filtering {
             std::string_view algorithm);
 
   [[nodiscard]] Settings settings() const;
-  [[nodiscard]] std::string_view precision_for_16_bit_input(std::string_view own) const;
 
   at::Tensor input_;
   at::Tensor weight_;

@@ -1,13 +1,17 @@
 #include "ops/src/sequences/long_conv.h"
 
 #include <ATen/ops/empty.h>
+#include <c10/core/DeviceGuard.h>
 #include <c10/core/impl/LocalDispatchKeySet.h>
 
 #include <algorithm>
 #include <optional>
+#include <utility>
 
 #include "ops/src/conv/selection.h"
+#include "ops/src/engines/common/results.h"
 #include "ops/src/engines/line/engine.h"
+#include "ops/src/engines/repair.h"
 
 namespace halfwave::sequences {
 namespace {
@@ -29,7 +33,7 @@ std::optional<Selection> planned_on_lines(const Call& call) {
                           kOne,
                           filters,
                           call.mode == Mode::kCircular ? "circular" : "zeros",
-                          call.precision,
+                          for_signals(call.precision),
                           by_fft ? "fft" : call.algorithm};
   const at::Tensor input = shaped({items, filters, sizes[2]});
   const at::Tensor weight = shaped({filters, 1, taps});
@@ -72,12 +76,17 @@ class OnePass {
     } else if (grad_kernel.defined() || grad_skip.defined()) {
       grad_taps = at::empty(taps_.sizes(), taps_.options().dtype(at::kFloat));
     }
+    // A result that is checked needs a pass of its own, which reports its levels.
+    const line::GatedLines input{call_.input, call_.pregate};
+    line::GatedLines output{gradients[kPostgate], grad_output};
+    if (job_.checked() && output.values.defined())
+      run({.source = input, .result = std::exchange(output, {})});
     run({.backward = true,
          .source = {grad_output, call_.postgate},
          .result = result,
-         .input = {call_.input, call_.pregate},
+         .input = input,
          .grad_taps = grad_taps,
-         .output = {gradients[kPostgate], grad_output}});
+         .output = output});
 
     if (grad_kernel.defined() && !in_place) grad_kernel.copy_(call_.kernel_gradient(grad_taps[0]));
     // skip is a part of the first tap.
@@ -102,7 +111,7 @@ class OnePass {
     });
     if (call_.kernel.dim() == 2 || !transposed) {
       whole.change_lines([&](const at::Tensor& sequence) { return call_.lines(sequence); });
-      return line::run(job_, plan_, whole);
+      return run_and_repair(whole);
     }
     const int64_t channels = call_.input.size(1);
     for (int64_t item = 0; item < call_.input.size(0); ++item) {
@@ -111,7 +120,33 @@ class OnePass {
       for (at::Tensor* taps : {&one.taps, &one.grad_taps}) {
         if (taps->defined()) *taps = taps->narrow(1, item * channels, channels);
       }
-      line::run(job_, plan_, one);
+      run_and_repair(one);
+    }
+  }
+
+  void run_and_repair(const line::Call& call) const {
+    const c10::DeviceGuard guard(call.taps.device());
+    const Noises noises = line::run(job_, plan_, call);
+    Job job = job_;
+    job.problem.batch = call.source.values.size(0);
+    job.problem.groups = call.source.values.size(1);
+    for (const Role made : kResults) {
+      if (!noises[made].levels.defined()) continue;
+      const line::GatedLines& output = call.backward ? call.source : call.result;
+      const line::GatedLines& input = made == Role::kOutput  ? call.source
+                                      : made == Role::kInput ? call.result
+                                                             : call.input;
+      // A convolution's last tap meets the latest sample, and here the first one does.
+      const at::Tensor taps = (made == Role::kTaps ? call.grad_taps : call.taps).transpose(0, 1);
+      const line::GatedLines none;
+      const line::GatedLines& result = made == Role::kTaps ? none : call.result;
+      repair(job, made, noises[made],
+             direct_sum(job.problem, made,
+                        {.values = {view_of(output.values), view_of(input.values),
+                                    view_of(taps).reversed()},
+                         .gates = {view_of(output.gate), view_of(input.gate)},
+                         .second_result = view_of(result.second_output),
+                         .second_gate = view_of(result.second_gate)}));
     }
   }
 

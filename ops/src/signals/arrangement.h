@@ -51,4 +51,8 @@ class Arrangement {
   Bank bank_{};
 };
 
+// In float64, and exact up to 2^53.
+at::Tensor convolve_integers(const at::Tensor& x, const at::Tensor& y, std::string_view mode,
+                             at::OptionalIntArrayRef dims);
+
 }  // namespace halfwave::signals

@@ -187,7 +187,13 @@ ErrorNorms bank_error_bound(const Bank& bank, const at::Tensor& grad_output, Giv
 
   ErrorNorms norms;
   if (!shape || backward) norms = Composed(bank).error_bound(gradient);
-  if (shape) norms.output = rounded_to(dtype, fused_error(exact, *shape), result);
+  if (shape) {
+    // A repair's sums are at most so many roundings deep, for each of a complex number's parts.
+    const double repairs = shape->levels ? 2 * 48 * kSumRoundoff : 0;
+    const at::Tensor terms =
+        norms_from(2, exact.signal).unsqueeze(2).mul(norms_from(2, exact.filters, 1));
+    norms.output = rounded_to(dtype, fused_error(exact, *shape).add(terms, repairs), result);
+  }
   if (backward) {
     const at::Tensor filters = Composed(exact).backward(in_float64(gradient), {false, true})[1];
     norms.grad_weight = rounded_to(dtype, norms.grad_weight, filters);

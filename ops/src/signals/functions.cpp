@@ -71,8 +71,14 @@ NormFields bound_bank(const at::Tensor& signal, const at::Tensor& filters, std::
   return fields_of(norms);
 }
 
+bool is_exact(const at::Tensor& x, const at::Tensor& y, std::string_view precision) {
+  return precision == "auto" && c10::isIntegralType(x.scalar_type(), /*includeBool=*/true) &&
+         c10::isIntegralType(y.scalar_type(), /*includeBool=*/true);
+}
+
 at::Tensor convolve(const at::Tensor& x, const at::Tensor& y, std::string_view mode,
                     at::OptionalIntArrayRef dims, std::string_view precision) {
+  if (is_exact(x, y, precision)) return convolve_integers(x, y, mode, dims);
   const Arrangement arrangement(x, y, mode, dims, precision);
   return arrangement.restored_result(dispatch_bank(arrangement.bank()));
 }
@@ -80,6 +86,8 @@ at::Tensor convolve(const at::Tensor& x, const at::Tensor& y, std::string_view m
 NormFields bound_convolution(const at::Tensor& x, const at::Tensor& y, std::string_view mode,
                              at::OptionalIntArrayRef dims, std::string_view precision,
                              const OptionalTensor& grad_output) {
+  if (is_exact(x, y, precision))
+    return bound_convolution(x.to(at::kDouble), y.to(at::kDouble), mode, dims, "fp64", grad_output);
   const Arrangement arrangement(x.detach(), y.detach(), mode, dims, precision);
   const at::Tensor gradient =
       checked_gradient(grad_output, arrangement.bank(), arrangement.result_sizes());

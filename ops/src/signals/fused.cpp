@@ -1,12 +1,15 @@
 #include "ops/src/signals/fused.h"
 
+#include <ATen/ops/cat.h>
 #include <ATen/ops/complex.h>
 #include <ATen/ops/constant_pad_nd.h>
 #include <c10/core/DeviceGuard.h>
 
 #include <algorithm>
+#include <numbers>
 
 #include "kernels/bank/launch.h"
+#include "ops/src/engines/repair.h"
 #include "ops/src/fallback.h"
 #include "ops/src/formats.h"
 #include "ops/src/gpu.h"
@@ -34,6 +37,57 @@ BankLines lines_of(const at::Tensor& parts) {
           static_cast<int>(parts.size(2))};
 }
 
+// Each filter is a group of a real convolution, whose channels are a number's parts. All groups
+// read the same signal.
+void repair_bank(const Bank& bank, BankShape shape, const at::Tensor& signal,
+                 const at::Tensor& filters, const at::Tensor& levels, const at::Tensor& result) {
+  const BankArguments geometry = fused_geometry(bank);
+  const int64_t taps = geometry.taps;
+  const int64_t parts = shape.real ? 1 : 2;
+  const int64_t made = shape.power ? 1 : parts;
+  const int64_t before = taps - 1 - geometry.first;
+  const Axis axis{.size = signal.size(1),
+                  .taps = taps,
+                  .before = before,
+                  .after = geometry.outputs + taps - 1 - before - signal.size(1)};
+  const Job job{{signal.size(0),
+                 filters.size(0),
+                 signal.size(2),
+                 made,
+                 1,
+                 {axis},
+                 format_of(bank.part_dtype())},
+                parse_request(kAutoForSignals, "fused"),
+                gpu::describe(signal.device()),
+                Engine::kFused,
+                shape.operand == Scalar::kSplit ? kFp32 : kFp16};
+
+  // A tap a + ib is the matrix [[a, -b], [b, a]], whose rows overlap in (-b, a, b).
+  const at::Tensor both = at::constant_pad_nd(filters, {0, 2 - filters.size(2)});
+  const at::Tensor matrices = at::cat({both.narrow(2, 1, 1).neg(), both}, 2);
+  SumTask task = direct_sum(job.problem, Role::kOutput, {});
+  task.may_use_tensor_cores = false;
+  DirectSum& sum = task.sum;
+  sum.parts = static_cast<int>(parts);
+  sum.source.values = {
+      signal.data_ptr(), signal.size(1) * signal.size(2), 0, 1, {0, 0, signal.size(2)}};
+  sum.filters.values = {matrices.data_ptr<float>() + 3 * taps - 2, -1, 3 * taps, 1, {0, 0, -3}};
+  sum.result.values = {result.data_ptr(),
+                       geometry.item_stride * made,
+                       geometry.outputs * made,
+                       made - 1,
+                       {0, 0, made}};
+  task.format.result = shape.result;
+  task.format.power = shape.power;
+
+  NoiseModel model{.margins = margins_of(job, Role::kOutput, 2 * BankShape::kPoints)};
+  model.axes[2] = {Window{.step = geometry.window_outputs(shape)}, static_cast<int>(levels.size(2))};
+  // A power has twice the relative error of a magnitude, which has the noise of both parts.
+  for (float* margin : {&model.margins.block, &model.margins.sample})
+    *margin *= shape.power ? 2 * std::numbers::sqrt2_v<float> : 1;
+  repair(job, Role::kOutput, {levels, model}, task);
+}
+
 }  // namespace
 
 std::optional<BankShape> fused_shape(const Bank& bank) {
@@ -48,9 +102,9 @@ std::optional<BankShape> fused_shape(const Bank& bank) {
   }
   // One real filter is a depthwise convolution, which the line kernels are tuned for.
   if (bank.real() && !bank.power && bank.filters.size(1) == 1) return std::nullopt;
-  const BankShape shape =
-      fitted({*operand, scalar_of(format_of(bank.part_dtype())), bank.real(), bank.power},
-             simulated ? kH100 : device);
+  const BankShape shape = fitted({*operand, scalar_of(format_of(bank.part_dtype())), bank.real(),
+                                  bank.power, !parse_format(bank.precision)},
+                                 simulated ? kH100 : device);
   const at::Device place = bank.signal.device();
   if (!simulated && gpu::serves(place) &&
       !(can_launch(filter_spectra_call({}), place) && can_launch(bank_call(shape, {}), place))) {
@@ -94,14 +148,20 @@ void run_fused(const Bank& bank, BankShape shape, const at::Tensor& result) {
   BankArguments arguments = fused_geometry(bank);
   arguments.signal = lines_of(signal);
   arguments.spectra = spectra;
+  // Each filter's are together, so that those of some filters are too.
+  const at::Tensor levels =
+      shape.levels ? signal.new_empty({count, signal.size(0), arguments.item_windows(shape), 3})
+                   : at::Tensor();
   for (int64_t first = 0; first < count; first += kFiltersAtOnce) {
     const FilterArguments some{lines_of(filters.slice(0, first, first + kFiltersAtOnce)), spectra};
     gpu::launch(filter_spectra_call(some), &some, device);
     arguments.filters = static_cast<int>(some.filters.count);
     arguments.result = result.select(2, first).data_ptr();
+    if (shape.levels) arguments.levels = static_cast<Levels<float>*>(levels[first].data_ptr());
     arguments.blocks = bank_blocks(shape, arguments, gpu::describe(device));
     gpu::launch(bank_call(shape, arguments), &arguments, device);
   }
+  if (shape.levels) repair_bank(bank, shape, signal, filters, levels.transpose(0, 1), result);
 }
 
 }  // namespace halfwave::signals

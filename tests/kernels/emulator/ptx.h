@@ -33,8 +33,15 @@ inline void sync_threads(int barrier, int threads) { block().sync(barrier, threa
 
 inline Word warp_max(Word value) { return std::ranges::max(block().exchange({value}))[0]; }
 
-inline int from_first_lane(int value) {
-  return static_cast<int>(block().exchange({static_cast<Word>(value)})[0][0]);
+inline Word ballot(bool vote) {
+  Word votes = 0;
+  for (const auto& lane : block().exchange({vote})) votes = votes >> 1 | lane[0] << 31;
+  return votes;
+}
+inline int count_bits(Word bits) { return std::popcount(bits); }
+
+inline int from_lane(int lane, int value) {
+  return static_cast<int>(block().exchange({static_cast<Word>(value)})[lane][0]);
 }
 
 template <class Value>
@@ -71,6 +78,12 @@ template <bool ReadOnce>
 void start_copy_or_clear(bool wanted, Word* shared, const void* global) {
   std::fill_n(shared, 4, 0);
   load_if<16>(wanted, shared, global);
+}
+template <int Bytes>
+void start_copy_of(bool wanted, void* shared, const void* global) {
+  if (reinterpret_cast<uintptr_t>(shared) % Bytes != 0) std::abort();
+  std::memset(shared, 0, Bytes);
+  load_if<Bytes>(wanted, static_cast<Word*>(shared), global);
 }
 inline void end_copy_group() {}
 template <int StillPending>
@@ -145,6 +158,15 @@ inline Word* opaque_shared(Word* pointer) { return pointer; }
 inline char* opaque(char* pointer) { return pointer; }
 
 inline float multiply_add(float a, float b, float c) { return std::fma(a, b, c); }
+template <class Real>
+Real square_root(Real value) {
+  return std::sqrt(value);
+}
+inline void atomic_max(float* address, Word magnitude) {
+  *address = std::bit_cast<float>(std::max(std::bit_cast<Word>(*address), magnitude));
+}
+inline int atomic_add(int* count, int more) { return std::exchange(*count, *count + more); }
+inline void fence() {}
 inline float magnitude(float value) { return std::abs(value); }
 inline float max_magnitude(float peak, float value) { return std::fmax(peak, std::abs(value)); }
 
@@ -202,6 +224,18 @@ inline Word transpose(Word own) {
   const int lane = thread_index() % 32;
   const int holder = 8 * (lane % 4) + lane / 8;
   return gather_halves(lanes[holder][0], lanes[holder + 4][0], lane / 4 % 2 == 1);
+}
+
+template <bool Transposed>
+void load_blocks(Word* blocks, const Word* row) {
+  if (reinterpret_cast<uintptr_t>(row) % 16 != 0) std::abort();
+  block().check_shared(row, 4);
+  const int lane = thread_index() % 32;
+  const auto rows = block().exchange({row[0], row[1], row[2], row[3]});
+  for (int i = 0; i < 4; ++i) {
+    blocks[i] = rows[8 * i + lane / 4][lane % 4];
+    if (Transposed) blocks[i] = transpose(blocks[i]);
+  }
 }
 
 template <int RowWords, int BesideWords>

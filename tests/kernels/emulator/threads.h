@@ -48,6 +48,11 @@ class Block {
   [[nodiscard]] int index() const { return first_index_ + rank(); }
   [[nodiscard]] unsigned* shared(int rank) { return members_.at(rank).shared.data(); }
 
+  void check_shared(const unsigned* first, int words) {
+    const std::vector<unsigned>& all = members_[rank()].shared;
+    if (first < all.data() || first + words > all.data() + all.size()) std::abort();
+  }
+
   void sync(int barrier, int count) { wait(members_[rank()].barriers.at(barrier), count); }
   void sync_cluster() { wait(cluster_barrier_, static_cast<int>(fibers_.size())); }
 

@@ -41,7 +41,7 @@ struct Store {
   const void* owner;  // The tensor that was frozen, which its aliases may outlive.
   std::shared_ptr<GraphMemory> graphs;
   std::atomic<bool> thawed;
-  LruCache<std::tuple<Problem, Device, Engine, Format, int64_t>, Kept> jobs{kKeptJobs};
+  LruCache<std::tuple<Problem, Device, Engine, Format, int64_t, bool>, Kept> jobs{kKeptJobs};
 };
 
 // torch gives a tensor's aliases a share of this. One that has come to hold other values must not
@@ -74,9 +74,9 @@ void attach(const at::Tensor& weight, std::shared_ptr<Store> store) {
 
 std::shared_ptr<Kept> kept_for(Store& store, const Job& job, bool pin) {
   // The chunks follow the workspace limit, and never the number of threads.
-  return store.jobs.get(
-      {job.problem, job.device, job.engine, job.precision, job.request.workspace_limit}, pin,
-      [] { return std::make_shared<Kept>(); });
+  return store.jobs.get({job.problem, job.device, job.engine, job.precision,
+                         job.request.workspace_limit, job.checked()},
+                        pin, [] { return std::make_shared<Kept>(); });
 }
 
 }  // namespace

@@ -11,6 +11,7 @@
 #include "kernels/cpu/instruction_set.h"
 #include "kernels/cpu/tensor.h"
 #include "ops/src/engines/common/frozen.h"
+#include "ops/src/engines/common/levels.h"
 #include "ops/src/engines/common/results.h"
 
 namespace halfwave::cpu {
@@ -43,14 +44,20 @@ at::Tensor empty_result(const Problem& problem, Role role, const at::Tensor& lik
 
 template <class Tensors>
 void run(void (*kernel)(const Context&, const Tensors&), const Job& job, const Plan& plan,
-         const CpuPass& pass, const Tensors& tensors, const at::Tensor& like) {
-  const Threads threads{at::get_num_threads(), run_on_torch_threads};
+         const CpuPass& pass, const Tensors& tensors, const at::Tensor& like,
+         const Noises& noises) {
+  const Threads threads = torch_threads();
   const at::Tensor workspace =
       in_large_pages(like.new_empty(plan.workspace(job.problem, pass, threads.count), at::kByte));
-  kernel({job.problem, plan, threads, static_cast<std::byte*>(workspace.data_ptr())}, tensors);
+  kernel({job.problem, plan, threads, static_cast<std::byte*>(workspace.data_ptr()),
+          records_of<Levels<float>>(noises[pass.backward ? Role::kInput : Role::kOutput].levels),
+          records_of<TapsLevels<float>>(noises.taps.levels)},
+         tensors);
 }
 
 }  // namespace
+
+Threads torch_threads() { return {at::get_num_threads(), run_on_torch_threads}; }
 
 Device describe_host() {
   static const Device device = [] {
@@ -63,7 +70,8 @@ Device describe_host() {
   return device;
 }
 
-at::Tensor forward(const Job& job, const Plan& plan, const ForwardTensors& tensors) {
+at::Tensor forward(const Job& job, const Plan& plan, const ForwardTensors& tensors,
+                   Noises& noises) {
   const auto& [input, weight, bias] = tensors;
   at::Tensor output = empty_result(job.problem, Role::kOutput, input);
   Forward views{view_of(input), view_of(weight), view_of(bias), view_of(output)};
@@ -81,23 +89,26 @@ at::Tensor forward(const Job& job, const Plan& plan, const ForwardTensors& tenso
       return static_cast<std::byte*>(in_use.data_ptr());
     };
   }
-  run(convolve, job, plan, plan.forward, views, input);
+  noises.output = empty_noise(job, plan.forward.tiling, Role::kOutput, input);
+  run(convolve, job, plan, plan.forward, views, input, noises);
   return output;
 }
 
 GradientList backward(const Job& job, const Plan& plan, const BackwardTensors& tensors,
-                      GradientMask mask) {
+                      GradientMask mask, Noises& noises) {
   const auto& [grad_output, input, weight] = tensors;
   GradientList gradients;
   if (mask[0]) gradients[0] = empty_result(job.problem, Role::kInput, weight);
   if (mask[0] && skips_inputs(job.problem, plan)) gradients[0].zero_();
   if (mask[1]) gradients[1] = weight.new_empty(weight.sizes());
   if (mask[2]) gradients[2] = weight.new_empty(weight.size(0));
+  if (mask[0]) noises.input = empty_noise(job, plan.backward.tiling, Role::kInput, weight);
+  if (mask[1]) noises.taps = empty_noise(job, plan.backward.tiling, Role::kTaps, weight);
   run(convolve_backward, job, plan, plan.backward,
       {view_of(grad_output), view_of(mask[1] ? input : at::Tensor()),
        view_of(mask[0] ? weight : at::Tensor()), view_of(gradients[0]), view_of(gradients[1]),
        view_of(gradients[2])},
-      weight);
+      weight, noises);
   return gradients;
 }
 

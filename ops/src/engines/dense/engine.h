@@ -8,15 +8,16 @@
 
 namespace halfwave::dense {
 
-at::Tensor forward(const Job& job, const Plan& plan, const ForwardTensors& tensors);
+at::Tensor forward(const Job& job, const Plan& plan, const ForwardTensors& tensors, Noises& noises);
 GradientList backward(const Job& job, const Plan& plan, const BackwardTensors& tensors,
-                      GradientMask mask);
+                      GradientMask mask, Noises& noises);
 ErrorNorms error(const Job& job, const Plan& plan, const ErrorQuestion& question);
 
 // The simulated engine, which the first two call where the job is for it.
-at::Tensor simulate_forward(const Job& job, const Plan& plan, const ForwardTensors& tensors);
+at::Tensor simulate_forward(const Job& job, const Plan& plan, const ForwardTensors& tensors,
+                            Noises& noises);
 GradientList simulate_backward(const Job& job, const Plan& plan, const BackwardTensors& tensors,
-                               GradientMask mask);
+                               GradientMask mask, Noises& noises);
 
 }  // namespace halfwave::dense
 

@@ -7,6 +7,7 @@
 
 #include "kernels/dense/launch.h"
 #include "ops/src/engines/common/frozen.h"
+#include "ops/src/engines/common/levels.h"
 #include "ops/src/engines/common/results.h"
 #include "ops/src/gpu.h"
 
@@ -48,11 +49,25 @@ void run(const DenseTask& task, DenseTensors tensors, const at::Tensor& like,
   run_dense(task, tensors, gpu::launcher(like.device()));
 }
 
+// The kernels have each tile's channels together.
+Levels<float>* start_noise(const Job& job, const DenseTask& task, const at::Tensor& like,
+                           Noises& noises) {
+  if (!job.checked()) return nullptr;
+  const Tiling& tiling = task.pass.tiling;
+  Noise& noise = noises[task.pass.result()];
+  noise = {
+      empty_levels(job, {job.problem.batch, tiling.count(), job.problem.groups * task.made()}, like)
+          .transpose(1, 2),
+      noise_model(job, tiling, task.pass.result())};
+  return records_of<Levels<float>>(noise.levels);
+}
+
 }  // namespace
 
-at::Tensor forward(const Job& job, const Plan& plan, const ForwardTensors& tensors) {
-  if (job.engine == Engine::kSimulated) return simulate_forward(job, plan, tensors);
-  const DenseTask task{job.problem, plan.forward, job.precision, job.device};
+at::Tensor forward(const Job& job, const Plan& plan, const ForwardTensors& tensors,
+                   Noises& noises) {
+  if (job.engine == Engine::kSimulated) return simulate_forward(job, plan, tensors, noises);
+  const DenseTask task{job.problem, plan.forward, job.precision, job.device, job.checked()};
   const at::Tensor input = readable(tensors.input, true);
   const at::Tensor weight = readable(tensors.weight, false);
   const at::Tensor bias = tensors.bias.defined() ? tensors.bias.contiguous() : at::Tensor();
@@ -65,28 +80,32 @@ at::Tensor forward(const Job& job, const Plan& plan, const ForwardTensors& tenso
       {.source = view_of(input),
        .result = view_of(output),
        .filters = view_of(weight),
-       .bias = view_of(bias)},
+       .bias = view_of(bias),
+       .levels = start_noise(job, task, input, noises)},
       input, whole ? frozen_memory(job, tensors.weight, bytes) : at::Tensor());
   return output;
 }
 
 GradientList backward(const Job& job, const Plan& plan, const BackwardTensors& tensors,
-                      GradientMask mask) {
-  if (job.engine == Engine::kSimulated) return simulate_backward(job, plan, tensors, mask);
+                      GradientMask mask, Noises& noises) {
+  if (job.engine == Engine::kSimulated) return simulate_backward(job, plan, tensors, mask, noises);
   GradientList gradients = start_gradients(tensors, mask);
   if (!mask[0] && !mask[1]) return gradients;
 
-  const DenseTask task{job.problem, plan.backward, job.precision, job.device};
+  const DenseTask task{job.problem, plan.backward, job.precision, job.device, job.checked()};
   const at::Tensor grad_output = readable(tensors.grad_output, true);
   const at::Tensor weight = mask[0] ? readable(tensors.weight, false) : at::Tensor();
   const at::Tensor input = mask[1] ? readable(tensors.input, true) : at::Tensor();
   if (mask[0]) gradients[0] = empty_input_gradient(job, plan.backward.tiling, weight);
+  if (mask[1]) noises.taps = empty_noise(job, plan.backward.tiling, Role::kTaps, input);
   run(task,
       {.source = view_of(grad_output),
        .result = view_of(gradients[0]),
        .input = view_of(input),
        .filters = view_of(weight),
-       .filter_gradient = view_of(gradients[1])},
+       .filter_gradient = view_of(gradients[1]),
+       .levels = mask[0] ? start_noise(job, task, weight, noises) : nullptr,
+       .taps_levels = records_of<TapsLevels<float>>(noises.taps.levels)},
       grad_output);
   if (mask[0])
     gradients[0] = finished_input_gradient(job, plan.backward.tiling, gradients[0], weight);

@@ -4,6 +4,7 @@
 
 #include <cmath>
 
+#include "ops/src/engines/common/levels.h"
 #include "ops/src/engines/common/numerics.h"
 #include "ops/src/engines/common/placement.h"
 #include "ops/src/engines/common/results.h"
@@ -24,8 +25,9 @@ class DenseSimulation {
 
   // The output, from the input; or the input's gradient, from the output's.
   [[nodiscard]] at::Tensor filtered(const at::Tensor& source, const at::Tensor& weight,
-                                    const at::Tensor& bias) const {
+                                    const at::Tensor& bias, Noise& noise) const {
     const Role made = pass_.result();
+    noise = empty_noise(job_, pass_.tiling, made, source);
     const at::Tensor units = signal_units(source, groups_, pass_);
     const at::Tensor weight_units = filter_units(weight, groups_, pass_);
     // As [summed channels, groups, made channels, ...], like a signal.
@@ -53,6 +55,23 @@ class DenseSimulation {
               .add_(exact_matmul(joined(x, pass_.source(), tap), w.narrow(2, tap, 1)));
         }
         y.mul_(std::ldexp(1.0, -kFilterBits - 1));
+        if (job_.checked()) {
+          // [groups, rows, channels], with the highest of a volume's planes.
+          const at::Tensor energies =
+              factors(x)
+                  .amax(1)
+                  .flatten(2)
+                  .matmul(factors(w, true).sum(1).transpose(2, 3).flatten(1, 2))
+                  .add(plane_energies(y.movedim(1, -1), 0.5)
+                           .amax(1)
+                           .mul(std::ldexp(1.0, 2 * kFilterBits)));
+          const auto by_tile = [&](const at::Tensor& rows) {
+            return rows.unflatten(0, {range.count, items.count}).movedim(0, -1);
+          };
+          set_levels(part_of(part_of(own(in_groups(noise.levels, 1)), 0, items), 3, range),
+                     by_tile(energies.sqrt().transpose(0, 1).mul(item_units).mul(own_units)),
+                     energies.new_zeros({}), by_tile(item_units).mul(2 << pass_.peak_exponent()));
+        }
         const SimulatedSpectra transform = transform_of(made);
         at::Tensor samples = ifft(transform, stored ? transform.rounded(y) : y,
                                   item_units.mul(own_units).mul(1 << kFilterBits));
@@ -66,13 +85,15 @@ class DenseSimulation {
     return folds ? tiles_.folded(result).to(source.scalar_type()) : result;
   }
 
-  [[nodiscard]] at::Tensor weight_gradient(const BackwardTensors& tensors) const {
+  [[nodiscard]] at::Tensor weight_gradient(const BackwardTensors& tensors, Noise& noise) const {
+    noise = empty_noise(job_, pass_.tiling, Role::kTaps, tensors.weight);
     const at::Tensor units = signal_units(tensors.grad_output, groups_, pass_);
     const at::Tensor input_units =
         balanced_units(signal_units(tensors.input, groups_, pass_), units);
     at::Tensor gradient = tensors.weight.new_empty(tensors.weight.sizes());
     for_each_channels(job_.problem.group_inputs, [&](Range groups, Range channels) {
       at::Tensor sums;
+      at::Tensor energies = tensors.weight.new_zeros({}, at::kDouble);
       for_each_tiles([&](Range items, Range range) {
         const at::Tensor dy = fft(windows(tensors.grad_output, Role::kOutput, items, groups, range),
                                   chunk_of(units, items, groups, range), Role::kOutput);
@@ -85,6 +106,12 @@ class DenseSimulation {
           sums.select(2, tap).add_(exact_matmul(joined(dy, Role::kOutput, tap).flatten(2, 3).mT(),
                                                 joined(x, Role::kInput, tap).flatten(2, 3)));
         }
+        if (!job_.checked()) return;
+        const auto by_term = [](const at::Tensor& all) {
+          return all.transpose(2, 3).flatten(1, 2);
+        };
+        energies =
+            energies.add(by_term(factors(dy).amax(1)).mT().matmul(by_term(factors(x).sum(1))));
       });
       // The kernel scales each plane by its own peak; only underflow could tell this from that.
       const at::Tensor peaks = power_of_two_below(at::view_as_real(sums).abs().amax({1, 2, 5}),
@@ -92,6 +119,11 @@ class DenseSimulation {
                                    .div(0x1p6);
       const at::Tensor sum_units =
           part_of(units[0].mul(input_units[0]), 0, groups).view({1, -1, 1});
+      if (job_.checked()) {
+        energies = energies.add(plane_energies(sums.movedim(1, -1), 8.0 / pass_.points()).amax(1));
+        add_taps_level(part_of(part_of(in_groups(noise.levels, 0), 0, groups), 2, channels).zero_(),
+                       energies.sqrt().mul(sum_units.view({-1, 1, 1})).unsqueeze(3));
+      }
       part_of(part_of(in_groups(gradient, 0), 0, groups), 2, channels)
           .transpose(0, 1)
           .copy_(ifft(transform_of(Role::kTaps, true), sums.div(peaks.unsqueeze(1).unsqueeze(1)),
@@ -132,6 +164,16 @@ class DenseSimulation {
 
   static at::Tensor chunk_of(const at::Tensor& units, Range items, Range groups, Range range) {
     return part_of(part_of(units, 0, items), 1, groups).repeat({range.count, 1}).unsqueeze(2);
+  }
+
+  // [groups, depth, rows, channels, 2]. See `write_norms` in dense/transform.cuh for the floor.
+  [[nodiscard]] at::Tensor factors(const at::Tensor& spectra, bool of_filters = false) const {
+    const double points = pass_.points();
+    const at::Tensor all = energy_factors(spectra.movedim(1, -1), of_filters ? points / 2 : 2,
+                                          points, of_filters ? kCoherence * kCoherence : 1);
+    const at::Tensor loud = all.sum({1, 3, 4}, /*keepdim=*/true).ne(0).squeeze(-1);
+    all.select(-1, 0).add_(loud, 0x1p-28 * points);
+    return all;
   }
 
   // Gives a value for each plane the axes of `like`.
@@ -181,18 +223,20 @@ class DenseSimulation {
 
 }  // namespace
 
-at::Tensor simulate_forward(const Job& job, const Plan& plan, const ForwardTensors& tensors) {
+at::Tensor simulate_forward(const Job& job, const Plan& plan, const ForwardTensors& tensors,
+                            Noises& noises) {
   const at::Tensor bias = tensors.bias.defined() ? tensors.bias.contiguous() : at::Tensor();
   return DenseSimulation(job, plan.forward, tensors.input.device())
-      .filtered(tensors.input, tensors.weight, bias);
+      .filtered(tensors.input, tensors.weight, bias, noises.output);
 }
 
 GradientList simulate_backward(const Job& job, const Plan& plan, const BackwardTensors& tensors,
-                               GradientMask mask) {
+                               GradientMask mask, Noises& noises) {
   const DenseSimulation simulation(job, plan.backward, tensors.input.device());
   GradientList gradients = start_gradients(tensors, {false, false, mask[2]});
-  if (mask[0]) gradients[0] = simulation.filtered(tensors.grad_output, tensors.weight, {});
-  if (mask[1]) gradients[1] = simulation.weight_gradient(tensors);
+  if (mask[0])
+    gradients[0] = simulation.filtered(tensors.grad_output, tensors.weight, {}, noises.input);
+  if (mask[1]) gradients[1] = simulation.weight_gradient(tensors, noises.taps);
   return gradients;
 }
 

@@ -6,12 +6,9 @@
 
 namespace halfwave::direct {
 
-at::Tensor forward(const Job& job, const Plan& plan, const ForwardTensors& tensors);
+at::Tensor forward(const Job& job, const Plan& plan, const ForwardTensors& tensors, Noises& noises);
 GradientList backward(const Job& job, const Plan& plan, const BackwardTensors& tensors,
-                      GradientMask mask);
+                      GradientMask mask, Noises& noises);
 ErrorNorms error(const Job& job, const Plan& plan, const ErrorQuestion& question);
-
-// What torch's flags allow this job's fp32 operands to be rounded to, if anything.
-std::optional<Format> operand_format(const Job& job);
 
 }  // namespace halfwave::direct

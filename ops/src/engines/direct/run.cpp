@@ -11,6 +11,7 @@
 #include "ops/src/engines/common/numerics.h"
 #include "ops/src/engines/common/placement.h"
 #include "ops/src/engines/direct/engine.h"
+#include "ops/src/error/norms.h"
 
 namespace halfwave::direct {
 namespace {
@@ -143,7 +144,8 @@ at::Tensor as(at::ScalarType dtype, const at::Tensor& tensor) {
 
 }  // namespace
 
-at::Tensor forward(const Job& job, const Plan& /*plan*/, const ForwardTensors& tensors) {
+at::Tensor forward(const Job& job, const Plan& /*plan*/, const ForwardTensors& tensors,
+                   Noises& /*noises*/) {
   const std::optional<at::ScalarType> wide = wider_dtype(job, Role::kOutput);
   if (!wide) return TorchCall(job).forward(tensors);
   const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
@@ -154,7 +156,7 @@ at::Tensor forward(const Job& job, const Plan& /*plan*/, const ForwardTensors& t
 }
 
 GradientList backward(const Job& job, const Plan& /*plan*/, const BackwardTensors& tensors,
-                      GradientMask mask) {
+                      GradientMask mask, Noises& /*noises*/) {
   const TorchCall call(job);
   const std::optional<at::ScalarType> wide = wider_dtype(job, Role::kTaps);
   if (!wide) return call.backward(tensors, mask);
@@ -169,10 +171,12 @@ GradientList backward(const Job& job, const Plan& /*plan*/, const BackwardTensor
   return gradients;
 }
 
-std::optional<Format> operand_format(const Job& job) {
-  if (job.request.precision) return {};
+ErrorNorms error(const Job& job, const Plan& /*plan*/, const ErrorQuestion& question) {
   const auto [of_convolution, of_matmul] = Roundings(job);
-  return of_matmul == kBf16 || !of_convolution ? of_matmul : of_convolution;
+  const auto rounded_to = of_matmul == kBf16 || !of_convolution ? of_matmul : of_convolution;
+  return direct_sum_error(
+      job.problem, question,
+      {.by_torch = true, .operands = job.request.precision ? std::nullopt : rounded_to});
 }
 
 }  // namespace halfwave::direct

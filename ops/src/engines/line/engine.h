@@ -6,15 +6,16 @@
 
 namespace halfwave::line {
 
-at::Tensor forward(const Job& job, const Plan& plan, const ForwardTensors& tensors);
+at::Tensor forward(const Job& job, const Plan& plan, const ForwardTensors& tensors, Noises& noises);
 GradientList backward(const Job& job, const Plan& plan, const BackwardTensors& tensors,
-                      GradientMask mask);
+                      GradientMask mask, Noises& noises);
 ErrorNorms error(const Job& job, const Plan& plan, const ErrorQuestion& question);
 
 // The simulated engine, which the first two call where the job is for it.
-at::Tensor simulate_forward(const Job& job, const Plan& plan, const ForwardTensors& tensors);
+at::Tensor simulate_forward(const Job& job, const Plan& plan, const ForwardTensors& tensors,
+                            Noises& noises);
 GradientList simulate_backward(const Job& job, const Plan& plan, const BackwardTensors& tensors,
-                               GradientMask mask);
+                               GradientMask mask, Noises& noises);
 
 // Lines [items, channels, length] and what multiplies them: see LineTensor. Any may be undefined.
 // They may have any strides.
@@ -38,6 +39,7 @@ struct Call {
   GatedLines output{};
   at::Tensor bias{};
   bool reversed_taps = true;
+  at::Tensor levels{};  // `run` provides them.
 
   // Replaces each of the defined tensors of items.
   template <class Change>
@@ -51,7 +53,8 @@ struct Call {
   }
 };
 
-void run(const Job& job, const Plan& plan, const Call& call);
+// A job that is checked cannot make `output`.
+Noises run(const Job& job, const Plan& plan, const Call& call);
 
 }  // namespace halfwave::line
 

@@ -5,7 +5,9 @@
 #include <ATen/ops/view_as_real.h>
 
 #include <cmath>
+#include <numbers>
 
+#include "ops/src/engines/common/levels.h"
 #include "ops/src/engines/common/numerics.h"
 #include "ops/src/engines/common/results.h"
 #include "ops/src/engines/line/engine.h"
@@ -44,8 +46,10 @@ class LineSimulation {
     return {at::complex(values.select(1, 0), values.select(1, 1)), scale};
   }
 
-  // The lines whose spectra are the products of unitary ones, in float64.
-  [[nodiscard]] at::Tensor ifft(const Scaled& product, Role role) const {
+  // The lines whose spectra are the products of unitary ones, in float64. It fills in their
+  // `levels`, if there are any.
+  [[nodiscard]] at::Tensor ifft(const Scaled& product, Role role, const Scaled& source = {},
+                                const at::Tensor& levels = {}) const {
     const auto [scaled, scale] =
         to_peak(at::view_as_real(product.values).movedim(-1, 1).flatten(0, 1));
     at::Tensor values = scaled.contiguous();
@@ -59,7 +63,29 @@ class LineSimulation {
       if (across) values = twiddled(values, twiddles_.conj());
     }
     const at::Tensor factor = product.scale.mul(scale).mul(std::sqrt(plan_.radices.points()));
-    return tiles_.paste(values.reshape(scaled.sizes()).mul(factor).movedim(0, 3), role);
+    const at::Tensor tiles = values.reshape(scaled.sizes()).mul(factor).movedim(0, 3);
+    if (levels.defined()) {
+      const at::Tensor peak = source.scale.mul(2 << plan_.peak_exponent());
+      const at::Tensor norm =
+          plane_energies(source.values.movedim(0, 3), 1).sqrt().mul(source.scale);
+      const double weight = plan_.staged() ? kPeakWeight * std::sqrt(plan_.fft_size()) : 0;
+      set_levels(levels, tiles.norm(2, 3).maximum(tiles.abs().amax(3).mul(weight)),
+                 norm.maximum(peak.mul(weight / std::numbers::sqrt2).mul(norm.sign())), peak);
+    }
+    return tiles_.paste(tiles, role);
+  }
+
+  // Of the correlations of these lines, which sum to `sum`, for each channel.
+  [[nodiscard]] at::Tensor taps_level(const Scaled& x, const Scaled& dy, const Scaled& sum) const {
+    const auto factors = [&](const Scaled& lines) {
+      return energy_factors(lines.values.movedim(0, 3), 1, plan_.fft_size())
+          .mul(lines.scale.square().unsqueeze(3));
+    };
+    return plane_energies(sum.values.movedim(0, 3), 1.0 / plan_.radices.points())
+        .mul(sum.scale.square())
+        .flatten()
+        .add(factors(x).mul(factors(dy)).sum(at::IntArrayRef{0, 2, 3}))
+        .sqrt();
   }
 
  private:
@@ -101,22 +127,35 @@ class LineSimulation {
 template <class Visit>
 void for_each_slice(int64_t count, int64_t chunk, int64_t dim, Visit visit) {
   for_each_chunk(count, chunk, [&](Range range) {
-    visit([&](const at::Tensor& tensor) { return tensor.narrow(dim, range.first, range.count); });
+    visit([&](const at::Tensor& tensor) {
+      return tensor.defined() ? tensor.narrow(dim, range.first, range.count) : tensor;
+    });
   });
+}
+
+Noise empty_noise(const Job& job, const Plan& plan, Role made, const at::Tensor& like) {
+  const Problem& problem = job.problem;
+  const int64_t tiles = plan.tiles(problem.axes()[0], made != Role::kOutput);
+  return {made == Role::kTaps ? empty_levels(job, {problem.groups, 1, 1}, like)
+                              : empty_levels(job, {problem.batch, problem.groups, tiles}, like),
+          noise_model(job, plan, made)};
 }
 
 }  // namespace
 
-at::Tensor simulate_forward(const Job& job, const Plan& plan, const ForwardTensors& tensors) {
+at::Tensor simulate_forward(const Job& job, const Plan& plan, const ForwardTensors& tensors,
+                            Noises& noises) {
   const LineSimulation simulation(job, plan, false, tensors.input.device());
   at::Tensor output = tensors.input.new_empty(
       sizes_of(job.problem, Role::kOutput, tensors.input.sizes().slice(0, 2)));
+  noises.output = empty_noise(job, plan, Role::kOutput, output);
   for_each_slice(job.problem.groups, plan.chunks.groups, 1, [&](auto channels) {
     const Scaled taps = simulation.fft(channels(tensors.weight.transpose(0, 1)), Role::kTaps);
     for_each_slice(job.problem.batch, plan.chunks.items, 0, [&](auto items) {
       const Scaled input = simulation.fft(items(channels(tensors.input)), Role::kInput);
-      const at::Tensor lines = simulation.ifft(
-          {input.values.mul(taps.values), input.scale.mul(taps.scale)}, Role::kOutput);
+      const at::Tensor lines =
+          simulation.ifft({input.values.mul(taps.values), input.scale.mul(taps.scale)},
+                          Role::kOutput, input, items(channels(noises.output.levels)));
       if (tensors.bias.defined()) lines.add_(channels(tensors.bias.view({1, -1, 1})));
       items(channels(output)).copy_(lines);
     });
@@ -125,12 +164,16 @@ at::Tensor simulate_forward(const Job& job, const Plan& plan, const ForwardTenso
 }
 
 GradientList simulate_backward(const Job& job, const Plan& plan, const BackwardTensors& tensors,
-                               GradientMask mask) {
+                               GradientMask mask, Noises& noises) {
   GradientList gradients = start_gradients(tensors, mask);
   if (mask[0]) gradients[0] = tensors.input.new_empty(tensors.input.sizes());
   if (!mask[0] && !mask[1]) return gradients;
 
   const LineSimulation simulation(job, plan, true, tensors.input.device());
+  noises.input = empty_noise(job, plan, Role::kInput, tensors.input);
+  noises.taps = empty_noise(job, plan, Role::kTaps, tensors.input);
+  const at::Tensor taps_levels =
+      job.checked() ? noises.taps.levels.zero_().view({1, -1, 3}) : at::Tensor();
   for_each_slice(job.problem.groups, plan.chunks.groups, 1, [&](auto channels) {
     const Scaled taps = simulation.fft(channels(tensors.weight.transpose(0, 1)), Role::kTaps);
     at::Tensor total;
@@ -139,7 +182,7 @@ GradientList simulate_backward(const Job& job, const Plan& plan, const BackwardT
       if (mask[0]) {
         items(channels(gradients[0]))
             .copy_(simulation.ifft({dy.values.mul(taps.values.conj()), dy.scale.mul(taps.scale)},
-                                   Role::kInput));
+                                   Role::kInput, dy, items(channels(noises.input.levels))));
       }
       if (!mask[1]) return;
       const Scaled x = simulation.fft(items(channels(tensors.input)), Role::kInput);
@@ -149,6 +192,8 @@ GradientList simulate_backward(const Job& job, const Plan& plan, const BackwardT
                                  .mul(scales.div(common).to(at::kFloat))
                                  .sum(at::IntArrayRef{1, 3}, /*keepdim=*/true);
       const at::Tensor part = simulation.ifft({sum, common}, Role::kTaps);
+      if (job.checked())
+        add_taps_level(channels(taps_levels), simulation.taps_level(x, dy, {sum, common}));
       total = total.defined() ? total.add(part) : part;
     });
     if (mask[1]) channels(gradients[1].transpose(0, 1)).copy_(total);

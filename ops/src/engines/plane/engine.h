@@ -6,9 +6,9 @@
 
 namespace halfwave::plane {
 
-at::Tensor forward(const Job& job, const Plan& plan, const ForwardTensors& tensors);
+at::Tensor forward(const Job& job, const Plan& plan, const ForwardTensors& tensors, Noises& noises);
 GradientList backward(const Job& job, const Plan& plan, const BackwardTensors& tensors,
-                      GradientMask mask);
+                      GradientMask mask, Noises& noises);
 ErrorNorms error(const Job& job, const Plan& plan, const ErrorQuestion& question);
 
 }  // namespace halfwave::plane

@@ -5,6 +5,7 @@
 
 #include "kernels/plane/launch.h"
 #include "kernels/plane/plan.h"
+#include "ops/src/engines/common/levels.h"
 #include "ops/src/engines/common/results.h"
 #include "ops/src/engines/plane/engine.h"
 #include "ops/src/error/norms.h"
@@ -23,8 +24,19 @@ at::Tensor readable(const Problem& problem, const at::Tensor& tensor) {
   return dense && row <= kLongestRow ? tensor : tensor.contiguous(layout_of(problem));
 }
 
+// The kernel has each channel's tiles together.
+Levels<float>* start_noise(const Job& job, const Plan& plan, Role made, const at::Tensor& like,
+                           Noises& noises) {
+  if (!job.checked()) return nullptr;
+  const Tiling& tiling = plan.tilings.making(made);
+  noises[made] = {empty_levels(job, {job.problem.groups, job.problem.batch, tiling.count()}, like)
+                      .transpose(0, 1),
+                  noise_model(job, tiling, made)};
+  return records_of<Levels<float>>(noises[made].levels);
+}
+
 void make_gradients(const Job& job, const Plan& plan, const BackwardTensors& tensors,
-                    const GradientList& gradients) {
+                    const GradientList& gradients, Noises& noises) {
   const auto& [grad_input, grad_weight, grad_bias] = gradients;
   Operands operands{.backward = true,
                     .source = view_of(tensors.grad_output),
@@ -35,9 +47,17 @@ void make_gradients(const Job& job, const Plan& plan, const BackwardTensors& ten
                     .grad_bias = view_of(grad_bias)};
   const int64_t sums =
       (grad_weight.defined() ? grad_weight.numel() : 0) + operands.grad_bias.channels;
+  const auto [slices, terms] = sums > 0 ? parts_of(job, plan, operands) : Parts{1, 0};
+  if (grad_input.defined())
+    operands.levels = start_noise(job, plan, Role::kInput, tensors.weight, noises);
+  if (grad_weight.defined() && job.checked()) {
+    noises.taps = {empty_levels(job, {job.problem.groups, 1, terms}, grad_weight),
+                   noise_model(job, plan.tilings.making(Role::kTaps), Role::kTaps)};
+    operands.taps_levels = records_of<TapsLevels<float>>(noises.taps.levels);
+  }
   at::Tensor parts;
-  if (const int count = sums > 0 ? slices(job, plan, operands) : 1; count > 1) {
-    parts = at::empty({count, sums}, tensors.weight.options().dtype(at::kFloat));
+  if (slices > 1) {
+    parts = at::empty({slices, sums}, tensors.weight.options().dtype(at::kFloat));
     operands.parts = parts.data_ptr<float>();
   }
   launch(job, plan, operands, gpu::launcher(tensors.weight.device()));
@@ -46,7 +66,8 @@ void make_gradients(const Job& job, const Plan& plan, const BackwardTensors& ten
 
 }  // namespace
 
-at::Tensor forward(const Job& job, const Plan& plan, const ForwardTensors& tensors) {
+at::Tensor forward(const Job& job, const Plan& plan, const ForwardTensors& tensors,
+                   Noises& noises) {
   const at::Tensor input = readable(job.problem, tensors.input);
   const at::Tensor weight = tensors.weight.contiguous();
   const at::Tensor bias = tensors.bias.defined() ? tensors.bias.contiguous() : at::Tensor();
@@ -55,13 +76,14 @@ at::Tensor forward(const Job& job, const Plan& plan, const ForwardTensors& tenso
          {.source = view_of(input),
           .result = view_of(output),
           .taps = view_of(weight),
-          .bias = view_of(bias)},
+          .bias = view_of(bias),
+          .levels = start_noise(job, plan, Role::kOutput, input, noises)},
          gpu::launcher(input.device()));
   return output;
 }
 
 GradientList backward(const Job& job, const Plan& plan, const BackwardTensors& given,
-                      GradientMask mask) {
+                      GradientMask mask, Noises& noises) {
   const BackwardTensors tensors{readable(job.problem, given.grad_output),
                                 mask[1] ? readable(job.problem, given.input) : at::Tensor(),
                                 given.weight.contiguous()};
@@ -70,10 +92,10 @@ GradientList backward(const Job& job, const Plan& plan, const BackwardTensors& g
   if (mask[0]) gradients[0] = empty_input_gradient(job, tiling, tensors.weight);
   if (mask[2]) gradients[2] = tensors.weight.new_empty(job.problem.groups);
   if (mask[0] && mask[1] && !plan.tilings.joint_gradients) {
-    make_gradients(job, plan, tensors, {gradients[0], {}, {}});
-    make_gradients(job, plan, tensors, {at::Tensor(), gradients[1], gradients[2]});
+    make_gradients(job, plan, tensors, {gradients[0], {}, {}}, noises);
+    make_gradients(job, plan, tensors, {at::Tensor(), gradients[1], gradients[2]}, noises);
   } else {
-    make_gradients(job, plan, tensors, gradients);
+    make_gradients(job, plan, tensors, gradients, noises);
   }
   if (mask[0]) gradients[0] = finished_input_gradient(job, tiling, gradients[0], tensors.weight);
   return gradients;

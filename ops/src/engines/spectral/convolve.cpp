@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "ops/src/engines/common/frozen.h"
+#include "ops/src/engines/common/levels.h"
 #include "ops/src/engines/common/results.h"
 #include "ops/src/engines/spectral/engine.h"
 #include "ops/src/formats.h"
@@ -41,10 +42,11 @@ std::unique_ptr<Transform> make_transform(const FftJob& job, at::Device device) 
 
 class Spectral {
  public:
-  Spectral(const FftJob& job, const Chunks& chunks, at::Device device)
+  Spectral(const FftJob& job, const Chunks& chunks, at::Device device, PerResult<at::Tensor> levels)
       : job_(job),
         problem_(job.problem),
         chunks_(chunks),
+        levels_(std::move(levels)),
         has_depth_(job.sums_along_depth()),
         transform_(make_transform(job, device)) {}
 
@@ -99,8 +101,14 @@ class Spectral {
     const at::Tensor bias = tensors.bias.defined() ? own(tensors.bias) : at::Tensor();
     for (int64_t item = 0; item < problem_.batch; item += chunks_.items) {
       const Scaled input = fft(items(tensors.input, item, chunk.group), Role::kInput);
-      ifft({multiply(Role::kOutput, input.values, filters.values), input.scale.mul(filters.scale)},
-           Role::kOutput, chunk.channels(items(output, item, chunk.group), 2), bias);
+      const auto part = [&](const at::Tensor& all) {
+        return chunk.channels(items(all, item, chunk.group), 2);
+      };
+      const Scaled product{multiply(Role::kOutput, input.values, filters.values),
+                           input.scale.mul(filters.scale)};
+      if (job_.checked())
+        measure(product, input, filters.values, Role::kOutput, part(levels_.output));
+      ifft(product, Role::kOutput, part(output), bias);
     }
   }
 
@@ -118,12 +126,17 @@ class Spectral {
       };
       const Scaled gradient = fft(items(tensors.grad_output, item, chunk.group), Role::kOutput);
       if (grad_input.defined()) {
-        ifft({multiply(Role::kInput, filters.values, gradient.values),
-              gradient.scale.mul(filters.scale)},
-             Role::kInput, own(grad_input));
+        const Scaled product{multiply(Role::kInput, filters.values, gradient.values),
+                             gradient.scale.mul(filters.scale)};
+        if (job_.checked())
+          measure(product, gradient, filters.values.transpose(1, 2), Role::kInput,
+                  own(levels_.input));
+        ifft(product, Role::kInput, own(grad_input));
       }
       if (grad_weight.defined()) {
-        const at::Tensor part = weight_gradient(fft(own(tensors.input), Role::kInput), gradient);
+        const at::Tensor part =
+            weight_gradient(fft(own(tensors.input), Role::kInput), gradient,
+                            job_.checked() ? own_filters(levels_.taps) : at::Tensor());
         weight_sum = item == 0 ? part : weight_sum.add_(part);
       }
     }
@@ -147,13 +160,62 @@ class Spectral {
   }
 
   // In fp64, so that chunks add up with no further rounding to speak of.
-  [[nodiscard]] at::Tensor weight_gradient(const Scaled& input, const Scaled& gradient) const {
+  [[nodiscard]] at::Tensor weight_gradient(const Scaled& input, const Scaled& gradient,
+                                           const at::Tensor& levels) const {
     const at::Tensor scales = input.scale.mul(gradient.scale);
     const at::Tensor common = scales.amax(0).clamp_min(kFp64.smallest_normal());
     const at::Tensor shares = scales.div(common).to(dtype_of(job_.sums())).unsqueeze(-1);
-    const at::Tensor taps = transform_->ifft(
-        multiply(Role::kTaps, input.values.mul(shares), gradient.values), Role::kTaps);
-    return taps.mul(over_planes(common.unsqueeze(-1)));
+    const at::Tensor shared = input.values.mul(shares);
+    const at::Tensor sums = multiply(Role::kTaps, shared, gradient.values);
+    if (levels.defined()) {
+      // As [groups, channels, items and factors].
+      const auto terms = [](const at::Tensor& all) { return all.permute({1, 2, 0, 3}).flatten(2); };
+      const at::Tensor energies =
+          terms(factors(gradient.values, Role::kOutput).amax(3))
+              .matmul(terms(factors(shared, Role::kInput).sum(3)).mT())
+              .add(energy(sums, Role::kTaps).mul(points_ / (2 * transform_->gain())));
+      add_taps_level(levels.select(3, 0), energies.sqrt().mul(common.unsqueeze(-1)));
+    }
+    return transform_->ifft(sums, Role::kTaps).mul(over_planes(common.unsqueeze(-1)));
+  }
+
+  // Gives the planes of a volume whose depth is summed an axis of their own.
+  [[nodiscard]] at::Tensor by_plane(const at::Tensor& spectra, Role role) const {
+    return spectra.unflatten(-1, {has_depth_ ? problem_.axes()[0].length(role) : 1, -1});
+  }
+
+  // That of the highest plane.
+  [[nodiscard]] at::Tensor energy(const at::Tensor& spectra, Role role) const {
+    const at::Tensor planes = plane_energies(by_plane(spectra, role), transform_->gain());
+    return has_depth_ ? planes.amax(-1) : planes.squeeze(-1);
+  }
+
+  // The taps' spectra are those that multiply others, and so are not normalised.
+  [[nodiscard]] at::Tensor factors(const at::Tensor& spectra, Role role) const {
+    const double gain = role == Role::kTaps ? points_ / 2 : transform_->gain();
+    return energy_factors(by_plane(spectra, role), gain, points_,
+                          role == Role::kTaps ? kCoherence * kCoherence : 1);
+  }
+
+  // `filters` are [groups, made channels, summed channels, frequency].
+  void measure(const Scaled& product, const Scaled& source, const at::Tensor& filters, Role made,
+               const at::Tensor& levels) const {
+    const Role from = made == Role::kOutput ? Role::kInput : Role::kOutput;
+    at::Tensor energies = energy(product.values, made);
+    at::Tensor norms = energies.new_zeros({});
+    if (filters.size(2) == 1 && !has_depth_) {
+      norms = energy(source.values, from).sqrt_().mul_(source.scale);
+    } else {
+      // The channels of a group share a scale, under which one may be lost.
+      const at::Tensor own = factors(source.values, from).amax(3);
+      own.select(-1, 0).add_(own.select(-1, 0).amax(2, /*keepdim=*/true), 0x1p-100);
+      energies = energies.add(own.flatten(2)
+                                  .transpose(0, 1)
+                                  .matmul(factors(filters, Role::kTaps).sum(3).flatten(2).mT())
+                                  .transpose(0, 1));
+    }
+    set_levels(levels.select(3, 0), energies.sqrt_().mul_(product.scale), norms,
+               source.scale.mul(2));
   }
 
   // Splits the channels at `dim` into groups, and takes one chunk of them.
@@ -199,19 +261,23 @@ class Spectral {
   const FftJob& job_;
   const Problem& problem_;
   const Chunks& chunks_;
+  PerResult<at::Tensor> levels_;
   bool has_depth_;
   std::unique_ptr<Transform> transform_;
+  double points_ = real(point_count(job_.fft_sizes));
 };
 
 }  // namespace
 
-at::Tensor convolve_whole(const FftJob& job, const Chunks& chunks, const ForwardTensors& tensors) {
-  return Spectral(job, chunks, tensors.input.device()).forward(tensors);
+at::Tensor convolve_whole(const FftJob& job, const Chunks& chunks, const ForwardTensors& tensors,
+                          const at::Tensor& levels) {
+  return Spectral(job, chunks, tensors.input.device(), {levels}).forward(tensors);
 }
 
 GradientList whole_gradients(const FftJob& job, const Chunks& chunks,
-                             const BackwardTensors& tensors, GradientMask mask) {
-  return Spectral(job, chunks, tensors.input.device()).backward(tensors, mask);
+                             const BackwardTensors& tensors, GradientMask mask,
+                             const PerResult<at::Tensor>& levels) {
+  return Spectral(job, chunks, tensors.input.device(), levels).backward(tensors, mask);
 }
 
 }  // namespace halfwave

@@ -33,6 +33,8 @@ class PlaneByPlane : public Transform {
     return planes_->ifft(by_plane(spectra, depth_, role), role);
   }
 
+  [[nodiscard]] double gain() const override { return planes_->gain(); }
+
  private:
   Axis depth_;
   FftJob plane_job_;

@@ -11,9 +11,9 @@
 
 namespace halfwave::spectral {
 
-at::Tensor forward(const Job& job, const Plan& plan, const ForwardTensors& tensors);
+at::Tensor forward(const Job& job, const Plan& plan, const ForwardTensors& tensors, Noises& noises);
 GradientList backward(const Job& job, const Plan& plan, const BackwardTensors& tensors,
-                      GradientMask mask);
+                      GradientMask mask, Noises& noises);
 ErrorNorms error(const Job& job, const Plan& plan, const ErrorQuestion& question);
 
 }  // namespace halfwave::spectral
@@ -29,6 +29,8 @@ class Transform {
 
   [[nodiscard]] virtual at::Tensor fft(const at::Tensor& planes, Role role) const = 0;
   [[nodiscard]] virtual at::Tensor ifft(const at::Tensor& spectra, Role role) const = 0;
+  // The ratio of a signal's energy as a spectrum to that as a plane, at least.
+  [[nodiscard]] virtual double gain() const = 0;
 };
 
 // Both keep a reference to the job.
@@ -43,11 +45,14 @@ std::unique_ptr<Transform> make_plane_by_plane_transform(const FftJob& job, at::
 at::Tensor sum_along_depth(const Axis& depth, Role result, const at::Tensor& first,
                            const at::Tensor& second);
 
-// Of a problem that needs no tiles.
-at::Tensor convolve_whole(const FftJob& job, const Chunks& chunks, const ForwardTensors& tensors);
+// Of a problem that needs no tiles. They fill in its levels, or add to those of the weight's
+// gradient, if there are any.
+at::Tensor convolve_whole(const FftJob& job, const Chunks& chunks, const ForwardTensors& tensors,
+                          const at::Tensor& levels);
 // The input's and the weight's gradients.
 GradientList whole_gradients(const FftJob& job, const Chunks& chunks,
-                             const BackwardTensors& tensors, GradientMask mask);
+                             const BackwardTensors& tensors, GradientMask mask,
+                             const PerResult<at::Tensor>& levels);
 
 // The plan's matrices and twiddles as tensors, kept from call to call.
 struct StageTensors {

@@ -1,5 +1,6 @@
 // Convolves a problem whole or, where the simulated engine has overlap-save tiles, a chunk of those
 // at a time.
+#include "ops/src/engines/common/levels.h"
 #include "ops/src/engines/common/results.h"
 #include "ops/src/engines/spectral/engine.h"
 #include "ops/src/error/norms.h"
@@ -10,8 +11,9 @@ namespace {
 
 class TiledPass {
  public:
-  TiledPass(const Job& job, const Plan& plan, Role result)
+  TiledPass(const Job& job, const Plan& plan, Role result, const Noise& noise)
       : chunks_(plan.chunks),
+        levels_(noise.levels),
         tiles_(job, plan.tilings.making(result)),
         tile_chunk_(tile_chunk(job, plan, result)) {}
 
@@ -24,8 +26,11 @@ class TiledPass {
       const at::Tensor bias = tensors.bias.defined() ? channels(tensors.bias, group) : at::Tensor();
       for_each_chunk(tiles_.all().count, tile_chunk_, [&](Range range) {
         const at::Tensor windows = tiles_.cut(input, Role::kInput, range);
-        tiles_.paste(convolve_whole(job_on(windows), all_of(windows), {windows, weight, bias}),
-                     Role::kOutput, range, planes(output, item, group));
+        const at::Tensor levels = room_for_levels(windows);
+        tiles_.paste(
+            convolve_whole(job_on(windows), all_of(windows), {windows, weight, bias}, levels),
+            Role::kOutput, range, planes(output, item, group));
+        keep_levels(levels, item, group, range);
       });
     });
     return output;
@@ -45,8 +50,11 @@ class TiledPass {
         const at::Tensor input = padded.new_empty({}).expand(
             sizes_of(job.problem, Role::kInput, windows.sizes().slice(0, 2)));
         const BackwardTensors operands{windows, input, channels(tensors.weight, group)};
-        tiles_.paste(whole_gradients(job, all_of(windows), operands, {true, false, false})[0],
+        const at::Tensor levels = room_for_levels(windows);
+        tiles_.paste(whole_gradients(job, all_of(windows), operands, {true, false, false},
+                                     {.input = levels})[0],
                      Role::kInput, range, padded);
+        keep_levels(levels, item, group, range);
       });
       if (tiles_.pads()) result.copy_(tiles_.folded(padded));
     });
@@ -63,8 +71,9 @@ class TiledPass {
         const BackwardTensors operands{
             tiles_.cut(planes(tensors.grad_output, item, group), Role::kOutput, range),
             tiles_.cut(input, Role::kInput, range), sum};
-        sum.add_(whole_gradients(job_on(operands.input), all_of(operands.input), operands,
-                                 {false, true, false})[1]);
+        sum.add_(whole_gradients(
+            job_on(operands.input), all_of(operands.input), operands, {false, true, false},
+            {.taps = levels_.defined() ? channels(levels_, group) : levels_})[1]);
       });
     });
     return gradient.to(tensors.weight.scalar_type());
@@ -94,6 +103,17 @@ class TiledPass {
     return job;
   }
 
+  [[nodiscard]] at::Tensor room_for_levels(const at::Tensor& windows) const {
+    return empty_levels(tiles_.job(), {windows.size(0), windows.size(1), 1}, windows);
+  }
+
+  void keep_levels(const at::Tensor& levels, int64_t item, int64_t group, Range range) const {
+    if (!levels.defined()) return;
+    planes(levels_, item, group)
+        .narrow(2, range.first, range.count)
+        .copy_(levels.squeeze(2).unflatten(0, {range.count, -1}).movedim(0, 2));
+  }
+
   static Chunks all_of(const at::Tensor& windows) {
     return {windows.size(0), windows.size(1), 1, 1};
   }
@@ -105,26 +125,37 @@ class TiledPass {
   }
 
   const Chunks& chunks_;
+  const at::Tensor& levels_;
   Tiles tiles_;
   int64_t tile_chunk_;
 };
 
 }  // namespace
 
-at::Tensor forward(const Job& job, const Plan& plan, const ForwardTensors& tensors) {
-  if (!plan.tilings.uncut()) return TiledPass(job, plan, Role::kOutput).output(tensors);
-  return convolve_whole(Tiles(job, plan.tilings.making(Role::kOutput)).job(), plan.chunks, tensors);
+at::Tensor forward(const Job& job, const Plan& plan, const ForwardTensors& tensors,
+                   Noises& noises) {
+  const Tiling& tiling = plan.tilings.making(Role::kOutput);
+  noises.output = empty_noise(job, tiling, Role::kOutput, tensors.input);
+  if (!plan.tilings.uncut())
+    return TiledPass(job, plan, Role::kOutput, noises.output).output(tensors);
+  return convolve_whole(Tiles(job, tiling).job(), plan.chunks, tensors, noises.output.levels);
 }
 
 GradientList backward(const Job& job, const Plan& plan, const BackwardTensors& tensors,
-                      GradientMask mask) {
+                      GradientMask mask, Noises& noises) {
   GradientList gradients;
+  for (const Role made : {Role::kInput, Role::kTaps})
+    noises[made] = empty_noise(job, plan.tilings.making(made), made, tensors.weight);
+  if (job.checked()) noises.taps.levels.zero_();
   if (!plan.tilings.uncut()) {
-    if (mask[0]) gradients[0] = TiledPass(job, plan, Role::kInput).input_gradient(tensors);
-    if (mask[1]) gradients[1] = TiledPass(job, plan, Role::kTaps).weight_gradient(tensors);
+    if (mask[0])
+      gradients[0] = TiledPass(job, plan, Role::kInput, noises.input).input_gradient(tensors);
+    if (mask[1])
+      gradients[1] = TiledPass(job, plan, Role::kTaps, noises.taps).weight_gradient(tensors);
   } else if (mask[0] || mask[1]) {
     const Tiles whole(job, plan.tilings.making(Role::kInput));
-    gradients = whole_gradients(whole.job(), plan.chunks, tensors, mask);
+    gradients = whole_gradients(whole.job(), plan.chunks, tensors, mask,
+                                {.input = noises.input.levels, .taps = noises.taps.levels});
   }
   gradients[2] = start_gradients(tensors, {false, false, mask[2]})[2];
   return gradients;

@@ -117,6 +117,9 @@ class SimulatedTransform : public Transform {
     return values.movedim(-1, 0).unflatten(0, spectra.sizes().slice(0, spectra.dim() - 1));
   }
 
+  // Separating two units doubles it.
+  [[nodiscard]] double gain() const override { return 1 << (rank() - 1); }
+
  private:
   [[nodiscard]] int rank() const { return job_.problem.rank; }
   [[nodiscard]] const AxisPlan& plan(int i) const { return job_.fft_sizes[i]; }

@@ -41,6 +41,8 @@ class VendorTransform : public Transform {
     return planes;
   }
 
+  [[nodiscard]] double gain() const override { return points_ / 2; }
+
  private:
   [[nodiscard]] int rank() const { return job_.problem.rank; }
   [[nodiscard]] int64_t dim(const at::Tensor& planes, int i) const {

@@ -1,0 +1,406 @@
+// The rule that tells which results a transform's noise could spoil. Compiled for host and device.
+//
+// That noise is relative to a whole tile. So each engine reports its tiles' levels, and a block
+// that does not stand well above them is flagged, to be summed directly.
+// docs/internals/checking.md explains the rule.
+#pragma once
+
+#include "kernels/core/direct_sum.h"
+
+namespace halfwave {
+
+// Of one tile of an output, or of an input's gradient. The norms are L2, over all the FFT's points.
+template <class Real>
+struct Levels {
+  Real product;  // The norm of the circular result, with what is cropped and without the bias.
+  Real source;   // That of what was filtered.
+  Real peak;     // No less than its largest magnitude.
+};
+
+// Of one of the terms that a filter's gradient sums.
+template <class Real>
+struct TapsLevels {
+  Real gradient;
+  Real input;
+  Real product;  // The norm of their circular correlation, or a bound on it.
+};
+
+// A sum of products of spectra has the errors of each, even where they cancel. In a result those
+// lie evenly over the tile, and so need only this share of the margin. In a filter's gradient they
+// gather at the very lags that are kept, and count in full.
+inline constexpr float kCoherence = 0.3F;
+
+// In a long transform, one loud stretch has echoes far above the mean noise. So such an engine
+// raises its levels to this share of those that a tile would have if it were all peak.
+inline constexpr float kPeakWeight = 0.15F;
+
+// Which tiles make the results on one axis.
+struct TileAxis {
+  constexpr TileAxis() = default;
+  // With no step, one tile makes them all.
+  constexpr TileAxis(Window window, int tiles, int spacing = 1)
+      : window(window), tiles(tiles), spacing(spacing), step(greater(window.step, 1)) {}
+
+  // It may visit neighbours too.
+  template <class Visit>
+  constexpr void for_each_tile(Interval results, Visit visit) const {
+    const int first = results.first * spacing - window.first;
+    const int last = (results.end - 1) * spacing - window.first;
+    const int phases = window.phases;
+    const auto run_of = [&](int position) {
+      step.split(position);
+      return position * phases;
+    };
+    Interval among{0, 1};
+    // Of very many phases, the results have only their own.
+    const bool few = tiles > 1 && window.phase_step == 1 && first >= 0 && last - first < phases - 1;
+    if (few) {
+      among = {first, last + 1};
+    } else if (tiles > 1) {
+      among = {run_of(greater(first - (phases - 1) * window.phase_step, 0)),
+               lesser(run_of(greater(last, 0)) + phases, tiles)};
+    }
+    HW_KEEP_LOOP
+    for (int i = among.first; i < among.end; ++i)
+      visit(few ? lesser(run_of(i - i % phases) + i % phases, tiles - 1) : i);
+  }
+
+  Window window;
+  int tiles = 1;
+  int spacing = 1;  // Of the results among the window's positions.
+  Divisor step{};
+};
+
+// What matters of the taps that make one channel of a result.
+template <class Real>
+struct FilterTraits {
+  enum Kind : unsigned char { kMixedSigns, kOneSign, kMaskOrCount, kNotFinite };
+
+  Real l1;
+  Real l2;
+  Kind kind;
+};
+
+// The least sizes at which results are right, for levels of 1.
+struct Margins {
+  float block = 0;   // A block's root mean square, for those norms.
+  float sample = 0;  // One sample, for that peak.
+};
+
+// For the weight's gradient a block is a whole filter, and `levels` has TapsLevels, with a column
+// for each term.
+struct Check {
+  DirectSum sum;
+  SumTensor levels;  // Its depth, rows and columns count tiles.
+  TileAxis depth;
+  TileAxis down;
+  TileAxis across;
+  int terms = 0;
+  int meeting_taps = 0;  // Of a filter's gradient: those that ever meet the input.
+  Divisor filter_rows{};
+  Divisor filter_columns{};
+  Margins margins;
+  void* traits = nullptr;  // For each channel of the result.
+  bool may_mask = false;
+  // The filters, with the taps that join two channels as one row, in the order of memory.
+  SumTensor runs;
+  Divisor run_taps{};
+};
+
+// The sums that a filter's traits come from.
+template <class Real>
+struct TapCounts {
+  // From here on there are only integers, so adding this rounds to one.
+  static constexpr Real kOnlyIntegers = sizeof(Real) == 8 ? 0x1p52 : 0x1p23;
+  enum Found : unsigned { kPositive = 1, kNegative = 2, kFraction = 4 };
+
+  Real l1 = 0;
+  Real squares = 0;
+  unsigned nonzero = 0;
+  unsigned found = 0;
+
+  constexpr void add(Real tap) {
+    const Real size = absolute(tap);
+    const bool fraction = size < kOnlyIntegers && size + kOnlyIntegers - kOnlyIntegers != size;
+    *this = *this + TapCounts{size, size * size, tap != 0,
+                              (tap > 0) * kPositive | (tap < 0) * kNegative | fraction * kFraction};
+  }
+  constexpr TapCounts operator+(const TapCounts& other) const {
+    return {l1 + other.l1, squares + other.squares, nonzero + other.nonzero, found | other.found};
+  }
+
+  template <class Io>
+  [[nodiscard]] constexpr FilterTraits<Real> traits(const Check& check) const {
+    using Traits = FilterTraits<Real>;
+    const bool masks = check.may_mask && 4LL * nonzero <= 3LL * check.sum.summed * check.run_taps.value;
+    const bool squares_underflow = squares < Real(sizeof(Real) == 8 ? 0x1p-1000 : 0x1p-110);
+    return {l1, squares_underflow ? l1 : Io::root(squares),
+            !is_finite(l1)                                ? Traits::kNotFinite
+            : masks || (found & kFraction) == 0           ? Traits::kMaskOrCount
+            : found != (kPositive | kNegative | kFraction) ? Traits::kOneSign
+                                                          : Traits::kMixedSigns};
+  }
+};
+
+// `Vector` neighbours in a row of the result are loaded at once.
+template <SumFormat F, int Vector, class Io>
+class BlockCheck {
+ public:
+  using Real = RealOf<F.source>;
+  using Traits = FilterTraits<Real>;
+
+  constexpr BlockCheck(const Check& check, PlaneIndex plane)
+      : check_(check),
+        sum_(check.sum),
+        plane_(plane),
+        filter_(static_cast<const Traits*>(check.traits)[plane.group * sum_.made + plane.channel]) {
+  }
+
+  // What a block's root mean square must reach and, where all terms have one sign, each sample.
+  struct Floors {
+    Real block = 0;
+    Real sample = 0;
+  };
+
+  [[nodiscard]] constexpr const Traits& filter() const { return filter_; }
+
+  // The highest of the tiles that make these results. They are NaN if any level is.
+  [[nodiscard]] constexpr Floors floors(Interval planes, Interval rows, Interval columns) const {
+    // The errors of samples that are folded together may all add up.
+    const Real folded = Real{1} * widen_for_folds(sum_.depth, planes) *
+                        widen_for_folds(sum_.down, rows) * widen_for_folds(sum_.across, columns);
+    Floors highest;
+    check_.depth.for_each_tile(planes, [&](int deep) {
+      check_.down.for_each_tile(rows, [&](int down) {
+        check_.across.for_each_tile(columns, [&](int across) {
+          const Levels<Real> tile = *reinterpret_cast<const Levels<Real>*>(
+              static_cast<const Real*>(check_.levels.data) +
+              check_.levels.offset(plane_, {deep, down, across}));
+          const Real norm = hypotenuse(tile.product, tile.source * filter_.l2);
+          const Real peak = tile.peak * filter_.l1;
+          raise(highest.block, norm);
+          raise(highest.sample, peak < norm ? peak : norm);
+        });
+      });
+    });
+    return {folded * check_.margins.block * highest.block,
+            folded * check_.margins.sample * highest.sample};
+  }
+
+  [[nodiscard]] constexpr Flag flag(Position corner) const {
+    // Nearly always the first rows are enough, so most of the result is never read. They are
+    // read first, so that their loads and the levels' are in flight together.
+    Real glimpse = 0;
+    for_each_size<kGlimpsedRows>(corner, 0, [&](Real value, bool /*shown*/) { glimpse += value * value; });
+    const Interval rows{corner.row, lesser(corner.row + kSide, sum_.down.results)};
+    const Interval columns{corner.column,
+                           lesser(corner.column + sum_.blocks.width(), sum_.across.results)};
+    const Floors least = floors({corner.depth, corner.depth + 1}, rows, columns);
+    // Noise can gather in one row, so a block that the edge cuts short gets a whole one's.
+    const int samples =
+        lesser(kSide * (rows.end - rows.first) * (columns.end - columns.first), kSide * kSide);
+    const bool plainly_reaches = glimpse >= samples * least.block * least.block &&
+                                 glimpse > Real{0x1p-100} && is_finite(glimpse);
+    if (plainly_reaches && filter_.kind == Traits::kMixedSigns) return Flag::kRight;
+
+    if (filter_.kind == Traits::kNotFinite) return Flag::kFilterNotFinite;
+    if (!is_finite(least.block)) return Flag::kSpoilt;
+    // A transform of zeros is exact.
+    if (least.block == 0 || filter_.l1 == 0) return Flag::kRight;
+    if (filter_.kind == Traits::kMaskOrCount) return Flag::kSpoilt;
+    const bool one_sign = filter_.kind == Traits::kOneSign;
+    const Sizes sizes = sizes_of(corner, least, samples, one_sign);
+    const bool right = sizes.block_reaches &&
+                       (!one_sign || sizes.all_reach || meets_both_signs(corner, rows, columns));
+    return right ? Flag::kRight : Flag::kSpoilt;
+  }
+
+ private:
+  static constexpr int kSide = Blocks::kSide;
+  // Wider results stand further above their noise.
+  static constexpr int kGlimpsedRows = scalar_bytes(F.result) == 2 ? 2 : 1;
+
+  static constexpr void raise(Real& highest, Real value) {
+    if (value > highest || is_nan(value)) highest = value;
+  }
+
+  // Up to 8% too long, and with no square to overflow.
+  static constexpr Real hypotenuse(Real a, Real b) {
+    return Real{0.42F} * (a + b) + Real{0.58F} * (a < b ? b : a);
+  }
+
+  // If padding folds onto these results, any tile may add to them. Returns how many samples do.
+  static constexpr int widen_for_folds(const SumAxis& axis, Interval& results) {
+    if (F.plain || !axis.folds) return 1;
+    int most = 1;
+    for (int position = results.first; position < results.end; ++position) {
+      const Interval before = axis.folded_onto(position, false);
+      const Interval after = axis.folded_onto(position, true);
+      most = greater(
+          most, 1 + greater(before.end - before.first, 0) + greater(after.end - after.first, 0));
+    }
+    if (most > 1) results = {0, axis.results};
+    return most;
+  }
+
+  // Gives `use` the values in some rows of the block, as they were before any gate or power, and
+  // whether each is there to be seen. The others are zeros.
+  template <int Rows, class Use>
+  constexpr void for_each_size(Position corner, int first_row, Use use) const {
+    int lengths[Rows] = {};
+    for (int row = 0; row < Rows; ++row)
+      lengths[row] = sum_.row_length(sum_.blocks.row_start(corner, first_row + row));
+    const auto load = [&](const SumTensor& tensor, Real (&values)[Rows][kSide]) {
+      const long long along = Vector > 1 ? 1 : tensor.strides[2];
+      const long long down = sum_.blocks.line ? kSide * along : tensor.strides[1];
+      const char* const start = Io::opaque(
+          static_cast<char*>(tensor.data) +
+          scalar_bytes(F.result) * (tensor.offset(plane_, corner) + first_row * down));
+      for (int row = 0; row < Rows; ++row) {
+        for (int i = 0; i < kSide; i += Vector) {
+          Io::template load_if<F.result, Vector>(i < lengths[row], start, row * down + i * along,
+                                                 values[row] + i);
+        }
+      }
+    };
+    Real values[Rows][kSide] = {};
+    Real gates[Rows][kSide] = {};
+    load(sum_.result.values, values);
+    if constexpr (F.result_gate) load(sum_.result.gate, gates);
+    for (int row = 0; row < Rows; ++row) {
+      for (int i = 0; i < kSide; ++i) {
+        const Real value = F.power ? Io::root(values[row][i]) : values[row][i];
+        const bool shut = F.result_gate && gates[row][i] == 0;
+        // A shut gate hides the noise only if nothing else shows it.
+        const bool shown = i / Vector * Vector < lengths[row] && (!shut || F.second_result);
+        use(shut ? 0 : F.result_gate ? value / gates[row][i] : value, shown);
+      }
+    }
+  }
+
+  struct Sizes {
+    bool block_reaches;
+    bool all_reach;
+  };
+
+  [[nodiscard]] constexpr Sizes sizes_of(Position corner, Floors least, int samples,
+                                         bool of_each) const {
+    constexpr int kRows = Vector == kSide ? 4 : 2;
+    const Real scale = 1 / least.block;
+    Real energy = 0;
+    bool any_shown = false;
+    bool all_reach = true;
+    HW_KEEP_LOOP
+    for (int row = 0; row < kSide && (energy < samples || (of_each && all_reach)); row += kRows) {
+      for_each_size<kRows>(corner, row, [&](Real value, bool shown) {
+        energy += value * scale * (value * scale);
+        any_shown |= shown;
+        all_reach &= !shown || absolute(value) >= least.sample;
+      });
+    }
+    return {!any_shown || (energy >= samples && is_finite(energy)), all_reach};
+  }
+
+  // Looks at a few of the samples that the block's terms have. To miss a sign costs only time.
+  [[nodiscard]] constexpr bool meets_both_signs(Position corner, Interval rows,
+                                                Interval columns) const {
+    constexpr int kLooks = 24;
+    const PlaneSum<F, Io> operands(sum_, plane_);
+    unsigned state = 1;
+    const auto pick = [&](Interval among) {
+      state = state * 1664525U + 1013904223U;
+      const unsigned count = greater(among.end - among.first, 0);
+      return among.first + static_cast<int>(1ULL * state * count >> 32);
+    };
+    const Interval tap_rows = sum_.down.taps_meeting(rows);
+    const Interval tap_columns = sum_.across.taps_meeting(columns);
+    bool positive = false;
+    bool negative = false;
+    HW_KEEP_LOOP
+    for (int look = 0; look < kLooks && !(positive && negative); ++look) {
+      Real value[1] = {};
+      const Position at{corner.depth, pick(rows), pick(columns)};
+      const Position tap{pick({0, sum_.depth.taps}), pick(tap_rows), pick(tap_columns)};
+      operands.gather(pick({0, sum_.summed}), at, tap, value);
+      positive |= value[0] > 0;
+      negative |= value[0] < 0;
+    }
+    return positive && negative;
+  }
+
+  const Check& check_;
+  const DirectSum& sum_;
+  PlaneIndex plane_;
+  Traits filter_;
+};
+
+// Checks one filter of the weight's gradient, and zeroes the taps that never meet the input. The
+// `kSize` threads of a team call this, and `total` and `highest` join what they find.
+template <SumFormat F, class Io, class Team>
+constexpr Flag check_filter(const Check& check, PlaneIndex filter) {
+  using Real = RealOf<F.source>;
+  const DirectSum& sum = check.sum;
+  const auto for_each_level = [&](auto visit) {
+    const Real* const first =
+        static_cast<const Real*>(check.levels.data) + check.levels.offset(filter);
+    for (int term = Team::member(); term < check.terms; term += Team::kSize) {
+      const auto levels =
+          *reinterpret_cast<const TapsLevels<Real>*>(first + term * check.levels.strides[2]);
+      visit(double{levels.product});
+      visit(double{levels.gradient} * levels.input);
+    }
+  };
+  // Doubles hold the squares of floats. Their own are taken in units of the highest level.
+  double scale = 1;
+  if constexpr (sizeof(Real) == 8) {
+    double unit = 0;
+    for_each_level([&](double level) { unit = level > unit ? level : unit; });
+    unit = Team::highest(unit);
+    scale = unit > 0 ? 1 / unit : 1;
+  }
+
+  constexpr int kInFlight = 4;
+  const SumTensor& result = sum.result.values;
+  const int taps = sum.depth.results * sum.down.results * sum.across.results;
+  const bool all_meet = check.meeting_taps == taps;
+  const auto energy_from = [&](unsigned first) {
+    Real values[kInFlight] = {};
+    long long offsets[kInFlight] = {};
+    Position at[kInFlight];
+    for (int i = 0; i < kInFlight; ++i) {
+      const unsigned index = first + i * Team::kSize + Team::member();
+      at[i].depth = index < static_cast<unsigned>(taps) ? static_cast<int>(index) : taps;
+      at[i].column = check.filter_columns.split(at[i].depth);
+      at[i].row = check.filter_rows.split(at[i].depth);
+      offsets[i] = result.offset(filter, at[i]);
+      values[i] = Io::template load_if<F.result>(at[i].depth < sum.depth.results,
+                                                 static_cast<const char*>(result.data), offsets[i]);
+    }
+    double energy = 0;
+    for (int i = 0; i < kInFlight; ++i) {
+      if (all_meet || at[i].depth >= sum.depth.results ||
+          (sum.depth.meets(at[i].depth) && sum.down.meets(at[i].row) &&
+           sum.across.meets(at[i].column))) {
+        energy += scale * values[i] * (scale * values[i]);
+      } else {
+        Io::template store<F.result>(result.data, offsets[i], Real{0});
+      }
+    }
+    return energy;
+  };
+
+  double noise = 0;
+  for_each_level([&](double level) { noise += level * scale * (level * scale); });
+  // The noise of a few samples strays further from its mean.
+  const double least = Team::total(noise) * check.margins.block * check.margins.block *
+                       (check.meeting_taps > 0 ? greater(check.meeting_taps, Blocks::kSide) : 0);
+  double energy = 0;
+  HW_KEEP_LOOP
+  for (unsigned first = 0; first < static_cast<unsigned>(taps) && !(all_meet && energy > least);
+       first += kInFlight * Team::kSize) {
+    energy += Team::total(energy_from(first));
+  }
+  return energy >= least && is_finite(energy) ? Flag::kRight : Flag::kSpoilt;
+}
+
+}  // namespace halfwave

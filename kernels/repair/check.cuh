@@ -1,0 +1,117 @@
+// The kernels that apply core/noise.h.
+#pragma once
+
+#include "kernels/device/io.cuh"
+#include "kernels/device/reduce.cuh"
+#include "kernels/repair/shape.h"
+
+namespace halfwave {
+
+// The threads that share a filter.
+template <CheckShape S>
+struct Team {
+  static constexpr int kSize = S.team;
+
+  static HW_INLINE int index() {
+    return ptx::block_index() * (S.threads() / kSize) + ptx::thread_index() / kSize;
+  }
+  static HW_INLINE int member() { return ptx::thread_index() & (kSize - 1); }
+
+  template <class Value, class Combine = Plus>
+  static HW_INLINE Value total(Value value, Combine combine = {}) {
+    return kSize == 32 ? over_lanes(value, combine) : over_block<kSize>(value, combine);
+  }
+  static HW_INLINE double highest(double value) {
+    return total(value, [](double a, double b) { return a < b ? b : a; });
+  }
+};
+
+// It also empties the list of flags.
+template <CheckShape S>
+HW_INLINE void describe_filters(const CheckArguments& arguments) {
+  using Real = RealOf<S.format.source>;
+  constexpr int kInFlight = 4;
+  const Check& check = arguments.check;
+  int index = Team<S>::index();
+  if (index >= arguments.count) return;
+  const PlaneIndex filter = check.sum.list.split_channel(index);
+  const SumTensor& filters = check.runs;
+  const char* const start =
+      static_cast<const char*>(filters.data) + scalar_bytes(S.format.filters) * filters.offset(filter);
+  const unsigned count = check.sum.summed * check.run_taps.value;
+  TapCounts<Real> counts;
+  HW_ROLLED
+  for (unsigned first = S.vector * Team<S>::member(); first < count;
+       first += kInFlight * S.vector * S.team) {
+    Real taps[kInFlight * S.vector];
+    HW_UNROLL
+    for (int i = 0; i < kInFlight; ++i) {
+      const unsigned own = first + i * S.vector * S.team;
+      int summed = static_cast<int>(own);
+      const int tap = check.run_taps.split(summed);
+      DeviceIo::load_if<S.format.filters, S.vector>(
+          own < count, start, summed * filters.item_stride + tap * filters.strides[2],
+          taps + i * S.vector);
+    }
+    HW_UNROLL
+    for (const Real tap : taps) counts.add(tap);
+  }
+  counts = Team<S>::total(counts);
+  if (Team<S>::member() > 0) return;
+  static_cast<FilterTraits<Real>*>(check.traits)[Team<S>::index()] =
+      counts.template traits<DeviceIo>(check);
+  if (Team<S>::index() == 0) *check.sum.list.length = 0;
+}
+
+// The whole block calls this, and adds to the list's length once.
+template <int Threads>
+HW_INLINE void add_to_list(const FlagList& list, bool flagged, int place) {
+  int* const counts = reinterpret_cast<int*>(ptx::shared_memory());
+  const Word votes = ptx::ballot(flagged);
+  const int warp = ptx::thread_index() / 32;
+  counts[warp] = ptx::count_bits(votes);
+  ptx::sync_block();
+  if (ptx::ballot(lane() < Threads / 32 && counts[lane()] > 0) == 0) return;
+  int before = ptx::count_bits(votes & ((1U << lane()) - 1));
+  int total = 0;
+  HW_UNROLL
+  for (int other = 0; other < Threads / 32; ++other) {
+    before += other < warp ? counts[other] : 0;
+    total += counts[other];
+  }
+  if (ptx::thread_index() == 0) counts[Threads / 32] = ptx::atomic_add(list.length, total);
+  ptx::sync_block();
+  if (flagged) list.places[counts[Threads / 32] + before] = place;
+}
+
+// A thread takes a block, and neighbouring threads read neighbouring memory. They start from the
+// end, which the engine has left in L2.
+template <CheckShape S>
+HW_INLINE void check_blocks(const CheckArguments& arguments) {
+  const DirectSum& sum = arguments.check.sum;
+  const int place = arguments.count - 1 - ptx::block_index() * S.threads() - ptx::thread_index();
+  Flag flag = Flag::kRight;
+  if (place >= 0) {
+    const auto [plane, block] = sum.block_at(place);
+    flag = BlockCheck<S.format, S.vector, DeviceIo>(arguments.check, plane)
+               .flag(sum.blocks.corner(block));
+    static_cast<Flag*>(sum.flags.data)[place] = flag;
+  }
+  add_to_list<S.threads()>(sum.list, flag != Flag::kRight, place);
+}
+
+// There is no list, and its memory counts the thread blocks that have done their part of a repair.
+template <CheckShape S>
+HW_INLINE void check_filters(const CheckArguments& arguments) {
+  const DirectSum& sum = arguments.check.sum;
+  int index = Team<S>::index();
+  if (index >= arguments.count) return;
+  PlaneIndex filter = sum.list.split_channel(index);
+  filter.item = index;
+  const Flag flag = check_filter<S.format, DeviceIo, Team<S>>(arguments.check, filter);
+  if (Team<S>::member() > 0) return;
+  sum.flag(filter, 0) = flag;
+  sum.list.places[Team<S>::index()] = 0;
+}
+
+}  // namespace halfwave

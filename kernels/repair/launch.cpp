@@ -1,0 +1,101 @@
+#include "kernels/repair/launch.h"
+
+#include <algorithm>
+
+#include "kernels/repair/shape.h"
+
+namespace halfwave {
+
+HALFWAVE_MEMBERS(CheckShape, format, vector, team)
+HALFWAVE_MEMBERS(RepairShape, format, slides, lanes, shares, tensor_cores)
+
+namespace on_gpu {
+namespace {
+
+int64_t terms_of(const DirectSum& sum) {
+  return int64_t{sum.summed} * sum.depth.taps * sum.down.taps * sum.across.taps;
+}
+
+// So that a thread mostly has all its loads in flight at once, where that leaves the card room.
+int team_for(int64_t loads, int64_t teams) {
+  if (loads <= 128 || (loads <= 1024 && teams > 2048)) return 32;
+  return loads <= 4096 || teams > 512 ? 256 : 1024;
+}
+
+// Each of `count` things gets `threads` threads.
+void launch_check(std::string_view name, std::string_view body, const Check& check,
+                  CheckShape shape, int64_t count, int threads, const Launcher& launch) {
+  const CheckArguments arguments{check, static_cast<int>(count)};
+  launch({.name = name,
+          .header = "kernels/repair/check.cuh",
+          .arguments_type = "CheckArguments",
+          .body = body,
+          .shape_type = "CheckShape",
+          .shape = fields(shape),
+          .threads = shape.threads(),
+          .blocks_per_multiprocessor = threads == 1 && shape.format.source != Scalar::kFp64 ? 5 : 1,
+          .shared_bytes = 32 * sizeof(TapCounts<double>),
+          .starts_early = true,
+          .blocks = divide_up(count * threads, shape.threads())},
+         &arguments);
+}
+
+}  // namespace
+
+void check_blocks(const Check& check, SumFormat format, const Launcher& launch) {
+  const DirectSum& sum = check.sum;
+  const int64_t channels = int64_t{sum.groups.value} * sum.made;
+  const int taps = widest_vector(check.runs, format.filters, check.run_taps.value);
+  const int team = team_for(terms_of(sum) / taps, channels);
+  launch_check("halfwave_describe_filters", "describe_filters<kShape>(arguments)", check,
+               {{format.source, format.filters}, taps, team}, channels, team, launch);
+  int vector = widest_vector(sum.result.values, format.result, sum.across.results);
+  if (format.result_gate)
+    vector = lesser(vector, widest_vector(sum.result.gate, format.result, sum.across.results));
+  launch_check("halfwave_check_blocks", "check_blocks<kShape>(arguments)", check, {format, vector},
+               sum.list.all, 1, launch);
+}
+
+void check_filters(const Check& check, SumFormat format, const Launcher& launch) {
+  const DirectSum& sum = check.sum;
+  const int64_t filters = int64_t{sum.items} * sum.groups.value * sum.made;
+  // A part of the taps is mostly enough to tell.
+  const int taps = sum.depth.results * sum.down.results * sum.across.results;
+  const int team = team_for(std::max(check.meeting_taps == taps ? taps / 4 : taps, 4 * check.terms), filters);
+  launch_check("halfwave_check_filters", "check_filters<kShape>(arguments)", check,
+               {.format = {.source = format.source, .result = format.result}, .team = team},
+               filters, team, launch);
+}
+
+void sum_flagged(const SumTask& task, const Device& device, const Launcher& launch) {
+  constexpr int kLongSum = 1024;
+  constexpr int kResidentBlocks = 3;
+  const auto& [sum, format, may_use_tensor_cores] = task;
+  RepairShape shape{.format = format,
+                    .slides = sum.across.slides(),
+                    .lanes = terms_of(sum) > kLongSum ? 32 : 4,
+                    .shares = sum.made >= Blocks::kSide};
+  // What a fold adds up would have to be rounded.
+  shape.tensor_cores = may_use_tensor_cores && shape.shares && device.has_tensor_cores() &&
+                       scalar_bytes(format.source) == 2 && format.filters == format.source &&
+                       !sum.depth.folds && !sum.down.folds && !sum.across.folds;
+  const RepairArguments arguments{.sum = sum,
+                                  .grid = lesser(sum.list.all, kResidentBlocks * device.multiprocessors - 2) | 1,
+                                  .depth_taps = Divisor(sum.depth.taps),
+                                  .row_taps = Divisor(sum.down.taps)};
+  launch({.name = "halfwave_repair",
+          .header = "kernels/repair/kernel.cuh",
+          .arguments_type = "RepairArguments",
+          .body = "Repair<kShape>(arguments).run()",
+          .shape_type = "RepairShape",
+          .shape = fields(shape),
+          .threads = RepairShape::kThreads,
+          .blocks_per_multiprocessor = kResidentBlocks,
+          .shared_bytes = shape.shared_bytes(),
+          .starts_early = true,
+          .blocks = arguments.grid},
+         &arguments);
+}
+
+}  // namespace on_gpu
+}  // namespace halfwave

@@ -1,0 +1,48 @@
+// What the host and device code of the check and the repair agree on. Compiled for both.
+#pragma once
+
+#include "kernels/core/noise.h"
+
+namespace halfwave {
+
+struct CheckShape {
+  SumFormat format;
+  int vector = 1;  // Neighbours that one instruction loads.
+  int team = 32;   // Threads that share a filter: a warp, or a whole block.
+
+  [[nodiscard]] constexpr int threads() const { return greater(team, 256); }
+};
+
+struct CheckArguments {
+  Check check;
+  int count = 0;  // Of blocks, or of filters.
+};
+
+// A unit is one block, in some channels of a group.
+struct RepairShape {
+  static constexpr int kThreads = 256;
+  static constexpr int kSharingChannels = 64;
+  static constexpr int kStepTerms = 32;
+  static constexpr int kPitch = kSharingChannels + 4;
+
+  SumFormat format;
+  bool slides = false;  // See SumAxis.
+  int lanes = 4;        // That share out the terms of one row: 4 for a warp a block, or 32.
+  bool shares = false;  // A unit's channels can share the gathering of its samples.
+  bool tensor_cores = false;
+
+  [[nodiscard]] constexpr bool warps_work_together() const { return shares || lanes == 32; }
+  // The two matrices of a step.
+  [[nodiscard]] constexpr int shared_bytes() const {
+    return shares ? 2 * kStepTerms * kPitch * greater(scalar_bytes(format.source), 4) : 0;
+  }
+};
+
+struct RepairArguments {
+  DirectSum sum;
+  int grid = 0;
+  Divisor depth_taps{};
+  Divisor row_taps{};
+};
+
+}  // namespace halfwave

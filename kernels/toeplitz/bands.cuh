@@ -1,0 +1,74 @@
+// Direct sums as products with banded Toeplitz matrices. For each row i of the filter,
+//
+//   y[rows, :] += x[rows + i, :] T_i        T_i[k, n] = w[i][k - n]
+//
+// The 8x8 blocks of T_i depend only on their distance from the diagonal, so a row of the filter is
+// a few registers. Nothing is scaled or rounded on the way.
+#pragma once
+
+#include "kernels/toeplitz/tiles.cuh"
+
+namespace halfwave {
+
+// Word t of a row's band holds the taps at t - 7 and t - 6, so that any lane finds its pair in one.
+inline constexpr int kBandStart = 7;
+
+// The rest of a band stays as it was cleared.
+template <ToeplitzShape S>
+HW_INLINE void put_tap(Word* band, int column, float tap) {
+  float none = 0;
+  HW_UNROLL
+  for (int part = 0; part < S.parts(); ++part) {
+    auto* const halves =
+        reinterpret_cast<unsigned short*>(band + part * S.filter_words() + kBandStart + column);
+    halves[-1] = halves[0] = take_part<S.operand()>(tap, none);
+  }
+}
+
+template <ToeplitzShape S>
+HW_INLINE void multiply_bands(const char* windows, const Word* filter,
+                              Accumulator (&sums)[S.tiles.group_rows][S.tiles.blocks]) {
+  constexpr int kRows = S.tiles.group_rows;
+  constexpr int kBlocks = S.tiles.blocks;
+  constexpr int kBandWords = S.band_words();
+    constexpr int kWindowBlocks = kBlocks + S.band - 1;
+    windows += WarpTiles<S>::template group_start<S.window_layout()>(lane() % 16) + lane() / 16 * 16;
+    filter += kBandStart + lane() % 4 * 2 - lane() / 4;
+    Word band[kRows][S.band];  // Of the last few rows of the filter.
+    const auto take_row = [&](int row) {
+      Word samples[2 * round_up(kWindowBlocks, 2)];
+      HW_UNROLL
+      for (int block = 0; block < kWindowBlocks; block += 2) {
+        ptx::load_blocks<false>(samples + 2 * block, reinterpret_cast<const Word*>(
+                                                         windows + S.window_layout().offset(row, 8 * block)));
+      }
+      HW_UNROLL
+      for (int block = 0; block < S.band; ++block) {
+        if (row < S.row_taps) band[row % kRows][block] = filter[row * kBandWords + 8 * block];
+      }
+      // An mma takes two blocks of the window only as they were loaded together.
+      HW_UNROLL
+      for (int i = 0; i < (S.band / 2 + 1) * kRows * kBlocks; ++i) {
+        const int own_row = i / kBlocks % kRows;
+        const int block = i % kBlocks;
+        const int pair = i / (kRows * kBlocks) * 2 - block % 2;
+        const int first = greater(pair, 0);
+        const int end = lesser(pair + 2, S.band);
+        if (row < own_row || row - own_row >= S.row_taps || first >= end) continue;
+        float* const own = sums[own_row][block].at;
+        const Word* const left = samples + 2 * (block + first);
+        const Word* const right = band[(row - own_row) % kRows] + first;
+        end - first == 2 ? ptx::mma<S.operand(), 16>(own, left, right)
+                         : ptx::mma<S.operand(), 8>(own, left, right);
+      }
+    };
+    if constexpr (kRows > 1) {
+      HW_UNROLL
+      for (int row = 0; row < S.row_taps + kRows - 1; ++row) take_row(row);
+    } else {
+      HW_ROLLED
+      for (int row = 0; row < S.row_taps; ++row) take_row(row);
+    }
+  }
+
+}  // namespace halfwave

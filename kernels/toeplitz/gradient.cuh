@@ -1,0 +1,194 @@
+// The gradient of a depthwise filter, as direct sums on tensor cores. For each of its rows i,
+//
+//   G_i = x[rows + i, :]^T dy[rows, :]        dw[i][j] = sum over n of G_i[n + j, n]
+//
+// Only a band of G_i is wanted, and all the blocks at one distance from the diagonal add into the
+// same registers. A block of threads makes a few rows of one filter.
+#pragma once
+
+#include "kernels/toeplitz/tiles.cuh"
+
+namespace halfwave {
+
+template <ToeplitzShape S>
+class ToeplitzGradient {
+ public:
+  HW_INLINE explicit ToeplitzGradient(const ToeplitzArguments& arguments) : arguments_(arguments) {}
+
+  HW_INLINE void run() const {
+    if (S.repairs && sum_.flag({0, own_.channel, 0}, 0) == Flag::kRight) return;
+    own_.clear();
+    // A tensor core cuts its sums short, which would add up over many tiles.
+    Band totals;
+    const auto fetch = [&](TileBatch batch) {
+      if (!own_.exists(batch)) return;
+      own_.fetch_windows(batch, own_.first_tap);
+      own_.fetch_tiles(batch);
+    };
+    fetch(own_.first_batch());
+    for (TileBatch batch = own_.first_batch(); own_.exists(batch); batch = own_.after(batch)) {
+      ptx::finish_copies();
+      ptx::sync_warp();
+      Band band;
+      for_each_term<S.parts()>([&](int window_part, int tile_part) {
+        multiply(own_.windows() + window_part * kWindow.part, own_.tiles() + tile_part * kTile.part,
+                 band);
+      });
+      ptx::sync_warp();
+      fetch(own_.after(batch));
+      if (!add_if_finite(totals, band)) add_term_by_term(batch);
+    }
+    sum_diagonals(totals);
+    ptx::sync_block();
+    store();
+    if (S.repairs && arguments_.parts != nullptr) add_slices_if_last();
+  }
+
+ private:
+  using Own = WarpTiles<S>;
+  static constexpr TileLayout kWindow = Own::kWindow;
+  static constexpr TileLayout kTile = Own::kTile;
+  static constexpr int kRows = S.tiles.group_rows;
+  static constexpr int kFragments = divide_up(S.band, 2);
+  static constexpr int kBandWords = S.band_words();
+
+  using Band = Accumulator[S.row_taps * kFragments];
+
+  HW_INLINE float* own_taps(int warp) const {
+    return reinterpret_cast<float*>(Own::filter_of(warp));
+  }
+
+  // The sum runs over the row groups, so both operands are read transposed.
+  HW_INLINE void multiply(const char* windows, const char* tiles, Band& band) const {
+    windows +=
+        Own::template group_start<kWindow>(lane() % 8 + lane() / 16 * 8) + lane() / 8 % 2 * 16;
+    tiles += Own::template group_start<kTile>(lane() % 16) + lane() / 16 * 16;
+    // A lane gets two neighbouring groups in each word.
+    const auto mask = [](int group) {
+      return Own::is_idle(group) ? 0 : Own::is_idle(group + 1) ? 0xffffU : ~0U;
+    };
+    const Word masks[2] = {mask(lane() % 4 * 2), mask(lane() % 4 * 2 + 8)};
+    const auto load = [](Word* blocks, const char* row) {
+      ptx::load_blocks<true>(blocks, reinterpret_cast<const Word*>(row));
+    };
+    Word gradients[kRows][4];
+    HW_UNROLL
+    for (int block = 0; block < S.tiles.blocks; ++block) {
+      HW_UNROLL
+      for (int row = 0; row < kRows && block % 2 == 0; ++row) {
+        load(gradients[row], tiles + kTile.offset(row, 8 * block));
+        HW_UNROLL
+        for (int i = 0; i < 4; ++i) gradients[row][i] &= masks[i % 2];
+      }
+      HW_UNROLL
+      for (int i = 0; i < (S.row_taps + kRows - 1) * kFragments; ++i) {
+        const int row = i / kFragments;
+        Word samples[4];
+        load(samples, windows + kWindow.offset(row, 8 * block + 16 * (i % kFragments)));
+        HW_UNROLL
+        for (int own_row = 0; own_row < kRows; ++own_row) {
+          if (row < own_row || row - own_row >= S.row_taps) continue;
+          ptx::mma<S.operand(), 16>(band[i - own_row * kFragments].at, samples,
+                                    gradients[own_row] + block % 2 * 2);
+        }
+      }
+    }
+  }
+
+  // Visits each `stride`-th of the block's taps, with its place among a warp's.
+  template <class Visit>
+  HW_INLINE void for_each_tap(int first, int stride, Visit visit) const {
+    const int columns = sum_.across.results;
+    const int rows = lesser(S.row_taps, sum_.down.results - own_.first_tap.row);
+    HW_ROLLED
+    for (int i = first; i < rows * columns; i += stride) {
+      visit(Position{own_.first_tap.depth, own_.first_tap.row + i / columns, i % columns},
+            i / columns * kBandWords + i % columns);
+    }
+  }
+
+  // The zeros beyond the gradient's edge make NaNs of samples that are not finite.
+  HW_INLINE void add_term_by_term(TileBatch batch) const {
+    const PlaneSum<S.format, DeviceIo> operands(sum_, {0, own_.channel, 0});
+    for_each_tap(lane(), 32, [&](Position tap, int place) {
+      float& total = own_taps(own_.warp)[place];
+      HW_ROLLED
+      for (int row = 0; row < S.tiles.count * S.height() && !is_nan(total); ++row) {
+        auto [exists, item, at] = own_.tile(batch, row / S.height());
+        at.row += row % S.height();
+        const int end = lesser(at.column + S.width(), sum_.across.taps);
+        float sum = 0;
+        for (; exists && at.row < sum_.down.taps && at.column < end; ++at.column) {
+          float sample[1] = {};
+          operands.gather(item, tap, at, sample);
+          sum += sample[0] * operands.tap(item, at);
+        }
+        total += sum;
+      }
+    });
+  }
+
+  HW_INLINE void sum_diagonals(const Band& totals) const {
+    float* const matrix = reinterpret_cast<float*>(own_.windows());
+    HW_UNROLL
+    for (int row = 0; row < S.row_taps; ++row) {
+      ptx::sync_warp();
+      HW_UNROLL
+      for (int i = 0; i < 4 * kFragments; ++i)
+        matrix[i / 2 * 64 + 2 * lane() + i % 2] = totals[row * kFragments + i / 4].at[i % 4];
+      ptx::sync_warp();
+      HW_ROLLED
+      for (int tap = lane(); tap < sum_.across.results; tap += 32) {
+        float sum = 0;
+        HW_UNROLL
+        for (int n = 0; n < 8; ++n) sum += matrix[8 * (arguments_.lead + tap + n) + n];
+        own_taps(own_.warp)[row * kBandWords + tap] += sum;
+      }
+    }
+  }
+
+  HW_INLINE int taps() const { return sum_.depth.results * sum_.down.results * sum_.across.results; }
+  HW_INLINE float* part_of(int slice) const {
+    return arguments_.parts + (1LL * slice * sum_.groups.value + own_.channel) * taps();
+  }
+  HW_INLINE void store_tap(Position tap, float total) const {
+    const SumTensor& result = sum_.result.values;
+    store_scalar<S.format.result>(result.data, result.offset({0, own_.channel, 0}, tap), total);
+  }
+
+  HW_INLINE void store() const {
+    for_each_tap(ptx::thread_index(), 32 * S.warps, [&](Position tap, int place) {
+      float total = 0;
+      HW_UNROLL
+      for (int warp = 0; warp < S.warps; ++warp) total += own_taps(warp)[place];
+      if (arguments_.parts == nullptr) return store_tap(tap, total);
+      part_of(own_.slice)[(tap.depth * sum_.down.results + tap.row) * sum_.across.results +
+                          tap.column] = total;
+    });
+  }
+
+  // A launch for this would mostly find nothing to do. The order of the sum is fixed all the same.
+  HW_INLINE void add_slices_if_last() const {
+    const int slices = arguments_.slices.value;
+    int& finished = *reinterpret_cast<int*>(ptx::shared_memory());
+    ptx::fence();
+    ptx::sync_block();
+    if (ptx::thread_index() == 0) finished = ptx::atomic_add(sum_.list.places + own_.channel, 1) + 1;
+    ptx::sync_block();
+    if (finished < slices * arguments_.row_chunks.value * arguments_.depth_chunks.value) return;
+    ptx::fence();
+    const int columns = sum_.across.results;
+    for (int i = ptx::thread_index(); i < taps(); i += 32 * S.warps) {
+      float total = 0;
+      HW_UNROLL_4
+      for (int slice = 0; slice < slices; ++slice) total += part_of(slice)[i];
+      store_tap({i / columns / sum_.down.results, i / columns % sum_.down.results, i % columns}, total);
+    }
+  }
+
+  const ToeplitzArguments& arguments_;
+  const DirectSum& sum_ = arguments_.sum;
+  const Own own_{arguments_};
+};
+
+}  // namespace halfwave

@@ -1,0 +1,136 @@
+// Depthwise convolution as direct sums on tensor cores: all of it, or the tiles that are flagged.
+// The input's gradient is the same with the filter reversed.
+#pragma once
+
+#include "kernels/device/epilogue.cuh"
+#include "kernels/device/flagged.cuh"
+#include "kernels/toeplitz/bands.cuh"
+
+namespace halfwave {
+
+template <ToeplitzShape S>
+class ToeplitzConvolution {
+ public:
+  HW_INLINE explicit ToeplitzConvolution(const ToeplitzArguments& arguments)
+      : arguments_(arguments) {}
+
+  HW_INLINE void run() {
+    TileBatch batch = S.repairs ? next_flagged() : own_.first_batch();
+    if (!own_.exists(batch)) return;
+    own_.clear();
+    own_.fetch_windows(batch, {});
+    take_filter(batch.channel);
+
+    while (own_.exists(batch)) {
+      Accumulator sums[kRows][kBlocks];
+      HW_ROLLED
+      for (int depth = 0; depth < S.depth_taps; ++depth) {
+        if (depth > 0) own_.fetch_windows(batch, {depth});
+        ptx::finish_copies();
+        ptx::sync_warp();
+        for_each_term<S.parts()>([&](int window_part, int filter_part) {
+          multiply_bands<S>(own_.windows() + window_part * kWindow.part,
+                   bands() + filter_part * kFilterWords + depth * S.row_taps * kBandWords, sums);
+        });
+        ptx::sync_warp();
+      }
+      const bool finite = put_results(sums);
+      const TileBatch next = S.repairs ? next_flagged() : own_.after(batch);
+      if (own_.exists(next)) own_.fetch_windows(next, {});
+      if (ptx::ballot(!finite) != 0) redo_what_is_not_finite(batch);
+      ptx::sync_warp();
+      own_.store_tiles(batch);
+      if (S.repairs && own_.exists(next) && next.channel != batch.channel)
+        take_filter(next.channel);
+      batch = next;
+    }
+  }
+
+ private:
+  using Operands = PlaneSum<S.format, DeviceIo>;
+  using Own = WarpTiles<S>;
+  static constexpr TileLayout kWindow = Own::kWindow;
+  static constexpr TileLayout kTile = Own::kTile;
+  static constexpr int kRows = S.tiles.group_rows;
+  static constexpr int kBlocks = S.tiles.blocks;
+  static constexpr int kBandWords = S.band_words();
+  static constexpr int kFilterWords = S.filter_words();
+
+  HW_INLINE Word* bands() const { return Own::filter_of(own_.warp); }
+
+  HW_INLINE TileBatch next_flagged() {
+    PlaneBlock found;
+    const auto leads = [&](const PlaneBlock& block) { return leads_its_tile<S>(sum_, block); };
+    return flagged_.next(found, leads) ? own_.batch_with(found) : TileBatch{0, arguments_.tiles};
+  }
+
+  HW_INLINE void take_filter(int channel) {
+    constexpr int kInFlight = lesser(S.depth_taps * S.row_taps, 16);
+    const Operands operands(sum_, {0, channel, 0});
+    bias_ = operands.bias();
+    HW_ROLLED
+    for (int column = lane(); column < sum_.across.taps; column += 32) {
+      HW_ROLLED
+      for (int first = 0; first < S.depth_taps * S.row_taps; first += kInFlight) {
+        const auto row_of = [&](int i) { return lesser(first + i, S.depth_taps * S.row_taps - 1); };
+        float taps[kInFlight];
+        HW_UNROLL
+        for (int i = 0; i < kInFlight; ++i)
+          taps[i] = operands.tap(0, {row_of(i) / S.row_taps, row_of(i) % S.row_taps, column});
+        HW_UNROLL
+        for (int i = 0; i < kInFlight; ++i)
+          put_tap<S>(bands() + row_of(i) * kBandWords, arguments_.lead + column, taps[i]);
+      }
+    }
+  }
+
+  // Returns whether this lane's results are finite. One column tells for its whole block.
+  HW_INLINE bool put_results(const Accumulator (&sums)[kRows][kBlocks]) const {
+    const Epilogue<RescaleInRange> epilogue(0, bias_);
+    float zeros[2] = {};
+    HW_UNROLL
+    for (int half = 0; half < 2; ++half) {
+      const int group = lane() / 4 + 8 * half;
+      if (Own::is_idle(group)) continue;
+      char* const own =
+          own_.tiles() + Own::template group_start<kTile>(group) + kTile.offset(0, lane() % 4 * 2);
+      HW_UNROLL
+      for (int i = 0; i < kRows * kBlocks; ++i) {
+        const float* const pair = sums[i / kBlocks][i % kBlocks].at + 2 * half;
+        zeros[half] = ptx::multiply_add(pair[0], 0, zeros[half]);
+        epilogue.template store<S.format.result, 2>(pair, [&](const auto& values) {
+          store_words<kTile.element / 2>(values.words,
+                                         own + kTile.offset(i / kBlocks, i % kBlocks * 8));
+        });
+      }
+    }
+    return zeros[0] + zeros[1] == 0;
+  }
+
+  // A zero of the band makes a NaN of a sample that is not finite, where direct convolution would
+  // never meet it.
+  HW_INLINE void redo_what_is_not_finite(TileBatch batch) const {
+    ptx::sync_warp();
+    HW_ROLLED
+    for (int i = lane(); i < S.tiles.count * S.height() * S.width(); i += 32) {
+      const int index = i / (S.height() * S.width());
+      const int row = i / S.width() % S.height();
+      const int column = i % S.width();
+      const auto [exists, item, corner] = own_.tile(batch, index);
+      const Position at{corner.depth, corner.row + row, corner.column + column};
+      char* const own = own_.tiles() + index * kTile.tile + kTile.offset(row, column);
+      if (!exists || sum_.row_length(at) <= 0 || is_finite(load_scalar<S.format.result>(own, 0)))
+        continue;
+      const Operands operands(sum_, {item, batch.channel, 0});
+      store_scalar<S.format.result>(own, 0, operands.sum_at(at) + operands.bias());
+    }
+  }
+
+  const ToeplitzArguments& arguments_;
+  const DirectSum& sum_ = arguments_.sum;
+  const Own own_{arguments_};
+  FlaggedBlocks flagged_{sum_, own_.worker(), own_.workers(), /*together=*/true};
+  float bias_ = 0;
+};
+
+}  // namespace halfwave

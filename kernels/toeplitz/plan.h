@@ -1,0 +1,44 @@
+// Plans depthwise direct sums on tensor cores.
+#pragma once
+
+#include "kernels/core/describe.h"
+#include "kernels/core/repair.h"
+#include "kernels/toeplitz/shape.h"
+
+namespace halfwave::toeplitz {
+
+struct Plan {
+  PerResult<ToeplitzTiles> tiles;
+};
+
+Supported<Plan> plan(const Job& job);
+PerResult<double> cost(const Job& job, const Plan& plan);
+void describe(std::ostream& text, const Job& job, const Plan& plan, Role made);
+int64_t workspace(const Job& job, const Plan& plan);
+inline AxisPlans fft_sizes(const Plan& /*plan*/, Role /*made*/) { return {}; }
+
+// Why the kernels cannot serve the problem, or nothing if they can.
+std::string_view unsupported_reason(const Problem& problem, const Device& device);
+
+// One launch. It makes only what is flagged, if the sum has flags.
+struct Launch {
+  Launch(const SumTask& task, Role made, ToeplitzTiles tiles, const Device& device);
+
+  [[nodiscard]] int64_t blocks() const;
+  [[nodiscard]] KernelCall call() const;
+  // Of one slice of the gradient.
+  [[nodiscard]] int64_t part_bytes() const;
+
+  ToeplitzShape shape;
+  ToeplitzArguments arguments;
+  int resident_blocks = 1;  // On a multiprocessor.
+
+ private:
+  void cut_into_tiles();
+  void share_out(const Device& device);
+};
+
+// That of a sum which has its flags, if these kernels serve it.
+std::optional<Launch> repair_launch(const Job& job, Role made, const SumTask& task);
+
+}  // namespace halfwave::toeplitz

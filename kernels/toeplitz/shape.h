@@ -1,0 +1,130 @@
+// What the Toeplitz kernels' host and device code agree on. Compiled for both.
+#pragma once
+
+#include "kernels/core/direct_sum.h"
+
+namespace halfwave {
+
+// The part of a tile, or of its window, that is copied. The rest stays zero.
+struct CopiedRegion {
+  int top = 0;
+  int rows = 0;
+  int left = 0;
+  int columns = 0;
+  int vector = 1;  // Neighbouring columns that one instruction moves.
+
+  [[nodiscard]] constexpr int lanes_across() const {
+    int lanes = 1;
+    while (lanes < 32 && lanes * vector < columns) lanes *= 2;
+    return lanes;
+  }
+};
+
+// How a warp's tiles, or their windows, lie in shared memory, in bytes. Row groups start an odd
+// multiple of 16 bytes apart, so that the same row of eight groups meets no bank conflict.
+struct TileLayout {
+  int element = 2;
+  int group_rows = 1;
+  int pitch = 0;
+  int skew = 0;
+  int tile = 0;
+  int part = 0;
+
+  [[nodiscard]] constexpr int offset(int row, int column = 0) const {
+    return row * pitch + static_cast<int>(static_cast<unsigned>(row) / group_rows) * skew +
+           column * element;
+  }
+};
+
+// The 16 rows of an mma are 16 groups of neighbouring rows, which a warp takes from a few tiles.
+// Each row that it loads then serves a whole group. A line's tile is folded into rows.
+struct ToeplitzTiles {
+  int group_rows = 1;
+  int groups = 16;  // In a tile.
+  int blocks = 8;   // Of 8 columns.
+  int count = 1;    // That a warp takes at a time.
+
+  [[nodiscard]] constexpr int rows() const { return groups * group_rows; }
+  [[nodiscard]] constexpr int columns() const { return 8 * blocks; }
+};
+
+struct ToeplitzShape {
+  SumFormat format;
+  bool grad_taps = false;
+  bool repairs = false;  // It makes only what is flagged.
+  bool line = false;
+  bool whole = false;  // Each item is one tile.
+  ToeplitzTiles tiles{};
+  int depth_taps = 1;  // These two count what a warp has at a time.
+  int row_taps = 1;
+  int band = 1;  // The blocks of the window that meet one block of the tile.
+  CopiedRegion window{};
+  CopiedRegion tile{};
+  int warps = 1;
+
+  // What needs fp32 is served as the sum of three bf16 parts, which is exact.
+  [[nodiscard]] constexpr int parts() const {
+    const bool gated = format.source_gate || format.filter_gate;
+    return format.source == Scalar::kFp32 || format.filters != format.source || gated ? 3 : 1;
+  }
+  // Of a line, a repair takes its taps a chunk at a time, and keeps its tile in fp32.
+  static constexpr int kChunkTaps = 128;
+  [[nodiscard]] constexpr bool repairs_lines() const { return repairs && line && !grad_taps; }
+  [[nodiscard]] constexpr Scalar operand() const {
+    return parts() > 1 ? Scalar::kBf16 : format.source;
+  }
+  // The samples of a tile, as its tensor has them.
+  [[nodiscard]] constexpr int height() const { return line ? 1 : tiles.rows(); }
+  [[nodiscard]] constexpr int width() const { return tiles.columns() * tiles.rows() / height(); }
+  [[nodiscard]] constexpr int window_height() const { return height() + row_taps - 1; }
+  [[nodiscard]] constexpr int window_width() const { return width() + 8 * (band - 1); }
+
+  [[nodiscard]] constexpr TileLayout layout(int rows, int columns, int element) const {
+    TileLayout layout{element, tiles.group_rows, element * (line ? tiles.columns() : columns)};
+    const int group = tiles.group_rows * layout.pitch;
+    layout.skew = line || group / 16 % 2 == 1 ? 0 : 16;
+    // A load of two blocks may pass the end by one.
+    const int used = layout.offset(rows - 1, columns) + 16;
+    const int next_group = tiles.groups * (group + layout.skew);
+    layout.tile = next_group + round_up(greater(used - next_group, 0), 128);
+    layout.part = tiles.count * layout.tile;
+    return layout;
+  }
+  [[nodiscard]] constexpr TileLayout window_layout() const {
+    return layout(window_height(), window_width(), 2);
+  }
+  [[nodiscard]] constexpr TileLayout tile_layout() const {
+    return layout(height(), width(), grad_taps ? 2 : repairs_lines() ? 4 : scalar_bytes(format.result));
+  }
+
+  // A warp's memory has its windows, its tiles, and then a word for each place in each row's band:
+  // two neighbouring taps, or one tap's gradient.
+  [[nodiscard]] constexpr int band_words() const { return 8 * band + 8; }
+  [[nodiscard]] constexpr int filter_words() const { return depth_taps * row_taps * band_words(); }
+  [[nodiscard]] constexpr int tiles_start() const { return parts() * window_layout().part; }
+  [[nodiscard]] constexpr int filter_start() const {
+    const int end = tiles_start() + (grad_taps ? parts() : 1) * tile_layout().part;
+    // The gradient's diagonals are summed in the place of the first two.
+    return greater(end, grad_taps ? 4 * 64 * (band + 1) : 0);
+  }
+  [[nodiscard]] constexpr int warp_bytes() const {
+    return filter_start() + 4 * (grad_taps ? 1 : parts()) * filter_words();
+  }
+};
+
+struct ToeplitzArguments {
+  DirectSum sum;
+  int lead = 0;  // Columns of a window before its first tap, which align it.
+  Divisor tiles_across{};
+  Divisor tiles_down{};
+  Divisor planes{};
+  int tiles = 0;  // In a channel.
+  // A block's index counts these, from the fastest on, and then the channels.
+  Divisor slices{};
+  Divisor row_chunks{};
+  Divisor depth_chunks{};
+  // Of the gradient, if there are several slices: [slices, channels, taps].
+  float* parts = nullptr;
+};
+
+}  // namespace halfwave

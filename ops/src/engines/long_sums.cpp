@@ -1,0 +1,92 @@
+// A direct sum's time grows with the filter. Beyond 4096 taps, a transform in fp64 may stand in.
+#include <ATen/ops/ones_like.h>
+#include <ATen/ops/where.h>
+
+#include <cmath>
+
+#include "ops/src/engines/repair.h"
+#include "ops/src/engines/run.h"
+
+namespace halfwave {
+namespace {
+
+// `tensors` are in fp64, and of one group.
+at::Tensor transformed(const Plan& plan, Role made, const PerResult<at::Tensor>& tensors) {
+  if (made == Role::kOutput) return run_forward(plan, {tensors.input, tensors.taps, {}});
+  const bool of_input = made == Role::kInput;
+  return run_backward(plan, {tensors.output, tensors.input, tensors.taps},
+                      {of_input, !of_input, false})[of_input ? 0 : 1];
+}
+
+// What lies under the noise becomes zero, and what a sample that is not finite reaches becomes NaN.
+at::Tensor wide_result(const Plan& plan, Role made, PerResult<at::Tensor> tensors) {
+  constexpr double kNoise = 0x1p-47;  // For operands of norm 1.
+  double noise = kNoise;
+  PerResult<at::Tensor> finite = tensors;
+  for (const Role role : kResults) {
+    finite[role] = tensors[role].to(at::kDouble).nan_to_num(0, 0, 0);
+    const double peak = finite[role].abs().max().item<double>();
+    if (role != made) noise *= peak > 0 ? peak * finite[role].div(peak).norm().item<double>() : 0;
+  }
+  at::Tensor result = transformed(plan, made, finite);
+  result.masked_fill_(result.abs().lt(noise), 0);
+  for (const Role role : kResults) {
+    const at::Tensor lost = tensors[role].isfinite().logical_not();
+    if (role == made || !lost.any().item<bool>()) continue;
+    PerResult<at::Tensor> marks;
+    for (const Role each : kResults) marks[each] = at::ones_like(finite[each]);
+    marks[role] = lost.to(at::kDouble);
+    result.masked_fill_(transformed(plan, made, marks).gt(0.5), NAN);
+  }
+  return result;
+}
+
+}  // namespace
+
+void redo_long_sums(const Job& job, Role made, const PerResult<at::Tensor>& tensors,
+                    const at::Tensor& bias, const at::Tensor& flags) {
+  constexpr int64_t kLongestDirect = 4096;
+  constexpr double kTermsAPoint = 4000;  // That are summed in the time of the transforms.
+  Problem problem = job.problem;
+  if (problem.plane_size(Role::kTaps) <= kLongestDirect) return;
+  // Each item is judged alone, so that its bits depend on no other.
+  const bool of_taps = made == Role::kTaps;
+  problem.groups = 1;
+  problem.batch = of_taps ? problem.batch : 1;
+  problem.dtype = kFp64;
+  problem.channels_last = false;
+  const Request request{.precision = kFp64,
+                        .engine = Engine::kVendor,
+                        .workspace_limit = job.request.workspace_limit};
+  const std::optional<Plan> plan =
+      make_plan(make_job(problem, request, kHost, Engine::kVendor)).plan;
+  if (!plan) return;
+  const int64_t channels = problem.group_inputs + problem.group_outputs;
+  const double transforms =
+      kTermsAPoint * real(point_count(fft_sizes(*plan, made))) *
+      real(problem.batch * channels + problem.group_inputs * problem.group_outputs) / 3;
+  const PerResult<int64_t> uses{64 * problem.group_inputs, 64 * problem.group_outputs,
+                                problem.batch * problem.plane_size(Role::kOutput)};
+  const double terms = real(uses[made]) * real(problem.plane_size(Role::kTaps));
+
+  for (int64_t item = 0; item < job.problem.batch; item += problem.batch) {
+    for (int64_t group = 0; group < job.problem.groups; ++group) {
+      const auto own = [&](Role role, const at::Tensor& all) {
+        const int64_t width = role == Role::kInput ? problem.group_inputs : problem.group_outputs;
+        return role == Role::kTaps
+                   ? all.narrow(0, group * width, width)
+                   : all.narrow(0, item, problem.batch).narrow(1, group * width, width);
+      };
+      const at::Tensor spoilt = own(made, flags).eq(static_cast<int>(Flag::kSpoilt));
+      if (terms * spoilt.sum().item<double>() < transforms) continue;
+      PerResult<at::Tensor> slices;
+      for (const Role role : kResults) slices[role] = own(role, tensors[role]);
+      const at::Tensor result = wide_result(*plan, made, slices);
+      if (bias.defined()) result.movedim(1, -1).add_(own(Role::kTaps, bias));
+      slices[made].copy_(at::where(flags_by_sample(spoilt, problem, made), result, slices[made]));
+      own(made, flags).masked_fill_(spoilt, 0);
+    }
+  }
+}
+
+}  // namespace halfwave

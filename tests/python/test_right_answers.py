@@ -1,0 +1,160 @@
+"""Inputs on which FFT convolutions are known to go wrong, under the default precision."""
+
+import math
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+import halfwave
+from promise_support import assert_promises, block_norms, on_engines
+from support import relative_error
+
+DENSE = "auto", "fft", "staged", "vendor", "simulated"
+depthwise = on_engines(*DENSE, "fused", "toeplitz")
+dense = on_engines(*DENSE)
+both_widths = pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+
+
+def exact_2d(input, weight, **options):
+    return F.conv2d(input.cpu().double(), weight.cpu().double(), padding="same", **options)
+
+
+@depthwise
+@both_widths
+def test_counts_are_exact(place, algorithm, dtype):
+    board = torch.randint(2, (1, 1, 64, 64)).to(place, dtype)
+    ones = board.new_ones(1, 1, 3, 3)
+    counts = halfwave.conv2d(board, ones, padding="same", algorithm=algorithm)
+    assert torch.equal(counts.cpu().double(), exact_2d(board, ones))
+
+
+@depthwise
+def test_a_converted_layer_leaves_empty_windows_empty(place, algorithm):
+    image = F.pad(torch.ones(1, 1, 40, 40, device=place), [100, 116, 90, 126])
+    layer = torch.nn.Conv2d(1, 1, 3, padding=1, bias=False, device=place)
+    torch.nn.init.ones_(layer.weight)
+    assert int((halfwave.convert(layer, algorithm=algorithm)(image) > 0).sum()) == 42 * 42
+
+
+@dense
+@pytest.mark.parametrize("tap", [1, 0.3])
+def test_a_dense_layer_keeps_a_masks_holes(place, algorithm, tap):
+    mask = torch.ones(2, 64, 32, 32, device=place)
+    mask[0, :, 3:14, 5:19] = mask[1, :, 20:, 17:26] = 0
+    weight = mask.new_full((64, 64, 5, 5), tap)
+    holes = halfwave.conv2d(mask, weight, padding="same", algorithm=algorithm) == 0
+    assert torch.equal(holes.cpu(), exact_2d(mask, weight) == 0)
+    assert holes.any()
+
+
+@depthwise
+@both_widths
+def test_a_blur_of_a_positive_image_is_right_in_every_pixel(place, algorithm, dtype):
+    axis = torch.arange(-128.0, 128)
+    disc = (axis[:, None].hypot(axis) < 50)[None, None].to(place, dtype)
+    bell = torch.exp(-axis[121:136].square() / 12)
+    blur = (bell[:, None] * bell / bell.sum() ** 2)[None, None].to(disc)
+    blurred = halfwave.conv2d(disc, blur, padding="same", algorithm=algorithm).cpu().double()
+    tolerance = 2**-12 if dtype == torch.float32 else 2**-6
+    torch.testing.assert_close(blurred, exact_2d(disc, blur), rtol=tolerance, atol=0)
+
+
+@depthwise
+def test_a_fill_value_spoils_neither_earlier_frames_nor_gradients(place, algorithm):
+    input, grad_output = torch.randn(2, 2, 16, 2048).to(place, torch.bfloat16)
+    input[..., 1500:] = -1e4
+    grad_output[..., 1400:] = 0
+    weight = (torch.randn(16, 1, 129) / 11).to(input).requires_grad_()
+    wide = weight.detach().cpu().double().requires_grad_()
+    output = halfwave.conv1d(input, weight, padding="same", groups=16, algorithm=algorithm)
+    exact = F.conv1d(input.cpu().double(), wide, padding="same", groups=16)
+    output.backward(grad_output)
+    exact.backward(grad_output.cpu().double())
+    assert relative_error(output[..., :1400], exact[..., :1400]) < 3e-3
+    assert relative_error(weight.grad, wide.grad) < 3e-3
+
+
+@depthwise
+@both_widths
+def test_taps_that_never_meet_the_input_get_no_gradient(place, algorithm, dtype):
+    input, grad_output = torch.randn(2, 8, 16, 7, 7).to(place, dtype)
+    weight = torch.randn(16, 1, 31, 31).to(input).requires_grad_()
+    output = halfwave.conv2d(input, weight, padding="same", groups=16, algorithm=algorithm)
+    output.backward(grad_output)
+    in_reach = F.pad(torch.ones(16, 1, 13, 13, dtype=torch.bool), [9] * 4)
+    assert not weight.grad.cpu()[~in_reach].any()
+    assert_promises(input, weight, grad_output, padding="same", groups=16, algorithm=algorithm)
+
+
+@depthwise
+@both_widths
+@pytest.mark.parametrize("value", [math.nan, math.inf])
+def test_a_value_that_is_not_finite_reaches_only_its_window(place, algorithm, dtype, value):
+    input = torch.randn(1, 1, 96, 96).to(place, dtype)
+    input[..., 40, 50] = value
+    weight = torch.randn(1, 1, 15, 15).to(input)
+    output = halfwave.conv2d(input, weight, padding="same", algorithm=algorithm)
+    assert int(output.isfinite().logical_not().sum()) == 225
+    assert_promises(input, weight, torch.randn, padding="same", algorithm=algorithm)
+
+
+@depthwise
+def test_a_difference_of_large_values_is_exact(place, algorithm):
+    pressure = (101325 + 10 * torch.randn(1, 1, 4096)).to(place)
+    weight = pressure.new_zeros(1, 1, 255)
+    weight[..., 0], weight[..., -1] = 1, -1
+    change = halfwave.conv1d(pressure, weight, algorithm=algorithm)
+    assert torch.equal(change.double(), pressure[..., :-254].double() - pressure[..., 254:])
+
+
+@depthwise
+@both_widths
+def test_a_masked_layer_sees_nothing_behind_its_mask(place, algorithm, dtype):
+    input = torch.randn(1, 1, 96, 96).to(place, dtype)
+    weight = torch.randn(1, 1, 15, 15).to(input)
+    weight.view(-1)[112:] = 0
+    before = halfwave.conv2d(input, weight, padding="same", algorithm=algorithm).flatten()
+    pixel = 50 * 96 + 30
+    input.view(-1)[pixel] = 1000
+    after = halfwave.conv2d(input, weight, padding="same", algorithm=algorithm).flatten()
+    assert torch.equal(before[: pixel + 1], after[: pixel + 1])
+    assert before[pixel + 1] != after[pixel + 1]
+
+
+@dense
+@both_widths
+def test_a_filter_that_reads_only_a_quiet_channel_is_right(place, algorithm, dtype):
+    input, weight = torch.randn(2, 8, 72, 72), torch.randn(8, 8, 27, 27)
+    input[:, 3] *= 2**-20
+    weight[0, :3] = weight[0, 4:] = 0
+    input, weight = input.to(place, dtype), weight.to(place, dtype)
+    output = halfwave.conv2d(input, weight, padding="same", algorithm=algorithm).cpu().double()
+    exact = exact_2d(input, weight)
+    tolerance = 2**-12 if dtype == torch.float32 else 2**-6
+    assert (block_norms(output - exact) <= tolerance * block_norms(exact)).all()
+
+
+def test_a_convolution_of_integers_is_exact(device):
+    factor = torch.tensor([4097, 1], device=device)
+    square = halfwave.fftconvolve(factor, factor)
+    assert square.dtype == torch.float64
+    assert square.tolist() == [16785409, 8194, 1]
+
+
+@pytest.mark.parametrize(
+    ("dtype", "bits", "length"),
+    [(torch.uint8, 8, 3000), (torch.int32, 21, 1000), (torch.int64, 25, 8), (torch.bool, 1, 500)],
+    ids=str,
+)
+def test_integers_are_exact_up_to_2_to_the_53(device, dtype, bits, length):
+    least = -(2**bits) if dtype.is_signed else 0
+    x, y = torch.randint(least, 2**bits, (2, length))
+    exact = F.pad(x, [length - 1] * 2).unfold(0, length, 1).mul(y.flip(0)).sum(1)
+    assert torch.equal(halfwave.fftconvolve(x.to(device, dtype), y.to(device, dtype)).cpu(), exact)
+
+
+def test_large_integers_that_cancel_are_exact(device):
+    steps = torch.randint(-9, 9, (400,))
+    x, y = (2**60 + steps).to(device), torch.tensor([1, -1], device=device)
+    assert halfwave.fftconvolve(x, y, mode="valid").tolist() == steps.diff().tolist()

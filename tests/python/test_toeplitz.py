@@ -1,0 +1,84 @@
+"""Direct sums on tensor cores."""
+
+import pytest
+import torch
+
+import halfwave
+from promise_support import FILTERS, SIGNALS, assert_promises
+from support import assert_matches_float64, in_channels_last, leaves
+
+BF16, FP16, FP32 = torch.bfloat16, torch.float16, torch.float32
+# Little over one rounding of the result.
+LIMITS = {BF16: 2.5e-3, FP16: 3e-4, FP32: 4e-7}
+
+LAYERS = [
+    ((5, 3, 56, 56), (7, 7), "same", BF16),
+    ((9, 3, 28, 28), (7, 7), "same", FP16),
+    ((37, 2, 14, 14), (7, 7), "same", BF16),
+    ((20, 2, 7, 7), (13, 13), "same", BF16),
+    ((2, 2, 131, 77), (31, 4), (2, 9), BF16),
+    ((2, 2, 70, 90), (1, 64), 0, FP16),
+    ((3, 2, 29, 40), (5, 5), 2, FP32),
+    ((3, 2, 5000), (257,), "causal", BF16),
+    ((30, 2, 99), (4,), 5, FP32),
+    ((2, 2, 9, 20, 24), (5, 5, 5), "same", BF16),
+    ((1, 2, 6, 11, 13), (2, 3, 4), (1, 0, 2), FP32),
+]
+
+
+def operands(sizes, taps, dtype):
+    return leaves(sizes, (sizes[1], 1, *taps), sizes[1:2], device="cuda", dtype=dtype)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(("sizes", "taps", "padding", "dtype"), LAYERS, ids=str)
+def test_it_has_direct_convolutions_error(sizes, taps, padding, dtype):
+    options = {"padding": padding, "groups": sizes[1]}
+    tensors = operands(sizes, taps, dtype)[:2]
+    assert_matches_float64(tensors, {"algorithm": "toeplitz"}, LIMITS[dtype], **options)
+    for signal, filter, gradient in [
+        ("nan", "gaussian", "infinity"),
+        ("infinity", "masked", "ramp"),
+        ("disc", "bell", "stars"),
+    ]:
+        input = SIGNALS[signal](sizes).to(tensors[0])
+        weight = FILTERS[filter](tensors[1].shape).to(input)
+        assert_promises(input, weight, SIGNALS[gradient], algorithm="toeplitz", **options)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("arrange", [in_channels_last, lambda input: input[..., 1:, 3:]])
+def test_it_takes_any_layout_and_a_bias(arrange):
+    input, *rest = operands((3, 40, 20, 24), (7, 7), BF16)
+    input = arrange(input.detach()).requires_grad_()
+    options = {"padding": 3, "groups": 40}
+    output = assert_matches_float64([input, *rest], {"algorithm": "toeplitz"}, 2.5e-3, **options)
+    assert (output.stride(1) == 1) == (input.stride(1) == 1)
+
+
+def explained(sizes, weight_sizes, dtype=BF16, **options):
+    input, weight = (torch.empty(each, device="meta", dtype=dtype) for each in (sizes, weight_sizes))
+    return halfwave.explain(input, weight, groups=sizes[1] // weight_sizes[1], **options)
+
+
+@pytest.mark.parametrize(("taps", "engine"), [(3, "toeplitz"), (7, "toeplitz"), (31, "fused")])
+def test_auto_takes_it_for_short_filters(taps, engine):
+    found = explained((128, 96, 56, 56), (96, 1, taps, taps), padding="same")
+    assert found.engine == engine
+    assert (found.sizes == ()) == (engine == "toeplitz")
+
+
+@pytest.mark.parametrize(
+    ("weight_sizes", "options", "reason"),
+    [
+        ((4, 4, 7, 7), {}, "only depthwise"),
+        ((4, 1, 7, 7), {"stride": 2}, "no stride"),
+        ((4, 1, 7, 7), {"padding": 3, "padding_mode": "reflect"}, "only with zeros"),
+        ((4, 1, 65, 7), {}, "up to 64 taps"),
+        ((4, 1, 7, 7), {"dtype": torch.float64}, "fp64"),
+        ((4, 1, 7, 7), {"precision": "e4m3"}, "own precision"),
+    ],
+)
+def test_it_says_what_it_cannot_do(weight_sizes, options, reason):
+    with pytest.raises(RuntimeError, match=reason):
+        explained((2, 4, 80, 80), weight_sizes, algorithm="toeplitz", **options)
