@@ -1,7 +1,8 @@
 // What the filter bank's host and device code agree on. Compiled for both.
 #pragma once
 
-#include "kernels/core/noise.h"
+#include "kernels/core/levels.h"
+#include "kernels/core/scalar.h"
 
 namespace halfwave {
 

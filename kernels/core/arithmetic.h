@@ -1,11 +1,11 @@
 // Helpers for host and device code. NVRTC has no standard library, so none is included.
 #pragma once
 
-// For a loop in code that the host shares, which the GPU's compiler would unroll in vain.
+// Keeps a loop that the GPU's compiler would unroll in vain.
 #ifdef __CUDA_ARCH__
-#define HW_KEEP_LOOP _Pragma("unroll 1")
+#define HW_ROLLED _Pragma("unroll 1")
 #else
-#define HW_KEEP_LOOP
+#define HW_ROLLED
 #endif
 
 namespace halfwave {

@@ -6,33 +6,9 @@
 #pragma once
 
 #include "kernels/core/direct_sum.h"
+#include "kernels/core/levels.h"
 
 namespace halfwave {
-
-// Of one tile of an output, or of an input's gradient. The norms are L2, over all the FFT's points.
-template <class Real>
-struct Levels {
-  Real product;  // The norm of the circular result, with what is cropped and without the bias.
-  Real source;   // That of what was filtered.
-  Real peak;     // No less than its largest magnitude.
-};
-
-// Of one of the terms that a filter's gradient sums.
-template <class Real>
-struct TapsLevels {
-  Real gradient;
-  Real input;
-  Real product;  // The norm of their circular correlation, or a bound on it.
-};
-
-// A sum of products of spectra has the errors of each, even where they cancel. In a result those
-// lie evenly over the tile, and so need only this share of the margin. In a filter's gradient they
-// gather at the very lags that are kept, and count in full.
-inline constexpr float kCoherence = 0.3F;
-
-// In a long transform, one loud stretch has echoes far above the mean noise. So such an engine
-// raises its levels to this share of those that a tile would have if it were all peak.
-inline constexpr float kPeakWeight = 0.15F;
 
 // Which tiles make the results on one axis.
 struct TileAxis {
@@ -53,14 +29,15 @@ struct TileAxis {
     };
     Interval among{0, 1};
     // Of very many phases, the results have only their own.
-    const bool few = tiles > 1 && window.phase_step == 1 && first >= 0 && last - first < phases - 1;
+    const bool few = tiles > 1 && phases > 1 && window.phase_step == 1 && first >= 0 &&
+                     last - first < phases - 1;
     if (few) {
       among = {first, last + 1};
     } else if (tiles > 1) {
       among = {run_of(greater(first - (phases - 1) * window.phase_step, 0)),
                lesser(run_of(greater(last, 0)) + phases, tiles)};
     }
-    HW_KEEP_LOOP
+    HW_ROLLED
     for (int i = among.first; i < among.end; ++i)
       visit(few ? lesser(run_of(i - i % phases) + i % phases, tiles - 1) : i);
   }
@@ -132,13 +109,14 @@ struct TapCounts {
   template <class Io>
   [[nodiscard]] constexpr FilterTraits<Real> traits(const Check& check) const {
     using Traits = FilterTraits<Real>;
-    const bool masks = check.may_mask && 4LL * nonzero <= 3LL * check.sum.summed * check.run_taps.value;
+    const bool masks =
+        check.may_mask && 4LL * nonzero <= 3LL * check.sum.summed * check.run_taps.value;
     const bool squares_underflow = squares < Real(sizeof(Real) == 8 ? 0x1p-1000 : 0x1p-110);
     return {l1, squares_underflow ? l1 : Io::root(squares),
-            !is_finite(l1)                                ? Traits::kNotFinite
-            : masks || (found & kFraction) == 0           ? Traits::kMaskOrCount
+            !is_finite(l1)                                 ? Traits::kNotFinite
+            : masks || (found & kFraction) == 0            ? Traits::kMaskOrCount
             : found != (kPositive | kNegative | kFraction) ? Traits::kOneSign
-                                                          : Traits::kMixedSigns};
+                                                           : Traits::kMixedSigns};
   }
 };
 
@@ -191,7 +169,8 @@ class BlockCheck {
     // Nearly always the first rows are enough, so most of the result is never read. They are
     // read first, so that their loads and the levels' are in flight together.
     Real glimpse = 0;
-    for_each_size<kGlimpsedRows>(corner, 0, [&](Real value, bool /*shown*/) { glimpse += value * value; });
+    for_each_size<kGlimpsedRows>(corner, 0,
+                                 [&](Real value, bool /*shown*/) { glimpse += value * value; });
     const Interval rows{corner.row, lesser(corner.row + kSide, sum_.down.results)};
     const Interval columns{corner.column,
                            lesser(corner.column + sum_.blocks.width(), sum_.across.results)};
@@ -250,12 +229,12 @@ class BlockCheck {
     int lengths[Rows] = {};
     for (int row = 0; row < Rows; ++row)
       lengths[row] = sum_.row_length(sum_.blocks.row_start(corner, first_row + row));
-    const auto load = [&](const SumTensor& tensor, Real (&values)[Rows][kSide]) {
+    const auto load = [&](const SumTensor& tensor, Real(&values)[Rows][kSide]) {
       const long long along = Vector > 1 ? 1 : tensor.strides[2];
       const long long down = sum_.blocks.line ? kSide * along : tensor.strides[1];
-      const char* const start = Io::opaque(
-          static_cast<char*>(tensor.data) +
-          scalar_bytes(F.result) * (tensor.offset(plane_, corner) + first_row * down));
+      const char* const start =
+          Io::opaque(static_cast<char*>(tensor.data) +
+                     scalar_bytes(F.result) * (tensor.offset(plane_, corner) + first_row * down));
       for (int row = 0; row < Rows; ++row) {
         for (int i = 0; i < kSide; i += Vector) {
           Io::template load_if<F.result, Vector>(i < lengths[row], start, row * down + i * along,
@@ -290,7 +269,7 @@ class BlockCheck {
     Real energy = 0;
     bool any_shown = false;
     bool all_reach = true;
-    HW_KEEP_LOOP
+    HW_ROLLED
     for (int row = 0; row < kSide && (energy < samples || (of_each && all_reach)); row += kRows) {
       for_each_size<kRows>(corner, row, [&](Real value, bool shown) {
         energy += value * scale * (value * scale);
@@ -316,7 +295,7 @@ class BlockCheck {
     const Interval tap_columns = sum_.across.taps_meeting(columns);
     bool positive = false;
     bool negative = false;
-    HW_KEEP_LOOP
+    HW_ROLLED
     for (int look = 0; look < kLooks && !(positive && negative); ++look) {
       Real value[1] = {};
       const Position at{corner.depth, pick(rows), pick(columns)};
@@ -395,7 +374,7 @@ constexpr Flag check_filter(const Check& check, PlaneIndex filter) {
   const double least = Team::total(noise) * check.margins.block * check.margins.block *
                        (check.meeting_taps > 0 ? greater(check.meeting_taps, Blocks::kSide) : 0);
   double energy = 0;
-  HW_KEEP_LOOP
+  HW_ROLLED
   for (unsigned first = 0; first < static_cast<unsigned>(taps) && !(all_meet && energy > least);
        first += kInFlight * Team::kSize) {
     energy += Team::total(energy_from(first));

@@ -160,6 +160,38 @@ Check check_of(const SumTask& task, Role made, const NoiseModel& model, bool may
           .run_taps = Divisor(taps)};
 }
 
+CheckMemory::CheckMemory(const DirectSum& sum, Role made, bool gpu)
+    : made(made),
+      channels(int64_t{sum.groups.value} * sum.made),
+      blocks(made == Role::kTaps ? 1 : sum.blocks.count.value),
+      list_start(channels * int64_t{sizeof(FilterTraits<double>)}),
+      flags_start(list_start + (gpu ? 4 * (sum.items * channels * blocks + 1) : 0)),
+      total(flags_start + sum.items * channels * blocks) {}
+
+void CheckMemory::give(Check& check, std::byte* memory) const {
+  DirectSum& sum = check.sum;
+  const bool of_taps = made == Role::kTaps;
+  check.traits = memory;
+  // The flags lie as the result does, so that neighbouring threads write neighbours.
+  const SumTensor& result = sum.result.values;
+  const bool channels_last =
+      !of_taps && (sum.made > 1 ? result.channel_stride : result.group_stride) == 1;
+  const int64_t by_channel = channels_last ? 1 : blocks;
+  const int64_t by_block = channels_last ? channels : 1;
+  sum.flags = {memory + flags_start,
+               channels * blocks,
+               sum.made * by_channel,
+               by_channel,
+               {0, 0, of_taps ? 0 : by_block}};
+  int* const list = reinterpret_cast<int*>(memory + list_start);
+  sum.list = {.length = of_taps ? nullptr : list,
+              .places = list + 1,
+              .all = static_cast<int>(sum.items * channels * sum.blocks.count.value),
+              .made = Divisor(sum.made),
+              .channels = Divisor(static_cast<int>(channels)),
+              .channels_last = channels_last};
+}
+
 NoiseModel noise_model(const Job& job, const Tiling& tiling, Role made) {
   NoiseModel model{.margins = margins_of(job, made, real(point_count(tiling.fft_sizes)))};
   for (int i = 0; i < job.problem.rank; ++i) {

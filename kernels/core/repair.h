@@ -46,7 +46,21 @@ Margins margins_of(const Job& job, Role made, double points, bool sees_peaks = f
 
 NoiseModel noise_model(const Job& job, const Tiling& tiling, Role made);
 
-// The levels, and room for the flags and the traits, are still to be given.
+// Its levels and its memory are still to be given.
 Check check_of(const SumTask& task, Role made, const NoiseModel& model, bool may_mask);
+
+// What a check writes: the filters' traits, a GPU's list of flags, and the flags. In bytes.
+struct CheckMemory {
+  CheckMemory(const DirectSum& sum, Role made, bool gpu);
+
+  void give(Check& check, std::byte* memory) const;
+
+  Role made;
+  int64_t channels;
+  int64_t blocks;  // In a channel.
+  int64_t list_start;
+  int64_t flags_start;
+  int64_t total;
+};
 
 }  // namespace halfwave

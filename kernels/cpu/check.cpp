@@ -56,8 +56,8 @@ class PlaneCheck {
     for (filter.item = 0; filter.item < sum_.summed; ++filter.item) {
       for (int first = 0; first < taps;) {
         const int count = std::min(taps - first, kRun - filled);
-        HostIo::read<F.filters>(set_, filters, filters.offset(filter) + first * stride,
-                                stride, count, run.data() + filled);
+        HostIo::read<F.filters>(set_, filters, filters.offset(filter) + first * stride, stride,
+                                count, run.data() + filled);
         first += count;
         filled += count;
         if (filled == kRun) count_run();

@@ -1,7 +1,7 @@
 // Convolution and its gradients on the CPU. Problems here are not empty.
 #pragma once
 
-#include "kernels/core/noise.h"
+#include "kernels/core/levels.h"
 #include "kernels/cpu/plan/plan.h"
 #include "kernels/cpu/tensor.h"
 

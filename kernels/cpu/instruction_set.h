@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <tuple>
 
+#include "kernels/core/noise.h"
 #include "kernels/cpu/tile_map.h"
 
 namespace halfwave::cpu {

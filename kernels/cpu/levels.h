@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "kernels/core/noise.h"
+#include "kernels/core/levels.h"
 #include "kernels/cpu/plan/pass.h"
 
 namespace halfwave::cpu {

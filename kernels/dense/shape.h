@@ -1,7 +1,8 @@
 // What the dense kernels' host and device code agree on. Compiled for both.
 #pragma once
 
-#include "kernels/core/noise.h"
+#include "kernels/core/direct_sum.h"
+#include "kernels/core/levels.h"
 
 namespace halfwave {
 

@@ -1,7 +1,7 @@
 // How the FFT kernels report a tile's levels: see core/noise.h.
 #pragma once
 
-#include "kernels/core/noise.h"
+#include "kernels/core/levels.h"
 #include "kernels/device/complex.cuh"
 #include "kernels/device/scaling.cuh"
 #include "kernels/device/warp_group.cuh"

@@ -8,12 +8,13 @@
 #define HW_INLINE __attribute__((always_inline)) inline
 #define HW_UNROLL _Pragma("unroll")
 #define HW_UNROLL_4 _Pragma("unroll 4")
-#define HW_ROLLED _Pragma("unroll 1")
 
 namespace halfwave::ptx {
 
 HW_INLINE int thread_index() { return threadIdx.x; }
 HW_INLINE int block_index() { return blockIdx.x; }
+
+HW_INLINE void assume(bool holds) { __builtin_assume(holds); }
 
 HW_INLINE Word* shared_memory() {
   extern __shared__ __align__(16) Word dynamic_shared[];
@@ -367,6 +368,14 @@ HW_INLINE void load_blocks(Word* blocks, const Word* row) {
   } else {
     HW_LOAD_BLOCKS("");
   }
+}
+
+// Two blocks, as the first 16 lanes name them.
+HW_INLINE void load_two_blocks(Word* blocks, const Word* row) {
+  asm volatile("ldmatrix.sync.aligned.m8n8.x2.shared.b16 {%0, %1}, [%2];"
+               : "=r"(blocks[0]), "=r"(blocks[1])
+               : "r"(shared_address(row))
+               : "memory");
 }
 
 // These move an upper and a lower block, and then the two beside them, `BesideWords` on. A block's

@@ -6,7 +6,7 @@
 // fits a warp: by passes through main memory, and then by a stage through shared memory.
 #pragma once
 
-#include "kernels/core/noise.h"
+#include "kernels/core/levels.h"
 #include "kernels/line/format_shape.h"
 
 namespace halfwave {

@@ -1,7 +1,7 @@
 // What the plane kernel is told at run time. Compiled for host and device.
 #pragma once
 
-#include "kernels/core/noise.h"
+#include "kernels/core/levels.h"
 #include "kernels/plane/shape.h"
 
 namespace halfwave {

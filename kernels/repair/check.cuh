@@ -36,8 +36,8 @@ HW_INLINE void describe_filters(const CheckArguments& arguments) {
   if (index >= arguments.count) return;
   const PlaneIndex filter = check.sum.list.split_channel(index);
   const SumTensor& filters = check.runs;
-  const char* const start =
-      static_cast<const char*>(filters.data) + scalar_bytes(S.format.filters) * filters.offset(filter);
+  const char* const start = static_cast<const char*>(filters.data) +
+                            scalar_bytes(S.format.filters) * filters.offset(filter);
   const unsigned count = check.sum.summed * check.run_taps.value;
   TapCounts<Real> counts;
   HW_ROLLED
@@ -84,6 +84,21 @@ HW_INLINE void add_to_list(const FlagList& list, bool flagged, int place) {
   if (flagged) list.places[counts[Threads / 32] + before] = place;
 }
 
+template <CheckLayout Layout>
+HW_INLINE void assume_layout(const Check& check) {
+  ptx::assume(check.sum.blocks.line == (Layout.rank == 1));
+  ptx::assume(check.sum.list.channels_last == Layout.channels_last);
+  const auto assume_axis = [](const TileAxis& axis, bool exists) {
+    if (!exists || !Layout.tiled) ptx::assume(axis.tiles == 1);
+    if (!Layout.interleaved) ptx::assume(axis.window.phases == 1);
+  };
+  assume_axis(check.depth, Layout.rank == 3);
+  assume_axis(check.down, Layout.rank > 1);
+  assume_axis(check.across, true);
+  if (Layout.rank == 1) ptx::assume(check.sum.down.results == 1);
+  if (Layout.depthwise) ptx::assume(check.sum.made == 1);
+}
+
 // A thread takes a block, and neighbouring threads read neighbouring memory. They start from the
 // end, which the engine has left in L2.
 template <CheckShape S>
@@ -92,9 +107,13 @@ HW_INLINE void check_blocks(const CheckArguments& arguments) {
   const int place = arguments.count - 1 - ptx::block_index() * S.threads() - ptx::thread_index();
   Flag flag = Flag::kRight;
   if (place >= 0) {
-    const auto [plane, block] = sum.block_at(place);
-    flag = BlockCheck<S.format, S.vector, DeviceIo>(arguments.check, plane)
-               .flag(sum.blocks.corner(block));
+    assume_layout<S.layout>(arguments.check);
+    auto [plane, block] = sum.block_at(place);
+    Position corner = sum.blocks.corner(block);
+    if (S.layout.depthwise) plane.channel = 0;
+    if (S.layout.rank < 3) corner.depth = 0;
+    if (S.layout.rank < 2) corner.row = 0;
+    flag = BlockCheck<S.format, S.vector, DeviceIo>(arguments.check, plane).flag(corner);
     static_cast<Flag*>(sum.flags.data)[place] = flag;
   }
   add_to_list<S.threads()>(sum.list, flag != Flag::kRight, place);

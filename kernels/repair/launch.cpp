@@ -6,7 +6,8 @@
 
 namespace halfwave {
 
-HALFWAVE_MEMBERS(CheckShape, format, vector, team)
+HALFWAVE_MEMBERS(CheckLayout, rank, depthwise, channels_last, tiled, interleaved)
+HALFWAVE_MEMBERS(CheckShape, format, vector, team, layout)
 HALFWAVE_MEMBERS(RepairShape, format, slides, lanes, shares, tensor_cores)
 
 namespace on_gpu {
@@ -20,6 +21,20 @@ int64_t terms_of(const DirectSum& sum) {
 int team_for(int64_t loads, int64_t teams) {
   if (loads <= 128 || (loads <= 1024 && teams > 2048)) return 32;
   return loads <= 4096 || teams > 512 ? 256 : 1024;
+}
+
+CheckLayout layout_of(const Check& check) {
+  const DirectSum& sum = check.sum;
+  const std::array axes{check.depth, check.down, check.across};
+  const bool flat = sum.depth.results == 1 && check.depth.tiles == 1;
+  return {.rank = sum.blocks.line ? 1
+                  : flat          ? 2
+                                  : 3,
+          .depthwise = sum.made == 1,
+          .channels_last = sum.list.channels_last,
+          .tiled = std::ranges::any_of(axes, [](const TileAxis& axis) { return axis.tiles > 1; }),
+          .interleaved = std::ranges::any_of(
+              axes, [](const TileAxis& axis) { return axis.window.phases > 1; })};
 }
 
 // Each of `count` things gets `threads` threads.
@@ -52,8 +67,9 @@ void check_blocks(const Check& check, SumFormat format, const Launcher& launch) 
   int vector = widest_vector(sum.result.values, format.result, sum.across.results);
   if (format.result_gate)
     vector = lesser(vector, widest_vector(sum.result.gate, format.result, sum.across.results));
-  launch_check("halfwave_check_blocks", "check_blocks<kShape>(arguments)", check, {format, vector},
-               sum.list.all, 1, launch);
+  launch_check("halfwave_check_blocks", "check_blocks<kShape>(arguments)", check,
+               {.format = format, .vector = vector, .layout = layout_of(check)}, sum.list.all, 1,
+               launch);
 }
 
 void check_filters(const Check& check, SumFormat format, const Launcher& launch) {
@@ -61,7 +77,8 @@ void check_filters(const Check& check, SumFormat format, const Launcher& launch)
   const int64_t filters = int64_t{sum.items} * sum.groups.value * sum.made;
   // A part of the taps is mostly enough to tell.
   const int taps = sum.depth.results * sum.down.results * sum.across.results;
-  const int team = team_for(std::max(check.meeting_taps == taps ? taps / 4 : taps, 4 * check.terms), filters);
+  const int team =
+      team_for(std::max(check.meeting_taps == taps ? taps / 4 : taps, 4 * check.terms), filters);
   launch_check("halfwave_check_filters", "check_filters<kShape>(arguments)", check,
                {.format = {.source = format.source, .result = format.result}, .team = team},
                filters, team, launch);
@@ -79,10 +96,11 @@ void sum_flagged(const SumTask& task, const Device& device, const Launcher& laun
   shape.tensor_cores = may_use_tensor_cores && shape.shares && device.has_tensor_cores() &&
                        scalar_bytes(format.source) == 2 && format.filters == format.source &&
                        !sum.depth.folds && !sum.down.folds && !sum.across.folds;
-  const RepairArguments arguments{.sum = sum,
-                                  .grid = lesser(sum.list.all, kResidentBlocks * device.multiprocessors - 2) | 1,
-                                  .depth_taps = Divisor(sum.depth.taps),
-                                  .row_taps = Divisor(sum.down.taps)};
+  const RepairArguments arguments{
+      .sum = sum,
+      .grid = lesser(sum.list.all, kResidentBlocks * device.multiprocessors - 2) | 1,
+      .depth_taps = Divisor(sum.depth.taps),
+      .row_taps = Divisor(sum.down.taps)};
   launch({.name = "halfwave_repair",
           .header = "kernels/repair/kernel.cuh",
           .arguments_type = "RepairArguments",

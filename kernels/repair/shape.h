@@ -5,10 +5,20 @@
 
 namespace halfwave {
 
+// Finding a block takes longer than judging it, unless the compiler knows this much.
+struct CheckLayout {
+  int rank = 3;
+  bool depthwise = false;
+  bool channels_last = false;
+  bool tiled = true;
+  bool interleaved = true;  // Some tiles are.
+};
+
 struct CheckShape {
   SumFormat format;
   int vector = 1;  // Neighbours that one instruction loads.
   int team = 32;   // Threads that share a filter: a warp, or a whole block.
+  CheckLayout layout{};
 
   [[nodiscard]] constexpr int threads() const { return greater(team, 256); }
 };

@@ -25,50 +25,73 @@ HW_INLINE void put_tap(Word* band, int column, float tap) {
   }
 }
 
+// A lane's part of the bands of a filter's rows.
 template <ToeplitzShape S>
-HW_INLINE void multiply_bands(const char* windows, const Word* filter,
+struct BandsInShared {
+  const Word* filter;
+
+  HW_INLINE Word get(int row, int block) const {
+    return filter[kBandStart + lane() % 4 * 2 - lane() / 4 + row * S.band_words() + 8 * block];
+  }
+};
+
+template <ToeplitzShape S>
+struct BandsInRegisters {
+  Word words[S.row_taps][S.band];
+
+  HW_INLINE void load(BandsInShared<S> bands) {
+    HW_UNROLL
+    for (int i = 0; i < S.row_taps * S.band; ++i)
+      words[i / S.band][i % S.band] = bands.get(i / S.band, i % S.band);
+  }
+  HW_INLINE Word get(int row, int block) const { return words[row][block]; }
+};
+
+template <ToeplitzShape S, class Bands>
+HW_INLINE void multiply_bands(const char* windows, const Bands& bands,
                               Accumulator (&sums)[S.tiles.group_rows][S.tiles.blocks]) {
   constexpr int kRows = S.tiles.group_rows;
   constexpr int kBlocks = S.tiles.blocks;
-  constexpr int kBandWords = S.band_words();
-    constexpr int kWindowBlocks = kBlocks + S.band - 1;
-    windows += WarpTiles<S>::template group_start<S.window_layout()>(lane() % 16) + lane() / 16 * 16;
-    filter += kBandStart + lane() % 4 * 2 - lane() / 4;
-    Word band[kRows][S.band];  // Of the last few rows of the filter.
-    const auto take_row = [&](int row) {
-      Word samples[2 * round_up(kWindowBlocks, 2)];
-      HW_UNROLL
-      for (int block = 0; block < kWindowBlocks; block += 2) {
-        ptx::load_blocks<false>(samples + 2 * block, reinterpret_cast<const Word*>(
-                                                         windows + S.window_layout().offset(row, 8 * block)));
-      }
-      HW_UNROLL
-      for (int block = 0; block < S.band; ++block) {
-        if (row < S.row_taps) band[row % kRows][block] = filter[row * kBandWords + 8 * block];
-      }
-      // An mma takes two blocks of the window only as they were loaded together.
-      HW_UNROLL
-      for (int i = 0; i < (S.band / 2 + 1) * kRows * kBlocks; ++i) {
-        const int own_row = i / kBlocks % kRows;
-        const int block = i % kBlocks;
-        const int pair = i / (kRows * kBlocks) * 2 - block % 2;
-        const int first = greater(pair, 0);
-        const int end = lesser(pair + 2, S.band);
-        if (row < own_row || row - own_row >= S.row_taps || first >= end) continue;
-        float* const own = sums[own_row][block].at;
-        const Word* const left = samples + 2 * (block + first);
-        const Word* const right = band[(row - own_row) % kRows] + first;
-        end - first == 2 ? ptx::mma<S.operand(), 16>(own, left, right)
-                         : ptx::mma<S.operand(), 8>(own, left, right);
-      }
-    };
-    if constexpr (kRows > 1) {
-      HW_UNROLL
-      for (int row = 0; row < S.row_taps + kRows - 1; ++row) take_row(row);
-    } else {
-      HW_ROLLED
-      for (int row = 0; row < S.row_taps; ++row) take_row(row);
+  constexpr Interval kLive = S.live_blocks();
+  constexpr TileLayout kWindow = S.window_layout();
+  windows += WarpTiles<S>::template group_start<kWindow>(lane() % 16) + lane() / 16 * 16;
+  Word band[kRows][S.band];  // Of the last few rows of the filter.
+  const auto take_row = [&](int row) {
+    Word samples[2 * kLive.end];
+    HW_UNROLL
+    for (int block = kLive.first; block < kLive.end; block += 2) {
+      const auto* const own =
+          reinterpret_cast<const Word*>(windows + kWindow.offset(row, 8 * block));
+      block + 1 < kLive.end ? ptx::load_blocks<false>(samples + 2 * block, own)
+                            : ptx::load_two_blocks(samples + 2 * block, own);
     }
+    HW_UNROLL
+    for (int block = 0; block < S.band; ++block) {
+      if (row < S.row_taps) band[row % kRows][block] = bands.get(row, block);
+    }
+    // An mma takes two blocks of the window only as they were loaded together.
+    HW_UNROLL
+    for (int i = 0; i < (S.band / 2 + 1) * kRows * kBlocks; ++i) {
+      const int own_row = i / kBlocks % kRows;
+      const int block = i % kBlocks;
+      const int pair = i / (kRows * kBlocks) * 2 - (block + kLive.first) % 2;
+      const int first = greater(pair, greater(kLive.first - block, 0));
+      const int end = lesser(pair + 2, lesser(kLive.end - block, S.band));
+      if (row < own_row || row - own_row >= S.row_taps || first >= end) continue;
+      float* const own = sums[own_row][block].at;
+      const Word* const left = samples + 2 * (block + first);
+      const Word* const right = band[(row - own_row) % kRows] + first;
+      end - first == 2 ? ptx::mma<S.operand(), 16>(own, left, right)
+                       : ptx::mma<S.operand(), 8>(own, left, right);
+    }
+  };
+  if constexpr (kRows > 1) {
+    HW_UNROLL
+    for (int row = 0; row < S.row_taps + kRows - 1; ++row) take_row(row);
+  } else {
+    HW_ROLLED
+    for (int row = 0; row < S.row_taps; ++row) take_row(row);
   }
+}
 
 }  // namespace halfwave

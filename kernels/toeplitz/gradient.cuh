@@ -147,7 +147,9 @@ class ToeplitzGradient {
     }
   }
 
-  HW_INLINE int taps() const { return sum_.depth.results * sum_.down.results * sum_.across.results; }
+  HW_INLINE int taps() const {
+    return sum_.depth.results * sum_.down.results * sum_.across.results;
+  }
   HW_INLINE float* part_of(int slice) const {
     return arguments_.parts + (1LL * slice * sum_.groups.value + own_.channel) * taps();
   }
@@ -173,7 +175,8 @@ class ToeplitzGradient {
     int& finished = *reinterpret_cast<int*>(ptx::shared_memory());
     ptx::fence();
     ptx::sync_block();
-    if (ptx::thread_index() == 0) finished = ptx::atomic_add(sum_.list.places + own_.channel, 1) + 1;
+    if (ptx::thread_index() == 0)
+      finished = ptx::atomic_add(sum_.list.places + own_.channel, 1) + 1;
     ptx::sync_block();
     if (finished < slices * arguments_.row_chunks.value * arguments_.depth_chunks.value) return;
     ptx::fence();
@@ -182,7 +185,8 @@ class ToeplitzGradient {
       float total = 0;
       HW_UNROLL_4
       for (int slice = 0; slice < slices; ++slice) total += part_of(slice)[i];
-      store_tap({i / columns / sum_.down.results, i / columns % sum_.down.results, i % columns}, total);
+      store_tap({i / columns / sum_.down.results, i / columns % sum_.down.results, i % columns},
+                total);
     }
   }
 

@@ -28,10 +28,7 @@ class ToeplitzConvolution {
         if (depth > 0) own_.fetch_windows(batch, {depth});
         ptx::finish_copies();
         ptx::sync_warp();
-        for_each_term<S.parts()>([&](int window_part, int filter_part) {
-          multiply_bands<S>(own_.windows() + window_part * kWindow.part,
-                   bands() + filter_part * kFilterWords + depth * S.row_taps * kBandWords, sums);
-        });
+        multiply(depth, sums);
         ptx::sync_warp();
       }
       const bool finite = put_results(sums);
@@ -58,6 +55,19 @@ class ToeplitzConvolution {
 
   HW_INLINE Word* bands() const { return Own::filter_of(own_.warp); }
 
+  HW_INLINE void multiply(int depth, Accumulator (&sums)[kRows][kBlocks]) const {
+    if constexpr (S.holds_bands()) {
+      multiply_bands<S>(own_.windows(), held_, sums);
+    } else {
+      for_each_term<S.parts()>([&](int window_part, int filter_part) {
+        const Word* const filter =
+            bands() + filter_part * kFilterWords + depth * S.row_taps * kBandWords;
+        multiply_bands<S>(own_.windows() + window_part * kWindow.part, BandsInShared<S>{filter},
+                          sums);
+      });
+    }
+  }
+
   HW_INLINE TileBatch next_flagged() {
     PlaneBlock found;
     const auto leads = [&](const PlaneBlock& block) { return leads_its_tile<S>(sum_, block); };
@@ -67,7 +77,7 @@ class ToeplitzConvolution {
   HW_INLINE void take_filter(int channel) {
     constexpr int kInFlight = lesser(S.depth_taps * S.row_taps, 16);
     const Operands operands(sum_, {0, channel, 0});
-    bias_ = operands.bias();
+    bool finite = true;
     HW_ROLLED
     for (int column = lane(); column < sum_.across.taps; column += 32) {
       HW_ROLLED
@@ -78,10 +88,16 @@ class ToeplitzConvolution {
         for (int i = 0; i < kInFlight; ++i)
           taps[i] = operands.tap(0, {row_of(i) / S.row_taps, row_of(i) % S.row_taps, column});
         HW_UNROLL
-        for (int i = 0; i < kInFlight; ++i)
+        for (int i = 0; i < kInFlight; ++i) {
           put_tap<S>(bands() + row_of(i) * kBandWords, arguments_.lead + column, taps[i]);
+          finite &= is_finite(taps[i]);
+        }
       }
     }
+    // Padding is skipped here, and an infinite tap makes NaNs of it. So then all is redone.
+    bias_ = ptx::ballot(!finite) == 0 ? operands.bias() : __builtin_bit_cast(float, ~Word{0});
+    ptx::sync_warp();
+    if constexpr (S.holds_bands()) held_.load({bands()});
   }
 
   // Returns whether this lane's results are finite. One column tells for its whole block.
@@ -104,7 +120,7 @@ class ToeplitzConvolution {
         });
       }
     }
-    return zeros[0] + zeros[1] == 0;
+    return zeros[0] + zeros[1] == 0 && !is_nan(bias_);
   }
 
   // A zero of the band makes a NaN of a sample that is not finite, where direct convolution would
@@ -130,6 +146,7 @@ class ToeplitzConvolution {
   const DirectSum& sum_ = arguments_.sum;
   const Own own_{arguments_};
   FlaggedBlocks flagged_{sum_, own_.worker(), own_.workers(), /*together=*/true};
+  BandsInRegisters<S> held_;
   float bias_ = 0;
 };
 

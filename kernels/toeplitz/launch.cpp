@@ -1,5 +1,6 @@
 // From a sum and its tiles to a kernel's shape and grid.
 #include <algorithm>
+#include <numeric>
 
 #include "kernels/toeplitz/plan.h"
 
@@ -14,14 +15,16 @@ namespace toeplitz {
 namespace {
 
 constexpr int kMostGradientSums = 56;  // In a lane, which has each twice.
-constexpr int64_t kMostPartBytes = int64_t{16} << 20;
+constexpr int64_t kMostParts = int64_t{4} << 20;
 
 int lead_of(const SumAxis& across, int vector) { return across.first & (vector - 1); }
 
 // Of a window that starts at `first`, the samples that a tensor of this size class may have.
 Interval overlap(int first, int window, int size, int multiple) {
   const int start = std::clamp(-first, 0, window - multiple);
-  return {start, std::clamp(round_up(size, 8) - first, start + multiple, window)};
+  // The largest with these blocks and this alignment.
+  const int largest = round_up(size, 8) - (multiple > 1 ? std::gcd(size, 8) % 8 : 0);
+  return {start, std::clamp(largest - first, start + multiple, window)};
 }
 
 int registers_of(const ToeplitzShape& shape) {
@@ -30,8 +33,11 @@ int registers_of(const ToeplitzShape& shape) {
   const int staged = shape.parts() > 1 ? 32 : shape.window.vector == 1 ? 16 : 0;
   if (shape.grad_taps)
     return 8 * shape.row_taps * divide_up(shape.band, 2) + 4 * tiles.group_rows + staged + 56;
-  return tiles.group_rows * (4 * tiles.blocks + shape.band) + 2 * (tiles.blocks + shape.band) +
-         staged + (shape.repairs ? 56 : tiles.group_rows > 1 ? 28 : 40);
+  const int bands = shape.band * (shape.holds_bands() ? shape.row_taps : tiles.group_rows);
+  return 4 * tiles.group_rows * tiles.blocks + bands + 2 * (tiles.blocks + shape.band) + staged +
+         (shape.repairs          ? 56
+          : tiles.group_rows > 1 ? 28
+                                 : 40);
 }
 
 }  // namespace
@@ -62,21 +68,6 @@ void Launch::cut_into_tiles() {
   const Position taps = extent(true);
   const Position sizes = extent(false);
 
-  const auto band_for = [&](int vector) {
-    return divide_up(lead_of(sum.across, vector) + taps.column + 7, 8);
-  };
-  int vector = widest_vector(sum.source.values, shape.format.source, sum.across.sources);
-  // A narrow band gains more from a block less than it loses by copies of 8 bytes.
-  if (vector == 8 && band_for(4) < band_for(8) && band_for(4) <= 4) vector = 4;
-  arguments.lead = lead_of(sum.across, vector);
-  shape.band = band_for(vector);
-  shape.depth_taps = shape.grad_taps ? 1 : taps.depth;
-  const int most_rows = greater(kMostGradientSums / (4 * divide_up(shape.band, 2)), 1);
-  const int row_chunks = shape.grad_taps ? divide_up(taps.row, most_rows) : 1;
-  shape.row_taps = divide_up(taps.row, row_chunks);
-  arguments.row_chunks = Divisor(row_chunks);
-  arguments.depth_chunks = Divisor(taps.depth / shape.depth_taps);
-
   const int down = divide_up(sizes.row, shape.height());
   const int across = divide_up(sizes.column, shape.width());
   arguments.tiles_across = Divisor(across);
@@ -85,6 +76,24 @@ void Launch::cut_into_tiles() {
   arguments.tiles = (shape.grad_taps ? sum.summed : sum.items) * sizes.depth * down * across;
   // A repair's kernel serves every size, so that it is compiled once.
   shape.whole = !shape.repairs && sizes.depth * down * across == 1;
+
+  const auto band_for = [&](int alignment) {
+    return divide_up(lead_of(sum.across, alignment) + taps.column + 7, 8);
+  };
+  int vector = widest_vector(sum.source.values, shape.format.source, sum.across.sources);
+  // A narrow band gains more from a block less than it loses by copies of 8 bytes.
+  if (vector == 8 && band_for(4) < band_for(8) && band_for(4) <= 4) vector = 4;
+  // A narrow plane that starts with a block of the window has the fewest blocks to load.
+  const bool narrow = shape.whole && !shape.grad_taps && !shape.line && sum.across.sources <= 16;
+  arguments.lead = lead_of(sum.across, narrow ? 8 : vector);
+  shape.band = band_for(narrow ? 8 : vector);
+  shape.depth_taps = shape.grad_taps ? 1 : taps.depth;
+  const int most_rows = greater(kMostGradientSums / (4 * divide_up(shape.band, 2)), 1);
+  const int row_chunks = shape.grad_taps ? divide_up(taps.row, most_rows) : 1;
+  shape.row_taps = divide_up(taps.row, row_chunks);
+  arguments.row_chunks = Divisor(row_chunks);
+  arguments.depth_chunks = Divisor(taps.depth / shape.depth_taps);
+
   const Interval rows = shape.whole && row_chunks == 1
                             ? overlap(sum.down.first, shape.window_height(), sum.down.sources, 1)
                             : Interval{0, shape.window_height()};
@@ -115,11 +124,12 @@ void Launch::share_out(const Device& device) {
 
   const int64_t others = blocks();
   int64_t most = divide_up(batches, shape.warps);
-  if (shape.grad_taps) most = std::clamp<int64_t>(kMostPartBytes / part_bytes(), 1, most);
+  if (shape.grad_taps) most = std::clamp<int64_t>(kMostParts / all_taps(), 1, most);
   if (shape.repairs) {
     // Few filters are flagged, so each is cut finely, unless idle blocks would take long to start.
     constexpr int64_t kMostBlocks = 2048;
-    arguments.slices = Divisor(static_cast<int>(std::clamp<int64_t>(kMostBlocks / others, 1, divide_up(most, 2))));
+    arguments.slices =
+        Divisor(static_cast<int>(std::clamp<int64_t>(kMostBlocks / others, 1, divide_up(most, 2))));
     return;
   }
   // Each warp takes the same number of batches, and so few that the card's waves come out even.
@@ -134,9 +144,13 @@ void Launch::share_out(const Device& device) {
   }
 }
 
-int64_t Launch::part_bytes() const {
+int64_t Launch::all_taps() const {
   const DirectSum& sum = arguments.sum;
-  return int64_t{4} * sum.groups.value * sum.depth.results * sum.down.results * sum.across.results;
+  return int64_t{sum.groups.value} * sum.depth.results * sum.down.results * sum.across.results;
+}
+
+int64_t Launch::gradient_parts() const {
+  return shape.grad_taps && arguments.slices.value > 1 ? arguments.slices.value * all_taps() : 0;
 }
 
 int64_t Launch::blocks() const {
@@ -160,18 +174,17 @@ KernelCall Launch::call() const {
        {"", "halfwave_toeplitz_line_repair", "kernels/toeplitz/lines.cuh",
         "ToeplitzLines<kShape>(arguments).run()"}}};
   const Entry& entry = kEntries[shape.repairs_lines() ? 2 : int{shape.grad_taps}];
-  return {
-      .name = shape.repairs ? entry.repair_name : entry.name,
-      .header = entry.header,
-      .arguments_type = "ToeplitzArguments",
-      .body = entry.body,
-      .shape_type = "ToeplitzShape",
-      .shape = fields(shape),
-      .threads = 32 * shape.warps,
-      .blocks_per_multiprocessor = resident_blocks,
-      .shared_bytes = shape.warps * shape.warp_bytes(),
-      .starts_early = true,
-      .blocks = blocks()};
+  return {.name = shape.repairs ? entry.repair_name : entry.name,
+          .header = entry.header,
+          .arguments_type = "ToeplitzArguments",
+          .body = entry.body,
+          .shape_type = "ToeplitzShape",
+          .shape = fields(shape),
+          .threads = 32 * shape.warps,
+          .blocks_per_multiprocessor = resident_blocks,
+          .shared_bytes = shape.warps * shape.warp_bytes(),
+          .starts_early = true,
+          .blocks = blocks()};
 }
 
 }  // namespace toeplitz

@@ -38,7 +38,8 @@ class ToeplitzLines {
     const int start = 64 * found.block / S.width() * S.width();
     const Interval tile{start, lesser(start + S.width(), sum_.across.results)};
     const bool finite = sum_.flag(found.plane, found.block) == Flag::kSpoilt;
-    const Interval taps = finite ? sum_.taps_to_sum(sum_.across, tile) : Interval{0, sum_.across.taps};
+    const Interval taps =
+        finite ? sum_.taps_to_sum(sum_.across, tile) : Interval{0, sum_.across.taps};
     // A tensor core cuts its sums short, which would add up over many chunks.
     Sums totals;
     bool all_nan = false;
@@ -49,7 +50,7 @@ class ToeplitzLines {
         Sums sums;
         for_each_term<S.parts()>([&](int window_part, int filter_part) {
           multiply_bands<S>(own_.windows() + window_part * Own::kWindow.part,
-                            band() + filter_part * S.filter_words(), sums);
+                            BandsInShared<S>{band() + filter_part * S.filter_words()}, sums);
         });
         if (!add_if_finite(totals[0], sums[0]))
           all_nan = add_term_by_term(operands, summed, tile, first);

@@ -29,7 +29,9 @@ Launch launch_for(const Problem& problem, const Device& device, Role made, Toepl
 }
 
 double mma_count(const ToeplitzShape& shape) {
-  const double band = shape.grad_taps ? divide_up(shape.band, 2) : shape.band / 2.0;
+  const Interval live = shape.live_blocks();
+  const double band =
+      shape.grad_taps ? divide_up(shape.band, 2) : lesser(shape.band, live.end - live.first) / 2.0;
   return band * shape.row_taps * shape.tiles.group_rows * shape.tiles.blocks;
 }
 
@@ -54,8 +56,9 @@ double seconds_of(const Problem& problem, const Device& device, const Launch& la
   };
   const double terms = shape.parts() * (shape.parts() + 1) / 2.0;
   const int rows = shape.row_taps + tiles.group_rows - 1;
+  const Interval live = shape.live_blocks();
   const double loads = rows * (shape.grad_taps ? tiles.blocks * divide_up(shape.band, 2)
-                                               : divide_up(tiles.blocks + shape.band - 1, 2));
+                                               : (live.end - live.first) / 2.0);
   const double sums =
       shape.grad_taps ? shape.row_taps * 2 * shape.band : 2 * tiles.group_rows * tiles.blocks;
   const double instructions = shape.depth_taps * copies(shape.window, true) +
@@ -133,11 +136,16 @@ std::optional<Launch> repair_launch(const Job& job, Role made, const SumTask& ta
     if (!gated && launch.shape.warp_bytes() <= job.device.shared_bytes_per_block) return launch;
   }
   // Many channels gain more from sharing their samples, and a short gradient has too few tiles.
-  const bool gains = of_taps ? sum.across.results >= 512 : lesser(sum.made, sum.summed) < Blocks::kSide;
+  const bool gains =
+      of_taps ? sum.across.results >= 512 : lesser(sum.made, sum.summed) < Blocks::kSide;
   if (!sum.blocks.line || !sum.across.slides() || job.problem.dtype == kFp64 || !gains) return {};
   const int reach = lesser(sum.across.taps, sum.across.results);
   // To this kernel a gradient is a sum like any other.
-  return Launch(task, Role::kOutput, {.blocks = reach <= 2048 ? 1 : reach <= 65536 ? 3 : 7}, job.device);
+  return Launch(task, Role::kOutput,
+                {.blocks = reach <= 2048    ? 1
+                           : reach <= 65536 ? 3
+                                            : 7},
+                job.device);
 }
 
 std::string_view unsupported_reason(const Problem& problem, const Device& device) {

@@ -26,14 +26,15 @@ struct Launch {
 
   [[nodiscard]] int64_t blocks() const;
   [[nodiscard]] KernelCall call() const;
-  // Of one slice of the gradient.
-  [[nodiscard]] int64_t part_bytes() const;
+  // The floats that `arguments.parts` must point to, if any.
+  [[nodiscard]] int64_t gradient_parts() const;
 
   ToeplitzShape shape;
   ToeplitzArguments arguments;
   int resident_blocks = 1;  // On a multiprocessor.
 
  private:
+  [[nodiscard]] int64_t all_taps() const;
   void cut_into_tiles();
   void share_out(const Device& device);
 };

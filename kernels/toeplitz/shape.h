@@ -78,6 +78,16 @@ struct ToeplitzShape {
   [[nodiscard]] constexpr int width() const { return tiles.columns() * tiles.rows() / height(); }
   [[nodiscard]] constexpr int window_height() const { return height() + row_taps - 1; }
   [[nodiscard]] constexpr int window_width() const { return width() + 8 * (band - 1); }
+  // Of the blocks along a row of the window, those that hold more than padding.
+  [[nodiscard]] constexpr Interval live_blocks() const {
+    if (!whole || line) return {0, tiles.blocks + band - 1};
+    return {window.left / 8, divide_up(window.left + window.columns, 8)};
+  }
+  // A small filter stays in registers.
+  [[nodiscard]] constexpr bool holds_bands() const {
+    return !grad_taps && depth_taps == 1 && parts() == 1 && tiles.group_rows > 1 &&
+           row_taps * band <= 21;
+  }
 
   [[nodiscard]] constexpr TileLayout layout(int rows, int columns, int element) const {
     TileLayout layout{element, tiles.group_rows, element * (line ? tiles.columns() : columns)};
@@ -94,7 +104,10 @@ struct ToeplitzShape {
     return layout(window_height(), window_width(), 2);
   }
   [[nodiscard]] constexpr TileLayout tile_layout() const {
-    return layout(height(), width(), grad_taps ? 2 : repairs_lines() ? 4 : scalar_bytes(format.result));
+    return layout(height(), width(),
+                  grad_taps         ? 2
+                  : repairs_lines() ? 4
+                                    : scalar_bytes(format.result));
   }
 
   // A warp's memory has its windows, its tiles, and then a word for each place in each row's band:

@@ -150,7 +150,8 @@ class WarpTiles {
       const Position corner{tile.corner.depth + tap.depth + sum.depth.first,
                             tile.corner.row + tap.row + sum.down.first,
                             tile.corner.column + sum.across.first - arguments_.lead};
-      const PlaneIndex plane{S.grad_taps ? 0 : tile.item, batch.channel, S.grad_taps ? tile.item : 0};
+      const PlaneIndex plane{S.grad_taps ? 0 : tile.item, batch.channel,
+                             S.grad_taps ? tile.item : 0};
       fetch<S.window, kWindow>(
           sum.source.values, plane, corner,
           {tile.exists ? sum.depth.sources : 0, sum.down.sources, sum.across.sources},

@@ -19,7 +19,9 @@ def _images() -> Tensor:
     pixels = image.imread(cbook.get_sample_data("grace_hopper.jpg"))
     whole = torch.tensor(pixels).permute(2, 0, 1)[None] / 255
     views = whole[..., :512, :], whole[..., 250:, 150:500]
-    return torch.cat([F.interpolate(view, _SIDE, mode="bilinear", antialias=True) for view in views])
+    return torch.cat(
+        [F.interpolate(view, _SIDE, mode="bilinear", antialias=True) for view in views]
+    )
 
 
 def _capture() -> list[Operands]:

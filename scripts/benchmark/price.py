@@ -96,7 +96,7 @@ def _convnext(layers: list[Operands], device: str, batch: int) -> Iterator[list[
 def main(arguments: list[str]) -> int:
     parser = command.make_plain_parser("price", __doc__)
     add = parser.add_argument
-    add("cases", nargs="*", default=["*"], help="names or globs (default: all the device's)")
+    add("cases", nargs="*", help="names or globs (default: all the device's)")
     add("--data", nargs="+", choices=_DATA, default=_DATA, help="'flagged' has integer filters")
     add("--algorithm", choices=["auto", "fft"], default="fft", help="default: %(default)s")
     add("--layout", choices=LAYOUTS, default="contiguous")
@@ -105,7 +105,7 @@ def main(arguments: list[str]) -> int:
     options = command.parse(parser, arguments)
     device = command.chosen_device(options)
     try:
-        chosen = [case for case in cases.select(options.cases) if case.device == device]
+        chosen = cases.select(options.cases) or [c for c in cases.CASES if c.device == device]
     except ValueError as error:
         parser.error(str(error))
     settings = runner.Settings(

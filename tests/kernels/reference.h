@@ -34,11 +34,10 @@ class HostTensor {
     const auto load = dtype_ == kFp32   ? load_scalar<Scalar::kFp32>
                       : dtype_ == kFp16 ? load_scalar<Scalar::kFp16>
                                         : load_scalar<Scalar::kBf16>;
-    const int64_t samples = sizes_[2] * sizes_[3] * sizes_[4];
-    const int64_t plane = i / samples;
-    const int64_t pixel = plane / sizes_[1] * samples + i % samples;
-    return load(bytes_.data(), channels_last_ ? pixel * sizes_[1] + plane % sizes_[1] : i);
+    return load(bytes_.data(), place_of(i));
   }
+
+  void set(int64_t i, float value) { store(place_of(i), value); }
 
   [[nodiscard]] std::vector<double> values() const {
     std::vector<double> all(size());
@@ -48,13 +47,10 @@ class HostTensor {
 
   // The scale drifts by a factor of 64, so that tiles and planes differ in theirs.
   void fill_gaussian(std::mt19937& random, float scale) {
-    const auto store = dtype_ == kFp32   ? store_scalar<Scalar::kFp32>
-                       : dtype_ == kFp16 ? store_scalar<Scalar::kFp16>
-                                         : store_scalar<Scalar::kBf16>;
     std::normal_distribution<float> gaussian(0, scale);
     for (int64_t i = 0; i < size(); ++i) {
       const float drift = std::exp2(3 * std::sin(static_cast<float>(i) / 700));
-      store(bytes_.data(), i, gaussian(random) * drift);
+      store(i, gaussian(random) * drift);
     }
   }
 
@@ -87,6 +83,20 @@ class HostTensor {
   }
 
  private:
+  [[nodiscard]] int64_t place_of(int64_t i) const {
+    const int64_t samples = sizes_[2] * sizes_[3] * sizes_[4];
+    const int64_t plane = i / samples;
+    const int64_t pixel = plane / sizes_[1] * samples + i % samples;
+    return channels_last_ ? pixel * sizes_[1] + plane % sizes_[1] : i;
+  }
+
+  void store(int64_t place, float value) {
+    const auto store = dtype_ == kFp32   ? store_scalar<Scalar::kFp32>
+                       : dtype_ == kFp16 ? store_scalar<Scalar::kFp16>
+                                         : store_scalar<Scalar::kBf16>;
+    store(bytes_.data(), place, value);
+  }
+
   Format dtype_;
   Sizes sizes_;
   bool channels_last_;

@@ -10,6 +10,7 @@
 #include "kernels/fft/plan.h"
 #include "kernels/plane/launch.h"
 #include "tests/kernels/line/problems.h"
+#include "tests/kernels/sums.h"
 
 namespace halfwave {
 namespace {
@@ -20,8 +21,9 @@ class Sampler {
     planes();
     lines();
     dense();
+    direct_sums();
     add("bank, filters", filter_spectra_call({}));
-    add("bank, power", bank_call(fitted({.power = true}, device), {}));
+    add("bank, power", bank_call(fitted({.power = true, .levels = true}, device), {}));
     add("bank, real fp32", bank_call(fitted({Scalar::kSplit, Scalar::kFp32, true}, device), {}));
     const std::vector<FftRadices> axes{{{10, 10, 10}}, {{16, 7}}};
     for (const FftPass& pass :
@@ -51,11 +53,11 @@ class Sampler {
 
   void planes() {
     const Axis axis = same_axis(7, 3);
-    plane("plane, backward", depthwise_planes(8, 16, axis, axis), {true, true, true, true});
+    plane("plane, backward", depthwise_planes(8, 16, axis, axis), {true, true, true, true, true});
     Problem pixels = depthwise_planes(8, 16, axis, axis, kFp32);
     pixels.channels_last = true;
     plane("plane, channels-last", pixels, PlanePass::forward());
-    plane("plane, volume", depthwise_volumes(2, 4, axis, axis, axis), PlanePass::forward());
+    plane("plane, volume", depthwise_volumes(2, 4, axis, axis, axis), {.levels = true});
   }
 
   void line(const std::string& name, int64_t length, LineGoal goal, bool transposed) {
@@ -66,6 +68,7 @@ class Sampler {
   }
 
   void lines() {
+    add("line, levels", line_levels_call(1));
     line("line, backward", 256, {true, true, true}, false);
     line("line, transposed", 2048, {}, true);
     line("line, transposed passes", 65536, {}, true);
@@ -74,7 +77,7 @@ class Sampler {
   void dense() {
     const Problem problem{2, 1, 8, 8, 2, {same_axis(12, 5), same_axis(12, 5)}, kBf16};
     const dense::Plan plan = plan_dense(problem, kFp16, device_, 1 << 30, 1 << 30).value();
-    const DenseTask task{problem, plan.backward, kFp16, device_};
+    const DenseTask task{problem, plan.backward, kFp16, device_, /*checked=*/true};
     // Nothing runs, so one buffer stands for every tensor.
     std::vector<std::byte> memory(DenseWorkspace(task).total());
     const TensorView any{memory.data()};
@@ -83,6 +86,20 @@ class Sampler {
     const DenseTask forward{problem, plan.forward, kFp16, device_};
     add("dense, frozen",
         refresh_call(dense_transform(forward, DenseStep::kFftFilter, Role::kTaps, false)));
+  }
+
+  void direct_sums() {
+    const Launcher note = [&](const KernelCall& call, const void* /*argument*/) {
+      add(std::string(call.name), call);
+    };
+    const Axis axis = same_axis(8, 3);
+    for (const Role made : {Role::kOutput, Role::kTaps}) {
+      DirectResult planes(depthwise_planes(2, 2, axis, axis), made, device_);
+      planes.sum_all(note);
+      planes.check_and_repair(note);
+    }
+    DirectResult({1, 2, 1, 1, 1, {axis}, kFp32}, Role::kInput, device_).check_and_repair(note);
+    DirectResult({1, 1, 8, 8, 1, {axis}, kFp16}, Role::kOutput, device_).check_and_repair(note);
   }
 
   const Device& device_;

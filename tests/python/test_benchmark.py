@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import halfwave
-from benchmark import cases, host, models, networks, peers, plot, sweep
+from benchmark import cases, host, models, networks, peers, plot, price, sweep
 from benchmark.__main__ import main
 from benchmark.cases import Case
 from benchmark.meters import CudaMeter, Meter, Timing
@@ -215,3 +215,16 @@ def test_an_unknown_case_is_named(capsys):
     with pytest.raises(SystemExit):
         main(["replk-*", "nothing-*"])
     assert "no case matches 'nothing-*'" in capsys.readouterr().err
+
+
+def test_the_price_compares_the_default_with_its_named_precision(bench, monkeypatch):
+    layers = [tuple(torch.randn(each) for each in ((2, 4, 9, 9), (4, 1, 7, 7), (2, 4, 9, 9)))] * 2
+    monkeypatch.setattr(price, "convnext_operands", lambda path: layers)
+    status, saved = bench("price", "tiny-plane", "--batch", "3")
+    rows = {(row["data"], row["backward"]): row for row in saved["rows"]}
+    assert status == 0
+    assert len(rows) == 6
+    assert all(row["ms"] > 0 and row["named_ms"] > 0 for row in rows.values())
+    assert rows["flagged", False]["repaired"] == 1
+    assert rows["flagged", False]["direct_ms"] > 0
+    assert rows["gaussian", False]["repaired"] < 0.1

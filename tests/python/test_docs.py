@@ -117,7 +117,7 @@ def test_the_api_page_has_every_public_name():
 @pytest.mark.parametrize(
     ("sizes", "filters", "groups", "engine"),
     [
-        ((128, 96, 56, 56), (96, 1, 5, 5), 96, "fused"),
+        ((128, 96, 56, 56), (96, 1, 5, 5), 96, "toeplitz"),
         ((128, 128, 32, 32), (128, 128, 3, 3), 1, "direct"),
         ((128, 128, 32, 32), (128, 128, 9, 9), 1, "staged"),
     ],

@@ -10,7 +10,15 @@ import torch
 import torch.nn.functional as F
 
 import halfwave
-from promise_support import FILTERS, SIGNALS, assert_promises, excesses, on_engines
+from promise_support import (
+    FILTERS,
+    SIGNALS,
+    assert_promises,
+    block_norms,
+    excess,
+    excesses,
+    on_engines,
+)
 from support import convolve, in_channels_last, stock
 
 # More rounds attack harder.
@@ -143,7 +151,9 @@ def test_transposed_layers_are_right(device, weight_sizes, groups):
 @pytest.mark.parametrize("gated", [False, True])
 def test_long_conv_is_right(device, mode, gated):
     # Gates that are powers of two round nothing. Some are shut.
-    gates = (2.0 ** torch.randint(-3, 3, (2, 2, 4, 512)) * (torch.rand(2, 2, 4, 512) > 0.1)).to(BF16)
+    gates = (2.0 ** torch.randint(-3, 3, (2, 2, 4, 512)) * (torch.rand(2, 2, 4, 512) > 0.1)).to(
+        BF16
+    )
 
     def call(input, weight, algorithm):
         named = dict(zip(("pregate", "postgate"), gates.to(device), strict=True)) if gated else {}
@@ -185,11 +195,15 @@ def test_a_complex_bank_is_right(device):
 
     def reference(input, weight):
         real, imag = weight.flip(-1).unbind(1)
-        return F.conv1d(input, torch.cat([torch.stack(row, 1) for row in ((real, -imag), (imag, real))]))
+        return F.conv1d(
+            input, torch.cat([torch.stack(row, 1) for row in ((real, -imag), (imag, real))])
+        )
 
     assert_no_excess(
         hard_operands((2, 2, 3000), (3, 2, 101), device, FP32),
-        partial(excesses, call=call, reference=reference, algorithm="fft", backward=False, signs=False),
+        partial(
+            excesses, call=call, reference=reference, algorithm="fft", backward=False, signs=False
+        ),
     )
 
 
@@ -238,8 +252,10 @@ def test_only_the_blocks_in_danger_are_repaired(place, algorithm):
     expected = torch.zeros(2, 4, dtype=FP64)
     expected[1, 2] = 3 / 7
     torch.testing.assert_close(shares.output.cpu(), expected)
-    assert shares.grad_input.shape == (2, 4) and not shares.grad_input.any()
-    assert shares.grad_weight.shape == (4, 1) and not shares.grad_weight.any()
+    assert shares.grad_input.shape == (2, 4)
+    assert not shares.grad_input.any()
+    assert shares.grad_weight.shape == (4, 1)
+    assert not shares.grad_weight.any()
 
 
 @pytest.mark.gpu
@@ -297,3 +313,28 @@ def test_filters_of_over_4096_taps_keep_the_promises(device, dtype):
     assert torch.equal(call(*counts).cpu(), exact.to(dtype))
     input[..., 4000] = torch.nan
     assert torch.equal(call(input, weight).isnan().cpu().flatten(), torch.arange(4600) >= 4000)
+
+
+@pytest.mark.parametrize("dtype", [BF16, FP32], ids=str)
+def test_lines_that_pass_through_memory_are_right(device, dtype):
+    length = 40000
+
+    def reference(input, weight):
+        spectra = (torch.fft.rfft(each.cpu().double(), 2 * length) for each in (input, weight))
+        return torch.fft.irfft(next(spectra) * next(spectra)[:, 0])[..., :length]
+
+    for signal, filter in [
+        ("burst", "delta"),
+        ("spike", "edge"),
+        ("tone", "bell"),
+        ("blob", "tone"),
+    ]:
+        input = SIGNALS[signal]((2, 2, length)).to(device, dtype)
+        weight = FILTERS[filter]((2, 1, length)).to(input)
+        output = halfwave.conv1d(
+            input, weight.flip(-1), padding="causal", groups=2, algorithm="staged"
+        )
+        exact, terms = reference(input, weight), reference(input.abs(), weight.abs())
+        # The reference has a transform's noise too.
+        noise = 2**-28 * float(terms.max())
+        assert excess(output, exact, terms.abs() + noise, block_norms) <= 1, (signal, filter)

@@ -57,7 +57,9 @@ def test_it_takes_any_layout_and_a_bias(arrange):
 
 
 def explained(sizes, weight_sizes, dtype=BF16, **options):
-    input, weight = (torch.empty(each, device="meta", dtype=dtype) for each in (sizes, weight_sizes))
+    input, weight = (
+        torch.empty(each, device="meta", dtype=dtype) for each in (sizes, weight_sizes)
+    )
     return halfwave.explain(input, weight, groups=sizes[1] // weight_sizes[1], **options)
 
 

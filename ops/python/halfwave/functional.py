@@ -46,7 +46,8 @@ def conv2d(
         padding: also takes "causal", which puts all of it before the first sample.
         padding_mode: "zeros", "reflect", "replicate" or "circular".
         precision: the format of the transform's operands: "auto", "fp64", "fp32", "fp16", "bf16"
-            or "eXmY". A format that no kernel has is simulated. The output keeps the input's dtype.
+            or "eXmY". "auto" sums directly what the transform's noise could spoil. A named format
+            is not checked, and is simulated if no kernel has it. The output has the input's dtype.
         algorithm: "auto" for the fastest engine, "fft" for the fastest FFT engine, or one of
             "fused", "staged", "vendor", "simulated", "toeplitz" and "direct".
     """

@@ -18,56 +18,30 @@ namespace {
 class CheckedResult {
  public:
   CheckedResult(const Job& job, Role made, const Noise& noise, const SumTask& task)
-      : check(check_of(task, made, noise.model, job.request.may_mask)), made_(made) {
-    DirectSum& sum = check.sum;
-    const int64_t channels = int64_t{sum.groups.value} * sum.made;
-    const int64_t blocks = made == Role::kTaps ? 1 : sum.blocks.count.value;
-    TORCH_CHECK(sum.items * channels * sum.blocks.count.value <= std::numeric_limits<int>::max(),
+      : check(check_of(task, made, noise.model, job.request.may_mask)),
+        layout_(task.sum, made, job.device.gpu) {
+    TORCH_CHECK(task.sum.items * layout_.channels * task.sum.blocks.count.value <=
+                    std::numeric_limits<int>::max(),
                 "a result that is checked may have up to 2^31 blocks of 64 samples: name a "
                 "precision, or use smaller tensors");
-    const int64_t trait_bytes = channels * int64_t{sizeof(FilterTraits<double>)};
-    const int64_t flag_count = sum.items * channels * blocks;
-    const int64_t list_bytes = job.device.gpu ? 4 * (flag_count + 1) : 0;
-    memory_ = noise.levels.new_empty(trait_bytes + list_bytes + flag_count, at::kByte);
-    check.traits = memory_.data_ptr();
-    int* const list = reinterpret_cast<int*>(static_cast<std::byte*>(check.traits) + trait_bytes);
-
-    // The flags lie as the result does, so that neighbouring threads write neighbours.
-    const SumTensor& result = sum.result.values;
-    const bool channels_last = (sum.made > 1 ? result.channel_stride : result.group_stride) == 1;
-    const int64_t by_channel = channels_last ? 1 : blocks;
-    sum.flags = {static_cast<std::byte*>(check.traits) + trait_bytes + list_bytes,
-                 channels * blocks,
-                 sum.made * by_channel,
-                 by_channel,
-                 {0, 0,
-                  made == Role::kTaps ? 0
-                  : channels_last     ? channels
-                                      : 1}};
-    sum.list = {.length = made == Role::kTaps ? nullptr : list,
-                .places = list + 1,
-                .all = static_cast<int>(sum.items * channels * sum.blocks.count.value),
-                .made = Divisor(sum.made),
-                .channels = Divisor(static_cast<int>(channels)),
-                .channels_last = channels_last && made != Role::kTaps};
+    memory_ = noise.levels.new_empty(layout_.total, at::kByte);
+    layout_.give(check, static_cast<std::byte*>(memory_.data_ptr()));
     take_levels(noise.levels);
   }
 
   [[nodiscard]] at::Tensor flags() const {
-    const DirectSum& sum = check.sum;
-    const int64_t blocks = made_ == Role::kTaps ? 1 : sum.blocks.count.value;
+    const SumTensor& own = check.sum.flags;
     const at::Tensor flags = memory_.as_strided(
-        {sum.items, sum.groups.value * sum.made, blocks},
-        {sum.flags.item_stride, sum.flags.channel_stride, sum.flags.strides[2]},
-        static_cast<std::byte*>(sum.flags.data) - static_cast<std::byte*>(check.traits));
-    return made_ == Role::kTaps ? flags.transpose(0, 1) : flags;
+        {check.sum.items, layout_.channels, layout_.blocks},
+        {own.item_stride, own.channel_stride, own.strides[2]}, layout_.flags_start);
+    return layout_.made == Role::kTaps ? flags.transpose(0, 1) : flags;
   }
 
   Check check;
 
  private:
   void take_levels(const at::Tensor& levels) {
-    const int channel_dim = made_ == Role::kTaps ? 0 : 1;
+    const int channel_dim = layout_.made == Role::kTaps ? 0 : 1;
     // A bank has one level for the real and the imaginary parts of its results.
     const int64_t channels = levels.size(channel_dim) / check.sum.groups.value;
     const int64_t by_channel = levels.stride(channel_dim);
@@ -80,7 +54,7 @@ class CheckedResult {
     check.terms = static_cast<int>(levels.size(2));
   }
 
-  Role made_;
+  CheckMemory layout_;
   at::Tensor memory_;
 };
 
@@ -89,9 +63,9 @@ void sum_flagged(const Job& job, Role made, const SumTask& task, at::Device devi
   std::optional<toeplitz::Launch> own = toeplitz::repair_launch(job, made, task);
   if (!own) return on_gpu::sum_flagged(task, job.device, gpu::launcher(device));
   at::Tensor parts;
-  if (const int slices = own->arguments.slices.value; own->shape.grad_taps && slices > 1) {
-    parts = at::empty(slices * own->part_bytes(), at::device(device).dtype(at::kByte));
-    own->arguments.parts = static_cast<float*>(parts.data_ptr());
+  if (own->gradient_parts() > 0) {
+    parts = at::empty(own->gradient_parts(), at::device(device).dtype(at::kFloat));
+    own->arguments.parts = parts.data_ptr<float>();
   }
   gpu::launch(own->call(), &own->arguments, device);
 }
@@ -102,7 +76,7 @@ at::Tensor repair(const Job& job, Role made, const Noise& noise, const SumTask& 
   const CheckedResult result(job, made, noise, task);
   const at::Device device = noise.levels.device();
   (made == Role::kTaps ? on_gpu::check_filters : on_gpu::check_blocks)(result.check, task.format,
-gpu::launcher(device));
+                                                                       gpu::launcher(device));
   sum_flagged(job, made, {result.check.sum, task.format, task.may_use_tensor_cores}, device);
   return result.flags();
 }
@@ -110,8 +84,8 @@ gpu::launcher(device));
 at::Tensor repair(const Job& job, Role made, const Noise& noise, PerResult<at::Tensor> tensors,
                   const at::Tensor& bias) {
   const at::Device device = noise.levels.device();
-  if (!device.is_cpu() && !gpu::serves(device)) {
-    // We have no kernels for this device, so its results are mended on the CPU.
+  if (!device.is_cpu() && (!gpu::serves(device) || job.request.kernels_failed)) {
+    // With no kernels for the device, its results are mended on the CPU.
     const at::Tensor own = tensors[made];
     for (const Role role : kResults) tensors[role] = tensors[role].cpu();
     const at::Tensor flags = repair(job, made, {noise.levels.cpu(), noise.model}, tensors,

@@ -8,6 +8,7 @@
 #include <torch/csrc/autograd/custom_function.h>
 #include <torch/library.h>
 
+#include "ops/src/fallback.h"
 #include "ops/src/operators.h"
 #include "ops/src/signals/composed.h"
 #include "ops/src/signals/fused.h"
@@ -49,9 +50,14 @@ at::Tensor forward(const Bank& bank) {
   if (bank.signal.is_meta() || bank.empty()) return empty_result();
   const std::optional<BankShape> shape = fused_shape(bank);
   if (!shape) return Composed(bank).forward();
-  at::Tensor result = empty_result();
-  run_fused(bank, *shape, result);
-  return result;
+  try {
+    at::Tensor result = empty_result();
+    run_fused(bank, *shape, result);
+    return result;
+  } catch (const KernelError& error) {
+    warn_of_fallback(error);
+    return Composed(bank).forward();
+  }
 }
 
 at::Tensor below_autograd(const Bank& bank) {

@@ -81,7 +81,8 @@ void repair_bank(const Bank& bank, BankShape shape, const at::Tensor& signal,
   task.format.power = shape.power;
 
   NoiseModel model{.margins = margins_of(job, Role::kOutput, 2 * BankShape::kPoints)};
-  model.axes[2] = {Window{.step = geometry.window_outputs(shape)}, static_cast<int>(levels.size(2))};
+  model.axes[2] = {Window{.step = geometry.window_outputs(shape)},
+                   static_cast<int>(levels.size(2))};
   // A power has twice the relative error of a magnitude, which has the noise of both parts.
   for (float* margin : {&model.margins.block, &model.margins.sample})
     *margin *= shape.power ? 2 * std::numbers::sqrt2_v<float> : 1;

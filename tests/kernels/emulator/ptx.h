@@ -18,7 +18,6 @@
 #define HW_INLINE inline
 #define HW_UNROLL
 #define HW_UNROLL_4
-#define HW_ROLLED
 
 namespace halfwave::ptx {
 
@@ -155,6 +154,10 @@ void finish_bulk_stores() {
 inline void forget_memory() {}
 inline void await_earlier_kernel() {}
 inline Word* opaque_shared(Word* pointer) { return pointer; }
+inline void assume(bool holds) {
+  if (!holds) __builtin_trap();
+}
+
 inline char* opaque(char* pointer) { return pointer; }
 
 inline float multiply_add(float a, float b, float c) { return std::fma(a, b, c); }
@@ -236,6 +239,13 @@ void load_blocks(Word* blocks, const Word* row) {
     blocks[i] = rows[8 * i + lane / 4][lane % 4];
     if (Transposed) blocks[i] = transpose(blocks[i]);
   }
+}
+
+inline void load_two_blocks(Word* blocks, const Word* row) {
+  Word all[4];
+  load_blocks<false>(all, row);
+  blocks[0] = all[0];
+  blocks[1] = all[1];
 }
 
 template <int RowWords, int BesideWords>

@@ -15,7 +15,7 @@ inline Problem causal_lines(int64_t batch, int64_t channels, int64_t size, int64
           .dtype = dtype};
 }
 
-// Those that one pass launches on contiguous tensors, or on transposed ones with gates.
+// Those that one pass launches on contiguous tensors, or on transposed ones with gates and levels.
 inline std::vector<KernelCall> kernels_of(Problem problem, const Plan& plan, LineGoal goal,
                                           const Device& device = kH100, bool transposed = false) {
   // One chunk of one item has the same kernels, and addresses no memory beyond its start.
@@ -33,7 +33,10 @@ inline std::vector<KernelCall> kernels_of(Problem problem, const Plan& plan, Lin
                         .strides = {0, 0, 8}};
   const LineTensor lines = transposed ? LineTensor{view, view} : taps;
   std::vector<KernelCall> kernels;
-  schedule.run({lines, lines, lines, taps, taps, {}, nullptr, workspace.get()},
+  LineTensors tensors{lines, lines, lines, taps, taps, {}, nullptr, workspace.get()};
+  Levels<float> levels{};
+  if (transposed) tensors.levels.data = &levels;
+  schedule.run(tensors,
                [&](const KernelCall& call, const void* /*arguments*/) { kernels.push_back(call); });
   return kernels;
 }

@@ -25,8 +25,8 @@ at::Tensor make(const Job& job, const Plan& plan, Role made, PerResult<at::Tenso
       .bias = view_of(bias).data};
   Launch launch(direct_sum(problem, made, operands), made, plan.tiles[made], job.device);
   at::Tensor parts;
-  if (const int slices = launch.arguments.slices.value; made == Role::kTaps && slices > 1) {
-    parts = like.new_empty({slices, tensors.taps.numel()}, at::kFloat);
+  if (launch.gradient_parts() > 0) {
+    parts = like.new_empty({launch.arguments.slices.value, tensors.taps.numel()}, at::kFloat);
     launch.arguments.parts = parts.data_ptr<float>();
   }
   gpu::launch(launch.call(), &launch.arguments, like.device());
