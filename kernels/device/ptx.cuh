@@ -14,8 +14,6 @@ namespace halfwave::ptx {
 HW_INLINE int thread_index() { return threadIdx.x; }
 HW_INLINE int block_index() { return blockIdx.x; }
 
-HW_INLINE void assume(bool holds) { __builtin_assume(holds); }
-
 HW_INLINE Word* shared_memory() {
   extern __shared__ __align__(16) Word dynamic_shared[];
   return dynamic_shared;

@@ -84,36 +84,37 @@ HW_INLINE void add_to_list(const FlagList& list, bool flagged, int place) {
   if (flagged) list.places[counts[Threads / 32] + before] = place;
 }
 
-template <CheckLayout Layout>
-HW_INLINE void assume_layout(const Check& check) {
-  ptx::assume(check.sum.blocks.line == (Layout.rank == 1));
-  ptx::assume(check.sum.list.channels_last == Layout.channels_last);
-  const auto assume_axis = [](const TileAxis& axis, bool exists) {
-    if (!exists || !Layout.tiled) ptx::assume(axis.tiles == 1);
-    if (!Layout.interleaved) ptx::assume(axis.window.phases == 1);
+// The same check, in which the compiler can see what the shape says.
+template <CheckShape S>
+HW_INLINE Check with_constants(Check check) {
+  DirectSum& sum = check.sum;
+  sum.blocks.line = S.layout.rank == 1;
+  sum.list.channels_last = S.layout.channels_last;
+  const auto fix_axis = [](TileAxis& axis, bool exists) {
+    if (!exists || !S.layout.tiled) axis.tiles = 1;
+    if (!S.layout.interleaved) axis.window.phases = 1;
   };
-  assume_axis(check.depth, Layout.rank == 3);
-  assume_axis(check.down, Layout.rank > 1);
-  assume_axis(check.across, true);
-  if (Layout.rank == 1) ptx::assume(check.sum.down.results == 1);
-  if (Layout.depthwise) ptx::assume(check.sum.made == 1);
+  fix_axis(check.depth, S.layout.rank == 3);
+  fix_axis(check.down, S.layout.rank > 1);
+  fix_axis(check.across, true);
+  if (S.layout.rank < 3) sum.result.values.strides[0] = 0;
+  if (S.layout.rank < 2) sum.blocks.down = Divisor(sum.down.results = 1);
+  if (S.layout.depthwise) sum.list.made = Divisor(sum.made = 1);
+  if (S.vector > 1) sum.result.values.strides[2] = 1;
+  return check;
 }
 
 // A thread takes a block, and neighbouring threads read neighbouring memory. They start from the
 // end, which the engine has left in L2.
 template <CheckShape S>
 HW_INLINE void check_blocks(const CheckArguments& arguments) {
-  const DirectSum& sum = arguments.check.sum;
+  const Check check = with_constants<S>(arguments.check);
+  const DirectSum& sum = check.sum;
   const int place = arguments.count - 1 - ptx::block_index() * S.threads() - ptx::thread_index();
   Flag flag = Flag::kRight;
   if (place >= 0) {
-    assume_layout<S.layout>(arguments.check);
-    auto [plane, block] = sum.block_at(place);
-    Position corner = sum.blocks.corner(block);
-    if (S.layout.depthwise) plane.channel = 0;
-    if (S.layout.rank < 3) corner.depth = 0;
-    if (S.layout.rank < 2) corner.row = 0;
-    flag = BlockCheck<S.format, S.vector, DeviceIo>(arguments.check, plane).flag(corner);
+    const auto [plane, block] = sum.block_at(place);
+    flag = BlockCheck<S.format, S.vector, DeviceIo>(check, plane).flag(sum.blocks.corner(block));
     static_cast<Flag*>(sum.flags.data)[place] = flag;
   }
   add_to_list<S.threads()>(sum.list, flag != Flag::kRight, place);

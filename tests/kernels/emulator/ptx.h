@@ -154,10 +154,6 @@ void finish_bulk_stores() {
 inline void forget_memory() {}
 inline void await_earlier_kernel() {}
 inline Word* opaque_shared(Word* pointer) { return pointer; }
-inline void assume(bool holds) {
-  if (!holds) __builtin_trap();
-}
-
 inline char* opaque(char* pointer) { return pointer; }
 
 inline float multiply_add(float a, float b, float c) { return std::fma(a, b, c); }
