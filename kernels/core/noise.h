@@ -151,18 +151,19 @@ class BlockCheck {
     check_.depth.for_each_tile(planes, [&](int deep) {
       check_.down.for_each_tile(rows, [&](int down) {
         check_.across.for_each_tile(columns, [&](int across) {
-          const Levels<Real> tile = *reinterpret_cast<const Levels<Real>*>(
-              static_cast<const Real*>(check_.levels.data) +
-              check_.levels.offset(plane_, {deep, down, across}));
-          const Real norm = hypotenuse(tile.product, tile.source * filter_.l2);
-          const Real peak = tile.peak * filter_.l1;
-          raise(highest.block, norm);
-          raise(highest.sample, peak < norm ? peak : norm);
+          raise(highest, check_.levels.offset(plane_, {deep, down, across}));
         });
       });
     });
-    return {folded * check_.margins.block * highest.block,
-            folded * check_.margins.sample * highest.sample};
+    return with_margins(highest, folded);
+  }
+
+  // The same for the whole plane, if it has no folds.
+  [[nodiscard]] constexpr Floors plane_floors() const {
+    Floors highest;
+    const long long first = check_.levels.offset(plane_);
+    for (int i = 0; i < check_.terms; ++i) raise(highest, first + i * check_.levels.strides[2]);
+    return with_margins(highest, 1);
   }
 
   [[nodiscard]] constexpr Flag flag(Position corner) const {
@@ -201,6 +202,21 @@ class BlockCheck {
 
   static constexpr void raise(Real& highest, Real value) {
     if (value > highest || is_nan(value)) highest = value;
+  }
+
+  // By the levels of one more tile.
+  constexpr void raise(Floors& highest, long long offset) const {
+    const Levels<Real> tile = *reinterpret_cast<const Levels<Real>*>(
+        static_cast<const Real*>(check_.levels.data) + offset);
+    const Real norm = hypotenuse(tile.product, tile.source * filter_.l2);
+    const Real peak = tile.peak * filter_.l1;
+    raise(highest.block, norm);
+    raise(highest.sample, peak < norm ? peak : norm);
+  }
+
+  [[nodiscard]] constexpr Floors with_margins(Floors levels, Real factor) const {
+    return {factor * check_.margins.block * levels.block,
+            factor * check_.margins.sample * levels.sample};
   }
 
   // Up to 8% too long, and with no square to overflow.

@@ -1,7 +1,10 @@
 // Applies core/noise.h. Nearly every block is far above the noise, which one look tells.
 #include <algorithm>
 #include <atomic>
+#include <cmath>
+#include <limits>
 #include <utility>
+#include <vector>
 
 #include "kernels/cpu/repair.h"
 
@@ -40,7 +43,15 @@ class PlaneCheck {
   using Rule = BlockCheck<F, 1, HostIo>;
   using Real = Rule::Real;
 
-  PlaneCheck(const Check& check, const InstructionSet& set) : check_(check), set_(set) {}
+  PlaneCheck(const Check& check, const InstructionSet& set) : check_(check), set_(set) {
+    const SumTensor& result = sum_.result.values;
+    glimpses_.reserve(sum_.blocks.count.value);
+    for (int block = 0; block < sum_.blocks.count.value; ++block) {
+      const Position corner = sum_.blocks.corner(block);
+      const int64_t first = result.offset({}, corner);
+      glimpses_.push_back({first, first + (sum_.row_length(corner) > 1 ? result.strides[2] : 0)});
+    }
+  }
 
   void describe_filter(PlaneIndex filter) const {
     const SumTensor& filters = check_.runs;
@@ -71,32 +82,53 @@ class PlaneCheck {
   [[nodiscard]] bool flag_blocks(PlaneIndex plane) const {
     const Rule rule(check_, plane);
     const auto [block_floor, sample_floor] =
-        rule.floors({0, sum_.depth.results}, {0, sum_.down.results}, {0, sum_.across.results});
+        folds_
+            ? rule.floors({0, sum_.depth.results}, {0, sum_.down.results}, {0, sum_.across.results})
+            : rule.plane_floors();
     const bool one_sign = rule.filter().kind == Rule::Traits::kOneSign;
     const bool ordinary = one_sign || rule.filter().kind == Rule::Traits::kMixedSigns;
-    const SumTensor& result = sum_.result.values;
-    const int width = sum_.blocks.width();
+    Flag* const flags = &sum_.flag(plane, 0);
+    const int64_t step = sum_.flags.strides[2];
+    if (glimpse(plane, ordinary ? Blocks::kSide * block_floor : Real{NAN}, flags) && !one_sign)
+      return false;
+
     bool any = false;
-    int block = 0;
-    for (Position at; at.depth < sum_.depth.results; ++at.depth) {
-      for (at.row = 0; at.row < sum_.down.results; at.row += Blocks::kSide) {
-        bool quick = ordinary;
-        for (at.column = 0; at.column < sum_.across.results; at.column += width, ++block) {
-          if (one_sign && at.column % kRun == 0) quick = all_reach(plane, at, sample_floor);
-          const Real first =
-              absolute(HostIo::load<F.result>(result.data, result.offset(plane, at)));
-          const Flag flag = quick && first >= Blocks::kSide * block_floor && is_finite(first)
-                                ? Flag::kRight
-                                : rule.flag(at);
-          sum_.flag(plane, block) = flag;
-          any |= flag != Flag::kRight;
-        }
-      }
+    bool reach = true;
+    for (int block = 0; block < std::ssize(glimpses_); ++block) {
+      Flag& flag = flags[block * step];
+      if (flag == Flag::kRight && !one_sign) continue;
+      const Position corner = sum_.blocks.corner(block);
+      if (one_sign && corner.column % kRun == 0) reach = all_reach(plane, corner, sample_floor);
+      if (flag != Flag::kRight || !reach) flag = rule.flag(corner);
+      any |= flag != Flag::kRight;
     }
     return any;
   }
 
  private:
+  // Passes the blocks in which one of two samples is enough, and returns whether all are. With no
+  // branch, and the next plane's on their way, their cache misses overlap.
+  bool glimpse(PlaneIndex plane, Real enough, Flag* flags) const {
+    constexpr int kBytes = scalar_bytes(F.result);
+    const SumTensor& result = sum_.result.values;
+    const auto* const start =
+        static_cast<const std::byte*>(result.data) + kBytes * result.offset(plane);
+    const bool is_last = plane.group + 1 == sum_.groups.value && plane.channel + 1 == sum_.made;
+    const int64_t ahead = is_last ? 0 : sum_.made > 1 ? result.channel_stride : result.group_stride;
+    const int64_t step = sum_.flags.strides[2];
+    bool all = true;
+    for (const auto& [first, second] : glimpses_) {
+      __builtin_prefetch(start + kBytes * (first + ahead));
+      const Real size = std::max(std::abs(HostIo::load<F.result>(start, first)),
+                                 std::abs(HostIo::load<F.result>(start, second)));
+      const bool passes = (size >= enough) & (size <= std::numeric_limits<Real>::max());
+      *flags = passes ? Flag::kRight : Flag::kSpoilt;
+      flags += step;
+      all &= passes;
+    }
+    return all;
+  }
+
   // Of a run of blocks along a row.
   [[nodiscard]] bool all_reach(PlaneIndex plane, Position at, Real floor) const {
     const SumTensor& result = sum_.result.values;
@@ -114,6 +146,8 @@ class PlaneCheck {
   const Check& check_;
   const DirectSum& sum_ = check_.sum;
   const InstructionSet& set_;
+  const bool folds_ = sum_.depth.folds || sum_.down.folds || sum_.across.folds;
+  std::vector<std::array<int64_t, 2>> glimpses_;  // Where each block's lie in a plane.
 };
 
 struct OneThread {
