@@ -11,8 +11,8 @@ Supported<Plan> completed(const Job& job, const Supported<Family>& found) {
   if (job.engine == Engine::kSimulated) return Plan{job, own, workspace(job, own)};
   Plan plan{job, own, workspace(job, own), cost(job, own)};
   // The check's launches, and what the levels add to the engine's own work.
-  constexpr double kCheckCalls = 1;
-  constexpr double kCheckedShare = 1.08;
+  constexpr double kCheckCalls = 1.3;
+  constexpr double kCheckedShare = 1.18;
   for (const Role made : kResults) {
     if (!job.checked() || job.problem.empty()) break;
     plan.seconds[made] =

@@ -81,6 +81,7 @@ struct Check {
   bool may_mask = false;
   // The filters, with the taps that join two channels as one row, in the order of memory.
   SumTensor runs;
+  int run_count = 1;  // In a filter.
   Divisor run_taps{};
 };
 
@@ -110,7 +111,7 @@ struct TapCounts {
   [[nodiscard]] constexpr FilterTraits<Real> traits(const Check& check) const {
     using Traits = FilterTraits<Real>;
     const bool masks =
-        check.may_mask && 4LL * nonzero <= 3LL * check.sum.summed * check.run_taps.value;
+        check.may_mask && 4LL * nonzero <= 3LL * check.run_count * check.run_taps.value;
     const bool squares_underflow = squares < Real(sizeof(Real) == 8 ? 0x1p-1000 : 0x1p-110);
     return {l1, squares_underflow ? l1 : Io::root(squares),
             !is_finite(l1)                                 ? Traits::kNotFinite
@@ -118,6 +119,14 @@ struct TapCounts {
             : found != (kPositive | kNegative | kFraction) ? Traits::kOneSign
                                                            : Traits::kMixedSigns};
   }
+};
+
+// A gate can take away the loud samples of a block and leave its noise, so they are judged
+// together.
+enum class Gating : unsigned char {
+  kNone,
+  kApplied,
+  kLater,  // The result's gate is given, but the caller is yet to multiply by it.
 };
 
 // `Vector` neighbours in a row of the result are loaded at once.
@@ -138,6 +147,7 @@ class BlockCheck {
   struct Floors {
     Real block = 0;
     Real sample = 0;
+    Real peak = 0;  // No result is larger, without its bias.
   };
 
   [[nodiscard]] constexpr const Traits& filter() const { return filter_; }
@@ -166,36 +176,55 @@ class BlockCheck {
     return with_margins(highest, 1);
   }
 
+  // Whether the noise could decide if a result becomes infinite. Wider types have no such result
+  // whose square is finite.
+  [[nodiscard]] constexpr bool may_overflow(Floors least) const {
+    if constexpr (F.result != Scalar::kFp16) return false;
+    const Real bias = absolute(PlaneSum<F, Io>(sum_, plane_).bias());
+    return (F.power ? 2 * least.peak * least.peak : least.peak + bias) >= kNearOverflow;
+  }
+
+  template <Gating G>
   [[nodiscard]] constexpr Flag flag(Position corner) const {
     // Nearly always the first rows are enough, so most of the result is never read. They are
     // read first, so that their loads and the levels' are in flight together.
     Real glimpse = 0;
-    for_each_size<kGlimpsedRows>(corner, 0,
-                                 [&](Real value, bool /*shown*/) { glimpse += value * value; });
+    if constexpr (G == Gating::kNone) {
+      for_each_value<G, kGlimpsedRows>(
+          sum_.result, corner, 0, [&](Real value, Real /*gate*/) { glimpse += value * value; });
+    }
     const Interval rows{corner.row, lesser(corner.row + kSide, sum_.down.results)};
     const Interval columns{corner.column,
                            lesser(corner.column + sum_.blocks.width(), sum_.across.results)};
     const Floors least = floors({corner.depth, corner.depth + 1}, rows, columns);
     // Noise can gather in one row, so a block that the edge cuts short gets a whole one's.
-    const int samples =
-        lesser(kSide * (rows.end - rows.first) * (columns.end - columns.first), kSide * kSide);
+    const int count = (rows.end - rows.first) * (columns.end - columns.first);
+    const int samples = lesser(kSide * count, kSide * kSide);
     const bool plainly_reaches = glimpse >= samples * least.block * least.block &&
-                                 glimpse > Real{0x1p-100} && is_finite(glimpse);
-    if (plainly_reaches && filter_.kind == Traits::kMixedSigns) return Flag::kRight;
+                                 glimpse > kLeastSquare && is_finite(glimpse);
+    if (plainly_reaches && filter_.kind == Traits::kMixedSigns && !may_overflow(least))
+      return Flag::kRight;
 
     if (filter_.kind == Traits::kNotFinite) return Flag::kFilterNotFinite;
     if (!is_finite(least.block)) return Flag::kSpoilt;
     // A transform of zeros is exact.
     if (least.block == 0 || filter_.l1 == 0) return Flag::kRight;
     if (filter_.kind == Traits::kMaskOrCount) return Flag::kSpoilt;
-    const bool one_sign = filter_.kind == Traits::kOneSign;
-    const Sizes sizes = sizes_of(corner, least, samples, one_sign);
-    const bool right = sizes.block_reaches &&
-                       (!one_sign || sizes.all_reach || meets_both_signs(corner, rows, columns));
+    Sizes sizes = sizes_of<G>(sum_.result, corner, least, count, samples);
+    if constexpr (F.second_result) {
+      const Sizes second =
+          sizes_of<Gating::kApplied>(sum_.second_result, corner, least, count, samples);
+      sizes = {sizes.block_reaches && second.block_reaches, sizes.all_reach && second.all_reach};
+    }
+    const bool right =
+        sizes.block_reaches && (filter_.kind != Traits::kOneSign || sizes.all_reach ||
+                                meets_both_signs(corner, rows, columns));
     return right ? Flag::kRight : Flag::kSpoilt;
   }
 
  private:
+  static constexpr Real kLeastSquare = 0x1p-100F;  // That a sum of squares can be trusted with.
+  static constexpr Real kNearOverflow = 64000;
   static constexpr int kSide = Blocks::kSide;
   // Wider results stand further above their noise.
   static constexpr int kGlimpsedRows = scalar_bytes(F.result) == 2 ? 2 : 1;
@@ -216,7 +245,7 @@ class BlockCheck {
 
   [[nodiscard]] constexpr Floors with_margins(Floors levels, Real factor) const {
     return {factor * check_.margins.block * levels.block,
-            factor * check_.margins.sample * levels.sample};
+            factor * check_.margins.sample * levels.sample, factor * levels.sample};
   }
 
   // Up to 8% too long, and with no square to overflow.
@@ -234,14 +263,15 @@ class BlockCheck {
       most = greater(
           most, 1 + greater(before.end - before.first, 0) + greater(after.end - after.first, 0));
     }
-    if (most > 1) results = {0, axis.results};
+    if (most > 1) results = {-axis.before, axis.results + axis.after};
     return most;
   }
 
-  // Gives `use` the values in some rows of the block, as they were before any gate or power, and
-  // whether each is there to be seen. The others are zeros.
-  template <int Rows, class Use>
-  constexpr void for_each_size(Position corner, int first_row, Use use) const {
+  // Gives `use` the values in some rows of the block, with their gate and without a power, and
+  // the gate's magnitudes. Both are zeros beyond the edge.
+  template <Gating G, int Rows, class Use>
+  constexpr void for_each_value(const GatedTensor& result, Position corner, int first_row,
+                                Use use) const {
     int lengths[Rows] = {};
     for (int row = 0; row < Rows; ++row)
       lengths[row] = sum_.row_length(sum_.blocks.row_start(corner, first_row + row));
@@ -260,15 +290,14 @@ class BlockCheck {
     };
     Real values[Rows][kSide] = {};
     Real gates[Rows][kSide] = {};
-    load(sum_.result.values, values);
-    if constexpr (F.result_gate) load(sum_.result.gate, gates);
+    load(result.values, values);
+    if constexpr (G != Gating::kNone) load(result.gate, gates);
     for (int row = 0; row < Rows; ++row) {
       for (int i = 0; i < kSide; ++i) {
         const Real value = F.power ? Io::root(values[row][i]) : values[row][i];
-        const bool shut = F.result_gate && gates[row][i] == 0;
-        // A shut gate hides the noise only if nothing else shows it.
-        const bool shown = i / Vector * Vector < lengths[row] && (!shut || F.second_result);
-        use(shut ? 0 : F.result_gate ? value / gates[row][i] : value, shown);
+        const Real gate =
+            G == Gating::kNone ? i / Vector * Vector < lengths[row] : absolute(gates[row][i]);
+        use(G == Gating::kLater ? value * gate : value, gate);
       }
     }
   }
@@ -278,22 +307,39 @@ class BlockCheck {
     bool all_reach;
   };
 
-  [[nodiscard]] constexpr Sizes sizes_of(Position corner, Floors least, int samples,
-                                         bool of_each) const {
-    constexpr int kRows = Vector == kSide ? 4 : 2;
+  // The block has `count` samples, and must have the energy of so many `samples`.
+  template <Gating G>
+  [[nodiscard]] constexpr Sizes sizes_of(const GatedTensor& result, Position corner, Floors least,
+                                         int count, int samples) const {
+    constexpr int kRows = Vector == kSide && G == Gating::kNone ? 4 : 2;
+    const bool whole = G != Gating::kNone || may_overflow(least);
+    const bool of_each = filter_.kind == Traits::kOneSign;
     const Real scale = 1 / least.block;
     Real energy = 0;
-    bool any_shown = false;
+    Real gates = 0;
+    Real widest = 0;
+    Real largest = 0;
     bool all_reach = true;
     HW_ROLLED
-    for (int row = 0; row < kSide && (energy < samples || (of_each && all_reach)); row += kRows) {
-      for_each_size<kRows>(corner, row, [&](Real value, bool shown) {
-        energy += value * scale * (value * scale);
-        any_shown |= shown;
-        all_reach &= !shown || absolute(value) >= least.sample;
+    for (int row = 0; row < kSide && (whole || energy < samples || (of_each && all_reach));
+         row += kRows) {
+      for_each_value<G, kRows>(result, corner, row, [&](Real value, Real gate) {
+        const Real size = absolute(value);
+        energy += size * scale * (size * scale);
+        gates += gate * gate;
+        widest = gate > widest ? gate : widest;
+        largest = size > largest ? size : largest;
+        all_reach &= size >= gate * least.sample;
       });
     }
-    return {!any_shown || (energy >= samples && is_finite(energy)), all_reach};
+    const bool in_range =
+        F.result != Scalar::kFp16 || (F.power ? largest * largest : largest) < kNearOverflow;
+    if (!in_range || !is_finite(energy)) return {false, false};
+    if (G == Gating::kNone) return {energy >= samples, all_reach};
+    // A gate may let through only a few samples, whose noise strays further from its mean.
+    const Real needed = gates + kSide * widest * widest;
+    return {widest == 0 || (needed > kLeastSquare && energy * count >= needed * samples),
+            all_reach};
   }
 
   // Looks at a few of the samples that the block's terms have. To miss a sign costs only time.

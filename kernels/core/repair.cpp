@@ -138,6 +138,9 @@ Check check_of(const SumTask& task, Role made, const NoiseModel& model, bool may
   runs.data = static_cast<std::byte*>(runs.data) +
               scalar_bytes(task.format.filters) * std::min<int64_t>(stride, 0) * (taps - 1);
   std::ranges::copy(std::array<int64_t, 3>{0, 0, std::abs(stride)}, runs.strides);
+  // A complex transform gives each part of a result the noise of the other's filter too.
+  const bool both_parts = sum.parts > sum.summed;
+  if (both_parts) runs.item_stride = std::exchange(runs.channel_stride, 0);
   // They lie together, unless a stride leaves gaps.
   const auto meeting = [](const SumAxis& axis) {
     if (axis.tap_step == 1 && axis.meets(0) && axis.meets(axis.results - 1)) return axis.results;
@@ -157,6 +160,7 @@ Check check_of(const SumTask& task, Role made, const NoiseModel& model, bool may
           .margins = model.margins,
           .may_mask = may_mask && taps <= kLargestMask,
           .runs = runs,
+          .run_count = both_parts ? sum.parts : sum.summed,
           .run_taps = Divisor(taps)};
 }
 

@@ -22,8 +22,10 @@ std::string_view engine_name(Engine engine) { return kEngineNames[static_cast<si
 
 Request parse_request(std::string_view precision, std::string_view algorithm) {
   Request request;
-  request.widened = precision == kAutoForWidenedSignals;
-  request.may_mask = precision != kAutoForSignals && !request.widened;
+  request.widened = precision == kAutoForWidenedSequences;
+  request.multiplies_padding = precision != kAutoForSignals;
+  request.may_mask =
+      precision != kAutoForSequences && !request.widened && request.multiplies_padding;
   if (precision != "auto" && request.may_mask) {
     request.precision = parse_format(precision);
     if (!request.precision) refuse("precision", kFormatNames, precision);

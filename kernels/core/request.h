@@ -37,8 +37,9 @@ struct Request {
   std::optional<Format> precision;  // None for "auto".
   std::optional<Engine> engine;     // None for "auto" and "fft".
   bool fft_only = false;
-  bool may_mask = true;  // Taps of zero are a mask. Not so where they are a signal.
-  bool widened = false;  // The fp32 tensors stand for 16-bit ones.
+  bool may_mask = true;            // Taps of zero are a mask. Not so where they are a signal.
+  bool multiplies_padding = true;  // An infinite tap then makes NaNs of it, as in torch.
+  bool widened = false;            // The fp32 tensors stand for 16-bit ones.
   int64_t workspace_limit = int64_t{1} << 30;
   bool timed = false;           // The choice is made by timing the candidates.
   bool tf32 = false;            // Direct convolution may round fp32 operands.
@@ -48,12 +49,13 @@ struct Request {
   auto operator<=>(const Request&) const = default;
 };
 
-// How long_conv and fftconvolve spell "auto" to the operator: see `may_mask` and `widened`.
+// How long_conv and the signal functions spell "auto" to the operator: see the flags of a Request.
+inline constexpr std::string_view kAutoForSequences = "auto:sequence";
+inline constexpr std::string_view kAutoForWidenedSequences = "auto:sequence16";
 inline constexpr std::string_view kAutoForSignals = "auto:signal";
-inline constexpr std::string_view kAutoForWidenedSignals = "auto:signal16";
 
-constexpr std::string_view for_signals(std::string_view precision) {
-  return precision == "auto" ? kAutoForSignals : precision;
+constexpr std::string_view spell_auto(std::string_view precision, std::string_view spelling) {
+  return precision == "auto" ? spelling : precision;
 }
 
 // Throws std::invalid_argument for a name that it does not know.

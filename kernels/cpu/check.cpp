@@ -64,7 +64,7 @@ class PlaneCheck {
       std::fill_n(run.begin() + filled, kMostLanes, 0);
       set_.direct<Real>().count_taps(run.data(), std::exchange(filled, 0), counts);
     };
-    for (filter.item = 0; filter.item < sum_.summed; ++filter.item) {
+    for (filter.item = 0; filter.item < check_.run_count; ++filter.item) {
       for (int first = 0; first < taps;) {
         const int count = std::min(taps - first, kRun - filled);
         HostIo::read<F.filters>(set_, filters, filters.offset(filter) + first * stride, stride,
@@ -81,15 +81,17 @@ class PlaneCheck {
 
   [[nodiscard]] bool flag_blocks(PlaneIndex plane) const {
     const Rule rule(check_, plane);
-    const auto [block_floor, sample_floor] =
+    const typename Rule::Floors least =
         folds_
             ? rule.floors({0, sum_.depth.results}, {0, sum_.down.results}, {0, sum_.across.results})
             : rule.plane_floors();
+    const bool gated = sum_.result.gate.data != nullptr;
     const bool one_sign = rule.filter().kind == Rule::Traits::kOneSign;
-    const bool ordinary = one_sign || rule.filter().kind == Rule::Traits::kMixedSigns;
+    const bool ordinary = (one_sign || rule.filter().kind == Rule::Traits::kMixedSigns) && !gated &&
+                          !rule.may_overflow(least);
     Flag* const flags = &sum_.flag(plane, 0);
     const int64_t step = sum_.flags.strides[2];
-    if (glimpse(plane, ordinary ? Blocks::kSide * block_floor : Real{NAN}, flags) && !one_sign)
+    if (glimpse(plane, ordinary ? Blocks::kSide * least.block : Real{NAN}, flags) && !one_sign)
       return false;
 
     bool any = false;
@@ -98,8 +100,11 @@ class PlaneCheck {
       Flag& flag = flags[block * step];
       if (flag == Flag::kRight && !one_sign) continue;
       const Position corner = sum_.blocks.corner(block);
-      if (one_sign && corner.column % kRun == 0) reach = all_reach(plane, corner, sample_floor);
-      if (flag != Flag::kRight || !reach) flag = rule.flag(corner);
+      if (one_sign && corner.column % kRun == 0) reach = all_reach(plane, corner, least.sample);
+      if (flag != Flag::kRight || !reach) {
+        flag = gated ? rule.template flag<Gating::kLater>(corner)
+                     : rule.template flag<Gating::kNone>(corner);
+      }
       any |= flag != Flag::kRight;
     }
     return any;

@@ -1,5 +1,5 @@
 // The check and the repair of a result on the CPU, whichever engine made it. All the tensors have
-// one type, and none has a gate.
+// one type, and no gate is applied to them.
 #pragma once
 
 #include <bit>

@@ -38,7 +38,7 @@ HW_INLINE void describe_filters(const CheckArguments& arguments) {
   const SumTensor& filters = check.runs;
   const char* const start = static_cast<const char*>(filters.data) +
                             scalar_bytes(S.format.filters) * filters.offset(filter);
-  const unsigned count = check.sum.summed * check.run_taps.value;
+  const unsigned count = check.run_count * check.run_taps.value;
   TapCounts<Real> counts;
   HW_ROLLED
   for (unsigned first = S.vector * Team<S>::member(); first < count;
@@ -114,7 +114,8 @@ HW_INLINE void check_blocks(const CheckArguments& arguments) {
   Flag flag = Flag::kRight;
   if (place >= 0) {
     const auto [plane, block] = sum.block_at(place);
-    flag = BlockCheck<S.format, S.vector, DeviceIo>(check, plane).flag(sum.blocks.corner(block));
+    flag = BlockCheck<S.format, S.vector, DeviceIo>(check, plane)
+               .template flag<S.gating>(sum.blocks.corner(block));
     static_cast<Flag*>(sum.flags.data)[place] = flag;
   }
   add_to_list<S.threads()>(sum.list, flag != Flag::kRight, place);

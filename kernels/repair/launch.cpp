@@ -7,7 +7,7 @@
 namespace halfwave {
 
 HALFWAVE_MEMBERS(CheckLayout, rank, depthwise, channels_last, tiled, interleaved)
-HALFWAVE_MEMBERS(CheckShape, format, vector, team, layout)
+HALFWAVE_MEMBERS(CheckShape, format, vector, team, layout, gating)
 HALFWAVE_MEMBERS(RepairShape, format, slides, lanes, shares, tensor_cores)
 
 namespace on_gpu {
@@ -64,12 +64,18 @@ void check_blocks(const Check& check, SumFormat format, const Launcher& launch) 
   const int team = team_for(terms_of(sum) / taps, channels);
   launch_check("halfwave_describe_filters", "describe_filters<kShape>(arguments)", check,
                {{format.source, format.filters}, taps, team}, channels, team, launch);
-  int vector = widest_vector(sum.result.values, format.result, sum.across.results);
-  if (format.result_gate)
-    vector = lesser(vector, widest_vector(sum.result.gate, format.result, sum.across.results));
+  int vector = Blocks::kSide;
+  for (const SumTensor& tensor :
+       {sum.result.values, sum.result.gate, sum.second_result.values, sum.second_result.gate}) {
+    if (tensor.data != nullptr)
+      vector = lesser(vector, widest_vector(tensor, format.result, sum.across.results));
+  }
+  const Gating gating = format.result_gate                ? Gating::kApplied
+                        : sum.result.gate.data != nullptr ? Gating::kLater
+                                                          : Gating::kNone;
   launch_check("halfwave_check_blocks", "check_blocks<kShape>(arguments)", check,
-               {.format = format, .vector = vector, .layout = layout_of(check)}, sum.list.all, 1,
-               launch);
+               {.format = format, .vector = vector, .layout = layout_of(check), .gating = gating},
+               sum.list.all, 1, launch);
 }
 
 void check_filters(const Check& check, SumFormat format, const Launcher& launch) {

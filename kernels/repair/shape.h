@@ -19,6 +19,7 @@ struct CheckShape {
   int vector = 1;  // Neighbours that one instruction loads.
   int team = 32;   // Threads that share a filter: a warp, or a whole block.
   CheckLayout layout{};
+  Gating gating = Gating::kNone;
 
   [[nodiscard]] constexpr int threads() const { return greater(team, 256); }
 };

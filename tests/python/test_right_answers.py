@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 
 import halfwave
-from promise_support import assert_promises, block_norms, on_engines
+from promise_support import TOLERANCES, assert_promises, block_norms, on_engines
 from support import relative_error
 
 DENSE = "auto", "fft", "staged", "vendor", "simulated"
@@ -124,10 +124,11 @@ def test_a_masked_layer_sees_nothing_behind_its_mask(place, algorithm, dtype):
 
 @dense
 @both_widths
-def test_a_filter_that_reads_only_a_quiet_channel_is_right(place, algorithm, dtype):
+@pytest.mark.parametrize("others", [0, 2**-24])
+def test_a_filter_that_reads_only_a_quiet_channel_is_right(place, algorithm, dtype, others):
     input, weight = torch.randn(2, 8, 72, 72), torch.randn(8, 8, 27, 27)
     input[:, 3] *= 2**-20
-    weight[0, :3] = weight[0, 4:] = 0
+    weight[0, torch.arange(8) != 3] *= others
     input, weight = input.to(place, dtype), weight.to(place, dtype)
     output = halfwave.conv2d(input, weight, padding="same", algorithm=algorithm).cpu().double()
     exact = exact_2d(input, weight)
@@ -158,3 +159,88 @@ def test_large_integers_that_cancel_are_exact(device):
     steps = torch.randint(-9, 9, (400,))
     x, y = (2**60 + steps).to(device), torch.tensor([1, -1], device=device)
     assert halfwave.fftconvolve(x, y, mode="valid").tolist() == steps.diff().tolist()
+
+
+def test_small_results_beside_huge_ones_are_exact(device):
+    x = torch.tensor([2**60, 0, 0, 0, 3, 1, 4, 1, 5, 2**63 - 1], device=device)
+    exact = [
+        sum(int(x[i]) * int(x[n - i]) for i in range(10) if 0 <= n - i < 10) for n in range(19)
+    ]
+    assert halfwave.fftconvolve(x, x).tolist() == pytest.approx(exact, rel=2**-51, abs=0)
+    assert halfwave.fftconvolve(x[:-1], x[:-1])[-5] == 48
+
+
+@pytest.mark.parametrize("taps", [999, 1001, 5000])
+@pytest.mark.parametrize("swapped", [False, True])
+def test_a_nan_in_either_signal_reaches_only_its_window(device, taps, swapped):
+    x, y = torch.randn(1000, device=device), torch.randn(taps, device=device)
+    x[500] = math.nan
+    lost = halfwave.fftconvolve(*((y, x) if swapped else (x, y))).isnan()
+    assert lost.nonzero().flatten().tolist() == list(range(500, 500 + taps))
+
+
+@pytest.mark.parametrize("value", [math.nan, 1e9])
+def test_padding_that_is_wider_than_a_tile_folds_no_noise_in(device, value):
+    input, weight = torch.randn(1, 1, 64, 64).to(device), torch.randn(1, 1, 9, 9).to(device)
+    grad_output = torch.randn(1, 1, 116, 116).to(device)
+    grad_output[..., -1, -1] = value
+    assert_promises(input, weight, grad_output, padding=30, padding_mode="reflect", algorithm="fft")
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32], ids=str)
+@pytest.mark.parametrize("shut", [0, 1e-12])
+@pytest.mark.parametrize("algorithm", ["auto", "vendor"])
+def test_a_gate_that_hides_a_fill_leaves_no_noise(device, dtype, shut, algorithm):
+    valid = torch.arange(2048) < 1500
+    noise = torch.randn(4, 1, 2, 2048)
+    # The gradient meets its fill backwards in time.
+    x, grad_output = noise[0].where(valid, -1e9), noise[1].where(valid.flip(0), 1e9)
+    pregate, postgate = noise[2].where(valid.flip(0), shut), noise[3].where(valid, shut)
+    given = [each.to(dtype) for each in (x, torch.randn(2, 129), pregate, postgate, grad_output)]
+
+    def results(x, kernel, pregate, postgate, grad_output):
+        output = halfwave.long_conv(x, kernel, postgate=postgate, algorithm=algorithm)
+        x = torch.ones_like(x).requires_grad_()
+        gated = halfwave.long_conv(x, kernel, pregate=pregate, algorithm=algorithm)
+        return output, *torch.autograd.grad(gated, x, grad_output)
+
+    x, kernel, pregate, postgate, grad_output = (each.double() for each in given)
+    exact = (
+        F.conv1d(F.pad(x, [128, 0]), kernel.flip(-1)[:, None], groups=2) * postgate,
+        F.conv1d(F.pad(grad_output, [0, 128]), kernel[:, None], groups=2) * pregate,
+    )
+    for result, own in zip(results(*(each.to(device) for each in given)), exact, strict=True):
+        assert (block_norms(result.cpu() - own) <= TOLERANCES[dtype] * block_norms(own)).all()
+
+
+@pytest.mark.parametrize("part", [1, 1j])
+@pytest.mark.parametrize("power", [False, True])
+def test_a_complex_filter_with_one_part_leaves_empty_windows_empty(device, part, power):
+    signal = torch.randn(3000, device=device) * (torch.arange(3000, device=device) < 1000)
+    filters = (0.9 * part * torch.hann_window(65, device=device)).cfloat().expand(2, -1)
+    assert not halfwave.filter_bank(signal, filters, mode="valid", power=power)[:, 1024:].any()
+
+
+@on_engines("fused", "vendor")
+def test_the_noise_decides_no_overflow(place, algorithm):
+    input = (40000 + 3000 * torch.randn(2, 2, 40, 40)).to(place, torch.half)
+    weight = torch.rand(2, 1, 9, 9) - 0.1
+    weight = (weight / weight.sum((2, 3), keepdim=True) * 65520 / 40000).to(input)
+    exact = F.conv2d(input.cpu().double(), weight.cpu().double(), groups=2)
+    output = halfwave.conv2d(input, weight, groups=2, algorithm=algorithm).cpu()
+    clear = (exact - 65520).abs() > 0.5  # Of what a direct sum in fp32 can tell.
+    assert torch.equal(output.isinf()[clear], (exact > 65520)[clear])
+
+
+def test_long_counts_are_exact_in_fp64(device):
+    x, y = (torch.randint(2, (each,)).to(device, torch.double) for each in (20000, 5000))
+    counts = halfwave.fftconvolve(x, y)
+    assert torch.equal(counts, halfwave.fftconvolve(x, y, precision="fp64").round())
+
+
+def test_a_long_filter_that_is_not_finite_spoils_its_own_channel(device):
+    kernel = torch.randn(2, 20000, device=device)
+    kernel[0, 5] = math.inf
+    output = halfwave.long_conv(torch.randn(1, 2, 20000, device=device), kernel)
+    assert not output[0, 0].isfinite().any()
+    assert output[0, 1].isfinite().all()

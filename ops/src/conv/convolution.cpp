@@ -25,15 +25,15 @@ const Plan& checked_plan(const Selection& selection, Role made, at::Device devic
 
 // An engine that has both gradients to make shares work between them.
 GradientList make_gradients(const Selection& selection, const BackwardTensors& tensors,
-                            GradientMask mask) {
+                            GradientMask mask, Checking checking) {
   const auto plan_for = [&](Role made) -> const Plan& {
     return checked_plan(selection, made, tensors.input.device());
   };
   const Plan& plan = plan_for(mask[1] ? Role::kTaps : mask[0] ? Role::kInput : Role::kOutput);
   const Plan& for_input = mask[0] ? plan_for(Role::kInput) : plan;
-  if (&for_input == &plan) return run_backward(plan, tensors, mask);
+  if (&for_input == &plan) return run_backward(plan, tensors, mask, checking);
   GradientList gradients = run_backward(plan, tensors, {false, true, mask[2]});
-  gradients[0] = run_backward(for_input, tensors, {true, false, false})[0];
+  gradients[0] = run_backward(for_input, tensors, {true, false, false}, checking)[0];
   return gradients;
 }
 
@@ -52,12 +52,12 @@ Convolution::Convolution(const Settings& settings, const ForwardTensors& tensors
     : output(output_shape(settings, tensors.input, tensors.weight, tensors.bias)),
       selection(settings, tensors.input, tensors.weight, output.layout) {}
 
-at::Tensor Convolution::run(const ForwardTensors& tensors) const {
+at::Tensor Convolution::run(const ForwardTensors& tensors, Checking checking) const {
   const at::Device device = tensors.input.device();
   const EngineScope scope(device);
   if (selection.problem().empty()) return output.empty_like(tensors.input);
   return output.conform(with_fallback(selection, [&](const Selection& engines) {
-    return run_forward(checked_plan(engines, Role::kOutput, device), tensors);
+    return run_forward(checked_plan(engines, Role::kOutput, device), tensors, checking);
   }));
 }
 
@@ -75,14 +75,22 @@ at::Tensor run_convolution(const Settings& settings, const at::Tensor& input,
 Gradients run_convolution_backward(const Settings& settings, const at::Tensor& grad_output,
                                    const at::Tensor& input, const at::Tensor& weight,
                                    GradientMask mask) {
+  return convolution_gradients(settings, {grad_output, input, weight}, mask, {});
+}
+
+Gradients convolution_gradients(const Settings& settings, const BackwardTensors& tensors,
+                                GradientMask mask, Checking checking) {
+  const at::Tensor& input = tensors.input;
+  const at::Tensor& weight = tensors.weight;
   const EngineScope scope(input.device());
-  const std::array<ResultShape, 3> shapes = gradient_shapes(settings, grad_output, input, weight);
+  const std::array<ResultShape, 3> shapes =
+      gradient_shapes(settings, tensors.grad_output, input, weight);
   const Selection selection(settings, input, weight, shapes[0].layout);
   const bool empty = selection.problem().empty();
   GradientList gradients;
   if (!empty && mask != GradientMask{}) {
     gradients = with_fallback(selection, [&](const Selection& engines) {
-      return make_gradients(engines, {grad_output, input, weight}, mask);
+      return make_gradients(engines, tensors, mask, checking);
     });
   }
   const auto result = [&](int i) {

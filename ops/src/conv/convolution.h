@@ -11,7 +11,7 @@ struct Convolution {
   Convolution(const Settings& settings, const ForwardTensors& tensors);
 
   // With the tensors that it was made from. Autograd and autocast see nothing of it.
-  [[nodiscard]] at::Tensor run(const ForwardTensors& tensors) const;
+  [[nodiscard]] at::Tensor run(const ForwardTensors& tensors, Checking checking = {}) const;
 
   ResultShape output;
   Selection selection;
@@ -27,5 +27,7 @@ at::Tensor run_convolution(const Settings& settings, const at::Tensor& input,
 Gradients run_convolution_backward(const Settings& settings, const at::Tensor& grad_output,
                                    const at::Tensor& input, const at::Tensor& weight,
                                    GradientMask mask);
+Gradients convolution_gradients(const Settings& settings, const BackwardTensors& tensors,
+                                GradientMask mask, Checking checking);
 
 }  // namespace halfwave

@@ -96,6 +96,8 @@ at::Tensor run(int64_t rank, bool transposed, const at::Tensor& input, const at:
 at::Tensor convolve(int64_t rank, const at::Tensor& input, const at::Tensor& weight,
                     const Arguments& given) {
   const NormalCall call(rank, input, weight, given);
+  const std::string_view precision = call.settings().precision;
+  TORCH_CHECK_VALUE(!precision.starts_with("auto:"), "there is no precision '", precision, "'");
   if (needs_stock(call, given.transposed))
     return call.as_given(stock_convolution(call, given.transposed));
   return call.as_given(given.transposed ? convolve_transposed(call) : convolve_forward(call));

@@ -38,6 +38,13 @@ struct Noise {
 };
 using Noises = PerResult<Noise>;
 
+// What a caller adds to the check, and learns from it.
+struct Checking {
+  // The output or the input's gradient will be multiplied by each of these, which are like it.
+  at::TensorList gates{};
+  PerResult<at::Tensor>* flags = nullptr;
+};
+
 // The last is no error, but is asked for as they are: each plane's share of repaired samples.
 enum class ErrorKind : std::uint8_t { kBound, kEstimate, kRepairs };
 

@@ -19,20 +19,29 @@ at::Tensor transformed(const Plan& plan, Role made, const PerResult<at::Tensor>&
 }
 
 // What lies under the noise becomes zero, and what a sample that is not finite reaches becomes NaN.
-at::Tensor wide_result(const Plan& plan, Role made, PerResult<at::Tensor> tensors) {
+at::Tensor wide_result(const Plan& plan, Role made, PerResult<at::Tensor> tensors,
+                       bool multiplies_padding) {
   constexpr double kNoise = 0x1p-47;  // For operands of norm 1.
   double noise = kNoise;
+  bool integers = true;
   PerResult<at::Tensor> finite = tensors;
   for (const Role role : kResults) {
     finite[role] = tensors[role].to(at::kDouble).nan_to_num(0, 0, 0);
+    if (role == made) continue;
+    integers = integers && finite[role].equal(finite[role].round());
     const double peak = finite[role].abs().max().item<double>();
-    if (role != made) noise *= peak > 0 ? peak * finite[role].div(peak).norm().item<double>() : 0;
+    noise *= peak > 0 ? peak * finite[role].div(peak).norm().item<double>() : 0;
   }
   at::Tensor result = transformed(plan, made, finite);
+  if (integers) result.round_();
   result.masked_fill_(result.abs().lt(noise), 0);
   for (const Role role : kResults) {
     const at::Tensor lost = tensors[role].isfinite().logical_not();
     if (role == made || !lost.any().item<bool>()) continue;
+    if (role == Role::kTaps && made == Role::kOutput && multiplies_padding) {
+      result.movedim(1, -1).masked_fill_(lost.flatten(1).any(1), NAN);
+      continue;
+    }
     PerResult<at::Tensor> marks;
     for (const Role each : kResults) marks[each] = at::ones_like(finite[each]);
     marks[role] = lost.to(at::kDouble);
@@ -77,11 +86,14 @@ void redo_long_sums(const Job& job, Role made, const PerResult<at::Tensor>& tens
                    ? all.narrow(0, group * width, width)
                    : all.narrow(0, item, problem.batch).narrow(1, group * width, width);
       };
-      const at::Tensor spoilt = own(made, flags).eq(static_cast<int>(Flag::kSpoilt));
-      if (terms * spoilt.sum().item<double>() < transforms) continue;
+      const at::Tensor spoilt = own(made, flags).ne(static_cast<int>(Flag::kRight));
+      // A filter that is not finite is summed term by term, which is far slower.
+      const bool slow =
+          own(made, flags).eq(static_cast<int>(Flag::kFilterNotFinite)).any().item<bool>();
+      if (!slow && terms * spoilt.sum().item<double>() < transforms) continue;
       PerResult<at::Tensor> slices;
       for (const Role role : kResults) slices[role] = own(role, tensors[role]);
-      const at::Tensor result = wide_result(*plan, made, slices);
+      const at::Tensor result = wide_result(*plan, made, slices, job.request.multiplies_padding);
       if (bias.defined()) result.movedim(1, -1).add_(own(Role::kTaps, bias));
       slices[made].copy_(at::where(flags_by_sample(spoilt, problem, made), result, slices[made]));
       own(made, flags).masked_fill_(spoilt, 0);

@@ -82,23 +82,27 @@ at::Tensor repair(const Job& job, Role made, const Noise& noise, const SumTask& 
 }
 
 at::Tensor repair(const Job& job, Role made, const Noise& noise, PerResult<at::Tensor> tensors,
-                  const at::Tensor& bias) {
+                  const at::Tensor& bias, const at::Tensor& later_gate) {
   const at::Device device = noise.levels.device();
   if (!device.is_cpu() && (!gpu::serves(device) || job.request.kernels_failed)) {
     // With no kernels for the device, its results are mended on the CPU.
     const at::Tensor own = tensors[made];
     for (const Role role : kResults) tensors[role] = tensors[role].cpu();
+    const auto on_cpu = [](const at::Tensor& each) { return each.defined() ? each.cpu() : each; };
     const at::Tensor flags = repair(job, made, {noise.levels.cpu(), noise.model}, tensors,
-                                    bias.defined() ? bias.cpu() : bias);
+                                    on_cpu(bias), on_cpu(later_gate));
     own.copy_(tensors[made]);
     return flags.to(device);
   }
   if (made != Role::kTaps) tensors.taps = tensors.taps.contiguous();
   const at::Tensor addends = bias.defined() ? bias.contiguous() : bias;
-  const SumTask task = direct_sum(
-      job.problem, made,
-      {.values = {view_of(tensors.output), view_of(tensors.input), view_of(tensors.taps)},
-       .bias = view_of(addends).data});
+  SumOperands operands{
+      .values = {view_of(tensors.output), view_of(tensors.input), view_of(tensors.taps)},
+      .bias = view_of(addends).data};
+  operands.gates[made] = view_of(later_gate);
+  SumTask task = direct_sum(job.problem, made, operands);
+  task.format.result_gate = false;
+  task.sum.multiplies_padding &= job.request.multiplies_padding;
   if (!device.is_cpu()) return repair(job, made, noise, task);
 
   const CheckedResult result(job, made, noise, task);

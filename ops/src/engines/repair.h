@@ -10,7 +10,7 @@ namespace halfwave {
 // Both return the flags, as [items, channels, blocks], or as [outputs, inputs, 1] for the weight's
 // gradient. `tensors` has the three of the convolution, of which that in the role `made` is mended.
 at::Tensor repair(const Job& job, Role made, const Noise& noise, PerResult<at::Tensor> tensors,
-                  const at::Tensor& bias = {});
+                  const at::Tensor& bias = {}, const at::Tensor& later_gate = {});
 // For a GPU, where the tensors may have gates.
 at::Tensor repair(const Job& job, Role made, const Noise& noise, const SumTask& task);
 

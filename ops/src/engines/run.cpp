@@ -22,35 +22,41 @@ c10::DispatchKeySet excluded_keys() {
 }
 
 void repair_if_checked(const Job& job, Role made, const Noises& noises,
-                       const PerResult<at::Tensor>& tensors, const at::Tensor& bias, Flags* flags) {
+                       const PerResult<at::Tensor>& tensors, const at::Tensor& bias,
+                       Checking checking) {
   if (!job.checked()) return;
+  if (made != Role::kTaps && !checking.gates.empty()) {
+    for (const at::Tensor& gate : checking.gates)
+      repair(job, made, noises[made], tensors, bias, gate);
+    return;
+  }
   at::Tensor found = repair(job, made, noises[made], tensors, bias);
-  if (flags != nullptr) (*flags)[made] = std::move(found);
+  if (checking.flags != nullptr) (*checking.flags)[made] = std::move(found);
 }
 
 }  // namespace
 
-at::Tensor run_forward(const Plan& plan, const ForwardTensors& tensors, Flags* flags) {
+at::Tensor run_forward(const Plan& plan, const ForwardTensors& tensors, Checking checking) {
   const Job& job = plan.job;
   const auto& [input, weight, bias] = tensors;
   Noises noises;
   at::Tensor output =
       std::visit([&](const auto& own) { return forward(job, own, tensors, noises); }, plan.family);
-  repair_if_checked(job, Role::kOutput, noises, {output, input, weight}, bias, flags);
+  repair_if_checked(job, Role::kOutput, noises, {output, input, weight}, bias, checking);
   return output;
 }
 
 GradientList run_backward(const Plan& plan, const BackwardTensors& tensors, GradientMask mask,
-                          Flags* flags) {
+                          Checking checking) {
   const Job& job = plan.job;
   const auto& [grad_output, input, weight] = tensors;
   Noises noises;
   GradientList gradients = std::visit(
       [&](const auto& own) { return backward(job, own, tensors, mask, noises); }, plan.family);
   if (mask[0])
-    repair_if_checked(job, Role::kInput, noises, {grad_output, gradients[0], weight}, {}, flags);
+    repair_if_checked(job, Role::kInput, noises, {grad_output, gradients[0], weight}, {}, checking);
   if (mask[1])
-    repair_if_checked(job, Role::kTaps, noises, {grad_output, input, gradients[1]}, {}, flags);
+    repair_if_checked(job, Role::kTaps, noises, {grad_output, input, gradients[1]}, {}, checking);
   return gradients;
 }
 

@@ -9,12 +9,10 @@
 
 namespace halfwave {
 
-// Both repair what a checked job's noise could have spoilt, and tell what that was if given
-// `flags`.
-using Flags = PerResult<at::Tensor>;
-at::Tensor run_forward(const Plan& plan, const ForwardTensors& tensors, Flags* flags = nullptr);
+// Both repair what a checked job's noise could have spoilt.
+at::Tensor run_forward(const Plan& plan, const ForwardTensors& tensors, Checking checking = {});
 GradientList run_backward(const Plan& plan, const BackwardTensors& tensors, GradientMask mask,
-                          Flags* flags = nullptr);
+                          Checking checking = {});
 ErrorNorms engine_error(const Plan& plan, const ErrorQuestion& question);
 
 // The ATen calls inside an engine are neither recorded nor cast.

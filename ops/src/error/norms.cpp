@@ -53,12 +53,12 @@ PerResult<at::Tensor> repaired_samples(const ErrorQuestion& question) {
                                     : sizes_of(problem, made, {input.size(0), channels});
     samples[made] = input.new_zeros({}, at::kBool).expand(sizes);
     if (!plan.job.checked() || problem.empty()) continue;
-    Flags flags;
+    PerResult<at::Tensor> flags;
     if (made == Role::kOutput) {
-      run_forward(plan, tensors, &flags);
+      run_forward(plan, tensors, {.flags = &flags});
     } else {
       run_backward(plan, {grad_output, input, weight},
-                   {made == Role::kInput, made == Role::kTaps, false}, &flags);
+                   {made == Role::kInput, made == Role::kTaps, false}, {.flags = &flags});
     }
     samples[made] = flags_by_sample(flags[made].ne(0), problem, made);
   }

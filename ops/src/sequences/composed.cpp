@@ -9,10 +9,11 @@
 namespace halfwave::sequences {
 namespace {
 
-at::Tensor filtered(const Call& call, const at::Tensor& lines, const at::Tensor& taps) {
+at::Tensor filtered(const Call& call, const at::Tensor& lines, const at::Tensor& taps,
+                    const at::Tensor& later_gate = {}) {
   const at::Tensor result = call.mode == Mode::kStrict
                                 ? StrictFiltering(call, lines, taps).forward()
-                                : Filtering::whole(call, lines, taps).forward();
+                                : Filtering::whole(call, lines, taps).forward(later_gate);
   return result.reshape(call.input.sizes());
 }
 
@@ -32,7 +33,7 @@ void composed_forward(const Call& call, at::Tensor& output) {
     if (strict.run_kernel(output, call.postgate)) return;
     result = strict.forward().reshape(output.sizes());
   } else {
-    result = filtered(call, lines, call.taps());
+    result = filtered(call, lines, call.taps(), call.postgate);
   }
   if (call.postgate.defined()) {
     at::mul_out(output, result, call.postgate);
@@ -55,8 +56,9 @@ PerOperand<at::Tensor> composed_backward(const Call& call, const at::Tensor& gra
   at::Tensor grad_signal;
   PerOperand<at::Tensor> gradients;
   if (const bool with_taps = signal_wanted && !strict; with_taps || wanted[kKernel]) {
+    const std::array gates{call.pregate, wanted[kPregate] ? call.input : at::Tensor()};
     const auto [of_lines, of_taps] =
-        Filtering::whole(call, lines, taps).backward(grad_lines, with_taps, wanted[kKernel]);
+        Filtering::whole(call, lines, taps).backward(grad_lines, with_taps, wanted[kKernel], gates);
     if (with_taps) grad_signal = of_lines.reshape(signal.sizes());
     if (wanted[kKernel]) gradients[kKernel] = call.kernel_gradient(of_taps);
   }
@@ -65,7 +67,8 @@ PerOperand<at::Tensor> composed_backward(const Call& call, const at::Tensor& gra
 
   if (wanted[kInput]) gradients[kInput] = call.gated(grad_signal, call.pregate);
   if (wanted[kPregate]) gradients[kPregate] = grad_signal.mul(call.input);
-  if (wanted[kPostgate]) gradients[kPostgate] = filtered(call, lines, taps).mul(grad_output);
+  if (wanted[kPostgate])
+    gradients[kPostgate] = filtered(call, lines, taps, grad_output).mul(grad_output);
   if (wanted[kSkip]) gradients[kSkip] = call.gated(signal, grad_result).sum(at::IntArrayRef{0, 2});
   return gradients;
 }

@@ -5,6 +5,7 @@
 
 #include <array>
 #include <string_view>
+#include <vector>
 
 #include "ops/src/conv/settings.h"
 #include "ops/src/sequences/call.h"
@@ -23,11 +24,12 @@ class Filtering {
   // Throws what `forward` or `backward` would if the engine cannot serve it.
   void check_engine() const;
 
-  // In the working dtype. Autograd sees both.
-  [[nodiscard]] at::Tensor forward() const;
+  // In the working dtype. Autograd sees both. `gates` are what the caller will multiply the result,
+  // or the lines' gradient, by. Some may be undefined.
+  [[nodiscard]] at::Tensor forward(at::TensorList gates = {}) const;
   // The gradients of the lines and of the taps.
   [[nodiscard]] std::array<at::Tensor, 2> backward(const at::Tensor& grad_output, bool lines,
-                                                   bool taps) const;
+                                                   bool taps, at::TensorList gates = {}) const;
 
   [[nodiscard]] ErrorNorms error_bound(const at::Tensor& grad_output = {}) const;
 
@@ -37,6 +39,9 @@ class Filtering {
             std::string_view algorithm);
 
   [[nodiscard]] Settings settings() const;
+  // As lines. The operator takes none, so a call that must go through it is checked without them.
+  [[nodiscard]] std::vector<at::Tensor> gates_to_check(at::TensorList gates,
+                                                       const at::Tensor& grad_output = {}) const;
 
   at::Tensor input_;
   at::Tensor weight_;

@@ -33,7 +33,7 @@ std::optional<Selection> planned_on_lines(const Call& call) {
                           kOne,
                           filters,
                           call.mode == Mode::kCircular ? "circular" : "zeros",
-                          for_signals(call.precision),
+                          spell_auto(call.precision, kAutoForSequences),
                           by_fft ? "fft" : call.algorithm};
   const at::Tensor input = shaped({items, filters, sizes[2]});
   const at::Tensor weight = shaped({filters, 1, taps});

@@ -56,7 +56,7 @@ Composed::Composed(const Bank& bank) : bank_(bank), ones_(bank.rank(), 1), weigh
 Settings Composed::settings() const {
   return {ones_,   padding_,
           ones_,   fixed(bank_.signal.sym_size(1)),
-          "zeros", for_signals(bank_.precision),
+          "zeros", spell_auto(bank_.precision, kAutoForSignals),
           "fft"};
 }
 

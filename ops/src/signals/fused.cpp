@@ -68,6 +68,7 @@ void repair_bank(const Bank& bank, BankShape shape, const at::Tensor& signal,
   SumTask task = direct_sum(job.problem, Role::kOutput, {});
   task.may_use_tensor_cores = false;
   DirectSum& sum = task.sum;
+  sum.multiplies_padding = false;
   sum.parts = static_cast<int>(parts);
   sum.source.values = {
       signal.data_ptr(), signal.size(1) * signal.size(2), 0, 1, {0, 0, signal.size(2)}};

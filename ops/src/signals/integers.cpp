@@ -1,6 +1,6 @@
 // Exact convolution of integers. They are cut into digits so short that an fp64 transform's error
 // stays under a half, and the digits' results are rounded and added as integers.
-#include <ATen/ops/where.h>
+#include <cmath>
 
 #include "ops/src/signals/arrangement.h"
 #include "ops/src/tracking.h"
@@ -8,20 +8,24 @@
 namespace halfwave::signals {
 namespace {
 
-// Of either sign, so that a small negative number has few. A CPU can tell when the rest are zeros.
+// Takes off the lowest digit. It has either sign, so that a small negative number has few.
+at::Tensor take_digit(at::Tensor& number, int bits) {
+  const at::Tensor low = number.bitwise_and((int64_t{1} << bits) - 1);
+  const at::Tensor borrow = low.bitwise_right_shift(bits - 1);
+  number = number.bitwise_right_shift(bits).add(borrow);
+  return low.sub(borrow, int64_t{1} << bits);
+}
+
+// A CPU can tell when the rest are zeros.
 std::vector<at::Tensor> digits_of(const at::Tensor& integers, int bits) {
-  const int64_t half = int64_t{1} << (bits - 1);
-  const int64_t all_bits = 8 * integers.element_size();
-  if (all_bits <= bits) return {integers.to(at::kDouble)};
   const bool can_look = integers.is_cpu() && is_plain(integers);
   std::vector<at::Tensor> digits;
   at::Tensor rest = integers.to(at::kLong);
-  for (int done = 0; done <= std::min<int64_t>(all_bits, 63); done += bits) {
-    const at::Tensor digit = rest.add(half).bitwise_and(2 * half - 1).sub(half);
-    digits.push_back(digit.to(at::kDouble));
-    rest = rest.sub(digit).bitwise_right_shift(bits);
-    if (can_look && !rest.any().item<bool>()) break;
+  for (int64_t left = 8 * integers.element_size(); left > bits; left -= bits) {
+    digits.push_back(take_digit(rest, bits).to(at::kDouble));
+    if (can_look && !rest.any().item<bool>()) return digits;
   }
+  digits.push_back(rest.to(at::kDouble));
   return digits;
 }
 
@@ -42,17 +46,21 @@ at::Tensor convolve_integers(const at::Tensor& x, const at::Tensor& y, std::stri
 
   const std::vector<at::Tensor> left = digits_of(x, bits);
   const std::vector<at::Tensor> right = digits_of(y, bits);
-  at::Tensor total = convolve(left[0], right[0]).round().to(at::kLong);
-  if (left.size() + right.size() == 2) return total.to(at::kDouble);
-  for (int64_t i = 0; i < std::ssize(left); ++i) {
-    for (int64_t j = i == 0 ? 1 : 0; j < std::ssize(right) && bits * (i + j) < 64; ++j) {
-      total = total.add(
-          convolve(left[i], right[j]).round().to(at::kLong).bitwise_left_shift(bits * (i + j)));
+  at::Tensor total = convolve(left[0], right[0]).round();
+  const int64_t places = std::ssize(left) + std::ssize(right) - 1;
+  if (places == 1) return total;
+  // Long multiplication. Once they are carried the digits cannot cancel, so a double can add them.
+  at::Tensor carry = total.to(at::kLong);
+  total = take_digit(carry, bits).to(at::kDouble);
+  for (int place = 1; place < places; ++place) {
+    for (int64_t i = 0; i < std::ssize(left); ++i) {
+      if (i <= place && place - i < std::ssize(right))
+        carry = carry.add(convolve(left[i], right[place - i]).round().to(at::kLong));
     }
+    const at::Tensor digit = place + 1 < places ? take_digit(carry, bits) : carry;
+    total = total.add(digit.to(at::kDouble), std::ldexp(1.0, bits * place));
   }
-  // The sum wraps around at 2^63.
-  const at::Tensor rough = convolve(x.to(at::kDouble), y.to(at::kDouble));
-  return at::where(rough.abs().lt(0x1p62), total.to(at::kDouble), rough);
+  return total;
 }
 
 }  // namespace halfwave::signals
