@@ -10,13 +10,14 @@ Supported<Plan> completed(const Job& job, const Supported<Family>& found) {
   // A simulation is never a rival, so it needs no estimate.
   if (job.engine == Engine::kSimulated) return Plan{job, own, workspace(job, own)};
   Plan plan{job, own, workspace(job, own), cost(job, own)};
-  // The check's launches, and what the levels add to the engine's own work.
-  constexpr double kCheckCalls = 1.3;
-  constexpr double kCheckedShare = 1.18;
+  // The check's launches, and what it and the levels add to the engine's own work. Repairs depend
+  // on the data, but in channels-last they gather sample by sample, and so even a few count.
+  constexpr double kCheckCalls = 1.5;
+  const bool gathers = job.device.gpu && job.problem.channels_last && job.problem.depthwise();
+  const double share = gathers ? 1.4 : job.device.gpu ? 1.2 : 1.1;
   for (const Role made : kResults) {
     if (!job.checked() || job.problem.empty()) break;
-    plan.seconds[made] =
-        kCheckedShare * plan.seconds[made] + kCheckCalls * job.device.call_seconds();
+    plan.seconds[made] = share * plan.seconds[made] + kCheckCalls * job.device.call_seconds();
   }
   return plan;
 }

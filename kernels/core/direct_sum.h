@@ -65,11 +65,17 @@ struct SumAxis {
       }
       if (static_cast<unsigned>(index) < static_cast<unsigned>(sources)) visit(index);
     };
-    if (Plain || !folds) return from(position);
-    for (int side = 0; side < 3; ++side) {
-      const Interval images =
-          side == 0 ? Interval{position, position + 1} : folded_onto(position, side == 2);
-      for (int image = images.first; image < images.end; ++image) from(image);
+    if constexpr (Plain) {
+      from(position);
+    } else {
+      // One call of `from`, since the axes nest, and each copy would be compiled many times over.
+      HW_ROLLED
+      for (int side = 0; side < (folds ? 3 : 1); ++side) {
+        const Interval images =
+            side == 0 ? Interval{position, position + 1} : folded_onto(position, side == 2);
+        HW_ROLLED
+        for (int image = images.first; image < images.end; ++image) from(image);
+      }
     }
   }
 

@@ -124,15 +124,17 @@ KernelCall product_call(const ProductShape& shape, int64_t blocks) {
       .blocks = blocks};
 }
 
-KernelCall levels_call(int64_t blocks) {
-  return {.name = "halfwave_dense_levels",
-          .header = "kernels/dense/levels.cuh",
-          .arguments_type = "LevelArguments",
-          .body = "join_dense_levels(arguments)",
-          .threads = LevelArguments::kThreads,
-          .shared_bytes = LevelArguments::kThreads * int{sizeof(double)},
-          .starts_early = true,
-          .blocks = blocks};
+KernelCall levels_call(int64_t blocks, bool volume) {
+  return {
+      .name = "halfwave_dense_levels",
+      .header = "kernels/dense/levels.cuh",
+      .arguments_type = "LevelArguments",
+      .body = volume ? "join_dense_levels<true>(arguments)" : "join_dense_levels<false>(arguments)",
+      .key = {volume},
+      .threads = LevelArguments::kThreads,
+      .shared_bytes = LevelArguments::kThreads * int{sizeof(double)},
+      .starts_early = true,
+      .blocks = blocks};
 }
 
 KernelCall measure_call(Scalar data, int64_t blocks) {

@@ -143,8 +143,9 @@ class Schedule {
         static_cast<float*>(arguments.levels.data) + arguments.levels.offset(first);
     arguments.columns = static_cast<int>(chunk_.channels.count);
     arguments.column_blocks = Divisor(divide_up(arguments.columns, 32));
-    launch_(levels_call(int64_t{chunk_.groups.count} * arguments.rows.value *
-                        arguments.column_blocks.value),
+    launch_(levels_call(
+                int64_t{chunk_.groups.count} * arguments.rows.value * arguments.column_blocks.value,
+                task_.problem.rank == 3),
             &arguments);
   }
 

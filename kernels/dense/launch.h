@@ -70,7 +70,7 @@ inline bool writes_padded(const DenseTask& task, DenseStep step, Role role) {
 KernelCall transform_call(const TransformKernel& kernel, int64_t blocks);
 KernelCall refresh_call(const TransformKernel& kernel);
 KernelCall product_call(const ProductShape& shape, int64_t blocks);
-KernelCall levels_call(int64_t blocks);
+KernelCall levels_call(int64_t blocks, bool volume);
 KernelCall measure_call(Scalar data, int64_t blocks);
 KernelCall balance_call(int64_t groups);
 

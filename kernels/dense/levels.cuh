@@ -9,7 +9,9 @@
 
 namespace halfwave {
 
-// Each lane of a block has a column. Its warps share out the terms.
+// Each lane of a block has a column. Its warps share out the terms, whose loads overlap
+// unless they are of a volume's planes.
+template <bool Volume>
 HW_INLINE void join_dense_levels(const LevelArguments& arguments) {
   constexpr int kWarps = LevelArguments::kThreads / 32;
   const int lane = ptx::thread_index() % 32;
@@ -26,11 +28,14 @@ HW_INLINE void join_dense_levels(const LevelArguments& arguments) {
   };
   const auto over_planes = [&](const NormMatrix& matrix, int first, int second, bool summed) {
     const auto join = [&](double& all, double norm) {
-      all = summed ? all + norm * norm : all > norm * norm || is_nan(all) ? all : norm * norm;
+      all = summed                                         ? all + norm * norm
+            : Volume && (all > norm * norm || is_nan(all)) ? all
+                                                           : norm * norm;
     };
     Squares squares;
-    for (int plane = 0; plane < matrix.planes; ++plane) {
-      const PlaneNorms norms = matrix.at(group, first * matrix.planes + plane, second);
+    const int planes = Volume ? matrix.planes : 1;
+    for (int plane = 0; plane < planes; ++plane) {
+      const PlaneNorms norms = matrix.at(group, first * planes + plane, second);
       join(squares.white, norms.white);
       join(squares.coherent, norms.coherent);
     }
@@ -40,8 +45,8 @@ HW_INLINE void join_dense_levels(const LevelArguments& arguments) {
   double energy = 0;
   HW_UNROLL_4
   for (int term = warp; term < arguments.terms; term += kWarps) {
-    const Squares left = arguments.of_taps ? over_planes(arguments.left, term, row, false)
-                                           : over_planes(arguments.left, row, term, false);
+    const Squares left = over_planes(arguments.left, arguments.of_taps ? term : row,
+                                     arguments.of_taps ? row : term, false);
     const Squares right = over_planes(arguments.right, term, column, true);
     energy += left.white * right.white + weight * left.coherent * right.coherent;
   }

@@ -1,6 +1,8 @@
 // The launches of the elementwise kernels.
 #pragma once
 
+#include <numeric>
+
 #include "kernels/core/format.h"
 #include "kernels/core/kernel_call.h"
 #include "kernels/elementwise/shape.h"
@@ -28,6 +30,25 @@ inline KernelCall sum_call(const SumArguments& arguments) {
           .threads = SumArguments::kThreads,
           .starts_early = true,
           .blocks = divide_up<int64_t>(arguments.count, SumArguments::kBlockValues)};
+}
+
+inline KernelCall transpose_call(const TransposeArguments& arguments, int element, int64_t items) {
+  const auto widest = [&](const void* data, int length) {
+    const auto start = static_cast<int>(reinterpret_cast<uintptr_t>(data) % 16) / element;
+    return std::gcd(start | length, 16 / element);
+  };
+  const TransposeShape shape{element, widest(arguments.source, arguments.columns),
+                             widest(arguments.result, arguments.rows)};
+  return {.name = "halfwave_transpose",
+          .header = "kernels/elementwise/transpose.cuh",
+          .arguments_type = "TransposeArguments",
+          .body = "transpose<kShape>(arguments)",
+          .shape_type = "TransposeShape",
+          .shape = fields(shape.element, shape.read, shape.written),
+          .threads = TransposeShape::kThreads,
+          .shared_bytes = TransposeShape::kSide * shape.pitch() * element,
+          .starts_early = true,
+          .blocks = items * arguments.tiles_down.value * arguments.tiles_across.value};
 }
 
 }  // namespace halfwave

@@ -39,4 +39,26 @@ struct SumArguments {
   Scalar data = Scalar::kBf16;
 };
 
+struct TransposeShape {
+  static constexpr int kThreads = 256;
+  static constexpr int kSide = 64;  // Of a tile.
+
+  int element = 2;  // In bytes: 2 or 4.
+  int read = 1;     // Neighbours that one instruction moves.
+  int written = 1;
+
+  // An odd number of words, against bank conflicts.
+  [[nodiscard]] constexpr int pitch() const { return kSide + 4 / element; }
+};
+
+// From [items, rows, columns] to [items, columns, rows].
+struct TransposeArguments {
+  const void* source = nullptr;
+  void* result = nullptr;
+  int rows = 0;
+  int columns = 0;
+  Divisor tiles_down{divide_up(rows, TransposeShape::kSide)};
+  Divisor tiles_across{divide_up(columns, TransposeShape::kSide)};
+};
+
 }  // namespace halfwave

@@ -3,6 +3,7 @@
 
 #include "kernels/device/io.cuh"
 #include "kernels/device/reduce.cuh"
+#include "kernels/device/trigger.cuh"
 #include "kernels/repair/shape.h"
 
 namespace halfwave {
@@ -29,6 +30,7 @@ struct Team {
 // It also empties the list of flags.
 template <CheckShape S>
 HW_INLINE void describe_filters(const CheckArguments& arguments) {
+  ptx::let_next_kernel_start();
   using Real = RealOf<S.format.source>;
   constexpr int kInFlight = 4;
   const Check& check = arguments.check;
@@ -63,25 +65,13 @@ HW_INLINE void describe_filters(const CheckArguments& arguments) {
   if (Team<S>::index() == 0) *check.sum.list.length = 0;
 }
 
-// The whole block calls this, and adds to the list's length once.
-template <int Threads>
+// The whole warp calls this, and adds to the list's length once.
 HW_INLINE void add_to_list(const FlagList& list, bool flagged, int place) {
-  int* const counts = reinterpret_cast<int*>(ptx::shared_memory());
   const Word votes = ptx::ballot(flagged);
-  const int warp = ptx::thread_index() / 32;
-  counts[warp] = ptx::count_bits(votes);
-  ptx::sync_block();
-  if (ptx::ballot(lane() < Threads / 32 && counts[lane()] > 0) == 0) return;
-  int before = ptx::count_bits(votes & ((1U << lane()) - 1));
-  int total = 0;
-  HW_UNROLL
-  for (int other = 0; other < Threads / 32; ++other) {
-    before += other < warp ? counts[other] : 0;
-    total += counts[other];
-  }
-  if (ptx::thread_index() == 0) counts[Threads / 32] = ptx::atomic_add(list.length, total);
-  ptx::sync_block();
-  if (flagged) list.places[counts[Threads / 32] + before] = place;
+  if (votes == 0) return;
+  const int first = lane() == 0 ? ptx::atomic_add(list.length, ptx::count_bits(votes)) : 0;
+  const int own = ptx::from_lane(0, first) + ptx::count_bits(votes & ((1U << lane()) - 1));
+  if (flagged) list.places[own] = place;
 }
 
 // The same check, in which the compiler can see what the shape says.
@@ -108,6 +98,7 @@ HW_INLINE Check with_constants(Check check) {
 // end, which the engine has left in L2.
 template <CheckShape S>
 HW_INLINE void check_blocks(const CheckArguments& arguments) {
+  ptx::let_next_kernel_start();
   const Check check = with_constants<S>(arguments.check);
   const DirectSum& sum = check.sum;
   const int place = arguments.count - 1 - ptx::block_index() * S.threads() - ptx::thread_index();
@@ -118,12 +109,13 @@ HW_INLINE void check_blocks(const CheckArguments& arguments) {
                .template flag<S.gating>(sum.blocks.corner(block));
     static_cast<Flag*>(sum.flags.data)[place] = flag;
   }
-  add_to_list<S.threads()>(sum.list, flag != Flag::kRight, place);
+  add_to_list(sum.list, flag != Flag::kRight, place);
 }
 
 // There is no list, and its memory counts the thread blocks that have done their part of a repair.
 template <CheckShape S>
 HW_INLINE void check_filters(const CheckArguments& arguments) {
+  ptx::let_next_kernel_start();
   const DirectSum& sum = arguments.check.sum;
   int index = Team<S>::index();
   if (index >= arguments.count) return;

@@ -41,18 +41,19 @@ CheckLayout layout_of(const Check& check) {
 void launch_check(std::string_view name, std::string_view body, const Check& check,
                   CheckShape shape, int64_t count, int threads, const Launcher& launch) {
   const CheckArguments arguments{check, static_cast<int>(count)};
-  launch({.name = name,
-          .header = "kernels/repair/check.cuh",
-          .arguments_type = "CheckArguments",
-          .body = body,
-          .shape_type = "CheckShape",
-          .shape = fields(shape),
-          .threads = shape.threads(),
-          .blocks_per_multiprocessor = threads == 1 && shape.format.source != Scalar::kFp64 ? 5 : 1,
-          .shared_bytes = 32 * sizeof(TapCounts<double>),
-          .starts_early = true,
-          .blocks = divide_up(count * threads, shape.threads())},
-         &arguments);
+  launch(
+      {.name = name,
+       .header = "kernels/repair/check.cuh",
+       .arguments_type = "CheckArguments",
+       .body = body,
+       .shape_type = "CheckShape",
+       .shape = fields(shape),
+       .threads = shape.threads(),
+       .blocks_per_multiprocessor = threads == 1 && shape.format.source != Scalar::kFp64 ? 10 : 1,
+       .shared_bytes = 32 * sizeof(TapCounts<double>),
+       .starts_early = true,
+       .blocks = divide_up(count * threads, shape.threads())},
+      &arguments);
 }
 
 }  // namespace

@@ -21,7 +21,7 @@ struct CheckShape {
   CheckLayout layout{};
   Gating gating = Gating::kNone;
 
-  [[nodiscard]] constexpr int threads() const { return greater(team, 256); }
+  [[nodiscard]] constexpr int threads() const { return greater(team, 128); }
 };
 
 struct CheckArguments {

@@ -70,19 +70,32 @@ HW_INLINE void multiply_bands(const char* windows, const Bands& bands,
       if (row < S.row_taps) band[row % kRows][block] = bands.get(row, block);
     }
     // An mma takes two blocks of the window only as they were loaded together.
-    HW_UNROLL
-    for (int i = 0; i < (S.band / 2 + 1) * kRows * kBlocks; ++i) {
-      const int own_row = i / kBlocks % kRows;
-      const int block = i % kBlocks;
-      const int pair = i / (kRows * kBlocks) * 2 - (block + kLive.first) % 2;
+    const auto multiply = [&](int own_row, int block, int step, Accumulator& into) {
+      const int pair = 2 * step - (block + kLive.first) % 2;
       const int first = greater(pair, greater(kLive.first - block, 0));
       const int end = lesser(pair + 2, lesser(kLive.end - block, S.band));
-      if (row < own_row || row - own_row >= S.row_taps || first >= end) continue;
-      float* const own = sums[own_row][block].at;
+      if (first >= end) return;
       const Word* const left = samples + 2 * (block + first);
       const Word* const right = band[(row - own_row) % kRows] + first;
-      end - first == 2 ? ptx::mma<S.operand(), 16>(own, left, right)
-                       : ptx::mma<S.operand(), 8>(own, left, right);
+      end - first == 2 ? ptx::mma<S.operand(), 16>(into.at, left, right)
+                       : ptx::mma<S.operand(), 8>(into.at, left, right);
+    };
+    constexpr int kSteps = S.band / 2 + 1;
+    HW_UNROLL
+    for (int i = 0; i < (S.parts() == 1 ? kSteps : 1) * kRows * kBlocks; ++i) {
+      const int own_row = i / kBlocks % kRows;
+      const int block = i % kBlocks;
+      if (row < own_row || row - own_row >= S.row_taps) continue;
+      if constexpr (S.parts() == 1) {
+        multiply(own_row, block, i / (kRows * kBlocks), sums[own_row][block]);
+      } else {
+        // A tensor core cuts its sums short, which over many rows would cost fp32 its accuracy.
+        Accumulator own;
+        HW_UNROLL
+        for (int step = 0; step < kSteps; ++step) multiply(own_row, block, step, own);
+        HW_UNROLL
+        for (int j = 0; j < 4; ++j) sums[own_row][block].at[j] += own.at[j];
+      }
     }
   };
   if constexpr (kRows > 1) {

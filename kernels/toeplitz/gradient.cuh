@@ -27,6 +27,7 @@ class ToeplitzGradient {
     };
     fetch(own_.first_batch());
     for (TileBatch batch = own_.first_batch(); own_.exists(batch); batch = own_.after(batch)) {
+      own_.prefetch_planes(own_.after(batch));
       ptx::finish_copies();
       ptx::sync_warp();
       Band band;

@@ -22,6 +22,7 @@ class ToeplitzConvolution {
     take_filter(batch.channel);
 
     while (own_.exists(batch)) {
+      own_.prefetch_planes(own_.after(batch));
       Accumulator sums[kRows][kBlocks];
       HW_ROLLED
       for (int depth = 0; depth < S.depth_taps; ++depth) {

@@ -55,6 +55,7 @@ Launch::Launch(const SumTask& task, Role made, ToeplitzTiles tiles, const Device
     cut_into_tiles();
   }
   share_out(device);
+  arguments.prefetches &= getenv("NO_PREFETCH") == nullptr;
 }
 
 void Launch::cut_into_tiles() {
@@ -76,6 +77,14 @@ void Launch::cut_into_tiles() {
   arguments.tiles = (shape.grad_taps ? sum.summed : sum.items) * sizes.depth * down * across;
   // A repair's kernel serves every size, so that it is compiled once.
   shape.whole = !shape.repairs && sizes.depth * down * across == 1;
+
+  // A prefetch takes a plane for one run of memory.
+  const auto is_dense = [](const SumTensor& tensor, int rows, int columns) {
+    return tensor.strides[2] == 1 && (rows == 1 || tensor.strides[1] == columns);
+  };
+  arguments.prefetches =
+      is_dense(sum.source.values, sum.down.sources, sum.across.sources) &&
+      (!shape.grad_taps || is_dense(sum.filters.values, sum.down.taps, sum.across.taps));
 
   const auto band_for = [&](int alignment) {
     return divide_up(lead_of(sum.across, alignment) + taps.column + 7, 8);

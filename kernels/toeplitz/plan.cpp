@@ -35,7 +35,7 @@ double mma_count(const ToeplitzShape& shape) {
   return band * shape.row_taps * shape.tiles.group_rows * shape.tiles.blocks;
 }
 
-// Fitted to timings on an H100.
+// Within a third of the times of the benchmark's cases on an H200.
 double seconds_of(const Problem& problem, const Device& device, const Launch& launch) {
   constexpr double kMmaCycles = 1.7;  // Of a busy multiprocessor, as are the next two.
   constexpr double kInstructionCycles = 0.3;
@@ -43,8 +43,9 @@ double seconds_of(const Problem& problem, const Device& device, const Launch& la
   constexpr double kTripCycles = 1500;  // Of a warp alone, as is the next.
   constexpr double kAloneSlowdown = 7;
   constexpr double kCyclesPerSecond = 1.75e9;
+  constexpr double kBytesPerSecond = 4e12;
   constexpr double kLaunchSeconds = 4e-6;
-  constexpr double kSumSeconds = 3e-6;
+  constexpr double kNextLaunchSeconds = 3e-6;
   const ToeplitzShape& shape = launch.shape;
   const ToeplitzTiles& tiles = shape.tiles;
 
@@ -76,12 +77,12 @@ double seconds_of(const Problem& problem, const Device& device, const Launch& la
                              (shape.depth_taps * kTripCycles + kAloneSlowdown * busy));
   const double bytes = real(problem.batch * problem.groups) * problem.dtype.bytes() *
                        real(problem.plane_size(Role::kInput) + problem.plane_size(Role::kOutput));
-  const double memory = bytes / device.bandwidth();
-  // Channels-last tensors are copied, on the way in and on the way out.
-  constexpr double kTransposeTrips = 5;
+  const double memory = bytes / kBytesPerSecond;
+  // Channels-last tensors are transposed, on the way in and on the way out.
+  constexpr double kTransposeTrips = 2.3;
   return kLaunchSeconds + std::hypot(compute / kCyclesPerSecond, memory) +
-         (shape.grad_taps && launch.arguments.slices.value > 1 ? kSumSeconds : 0) +
-         (problem.channels_last ? 2 * kLaunchSeconds + kTransposeTrips * memory : 0);
+         (shape.grad_taps && launch.arguments.slices.value > 1 ? kNextLaunchSeconds : 0) +
+         (problem.channels_last ? 2 * kNextLaunchSeconds + kTransposeTrips * memory : 0);
 }
 
 // The outputs, or the inputs, on the last axis but `from_last`.

@@ -127,6 +127,7 @@ struct ToeplitzShape {
 
 struct ToeplitzArguments {
   DirectSum sum;
+  bool prefetches = false;
   int lead = 0;  // Columns of a window before its first tap, which align it.
   Divisor tiles_across{};
   Divisor tiles_down{};

@@ -169,6 +169,29 @@ class WarpTiles {
     });
   }
 
+  // Sends for a batch of whole planes, so that it is in L2 when there is room to copy it.
+  HW_INLINE void prefetch_planes(TileBatch batch) const {
+    constexpr int kBytes = scalar_bytes(S.format.source);
+    constexpr int kLanes = 32 / S.tiles.count;
+    const DirectSum& sum = arguments_.sum;
+    const auto [exists, item, corner] = tile(batch, lane() / kLanes);
+    const auto prefetch = [&](const SumTensor& tensor, PlaneIndex plane, int samples) {
+      const char* const start =
+          static_cast<const char*>(tensor.data) + kBytes * tensor.offset(plane);
+      HW_UNROLL
+      for (int first = 0; first < kBytes * S.height() * S.width(); first += 128 * kLanes) {
+        const int offset = first + 128 * (lane() % kLanes);
+        ptx::prefetch_to_l2_if(
+            exists && lane() < kLanes * S.tiles.count && offset < kBytes * samples, start + offset);
+      }
+    };
+    if (!S.whole || !arguments_.prefetches) return;
+    prefetch(sum.source.values, {S.grad_taps ? 0 : item, batch.channel, S.grad_taps ? item : 0},
+             sum.down.sources * sum.across.sources);
+    if (S.grad_taps)
+      prefetch(sum.filters.values, {item, batch.channel, 0}, sum.down.taps * sum.across.taps);
+  }
+
   HW_INLINE void store_tiles(TileBatch batch) const {
     constexpr int kBytes = S.tile.vector * kTile.element;
     const DirectSum& sum = arguments_.sum;

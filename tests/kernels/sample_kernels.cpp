@@ -32,6 +32,7 @@ class Sampler {
     }
     add("diagonal", diagonal_call({48, Scalar::kBf16, true}, {}, device));
     add("round", round_call(kFp16, kBf16, 1));
+    add("transpose", transpose_call({.rows = 49, .columns = 96}, 2, 1));
     add("sum", sum_call({}));
   }
 

@@ -85,7 +85,8 @@ def test_a_run_saves_every_figure(bench, capsys):
         assert not row["failures"]
         assert row["speedup"] == ways[row["best_peer"]]["ms"] / ways["halfwave"]["ms"]
         assert 0 < ways["halfwave"]["errors"]["output"] < 4e-3
-    rivals = {name: way["ms"] for name, way in rows[0]["ways"].items() if name != "halfwave"}
+    ours = "halfwave", "toeplitz"
+    rivals = {name: way["ms"] for name, way in rows[0]["ways"].items() if name not in ours}
     assert rows[0]["best_peer"] == min(rivals, key=rivals.get)
     assert rows[2]["best_peer"] == "direct"
     assert "tiny-dense" in capsys.readouterr().out

@@ -52,10 +52,10 @@ with warnings.catch_warnings():
 
 with warnings.catch_warnings(record=True) as caught:
     warnings.simplefilter("always")
-    assert halfwave.explain(*planes, **same).engine == "fused"
+    assert halfwave.explain(*planes, **same).engine in ("fused", "toeplitz")
     for settings in {}, {"algorithm": "fft"}, {"precision": "fp16"}:
         assert_matches_float64(planes, settings, 4e-3, **same)
-        assert halfwave.explain(*planes, **same, **settings).engine != "fused"
+        assert halfwave.explain(*planes, **same, **settings).engine not in ("fused", "toeplitz")
     with torch.backends.cudnn.flags(enabled=True, benchmark=True):
         assert_matches_float64(on_gpu((16, 32, 500), (32, 1, 99)), {}, 4e-3, groups=32)
     assert_matches_float64(on_gpu((4, 16, 20, 20), (16, 16, 13, 13)), {"algorithm": "fft"}, 4e-3)

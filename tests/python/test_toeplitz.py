@@ -5,7 +5,7 @@ import torch
 
 import halfwave
 from promise_support import FILTERS, SIGNALS, assert_promises
-from support import assert_matches_float64, in_channels_last, leaves
+from support import assert_matches_float64, convolve, in_channels_last, leaves
 
 BF16, FP16, FP32 = torch.bfloat16, torch.float16, torch.float32
 # Little over one rounding of the result.
@@ -22,6 +22,7 @@ LAYERS = [
     ((3, 2, 5000), (257,), "causal", BF16),
     ((30, 2, 99), (4,), 5, FP32),
     ((2, 2, 9, 20, 24), (5, 5, 5), "same", BF16),
+    ((2, 2, 40, 40), (31, 31), "same", FP32),
     ((1, 2, 6, 11, 13), (2, 3, 4), (1, 0, 2), FP32),
 ]
 
@@ -54,6 +55,16 @@ def test_it_takes_any_layout_and_a_bias(arrange):
     options = {"padding": 3, "groups": 40}
     output = assert_matches_float64([input, *rest], {"algorithm": "toeplitz"}, 2.5e-3, **options)
     assert (output.stride(1) == 1) == (input.stride(1) == 1)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("sizes", [(3, 70, 100), (2, 9, 7, 7), (2, 16, 3, 9, 10)], ids=str)
+@pytest.mark.parametrize("dtype", [FP16, FP32], ids=str)
+def test_channels_last_has_the_bits_of_the_contiguous_layout(sizes, dtype):
+    input, weight, _ = operands(sizes, (3,) * (len(sizes) - 2), dtype)
+    options = {"padding": 1, "groups": sizes[1], "algorithm": "toeplitz"}
+    output = convolve(in_channels_last(input), weight, **options)
+    assert torch.equal(output, convolve(input, weight, **options))
 
 
 def explained(sizes, weight_sizes, dtype=BF16, **options):

@@ -69,8 +69,11 @@ ErrorNorms repaired_shares(const ErrorQuestion& question) {
   const PerResult<at::Tensor> samples = repaired_samples(question);
   ErrorNorms shares;
   for (const Role made : kResults) {
-    if (samples[made].defined())
-      shares.*kParts[made] = samples[made].flatten(2).mean(2, /*keepdim=*/false, at::kDouble);
+    if (!samples[made].defined()) continue;
+    // A GPU's mean multiplies by a reciprocal, so that a whole plane would not give exactly 1.
+    const at::Tensor planes = samples[made].flatten(2);
+    const at::Tensor counts = planes.sum(2, /*keepdim=*/false, at::kDouble);
+    shares.*kParts[made] = counts.div(counts.new_full({}, std::max<int64_t>(planes.size(2), 1)));
   }
   return shares;
 }

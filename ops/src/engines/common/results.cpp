@@ -37,6 +37,26 @@ at::Tensor empty_output(const Problem& problem, const at::Tensor& like) {
       like.options(), layout_of(problem));
 }
 
+at::Tensor in_layout(const at::Tensor& tensor, bool channels_last) {
+  // The axes in the order of memory.
+  const auto ordered = [](const at::Tensor& each, bool last) {
+    return last ? each.movedim(1, -1) : each;
+  };
+  if (ordered(tensor, channels_last).is_contiguous()) return tensor;
+  at::Tensor copy = tensor.new_empty(ordered(tensor, channels_last).sizes());
+  if (channels_last) copy = copy.movedim(-1, 1);
+  const int64_t channels = tensor.size(1);
+  const int64_t pixels = tensor.numel() / tensor.size(0) / channels;
+  const bool gains = std::min(channels, pixels) >= 8 && std::max(channels, pixels) <= 1 << 30;
+  if (!gains || !ordered(tensor, !channels_last).is_contiguous()) return copy.copy_(tensor);
+  const TransposeArguments arguments{tensor.const_data_ptr(), copy.data_ptr(),
+                                     static_cast<int>(channels_last ? channels : pixels),
+                                     static_cast<int>(channels_last ? pixels : channels)};
+  gpu::launch(transpose_call(arguments, static_cast<int>(tensor.element_size()), tensor.size(0)),
+              &arguments, tensor.device());
+  return copy;
+}
+
 GradientList start_gradients(const BackwardTensors& tensors, GradientMask mask) {
   GradientList gradients;
   if (mask[1]) gradients[1] = tensors.weight.new_empty(tensors.weight.sizes());

@@ -15,6 +15,10 @@ at::MemoryFormat layout_of(const Problem& problem);
 
 at::Tensor empty_output(const Problem& problem, const at::Tensor& like);
 
+// In the layout that is asked for, on a GPU, for 16 or 32 bits. From the other dense layout this is
+// several times as fast as ATen's copy.
+at::Tensor in_layout(const at::Tensor& tensor, bool channels_last);
+
 // How an engine that does not make the bias's gradient starts its backward pass: it has that one,
 // and room for the weight's.
 GradientList start_gradients(const BackwardTensors& tensors, GradientMask mask);

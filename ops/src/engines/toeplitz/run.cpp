@@ -9,10 +9,12 @@ namespace {
 
 // The kernels take any strides, but samples that are not neighbours cost more than a copy.
 at::Tensor with_contiguous_rows(const at::Tensor& tensor) {
-  return tensor.size(-1) == 1 || tensor.stride(-1) == 1 ? tensor : tensor.contiguous();
+  return tensor.size(-1) == 1 || tensor.stride(-1) == 1
+             ? tensor
+             : in_layout(tensor, /*channels_last=*/false);
 }
 
-// Makes the tensor that is missing, contiguous.
+// Makes the tensor that is missing.
 at::Tensor make(const Job& job, const Plan& plan, Role made, PerResult<at::Tensor> tensors,
                 const at::Tensor& bias = {}) {
   const Problem& problem = job.problem;
@@ -31,7 +33,8 @@ at::Tensor make(const Job& job, const Plan& plan, Role made, PerResult<at::Tenso
   }
   gpu::launch(launch.call(), &launch.arguments, like.device());
   if (parts.defined()) sum_slices(parts, tensors.taps);
-  return tensors[made];
+  return made != Role::kTaps && problem.channels_last ? in_layout(tensors[made], true)
+                                                      : tensors[made];
 }
 
 }  // namespace
