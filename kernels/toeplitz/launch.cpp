@@ -29,7 +29,7 @@ Interval overlap(int first, int window, int size, int multiple) {
 
 int registers_of(const ToeplitzShape& shape) {
   const ToeplitzTiles& tiles = shape.tiles;
-  if (shape.repairs_lines()) return 72 + 16 * tiles.blocks;
+  if (shape.repairs_lines()) return (shape.format.plain ? 48 : 64) + 11 * tiles.blocks;
   const int staged = shape.parts() > 1 ? 32 : shape.window.vector == 1 ? 16 : 0;
   if (shape.grad_taps)
     return 8 * shape.row_taps * divide_up(shape.band, 2) + 4 * tiles.group_rows + staged + 56;

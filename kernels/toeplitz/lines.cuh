@@ -30,15 +30,6 @@ class ToeplitzLines {
   using Own = WarpTiles<S>;
   using Sums = Accumulator[1][S.tiles.blocks];
 
-  static constexpr int kRounds = S.window_width() / (32 * 8);
-  static constexpr int kTaps = S.kChunkTaps / 32;
-
-  // A lane's part of some taps, and of the window that they meet.
-  struct Chunk {
-    float samples[kRounds][8];
-    float taps[kTaps];
-  };
-
   HW_INLINE Word* band() const { return Own::filter_of(own_.warp); }
   // Zeros between tiles.
   HW_INLINE float* results() const { return reinterpret_cast<float*>(own_.tiles()); }
@@ -54,12 +45,9 @@ class ToeplitzLines {
     Sums totals;
     bool all_nan = false;
     for (int summed = 0; summed < sum_.summed; ++summed) {
-      Chunk chunk = fetch(operands, summed, start, taps.first);
       HW_ROLLED
       for (int first = taps.first; first < taps.end && !all_nan; first += S.kChunkTaps) {
-        stage(chunk);
-        if (first + S.kChunkTaps < taps.end)
-          chunk = fetch(operands, summed, start, first + S.kChunkTaps);
+        stage(operands, summed, start, first);
         Sums sums;
         for_each_term<S.parts()>([&](int window_part, int filter_part) {
           multiply_bands<S>(own_.windows() + window_part * Own::kWindow.part,
@@ -72,20 +60,17 @@ class ToeplitzLines {
     store(operands, found.plane, tile, totals);
   }
 
-  HW_INLINE Chunk fetch(const Operands& operands, int summed, int start, int first_tap) const {
-    Chunk chunk{};
+  HW_INLINE void stage(const Operands& operands, int summed, int start, int first_tap) const {
+    constexpr int kRounds = S.window_width() / (32 * 8);
+    constexpr int kTaps = S.kChunkTaps / 32;
+    float samples[kRounds][8] = {};
+    float taps[kTaps];
     HW_UNROLL
     for (int i = 0; i < kRounds; ++i) {
       operands.template gather<true>(summed, {.column = start},
-                                     {.column = first_tap + 8 * (32 * i + lane())},
-                                     chunk.samples[i]);
+                                     {.column = first_tap + 8 * (32 * i + lane())}, samples[i]);
     }
-    operands.read_taps(summed, {.column = first_tap + kTaps * lane()}, chunk.taps);
-    return chunk;
-  }
-
-  HW_INLINE void stage(Chunk chunk) const {
-    auto& [samples, taps] = chunk;
+    operands.read_taps(summed, {.column = first_tap + kTaps * lane()}, taps);
     ptx::sync_warp();
     HW_UNROLL
     for (int i = 0; i < kRounds * S.parts(); ++i) {
