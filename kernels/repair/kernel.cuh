@@ -17,14 +17,14 @@ class Repair {
   HW_INLINE explicit Repair(const RepairArguments& arguments) : arguments_(arguments) {}
 
   HW_INLINE void run() const {
-    constexpr int kWorkers = S.warps_work_together() ? 1 : kWarps;
-    const int grid = arguments_.grid;
-    FlaggedBlocks flagged(sum_, ptx::block_index() + warp_ % kWorkers * grid, kWorkers * grid);
-    int turn = 0;
-    for (PlaneBlock unit; flagged.next(unit, [](const PlaneBlock& /*block*/) { return true; });) {
-      if (S.shares && multiply_if_shared(unit)) continue;
-      if (S.shares && S.lanes < 32 && turn++ % kWarps != warp_) continue;
-      sum_block(unit);
+    if constexpr (S.shares) {
+      repair_units();
+    } else {
+      constexpr int kWorkers = S.lanes == 32 ? 1 : kWarps;
+      const int grid = arguments_.grid;
+      FlaggedBlocks flagged(sum_, ptx::block_index() + warp_ % kWorkers * grid, kWorkers * grid);
+      for (PlaneBlock own; flagged.next(own, [](const PlaneBlock& /*block*/) { return true; });)
+        sum_block(own);
     }
   }
 
@@ -69,21 +69,34 @@ class Repair {
     unsigned row_ = 0;
   };
 
-  // The first flagged channel of a unit stands for them all.
-  HW_INLINE bool multiply_if_shared(PlaneBlock unit) const {
-    if (flag_of(unit) != Flag::kSpoilt) return false;
-    const int own = unit.plane.channel % S.kSharingChannels;
-    unit.plane.channel -= own;
-    int count = 0;
-    bool first = true;
-    HW_UNROLL
-    for (int channel = lane(); channel < S.kSharingChannels + lane(); channel += 32) {
-      const bool spoilt = flag_of(unit, channel) == Flag::kSpoilt;
-      count += ptx::count_bits(ptx::ballot(spoilt));
-      first &= ptx::ballot(spoilt && channel < own) == 0;
+  // A unit takes as long whether many of its channels are flagged or all, so it is units that are
+  // shared out evenly, and not the list.
+  HW_INLINE void repair_units() const {
+    if (sum_.list.length != nullptr && *sum_.list.length == 0) return;
+    for (long long index = ptx::block_index(); index < arguments_.units; index += arguments_.grid) {
+      int rest = static_cast<int>(index);
+      PlaneBlock unit{.block = sum_.blocks.count.split(rest)};
+      unit.plane.channel = S.kSharingChannels * arguments_.channel_runs.split(rest);
+      unit.plane.group = sum_.groups.split(rest);
+      unit.plane.item = rest;
+      repair_unit(unit);
     }
-    if (count > kFewChannels && first) multiply(unit);
-    return count > kFewChannels;
+  }
+
+  HW_INLINE void repair_unit(const PlaneBlock& unit) const {
+    const Flag flags[2] = {flag_of(unit, lane()), flag_of(unit, lane() + 32)};
+    const auto having = [&](Flag flag) {
+      return ptx::ballot(flags[0] == flag) | 1ULL * ptx::ballot(flags[1] == flag) << 32;
+    };
+    const unsigned long long spoilt = having(Flag::kSpoilt);
+    const bool together = ptx::count_bits(spoilt) + ptx::count_bits(spoilt >> 32) > kFewChannels;
+    if (together) multiply(unit);
+    unsigned long long alone = having(Flag::kFilterNotFinite) | (together ? 0 : spoilt);
+    int turn = unit.block;
+    HW_ROLLED
+    for (PlaneBlock own = unit; alone != 0; alone >>= 1, ++own.plane.channel) {
+      if (alone % 2 == 1 && (S.lanes == 32 || turn++ % kWarps == warp_)) sum_block(own);
+    }
   }
 
   HW_INLINE Flag flag_of(PlaneBlock unit, int channels_on = 0) const {

@@ -103,11 +103,14 @@ void sum_flagged(const SumTask& task, const Device& device, const Launcher& laun
   shape.tensor_cores = may_use_tensor_cores && shape.shares && device.has_tensor_cores() &&
                        scalar_bytes(format.source) == 2 && format.filters == format.source &&
                        !sum.depth.folds && !sum.down.folds && !sum.across.folds;
+  const int runs = divide_up(sum.made, RepairShape::kSharingChannels);
   const RepairArguments arguments{
       .sum = sum,
       .grid = lesser(sum.list.all, kResidentBlocks * device.multiprocessors - 2) | 1,
       .depth_taps = Divisor(sum.depth.taps),
-      .row_taps = Divisor(sum.down.taps)};
+      .row_taps = Divisor(sum.down.taps),
+      .channel_runs = Divisor(runs),
+      .units = sum.list.all / sum.made * runs};
   launch({.name = "halfwave_repair",
           .header = "kernels/repair/kernel.cuh",
           .arguments_type = "RepairArguments",

@@ -42,7 +42,6 @@ struct RepairShape {
   bool shares = false;  // A unit's channels can share the gathering of its samples.
   bool tensor_cores = false;
 
-  [[nodiscard]] constexpr bool warps_work_together() const { return shares || lanes == 32; }
   // The two matrices of a step.
   [[nodiscard]] constexpr int shared_bytes() const {
     return shares ? 2 * kStepTerms * kPitch * greater(scalar_bytes(format.source), 4) : 0;
@@ -54,6 +53,8 @@ struct RepairArguments {
   int grid = 0;
   Divisor depth_taps{};
   Divisor row_taps{};
+  Divisor channel_runs{};  // In a group.
+  int units = 0;
 };
 
 }  // namespace halfwave
