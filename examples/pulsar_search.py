@@ -1,7 +1,7 @@
 """A Fourier-domain acceleration search for pulsars, in fp32, fp16 and bf16.
 
 A pulsar in orbit drifts in frequency, which smears its power over many Fourier bins. Convolving the
-bins with a template for that drift gathers it again. docs/guide/signals.md goes through the results.
+bins with a template for that drift gathers it again. docs/guide/signals.md has the results.
 """
 
 import argparse

@@ -22,7 +22,7 @@ if(HALFWAVE_WITH_CUDA)
 
   # It links no NVRTC, so that the tests can give it several.
   add_library(halfwave_compiler STATIC jit/compiler.cpp ${embedded})
-  target_include_directories(halfwave_compiler PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
+  target_include_directories(halfwave_compiler SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
   target_link_libraries(halfwave_compiler PUBLIC halfwave_kernels)
 
   add_library(halfwave_cuda STATIC jit/cufft_plan.cpp jit/kernel.cpp)

@@ -16,7 +16,7 @@ def _images() -> Tensor:
     """A view of matplotlib's sample photograph, and a detail of it."""
     from matplotlib import cbook, image
 
-    pixels = image.imread(cbook.get_sample_data("grace_hopper.jpg"))
+    pixels = image.imread(str(cbook.get_sample_data("grace_hopper.jpg", asfileobj=False)))
     whole = torch.tensor(pixels).permute(2, 0, 1)[None] / 255
     views = whole[..., :512, :], whole[..., 250:, 150:500]
     return torch.cat(

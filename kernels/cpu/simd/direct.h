@@ -7,8 +7,8 @@ namespace halfwave::cpu::HALFWAVE_SET {
 
 template <class Real, int Count>
 struct VectorOf {
-  typedef Real Type
-      __attribute__((vector_size(Count * sizeof(Real))));  // NOLINT(modernize-use-using)
+  // NOLINTNEXTLINE(modernize-use-using): GCC ignores the attribute of a dependent alias.
+  typedef Real Type __attribute__((vector_size(Count * sizeof(Real))));
 };
 
 template <class Real>
