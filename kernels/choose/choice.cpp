@@ -117,6 +117,23 @@ Choice fastest_alone(const Candidates& candidates, Role made) {
   return fastest(candidates, std::move(choice), kEstimatedLead);
 }
 
+// An FFT engine that makes the weight's gradient has `dy`'s spectrum anyway, so `toeplitz` must
+// lead it by more than that. No other engine gives way so: this is also a transposed layer's
+// output.
+Choice fastest_for_input(const Candidates& candidates) {
+  Choice choice = fastest_alone(candidates, Role::kInput);
+  const Plan& own = candidates.plans[choice.winner];
+  const size_t partner = fastest_alone(candidates, Role::kTaps).winner;
+  const Plan& other = candidates.plans[partner];
+  if (own.job.engine == Engine::kToeplitz && !other.job.sums_directly() &&
+      kEstimatedLead * (other.seconds.input + kUnshared * other.seconds.taps) <
+          own.seconds.input + other.seconds.taps) {
+    choice.winner = partner;
+    choice.shared = true;
+  }
+  return choice;
+}
+
 }  // namespace
 
 Candidates find_candidates(const Problem& problem, const Request& request, const Device& device) {
@@ -126,10 +143,10 @@ Candidates find_candidates(const Problem& problem, const Request& request, const
 }
 
 Choice choose_by_estimate(const Candidates& candidates, Role made) {
+  if (made == Role::kInput) return fastest_for_input(candidates);
   Choice choice = fastest_alone(candidates, made);
   if (made != Role::kTaps || !candidates.expects_both_gradients) return choice;
-  // The input's gradient never follows the weight's: it is also a transposed layer's output.
-  const size_t partner = fastest_alone(candidates, Role::kInput).winner;
+  const size_t partner = fastest_for_input(candidates).winner;
   const Plan& plan = candidates.plans[partner];
   if (!plan.job.sums_directly() && partner != choice.winner &&
       kEstimatedLead * kUnshared * plan.seconds.taps <

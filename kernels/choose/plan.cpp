@@ -3,6 +3,19 @@
 namespace halfwave {
 namespace {
 
+// The check's launches, and what it and the levels add to an engine's own time.
+double check_seconds(const Job& job, double unchecked) {
+  constexpr double kCalls = 1.5;
+  const Problem& problem = job.problem;
+  const double always =
+      (job.device.gpu ? 0.2 : 0.1) * unchecked + kCalls * job.device.call_seconds();
+  if (!job.device.gpu || !problem.channels_last || !problem.depthwise()) return always;
+  // Here repairs gather sample by sample, so the few of ordinary data take as long as a copy.
+  const double bytes = real(problem.batch * problem.groups) * problem.dtype.bytes() *
+                       real(problem.plane_size(Role::kInput) + problem.plane_size(Role::kOutput));
+  return always + bytes / job.device.bandwidth();
+}
+
 template <class Family>
 Supported<Plan> completed(const Job& job, const Supported<Family>& found) {
   if (!found.plan) return found.reason;
@@ -10,14 +23,9 @@ Supported<Plan> completed(const Job& job, const Supported<Family>& found) {
   // A simulation is never a rival, so it needs no estimate.
   if (job.engine == Engine::kSimulated) return Plan{job, own, workspace(job, own)};
   Plan plan{job, own, workspace(job, own), cost(job, own)};
-  // The check's launches, and what it and the levels add to the engine's own work. Repairs depend
-  // on the data, but in channels-last they gather sample by sample, and so even a few count.
-  constexpr double kCheckCalls = 1.5;
-  const bool gathers = job.device.gpu && job.problem.channels_last && job.problem.depthwise();
-  const double share = gathers ? 1.4 : job.device.gpu ? 1.2 : 1.1;
   for (const Role made : kResults) {
-    if (!job.checked() || job.problem.empty()) break;
-    plan.seconds[made] = share * plan.seconds[made] + kCheckCalls * job.device.call_seconds();
+    if (job.checked() && !job.problem.empty())
+      plan.seconds[made] += check_seconds(job, plan.seconds[made]);
   }
   return plan;
 }

@@ -30,7 +30,7 @@ constexpr Real absolute(Real value) {
 
 template <class Real>
 constexpr bool is_nan(Real value) {
-  return !(value <= 0) && !(value > 0);
+  return !(value <= 0) && !(value > 0);  // NOLINT(misc-redundant-expression)
 }
 
 template <class Real>

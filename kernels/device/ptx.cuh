@@ -19,16 +19,18 @@ HW_INLINE Word* shared_memory() {
   return dynamic_shared;
 }
 
-// Every kernel begins with this, for those that start early: see KernelCall. None lets the next
-// start before its own blocks end, since blocks that wait slow those that work.
+// Every kernel begins with this, for those that start early: see KernelCall. Only a brief one lets
+// the next start before its own blocks end, since blocks that wait slow those that work.
 //
 // Their tensors are still being written when they start, so they have no read-only loads: the
 // assembler would be free to lift those above the wait.
 #ifdef HW_STARTS_EARLY
 HW_INLINE void await_earlier_kernel() { asm volatile("griddepcontrol.wait;" ::: "memory"); }
+HW_INLINE void let_next_kernel_start() { asm volatile("griddepcontrol.launch_dependents;"); }
 #define HW_READ_ONLY ""
 #else
 HW_INLINE void await_earlier_kernel() {}
+HW_INLINE void let_next_kernel_start() {}
 #define HW_READ_ONLY ".nc"
 #endif
 

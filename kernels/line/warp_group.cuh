@@ -221,8 +221,8 @@ class LineWarpGroup : public WarpGroup<S.group_warps, S.warp_groups> {
   template <LineFormat F, class Scale>
   HW_INLINE void last_stage(const Transform& transform, const typename Transform::Half& half,
                             const LineView<F>& line, Epilogue<Scale> epilogue) {
-    const LineWriter<F, F.halves * kHalfRows, kPitch, kGroups * S.across, Scale, Transpose>
-        writer(line, epilogue, transpose_, this->member());
+    const LineWriter<F, F.halves * kHalfRows, kPitch, kGroups * S.across, Scale, Transpose> writer(
+        line, epilogue, transpose_, this->member());
     if constexpr (kAlone) {
       transform.template ifft_down<F.halves>(
           half, [&](int warp_tile, const auto& sums) { writer.write(0, warp_tile, sums); });

@@ -3,7 +3,6 @@
 
 #include "kernels/device/io.cuh"
 #include "kernels/device/reduce.cuh"
-#include "kernels/device/trigger.cuh"
 #include "kernels/repair/shape.h"
 
 namespace halfwave {

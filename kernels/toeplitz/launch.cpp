@@ -55,7 +55,6 @@ Launch::Launch(const SumTask& task, Role made, ToeplitzTiles tiles, const Device
     cut_into_tiles();
   }
   share_out(device);
-  arguments.prefetches &= getenv("NO_PREFETCH") == nullptr;
 }
 
 void Launch::cut_into_tiles() {

@@ -80,7 +80,7 @@ TEST_CASE("explain names the engine, the precision and the sizes") {
         at::empty({8, 16, 56, 56}, options), at::empty({16, 1, 31, 31}, options),
         ConvFuncOptions().groups(16).padding("same").precision(precision).algorithm(algorithm));
   };
-  const Explanation fused = on(at::kMeta, "auto", "auto");
+  const Explanation fused = on(at::kMeta, "auto", "fft");
   CHECK(fused.engine == "fused");
   CHECK(fused.precision == "fp16");
   CHECK(fused.sizes == std::vector<int64_t>{72, 80});

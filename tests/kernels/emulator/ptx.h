@@ -153,6 +153,7 @@ void finish_bulk_stores() {
 
 inline void forget_memory() {}
 inline void await_earlier_kernel() {}
+inline void let_next_kernel_start() {}
 inline Word* opaque_shared(Word* pointer) { return pointer; }
 inline char* opaque(char* pointer) { return pointer; }
 
