@@ -38,9 +38,19 @@ TEST_CASE("An FFT must win by more than the error of the estimates or the timing
   const Candidates close = race(1, 3, 1.1);
   const Choice estimated = choose_by_estimate(close, Role::kOutput);
   CHECK(estimated.winner == 2);
-  CHECK_THAT(describe(close, estimated), ContainsSubstring("no FFT engine is estimated"));
+  CHECK_THAT(describe(close, estimated), ContainsSubstring("no other engine is estimated"));
   CHECK(choose_by_time(close, {1, 3, 1.1}).winner == 0);
   CHECK(choose_by_time(close, {1, 3, 1.02}).winner == 2);
+}
+
+TEST_CASE(
+    "toeplitz leaves the input's gradient to an FFT that makes the weight's, unless it leads") {
+  Candidates candidates{
+      {candidate(Engine::kFused, {1, 1, 1}), candidate(Engine::kToeplitz, {0.95, 0.95, 2})}};
+  CHECK(choose_by_estimate(candidates, Role::kOutput).winner == 1);
+  CHECK(choose_by_estimate(candidates, Role::kInput).winner == 0);
+  candidates.plans[1].seconds.input = 0.6;
+  CHECK(choose_by_estimate(candidates, Role::kInput).winner == 1);
 }
 
 TEST_CASE("The weight's gradient may follow the input's, except in a first layer") {

@@ -59,10 +59,13 @@ TEST_CASE("auto never simulates, and a named precision is honoured") {
   CHECK(choice(square(56, 31), "e4m3", "fft", kH100) == "simulated e4m3");
 }
 
-TEST_CASE("auto takes the fused engine in either layout, for images and volumes") {
-  Problem problem = GENERATE(square(56, 7), square(300, 31), cube(48, 7));
+TEST_CASE(
+    "In either layout fft takes the fused engine, and auto takes toeplitz for short filters") {
+  Problem problem = GENERATE(square(56, 7), square(300, 63), cube(48, 7));
   problem.channels_last = GENERATE(false, true);
-  CHECK(plan_for(problem, "auto", "auto").job.engine == Engine::kFused);
+  CHECK(plan_for(problem, "auto", "fft").job.engine == Engine::kFused);
+  CHECK(plan_for(problem, "auto", "auto").job.engine ==
+        (problem.axes()[0].taps == 7 ? Engine::kToeplitz : Engine::kFused));
 }
 
 TEST_CASE("A named engine that cannot serve says why") {

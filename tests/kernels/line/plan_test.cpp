@@ -13,7 +13,8 @@ using Catch::Matchers::ContainsSubstring;
 
 TEST_CASE("Lines stay on the chip while their filter allows, and are staged beyond that") {
   for (const int64_t length : {256, 512, 1024, 2048, 4096, 8192, 16384, 1 << 20, 1 << 22}) {
-    const Plan plan = plan_for(causal_lines(8, 64, length, length), "auto", "auto");
+    const Plan plan =
+        plan_for(causal_lines(8, 64, length, length), "auto", length > 256 ? "auto" : "fft");
     CHECK(plan.job.engine == (length <= 8192 ? Engine::kFused : Engine::kStaged));
     CHECK(fft_sizes(plan, Role::kOutput)[0].fft_size == 2 * length);
   }
