@@ -222,6 +222,33 @@ class BlockCheck {
     return right ? Flag::kRight : Flag::kSpoilt;
   }
 
+  // Looks at a few of the samples that these results' terms have. To miss a sign costs only time.
+  [[nodiscard]] constexpr bool meets_both_signs(Position corner, Interval rows,
+                                                Interval columns) const {
+    constexpr int kLooks = 24;
+    const PlaneSum<F, Io> operands(sum_, plane_);
+    unsigned state = 1;
+    const auto pick = [&](Interval among) {
+      state = state * 1664525U + 1013904223U;
+      const unsigned count = greater(among.end - among.first, 0);
+      return among.first + static_cast<int>(1ULL * state * count >> 32);
+    };
+    const Interval tap_rows = sum_.down.taps_meeting(rows);
+    const Interval tap_columns = sum_.across.taps_meeting(columns);
+    bool positive = false;
+    bool negative = false;
+    HW_ROLLED
+    for (int look = 0; look < kLooks && !(positive && negative); ++look) {
+      Real value[1] = {};
+      const Position at{corner.depth, pick(rows), pick(columns)};
+      const Position tap{pick({0, sum_.depth.taps}), pick(tap_rows), pick(tap_columns)};
+      operands.gather(pick({0, sum_.summed}), at, tap, value);
+      positive |= value[0] > 0;
+      negative |= value[0] < 0;
+    }
+    return positive && negative;
+  }
+
  private:
   static constexpr Real kLeastSquare = 0x1p-100F;  // That a sum of squares can be trusted with.
   static constexpr Real kNearOverflow = 64000;
@@ -340,33 +367,6 @@ class BlockCheck {
     const Real needed = gates + kSide * widest * widest;
     return {widest == 0 || (needed > kLeastSquare && energy * count >= needed * samples),
             all_reach};
-  }
-
-  // Looks at a few of the samples that the block's terms have. To miss a sign costs only time.
-  [[nodiscard]] constexpr bool meets_both_signs(Position corner, Interval rows,
-                                                Interval columns) const {
-    constexpr int kLooks = 24;
-    const PlaneSum<F, Io> operands(sum_, plane_);
-    unsigned state = 1;
-    const auto pick = [&](Interval among) {
-      state = state * 1664525U + 1013904223U;
-      const unsigned count = greater(among.end - among.first, 0);
-      return among.first + static_cast<int>(1ULL * state * count >> 32);
-    };
-    const Interval tap_rows = sum_.down.taps_meeting(rows);
-    const Interval tap_columns = sum_.across.taps_meeting(columns);
-    bool positive = false;
-    bool negative = false;
-    HW_ROLLED
-    for (int look = 0; look < kLooks && !(positive && negative); ++look) {
-      Real value[1] = {};
-      const Position at{corner.depth, pick(rows), pick(columns)};
-      const Position tap{pick({0, sum_.depth.taps}), pick(tap_rows), pick(tap_columns)};
-      operands.gather(pick({0, sum_.summed}), at, tap, value);
-      positive |= value[0] > 0;
-      negative |= value[0] < 0;
-    }
-    return positive && negative;
   }
 
   const Check& check_;

@@ -86,9 +86,13 @@ class PlaneCheck {
             ? rule.floors({0, sum_.depth.results}, {0, sum_.down.results}, {0, sum_.across.results})
             : rule.plane_floors();
     const bool gated = sum_.result.gate.data != nullptr;
-    const bool one_sign = rule.filter().kind == Rule::Traits::kOneSign;
-    const bool ordinary = (one_sign || rule.filter().kind == Rule::Traits::kMixedSigns) && !gated &&
-                          !rule.may_overflow(least);
+    const auto kind = rule.filter().kind;
+    const bool ordinary = (kind == Rule::Traits::kOneSign || kind == Rule::Traits::kMixedSigns) &&
+                          !gated && !rule.may_overflow(least);
+    // Single samples are promised nothing where the source has both signs.
+    const bool one_sign =
+        kind == Rule::Traits::kOneSign &&
+        !rule.meets_both_signs({}, {0, sum_.down.results}, {0, sum_.across.results});
     Flag* const flags = &sum_.flag(plane, 0);
     const int64_t step = sum_.flags.strides[2];
     if (glimpse(plane, ordinary ? Blocks::kSide * least.block : Real{NAN}, flags) && !one_sign)
