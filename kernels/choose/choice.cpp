@@ -85,13 +85,8 @@ class Search {
   // No FFT engine is expected to make any result in less.
   [[nodiscard]] double least_fft_seconds() const {
     constexpr double kLeastTrips = 1.4;  // Times as long as a copy.
-    const auto samples = [&](Role role, int64_t channels) {
-      return real(problem_.batch * problem_.groups * channels) * real(problem_.plane_size(role));
-    };
-    const double moved = samples(Role::kInput, problem_.group_inputs) +
-                         samples(Role::kOutput, problem_.group_outputs);
     return device_.call_seconds() +
-           kLeastTrips * moved * problem_.dtype.bytes() / device_.bandwidth() / request_.threads;
+           kLeastTrips * problem_.signal_bytes() / device_.bandwidth() / request_.threads;
   }
 
   const Problem& problem_;

@@ -11,9 +11,7 @@ double check_seconds(const Job& job, double unchecked) {
       (job.device.gpu ? 0.2 : 0.1) * unchecked + kCalls * job.device.call_seconds();
   if (!job.device.gpu || !problem.channels_last || !problem.depthwise()) return always;
   // Here repairs gather sample by sample, so the few of ordinary data take as long as a copy.
-  const double bytes = real(problem.batch * problem.groups) * problem.dtype.bytes() *
-                       real(problem.plane_size(Role::kInput) + problem.plane_size(Role::kOutput));
-  return always + bytes / job.device.bandwidth();
+  return always + problem.signal_bytes() / job.device.bandwidth();
 }
 
 template <class Family>

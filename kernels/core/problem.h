@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <span>
 
+#include "kernels/core/arithmetic.h"
 #include "kernels/core/format.h"
 #include "kernels/core/window.h"
 
@@ -76,6 +77,14 @@ struct Problem {
   [[nodiscard]] bool empty() const { return batch == 0 || group_inputs == 0; }
   // Values in one channel of one item, or in one filter.
   [[nodiscard]] int64_t plane_size(Role role) const;
+  // Of the input and the output together: what a copy would move.
+  [[nodiscard]] double signal_bytes() const {
+    const auto samples = [&](Role role, int64_t channels) {
+      return real(batch * groups * channels) * real(plane_size(role));
+    };
+    return (samples(Role::kInput, group_inputs) + samples(Role::kOutput, group_outputs)) *
+           dtype.bytes();
+  }
 
   auto operator<=>(const Problem&) const = default;
 };

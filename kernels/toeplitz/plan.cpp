@@ -75,9 +75,7 @@ double seconds_of(const Problem& problem, const Device& device, const Launch& la
       turns * std::hypot(real(blocks) * shape.warps * busy,
                          real(divide_up(blocks, launch.resident_blocks)) *
                              (shape.depth_taps * kTripCycles + kAloneSlowdown * busy));
-  const double bytes = real(problem.batch * problem.groups) * problem.dtype.bytes() *
-                       real(problem.plane_size(Role::kInput) + problem.plane_size(Role::kOutput));
-  const double memory = bytes / kBytesPerSecond;
+  const double memory = problem.signal_bytes() / kBytesPerSecond;
   // Channels-last tensors are transposed, on the way in and on the way out.
   constexpr double kTransposeTrips = 2.3;
   return kLaunchSeconds + std::hypot(compute / kCyclesPerSecond, memory) +
@@ -202,10 +200,7 @@ void describe(std::ostream& text, const Job& job, const Plan& plan, Role made) {
 }
 
 int64_t workspace(const Job& job, const Plan& /*plan*/) {
-  const Problem& problem = job.problem;
-  if (!problem.channels_last) return 0;
-  return problem.batch * problem.groups * problem.dtype.bytes() *
-         (problem.plane_size(Role::kInput) + problem.plane_size(Role::kOutput));
+  return job.problem.channels_last ? static_cast<int64_t>(job.problem.signal_bytes()) : 0;
 }
 
 }  // namespace halfwave::toeplitz
