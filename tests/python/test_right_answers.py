@@ -2,6 +2,7 @@
 
 import math
 
+import numpy
 import pytest
 import torch
 import torch.nn.functional as F
@@ -218,7 +219,10 @@ def test_a_gate_that_hides_a_fill_leaves_no_noise(device, dtype, shut, algorithm
 def test_a_complex_filter_with_one_part_leaves_empty_windows_empty(device, part, power):
     signal = torch.randn(3000, device=device) * (torch.arange(3000, device=device) < 1000)
     filters = (0.9 * part * torch.hann_window(65, device=device)).cfloat().expand(2, -1)
-    assert not halfwave.filter_bank(signal, filters, mode="valid", power=power)[:, 1024:].any()
+    result = halfwave.filter_bank(signal, filters, mode="valid", power=power).cpu()
+    assert not result[:, 1024:].any()
+    exact = signal.cpu().cdouble().unfold(0, 65, 1) @ filters.cpu().cdouble().flip(1).T
+    assert relative_error(result, exact.T.abs().square() if power else exact.T) < 2e-6
 
 
 @on_engines("fused", "vendor")
@@ -236,6 +240,7 @@ def test_long_counts_are_exact_in_fp64(device):
     x, y = (torch.randint(2, (each,)).to(device, torch.double) for each in (20000, 5000))
     counts = halfwave.fftconvolve(x, y)
     assert torch.equal(counts, halfwave.fftconvolve(x, y, precision="fp64").round())
+    assert counts.tolist() == numpy.convolve(x.cpu().long(), y.cpu().long()).tolist()
 
 
 def test_a_long_filter_that_is_not_finite_spoils_its_own_channel(device):
@@ -244,3 +249,12 @@ def test_a_long_filter_that_is_not_finite_spoils_its_own_channel(device):
     output = halfwave.long_conv(torch.randn(1, 2, 20000, device=device), kernel)
     assert not output[0, 0].isfinite().any()
     assert output[0, 1].isfinite().all()
+
+
+@pytest.mark.parametrize("algorithm", ["auto", "fused", "vendor"])
+def test_a_transposed_layers_bias_may_cancel_its_sum_on_a_cpu(algorithm):
+    input, weight = 100 + torch.randn(1, 1, 64, 64), torch.rand(1, 1, 15, 15)
+    tensors = [each.bfloat16() for each in (input, weight / weight.sum(), torch.tensor([-100.0]))]
+    output = halfwave.conv_transpose2d(*tensors, padding=14, algorithm=algorithm)
+    exact = F.conv_transpose2d(*(each.double() for each in tensors), padding=14)
+    assert (block_norms(output - exact) <= TOLERANCES[output.dtype] * block_norms(exact)).all()

@@ -76,6 +76,17 @@ at::Tensor convolve_transposed(const NormalCall& call) {
                                             call.output_padding(), settings.groups));
     }
   }
+  // The bias may cancel the sum. A CPU's engines have that in fp32 anyway, so it is rounded once.
+  if (bias.defined() && source.is_cpu() && source.element_size() == 2 &&
+      source.is_floating_point() && weight.scalar_type() == source.scalar_type() &&
+      settings.precision == "auto" && settings.algorithm != "simulated") {
+    const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
+    const at::Tensor wide = source.to(at::kFloat);
+    const at::Tensor sums = std::get<0>(dispatch_convolution_backward(
+        settings, wide, make_placeholder(placeholder.sym_sizes(), wide), weight.to(at::kFloat),
+        {true, false, false}));
+    return sums.add(bias_column(call)).to(source.scalar_type());
+  }
   at::Tensor output = std::get<0>(
       dispatch_convolution_backward(settings, source, placeholder, weight, {true, false, false}));
   if (!bias.defined()) return output;
