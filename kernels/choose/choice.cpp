@@ -47,10 +47,7 @@ class Search {
   [[nodiscard]] Candidates with_direct() const {
     const Plan direct = make_plan(job_of(Engine::kDirect)).plan.value();
     // This spares small filters the search for tiles.
-    const double slowest =
-        std::max({direct.seconds.output, direct.seconds.input, direct.seconds.taps});
-    const bool hopeless = !request_.timed && slowest <= kEstimatedLead * least_fft_seconds();
-    if (hopeless || problem_.empty()) {
+    if (is_hopeless(direct) || problem_.empty()) {
       return {{direct}, "it is estimated to take little longer than copying the tensors"};
     }
     std::vector<Plan> plans = fft_plans();
@@ -68,7 +65,45 @@ class Search {
             problem_.groups * problem_.group_inputs > kFirstLayerChannels};
   }
 
+  [[nodiscard]] Candidates ordinary() const {
+    if (request_.engine) return only(*request_.engine, "this engine was asked for by name");
+    return request_.fft_only || request_.precision ? without_direct() : with_direct();
+  }
+
+  // A transform of whole tiles lets the future in, so those engines keep only the weight's
+  // gradient.
+  [[nodiscard]] Candidates causal() const {
+    const Engine engine = request_.engine.value_or(device_.gpu ? Engine::kStaged : Engine::kFused);
+    const bool long_sums = engine == Engine::kToeplitz && device_.has_tensor_cores() &&
+                           problem_.rank == 1 && problem_.depthwise() &&
+                           !make_plan(job_of(engine)).plan;
+    Candidates found = long_sums ? without_direct() : ordinary();
+    std::vector<Plan>& plans = found.plans;
+    if (plans.front().job.engine == Engine::kDirect &&
+        (request_.engine || is_hopeless(plans.front())))
+      return found;
+    for (Plan& plan : plans) {
+      if (plan.job.engine != Engine::kDirect) plan.makes = {false, false, true};
+    }
+    const std::optional<Plan> own = make_causal_plan(job_of(engine)).plan;
+    if (own) plans.insert(plans.begin(), *own);
+    if (!own) found.reason = "no other engine is causal to the bit for this shape";
+    // Each pair of channels is a sum of its own, so a dense layer gains only from very long
+    // filters.
+    if ((!own || !problem_.depthwise()) && plans.back().job.engine != Engine::kDirect) {
+      plans.push_back(make_plan(job_of(Engine::kDirect)).plan.value());
+      plans.back().makes.taps = false;
+    }
+    return found;
+  }
+
  private:
+  [[nodiscard]] bool is_hopeless(const Plan& direct) const {
+    const double slowest =
+        std::max({direct.seconds.output, direct.seconds.input, direct.seconds.taps});
+    return !request_.timed && slowest <= kEstimatedLead * least_fft_seconds();
+  }
+
   [[nodiscard]] Job job_of(Engine engine) const {
     return make_job(problem_, request_, device_, engine);
   }
@@ -108,7 +143,8 @@ Choice fastest(const Candidates& candidates, Choice choice, double lead) {
 
 Choice fastest_alone(const Candidates& candidates, Role made) {
   Choice choice;
-  for (const Plan& plan : candidates.plans) choice.seconds.emplace_back(plan.seconds[made]);
+  for (const Plan& plan : candidates.plans)
+    choice.seconds.push_back(plan.makes[made] ? std::optional(plan.seconds[made]) : std::nullopt);
   return fastest(candidates, std::move(choice), kEstimatedLead);
 }
 
@@ -120,7 +156,7 @@ Choice fastest_for_input(const Candidates& candidates) {
   const Plan& own = candidates.plans[choice.winner];
   const size_t partner = fastest_alone(candidates, Role::kTaps).winner;
   const Plan& other = candidates.plans[partner];
-  if (own.job.engine == Engine::kToeplitz && !other.job.sums_directly() &&
+  if (own.job.engine == Engine::kToeplitz && !other.job.sums_directly() && other.makes.input &&
       kEstimatedLead * (other.seconds.input + kUnshared * other.seconds.taps) <
           own.seconds.input + other.seconds.taps) {
     choice.winner = partner;
@@ -133,8 +169,7 @@ Choice fastest_for_input(const Candidates& candidates) {
 
 Candidates find_candidates(const Problem& problem, const Request& request, const Device& device) {
   const Search search(problem, request, device);
-  if (request.engine) return search.only(*request.engine, "this engine was asked for by name");
-  return request.fft_only || request.precision ? search.without_direct() : search.with_direct();
+  return causal::is_promised(problem, request) ? search.causal() : search.ordinary();
 }
 
 Choice choose_by_estimate(const Candidates& candidates, Role made) {
@@ -143,7 +178,7 @@ Choice choose_by_estimate(const Candidates& candidates, Role made) {
   if (made != Role::kTaps || !candidates.expects_both_gradients) return choice;
   const size_t partner = fastest_for_input(candidates).winner;
   const Plan& plan = candidates.plans[partner];
-  if (!plan.job.sums_directly() && partner != choice.winner &&
+  if (!plan.job.sums_directly() && plan.makes.taps && partner != choice.winner &&
       kEstimatedLead * kUnshared * plan.seconds.taps <
           candidates.plans[choice.winner].seconds.taps) {
     choice.winner = partner;
@@ -155,6 +190,7 @@ Choice choose_by_estimate(const Candidates& candidates, Role made) {
 std::vector<size_t> worth_timing(const Candidates& candidates, Role made,
                                  std::optional<double> direct_seconds) {
   const auto seconds = [&](const Plan& plan) {
+    if (!plan.makes[made]) return std::numeric_limits<double>::infinity();
     return plan.job.engine == Engine::kDirect && direct_seconds ? *direct_seconds
                                                                 : plan.seconds[made];
   };
@@ -173,7 +209,9 @@ Choice choose_by_time(const Candidates& candidates, std::vector<std::optional<do
 }
 
 std::string describe(const Candidates& candidates, const Choice& choice) {
-  if (candidates.plans.size() == 1) return std::string(candidates.reason);
+  const auto has_time = [](std::optional<double> seconds) { return seconds.has_value(); };
+  if (!choice.timed && std::ranges::count_if(choice.seconds, has_time) == 1)
+    return std::string(candidates.reason);
   std::ostringstream times;
   times.imbue(std::locale::classic());
   bool beaten = false;

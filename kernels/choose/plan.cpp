@@ -71,6 +71,15 @@ Supported<Plan> make_plan(const Job& job) {
   return completed(job, direct::plan(job));
 }
 
+Supported<Plan> make_causal_plan(Job job) {
+  const auto [own, reason] = causal::plan(job);
+  if (!own) return reason;
+  if (own->levels == 0 && own->on_gpu && !job.request.engine && !job.request.fft_only)
+    job.engine = Engine::kToeplitz;
+  job.precision = own->levels == 0 ? job.problem.dtype : own->spectra;
+  return Plan{job, *own, workspace(job, *own), cost(job, *own), {true, true, false}};
+}
+
 AxisPlans fft_sizes(const Plan& plan, Role made) {
   return std::visit([&](const auto& own) { return fft_sizes(own, made); }, plan.family);
 }

@@ -3,6 +3,7 @@
 
 #include <variant>
 
+#include "kernels/causal/plan.h"
 #include "kernels/cpu/plan/plan.h"
 #include "kernels/dense/plan.h"
 #include "kernels/direct/plan.h"
@@ -16,10 +17,16 @@ namespace halfwave {
 struct Plan {
   Job job;
   std::variant<direct::Plan, spectral::Plan, plane::Plan, line::Plan, dense::Plan, cpu::Plan,
-               toeplitz::Plan>
+               toeplitz::Plan, causal::Plan>
       family;
   int64_t workspace = 0;
   PerResult<double> seconds{};
+  PerResult<bool> makes{true, true, true};
+
+  // Whether a check follows the engine. Causal sums have their own.
+  [[nodiscard]] bool checked() const {
+    return job.checked() && !std::holds_alternative<causal::Plan>(family);
+  }
 };
 
 // The job's precision is the one that was named, or else the engine's own for such tensors.
@@ -27,6 +34,9 @@ Job make_job(const Problem& problem, const Request& request, const Device& devic
 
 // By the family that serves the job's engine on such a problem.
 Supported<Plan> make_plan(const Job& job);
+
+// For the output and the input's gradient, where they must be causal to the bit.
+Supported<Plan> make_causal_plan(Job job);
 
 AxisPlans fft_sizes(const Plan& plan, Role made);
 

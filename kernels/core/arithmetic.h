@@ -38,6 +38,16 @@ constexpr bool is_finite(Real value) {
   return value * 0 == 0;
 }
 
+// From here on there are only integers, so adding this rounds to one.
+template <class Real>
+inline constexpr Real kOnlyIntegers = sizeof(Real) == 8 ? 0x1p52 : 0x1p23;
+
+template <class Real>
+constexpr bool is_fraction(Real value) {
+  const Real size = absolute(value);
+  return size < kOnlyIntegers<Real> && size + kOnlyIntegers<Real> - kOnlyIntegers<Real> != size;
+}
+
 // For the cost models, whose products of counts can overflow an integer.
 constexpr double real(long long count) { return static_cast<double>(count); }
 

@@ -56,12 +56,14 @@ struct FilterTraits {
   Real l1;
   Real l2;
   Kind kind;
+  unsigned zeros;  // Where they may be a mask.
 };
 
 // The least sizes at which results are right, for levels of 1.
 struct Margins {
   float block = 0;   // A block's root mean square, for those norms.
   float sample = 0;  // One sample, for that peak.
+  float bias = 0;    // A block's again, for a bias that is added after the sum is rounded.
 };
 
 // For the weight's gradient a block is a whole filter, and `levels` has TapsLevels, with a column
@@ -88,8 +90,6 @@ struct Check {
 // The sums that a filter's traits come from.
 template <class Real>
 struct TapCounts {
-  // From here on there are only integers, so adding this rounds to one.
-  static constexpr Real kOnlyIntegers = sizeof(Real) == 8 ? 0x1p52 : 0x1p23;
   enum Found : unsigned { kPositive = 1, kNegative = 2, kFraction = 4 };
 
   Real l1 = 0;
@@ -99,9 +99,9 @@ struct TapCounts {
 
   constexpr void add(Real tap) {
     const Real size = absolute(tap);
-    const bool fraction = size < kOnlyIntegers && size + kOnlyIntegers - kOnlyIntegers != size;
-    *this = *this + TapCounts{size, size * size, tap != 0,
-                              (tap > 0) * kPositive | (tap < 0) * kNegative | fraction * kFraction};
+    *this = *this +
+            TapCounts{size, size * size, tap != 0,
+                      (tap > 0) * kPositive | (tap < 0) * kNegative | is_fraction(tap) * kFraction};
   }
   constexpr TapCounts operator+(const TapCounts& other) const {
     return {l1 + other.l1, squares + other.squares, nonzero + other.nonzero, found | other.found};
@@ -110,16 +110,28 @@ struct TapCounts {
   template <class Io>
   [[nodiscard]] constexpr FilterTraits<Real> traits(const Check& check) const {
     using Traits = FilterTraits<Real>;
-    const bool masks =
-        check.may_mask && 4LL * nonzero <= 3LL * check.run_count * check.run_taps.value;
+    const unsigned taps = check.run_count * check.run_taps.value;
+    const unsigned zeros = check.may_mask ? taps - nonzero : 0;
+    const bool masks = 4ULL * zeros >= taps;
     const bool squares_underflow = squares < Real(sizeof(Real) == 8 ? 0x1p-1000 : 0x1p-110);
     return {l1, squares_underflow ? l1 : Io::root(squares),
             !is_finite(l1)                                 ? Traits::kNotFinite
             : masks || (found & kFraction) == 0            ? Traits::kMaskOrCount
             : found != (kPositive | kNegative | kFraction) ? Traits::kOneSign
-                                                           : Traits::kMixedSigns};
+                                                           : Traits::kMixedSigns,
+            zeros};
   }
 };
+
+// Whether a quarter of the whole weight is zeros. Then each filter with any is a mask.
+template <class Real>
+constexpr bool is_masked_weight(const Check& check) {
+  const int filters = check.sum.groups.value * check.sum.made;
+  unsigned long long zeros = 0;
+  for (int i = 0; i < filters; ++i)
+    zeros += static_cast<const FilterTraits<Real>*>(check.traits)[i].zeros;
+  return 4 * zeros >= 1ULL * filters * check.run_count * check.run_taps.value;
+}
 
 // A gate can take away the loud samples of a block and leave its noise, so they are judged
 // together.
@@ -136,11 +148,15 @@ class BlockCheck {
   using Real = RealOf<F.source>;
   using Traits = FilterTraits<Real>;
 
-  constexpr BlockCheck(const Check& check, PlaneIndex plane)
+  // `is_masked` gives `is_masked_weight`. Few filters need to ask.
+  template <class IsMasked>
+  constexpr BlockCheck(const Check& check, PlaneIndex plane, IsMasked is_masked)
       : check_(check),
         sum_(check.sum),
         plane_(plane),
         filter_(static_cast<const Traits*>(check.traits)[plane.group * sum_.made + plane.channel]) {
+    if (filter_.zeros > 0 && filter_.kind < Traits::kMaskOrCount && is_masked())
+      filter_.kind = Traits::kMaskOrCount;
   }
 
   // What a block's root mean square must reach and, where all terms have one sign, each sample.
@@ -271,7 +287,8 @@ class BlockCheck {
   }
 
   [[nodiscard]] constexpr Floors with_margins(Floors levels, Real factor) const {
-    return {factor * check_.margins.block * levels.block,
+    const Real bias = check_.margins.bias > 0 ? absolute(PlaneSum<F, Io>(sum_, plane_).bias()) : 0;
+    return {factor * check_.margins.block * levels.block + check_.margins.bias * bias,
             factor * check_.margins.sample * levels.sample, factor * levels.sample};
   }
 

@@ -112,7 +112,7 @@ int widest_vector(const SumTensor& tensor, Scalar element, int columns) {
 // The factors are fitted to the worst of the inputs in tests/python/test_promises.py.
 Margins margins_of(const Job& job, Role made, double points, bool sees_peaks) {
   const Format dtype = job.problem.dtype;
-  const double tolerance = job.has_16_bit_results() ? 0x1p-6 : dtype == kFp32 ? 0x1p-12 : 0x1p-40;
+  const double tolerance = job.tolerance();
   // Rounding the result takes a part of that, and so does comparing with it and not the exact one.
   const double allowed =
       tolerance * (1 - 2 * tolerance) - (job.request.widened ? kBf16 : dtype).unit_roundoff();
@@ -126,7 +126,8 @@ Margins margins_of(const Job& job, Role made, double points, bool sees_peaks) {
                                                           : 8 * std::sqrt(size);
   constexpr double kSampleSpread = 6;
   return {static_cast<float>(spread * roundoff / allowed / std::sqrt(points)),
-          static_cast<float>(kSampleSpread * roundoff / allowed)};
+          static_cast<float>(kSampleSpread * roundoff / allowed),
+          static_cast<float>(made == Role::kInput ? 2 * dtype.unit_roundoff() / tolerance : 0)};
 }
 
 Check check_of(const SumTask& task, Role made, const NoiseModel& model, bool may_mask) {

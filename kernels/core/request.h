@@ -82,6 +82,10 @@ struct Job {
   [[nodiscard]] bool has_16_bit_results() const {
     return is_16_bit(problem.dtype) || request.widened;
   }
+  // The relative error that the default precision promises.
+  [[nodiscard]] double tolerance() const {
+    return has_16_bit_results() ? 0x1p-6 : problem.dtype == kFp32 ? 0x1p-12 : 0x1p-40;
+  }
   [[nodiscard]] bool sums_directly() const {
     return engine == Engine::kDirect || engine == Engine::kToeplitz;
   }

@@ -79,8 +79,8 @@ class PlaneCheck {
         counts.template traits<HostIo>(check_);
   }
 
-  [[nodiscard]] bool flag_blocks(PlaneIndex plane) const {
-    const Rule rule(check_, plane);
+  [[nodiscard]] bool flag_blocks(PlaneIndex plane, bool masked) const {
+    const Rule rule(check_, plane, [=] { return masked; });
     const typename Rule::Floors least =
         folds_
             ? rule.floors({0, sum_.depth.results}, {0, sum_.down.results}, {0, sum_.across.results})
@@ -178,8 +178,9 @@ bool check_blocks(const Check& check, Scalar element, const Workers& workers) {
                 planes.describe_filter(filter);
                 return false;
               });
+    const bool masked = is_masked_weight<RealOf<F.source>>(check);
     return any_plane(sum, sum.items, sum.blocks.count.value + 4, workers.threads,
-                     [&](PlaneIndex plane) { return planes.flag_blocks(plane); });
+                     [&](PlaneIndex plane) { return planes.flag_blocks(plane, masked); });
   });
 }
 

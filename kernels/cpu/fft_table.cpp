@@ -4,6 +4,7 @@
 #include <numbers>
 #include <tuple>
 
+#include "kernels/core/causal/level.h"
 #include "kernels/core/lru_cache.h"
 #include "kernels/cpu/plan/pass.h"
 
@@ -57,6 +58,22 @@ std::shared_ptr<const FftTable> fft_table(int64_t length, Modulus modulus, int v
   return tables.get({length, modulus, vector_lanes, across_lanes}, /*pin=*/false, [&] {
     return std::make_shared<FftTable>(length, modulus, vector_lanes,
                                       across_lanes ? vector_lanes : 1);
+  });
+}
+
+std::shared_ptr<const std::vector<std::complex<double>>> tree_of_roots(int log_size) {
+  using Roots = std::vector<std::complex<double>>;
+  constexpr int64_t kCachedSizes = 16;
+  static LruCache<int, Roots> trees(kCachedSizes);
+  return trees.get(log_size, /*pin=*/false, [&] {
+    auto roots = std::make_shared<Roots>(1);
+    for (int depth = 0; depth < log_size; ++depth) {
+      for (int path = 0; path < 1 << depth; ++path) {
+        roots->emplace_back(std::polar(1.0L, 2 * std::numbers::pi_v<long double> *
+                                                 causal::root_turns<long double>(depth, path)));
+      }
+    }
+    return roots;
   });
 }
 

@@ -5,6 +5,7 @@
 // It works in place, and leaves the frequencies in an order of its own.
 #pragma once
 
+#include <complex>
 #include <cstdint>
 #include <memory>
 #include <vector>
@@ -44,5 +45,9 @@ struct FftTable {
 // The length is one of cpu_lengths().
 std::shared_ptr<const FftTable> fft_table(int64_t length, Modulus modulus, int vector_lanes,
                                           bool across_lanes = false);
+
+// For the causal kernels, which work in doubles too: the root at each node of the tree in
+// core/causal/level.h. Node n has the children 2n and 2n + 1.
+std::shared_ptr<const std::vector<std::complex<double>>> tree_of_roots(int log_size);
 
 }  // namespace halfwave::cpu

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <tuple>
 
+#include "kernels/core/causal/level.h"
 #include "kernels/core/noise.h"
 #include "kernels/cpu/tile_map.h"
 
@@ -49,6 +50,9 @@ struct InstructionSet {
   void (*write)(Scalar element, const float* from, int64_t count, std::byte* to, int64_t stride);
   DirectKernels<float> of_floats;
   DirectKernels<double> of_doubles;
+  void (*causal_head)(const causal::Sum& sum, const Threads& threads);
+  void (*causal_level)(const causal::Level& level, const Threads& threads);
+  void (*causal_gradient)(const causal::Gradient& gradient, const Threads& threads);
 
   template <class Real>
   [[nodiscard]] const DirectKernels<Real>& direct() const {

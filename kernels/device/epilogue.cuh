@@ -1,7 +1,6 @@
 // How every FFT convolution kernel ends: it undoes a tile's scale, adds the bias, rounds to the
 // tensor's type and stores. All results pass through here, beside their tile's exponent. A kernel
 // says only where they go, since that depends on its layout.
-// The diagonal kernel sums directly, so it has no scale to undo and stores its own.
 #pragma once
 
 #include "kernels/device/io.cuh"

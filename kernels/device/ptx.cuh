@@ -58,6 +58,7 @@ HW_INLINE Value shuffle_xor(Value value, int mask) {
 
 // The compiler would turn a plain product with 2 into an addition, and so into two instructions.
 HW_INLINE float multiply_add(float a, float b, float c) { return __fmaf_rn(a, b, c); }
+HW_INLINE double multiply_add(double a, double b, double c) { return __fma_rn(a, b, c); }
 
 // The hardware's approximation, and an exact one.
 HW_INLINE float square_root(float value) {
@@ -346,6 +347,14 @@ HW_INLINE float cos_of_turns(double turns) {
 // The hardware's approximations, for angles of up to a turn.
 HW_INLINE void cos_and_sin(float radians, float& cosine, float& sine) {
   __sincosf(radians, &sine, &cosine);
+}
+
+// Both are good to the last place.
+HW_INLINE void cos_and_sin_of_turns(float turns, float& cosine, float& sine) {
+  sincospif(2 * turns, &sine, &cosine);
+}
+HW_INLINE void cos_and_sin_of_turns(double turns, double& cosine, double& sine) {
+  sincospi(2 * turns, &sine, &cosine);
 }
 
 // An 8x8 block of 16-bit values, in the layout of fragment.cuh.

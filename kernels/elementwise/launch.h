@@ -33,9 +33,10 @@ inline KernelCall sum_call(const SumArguments& arguments) {
 }
 
 inline KernelCall transpose_call(const TransposeArguments& arguments, int element, int64_t items) {
-  const auto widest = [&](const void* data, int length) {
-    const auto start = static_cast<int>(reinterpret_cast<uintptr_t>(data) % 16) / element;
-    return std::gcd(start | length, 16 / element);
+  const auto widest = [&](const TransposeArguments::Matrices& matrices, int length) {
+    const auto start = static_cast<int>(reinterpret_cast<uintptr_t>(matrices.data) % 16) / element;
+    return static_cast<int>(
+        std::gcd(start | length | matrices.item_stride | matrices.row_stride, 16 / element));
   };
   const TransposeShape shape{element, widest(arguments.source, arguments.columns),
                              widest(arguments.result, arguments.rows)};

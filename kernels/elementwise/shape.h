@@ -53,8 +53,14 @@ struct TransposeShape {
 
 // From [items, rows, columns] to [items, columns, rows].
 struct TransposeArguments {
-  const void* source = nullptr;
-  void* result = nullptr;
+  struct Matrices {
+    void* data = nullptr;
+    long long item_stride = 0;
+    long long row_stride = 0;
+  };
+
+  Matrices source;
+  Matrices result;
   int rows = 0;
   int columns = 0;
   Divisor tiles_down{divide_up(rows, TransposeShape::kSide)};

@@ -18,17 +18,20 @@ struct TileRuns {
     Element at[Run];
   };
 
-  // Visits those that lie inside the matrix, with their places in the tile and in memory.
+  // Visits those that lie inside the matrix, with their places in the tile.
   template <class Visit>
-  static HW_INLINE void for_each(int item, int top, int left, int rows, int columns, Visit visit) {
+  static HW_INLINE void for_each(const TransposeArguments::Matrices& matrices, int item, int top,
+                                 int left, int rows, int columns, Visit visit) {
     const int own_row = static_cast<unsigned>(ptx::thread_index()) / kAcross;
     const int column = static_cast<unsigned>(ptx::thread_index()) % kAcross * Run;
-    const long long first = (1LL * item * rows + top + own_row) * columns + left + column;
+    Element* const first = static_cast<Element*>(matrices.data) + item * matrices.item_stride +
+                           (top + own_row) * matrices.row_stride + left + column;
     HW_UNROLL
     for (int turn = 0; turn < kTurns; ++turn) {
       const int row = own_row + turn * kDown;
       if (row < rows - top && column < columns - left)
-        visit(turn, row, column, first + 1LL * turn * kDown * columns);
+        visit(turn, row, column,
+              *reinterpret_cast<Neighbours*>(first + turn * kDown * matrices.row_stride));
     }
   }
 };
@@ -43,28 +46,24 @@ HW_INLINE void transpose_tile(const TransposeArguments& arguments) {
   const int left = S.kSide * arguments.tiles_across.split(item);
   const int top = S.kSide * arguments.tiles_down.split(item);
   const auto for_each_read = [&](auto visit) {
-    Read::for_each(item, top, left, arguments.rows, arguments.columns, visit);
+    Read::for_each(arguments.source, item, top, left, arguments.rows, arguments.columns, visit);
   };
 
   // All the loads are in flight together.
   typename Read::Neighbours runs[Read::kTurns];
-  for_each_read([&](int turn, int /*row*/, int /*column*/, long long index) {
-    runs[turn] = *reinterpret_cast<const typename Read::Neighbours*>(
-        static_cast<const Element*>(arguments.source) + index);
-  });
-  for_each_read([&](int turn, int row, int column, long long /*index*/) {
+  for_each_read([&](int turn, int /*row*/, int /*column*/, const auto& run) { runs[turn] = run; });
+  for_each_read([&](int turn, int row, int column, const auto& /*run*/) {
     HW_UNROLL
     for (int i = 0; i < S.read; ++i) tile[row * kPitch + column + i] = runs[turn].at[i];
   });
   ptx::sync_block();
-  Write::for_each(item, left, top, arguments.columns, arguments.rows,
-                  [&](int /*turn*/, int column, int row, long long index) {
+  Write::for_each(arguments.result, item, left, top, arguments.columns, arguments.rows,
+                  [&](int /*turn*/, int column, int row, auto& place) {
                     typename Write::Neighbours run;
                     HW_UNROLL
                     for (int i = 0; i < S.written; ++i)
                       run.at[i] = tile[(row + i) * kPitch + column];
-                    *reinterpret_cast<typename Write::Neighbours*>(
-                        static_cast<Element*>(arguments.result) + index) = run;
+                    place = run;
                   });
 }
 

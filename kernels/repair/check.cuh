@@ -104,8 +104,9 @@ HW_INLINE void check_blocks(const CheckArguments& arguments) {
   Flag flag = Flag::kRight;
   if (place >= 0) {
     const auto [plane, block] = sum.block_at(place);
-    flag = BlockCheck<S.format, S.vector, DeviceIo>(check, plane)
-               .template flag<S.gating>(sum.blocks.corner(block));
+    flag = BlockCheck<S.format, S.vector, DeviceIo>(check, plane, [&] {
+             return is_masked_weight<RealOf<S.format.source>>(check);
+           }).template flag<S.gating>(sum.blocks.corner(block));
     static_cast<Flag*>(sum.flags.data)[place] = flag;
   }
   add_to_list(sum.list, flag != Flag::kRight, place);

@@ -49,7 +49,8 @@ struct BandsInRegisters {
 
 template <ToeplitzShape S, class Bands>
 HW_INLINE void multiply_bands(const char* windows, const Bands& bands,
-                              Accumulator (&sums)[S.tiles.group_rows][S.tiles.blocks]) {
+                              Accumulator (&sums)[S.tiles.group_rows][S.tiles.blocks],
+                              int order = 0) {
   constexpr int kRows = S.tiles.group_rows;
   constexpr int kBlocks = S.tiles.blocks;
   constexpr Interval kLive = S.live_blocks();
@@ -94,7 +95,7 @@ HW_INLINE void multiply_bands(const char* windows, const Bands& bands,
         HW_UNROLL
         for (int step = 0; step < kSteps; ++step) multiply(own_row, block, step, own);
         HW_UNROLL
-        for (int j = 0; j < 4; ++j) sums[own_row][block].at[j] += own.at[j];
+        for (int j = 0; j < 4; ++j) sums[own_row][block].at[j] += weight_of(order) * own.at[j];
       }
     }
   };

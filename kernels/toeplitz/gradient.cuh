@@ -34,6 +34,10 @@ class ToeplitzGradient {
       for_each_term<S.parts()>([&](int window_part, int tile_part) {
         multiply(own_.windows() + window_part * kWindow.part, own_.tiles() + tile_part * kTile.part,
                  band);
+        // After the last of its order, the sum takes the units of the next.
+        if (window_part == 0 || tile_part > 0) return;
+        HW_UNROLL
+        for (int i = 0; i < 4 * S.row_taps * kFragments; ++i) band[i / 4].at[i % 4] *= weight_of(1);
       });
       ptx::sync_warp();
       fetch(own_.after(batch));

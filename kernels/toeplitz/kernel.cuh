@@ -64,7 +64,7 @@ class ToeplitzConvolution {
         const Word* const filter =
             bands() + filter_part * kFilterWords + depth * S.row_taps * kBandWords;
         multiply_bands<S>(own_.windows() + window_part * kWindow.part, BandsInShared<S>{filter},
-                          sums);
+                          sums, window_part + filter_part);
       });
     }
   }

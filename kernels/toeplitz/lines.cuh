@@ -51,7 +51,8 @@ class ToeplitzLines {
         Sums sums;
         for_each_term<S.parts()>([&](int window_part, int filter_part) {
           multiply_bands<S>(own_.windows() + window_part * Own::kWindow.part,
-                            BandsInShared<S>{band() + filter_part * S.filter_words()}, sums);
+                            BandsInShared<S>{band() + filter_part * S.filter_words()}, sums,
+                            window_part + filter_part);
         });
         if (!add_if_finite(totals[0], sums[0]))
           all_nan = add_term_by_term(operands, summed, tile, first);

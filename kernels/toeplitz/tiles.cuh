@@ -1,20 +1,10 @@
 // Where a warp's tiles lie, and their way between main memory and shared memory.
 #pragma once
 
+#include "kernels/device/parts.cuh"
 #include "kernels/toeplitz/mover.cuh"
 
 namespace halfwave {
-
-// Takes the leading bf16 part off each of two values.
-template <Scalar Operand>
-HW_INLINE Word take_part(float& first, float& second) {
-  const Word pair = ptx::pack<Operand>(first, second);
-  float taken[2];
-  ptx::unpack<Operand>(pair, taken[0], taken[1]);
-  first -= taken[0];
-  second -= taken[1];
-  return pair;
-}
 
 // Visits the pairs of parts whose products matter. The small ones come first, since a tensor core
 // would cut them short if it added them to a large sum.

@@ -5,10 +5,10 @@
 
 #include "kernels/bank/launch.h"
 #include "kernels/dense/launch.h"
-#include "kernels/diagonal/launch.h"
 #include "kernels/elementwise/launch.h"
 #include "kernels/fft/plan.h"
 #include "kernels/plane/launch.h"
+#include "tests/kernels/causal/harness.h"
 #include "tests/kernels/line/problems.h"
 #include "tests/kernels/sums.h"
 
@@ -22,6 +22,7 @@ class Sampler {
     lines();
     dense();
     direct_sums();
+    causal_sums();
     add("bank, filters", filter_spectra_call({}));
     add("bank, power", bank_call(fitted({.power = true, .levels = true}, device), {}));
     add("bank, real fp32", bank_call(fitted({Scalar::kSplit, Scalar::kFp32, true}, device), {}));
@@ -30,9 +31,8 @@ class Sampler {
          fft_passes(axes, {Scalar::kFp16, Scalar::kBf16, Scalar::kFp32}, device)) {
       add("fft", fft_call(pass, 1));
     }
-    add("diagonal", diagonal_call({48, Scalar::kBf16, true}, {}, device));
     add("round", round_call(kFp16, kBf16, 1));
-    add("transpose", transpose_call({.rows = 49, .columns = 96}, 2, 1));
+    add("transpose", transpose_call({.source = {}, .result = {}, .rows = 49, .columns = 96}, 2, 1));
     add("sum", sum_call({}));
   }
 
@@ -101,6 +101,18 @@ class Sampler {
     }
     DirectResult({1, 2, 1, 1, 1, {axis}, kFp32}, Role::kInput, device_).check_and_repair(note);
     DirectResult({1, 1, 8, 8, 1, {axis}, kFp16}, Role::kOutput, device_).check_and_repair(note);
+  }
+
+  void causal_sums() {
+    const Launcher note = [&](const KernelCall& call, const void* /*argument*/) {
+      add(std::string(call.name), call);
+    };
+    causal::HostSum packed({{.backward = true}, 1, 600, 300, {8}, {0, 100, 600}});
+    packed.run({note, 0, device_});
+    packed.run_gradient({note, 0, device_});
+    causal::HostSum({{Scalar::kBf16, Scalar::kBf16, Scalar::kBf16}, 1, 4, 4})
+        .run({note, 0, device_});
+    causal::launch(causal::OffsetsArguments(), note);
   }
 
   const Device& device_;

@@ -3,9 +3,9 @@
 import torch
 
 import halfwave
-from support import LIMITS, relative_error
+from support import LIMITS, relative_error, stock
 
-MODES = ["causal", "circular", "strict"]
+MODES = ["causal", "circular", "strict", "same"]
 EXTRAS = ("pregate", "postgate", "skip")
 
 
@@ -24,16 +24,28 @@ def operands(sizes, taps, extras=EXTRAS, *, per_item=False, dtype=torch.float32,
     return {name: made[name].to(device) for name in ("input", "kernel", *extras)}
 
 
-def by_definition(input, kernel, mode="causal", pregate=1, postgate=1, skip=None):
+def by_definition(input, kernel, mode="causal", pregate=1, postgate=1, skip=None, cu_seqlens=None):
     """long_conv as a sum of shifted copies of the signal."""
     signal, length = input * pregate, input.shape[-1]
     result = 0 if skip is None else skip[:, None] * signal
-    before = signal if mode == "circular" else torch.zeros_like(signal)
-    extended = torch.cat([before, signal], -1)
-    for lag, tap in enumerate(kernel.split(1, -1)):
-        if lag < length or mode == "circular":
-            result = result + tap * extended[..., length - lag % length :][..., :length]
+    if cu_seqlens is not None:
+        sequences = signal.tensor_split(cu_seqlens.tolist(), -1)
+        apart = [by_definition(each, kernel, mode) for each in sequences if each.numel()]
+        return (result + torch.cat(apart, -1)) * postgate
+    kernel = kernel.repeat_interleave(input.shape[1] // kernel.shape[-2], -2)
+    outside = signal if mode == "circular" else torch.zeros_like(signal)
+    extended = torch.cat([outside, signal, outside], -1)
+    ahead = (kernel.shape[-1] - 1) // 2 if mode == "same" else 0
+    for lag, tap in enumerate(kernel.split(1, -1), -ahead):
+        if abs(lag) < length or mode == "circular":
+            start = length - (lag % length if mode == "circular" else lag)
+            result = result + tap * extended[..., start : start + length]
     return result * postgate
+
+
+def by_torch(input, kernel):
+    """The causal convolution by torch's direct sums, which is quicker for long kernels."""
+    return stock(input, kernel.flip(-1)[:, None], padding="causal", groups=len(kernel))
 
 
 def with_gradients(function, tensors, grad_output):
@@ -54,7 +66,9 @@ def results_and_references(tensors, grad_output, mode, **settings):
             lambda **each: halfwave.long_conv(**each, mode=mode, **settings), tensors, grad_output
         ),
         with_gradients(
-            lambda **each: by_definition(**each, mode=mode), in_float64(tensors), grad_output
+            lambda **each: by_definition(**each, mode=mode, cu_seqlens=settings.get("cu_seqlens")),
+            in_float64(tensors),
+            grad_output,
         ),
     )
 

@@ -1,5 +1,6 @@
 """long_conv's values, gradients, layouts and errors, and its place among torch's tools."""
 
+import numpy
 import pytest
 import torch
 
@@ -43,6 +44,30 @@ def test_kernels_longer_and_shorter_than_the_input(device, mode, length, taps):
 @pytest.mark.parametrize("extras", [(), ("pregate",), ("postgate",), ("skip",)])
 def test_each_operand_is_optional(device, mode, extras):
     assert_accurate(operands((2, 3, 140), 90, extras, device=device), mode)
+
+
+@pytest.mark.parametrize("taps", [1, 4, 7, 30])
+def test_same_is_centred_as_scipy_centres_it(device, taps):
+    x, k = torch.randn(11, dtype=torch.float64), torch.randn(taps, dtype=torch.float64)
+    full = torch.from_numpy(numpy.convolve(x, k))
+    output = long_conv(x[None, None].to(device), k[None].to(device), mode="same")
+    assert relative_error(output[0, 0], full[(taps - 1) // 2 :][:11]) < 1e-13
+
+
+@every_mode
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("sizes", [(2, 290), (1, 3, 290), (3, 2, 290), (1, 290), (1, 6, 290)])
+def test_groups_of_channels_and_items_share_kernels(device, mode, dtype, sizes):
+    tensors = operands((3, 6, 300), 1, dtype=dtype, device=device)
+    assert_accurate(tensors | {"kernel": torch.randn(sizes).to(device)}, mode)
+
+
+@every_mode
+@pytest.mark.parametrize("sizes", [(), (300,), (3, 1), (2, 1, 300), (1, 3, 300)])
+def test_gates_broadcast(device, mode, sizes):
+    tensors = operands((2, 3, 300), 300, dtype=torch.float64, device=device)
+    gates = {name: torch.randn(sizes).to(tensors["input"]) for name in ("pregate", "postgate")}
+    assert_accurate(tensors | gates, mode)
 
 
 @pytest.mark.parametrize("wanted", ["input", "kernel", *EXTRAS])
@@ -221,7 +246,13 @@ def test_opcheck_passes(device, mode, extras):
     tensors["input"] = transposed(tensors["input"])
     for tensor in tensors.values():
         tensor.requires_grad_()
-    arguments = *(tensors.get(name) for name in ("input", "kernel", *EXTRAS)), mode, "auto", "fft"
+    arguments = (
+        *(tensors.get(name) for name in ("input", "kernel", *EXTRAS)),
+        mode,
+        "auto",
+        "fft",
+        None,
+    )
     results = torch.library.opcheck(torch.ops.halfwave.long_conv.default, arguments)
     assert set(results.values()) == {"SUCCESS"}
 
@@ -247,8 +278,8 @@ def test_one_graph_serves_every_length_and_kernel(device, mode):
         ({"input": torch.ones(3, 8)}, RuntimeError, r"\[batch, channels, length\]"),
         ({"input": torch.ones(2, 3, 8).long()}, NotImplementedError, "float"),
         ({"kernel": torch.ones(4, 5)}, RuntimeError, "3 channels"),
-        ({"kernel": torch.ones(3, 1, 5)}, RuntimeError, "3 channels"),
-        ({"kernel": torch.ones(1, 3, 5)}, RuntimeError, "batch of 2"),
+        ({"kernel": torch.ones(2, 2, 5)}, RuntimeError, "3 channels"),
+        ({"kernel": torch.ones(3, 3, 5)}, RuntimeError, "batch of 2"),
         ({"kernel": torch.ones(3, 0)}, RuntimeError, "at least one tap"),
         ({"kernel": torch.ones(3, 5).half()}, RuntimeError, "kernel must have input's dtype"),
         ({"kernel": torch.ones(3, 5, device="meta")}, RuntimeError, "kernel must be on"),
@@ -256,7 +287,11 @@ def test_one_graph_serves_every_length_and_kernel(device, mode):
         ({"postgate": torch.ones(2, 3, 8).double()}, RuntimeError, "postgate must have input's"),
         ({"skip": torch.ones(3, 1)}, RuntimeError, r"skip must have sizes \[3\]"),
         ({"skip": 1.0}, TypeError, "'skip' must be Tensor"),
-        ({"mode": "same"}, ValueError, "mode must be"),
+        ({"mode": "full"}, ValueError, "mode must be"),
+        ({"cu_seqlens": torch.ones(2)}, RuntimeError, "int32 or int64 offsets"),
+        ({"cu_seqlens": torch.tensor([0, 9])}, ValueError, "length of 8"),
+        ({"cu_seqlens": torch.tensor([0, 5, 4, 8])}, ValueError, "never fall"),
+        ({"cu_seqlens": torch.tensor([0, 8]), "mode": "circular"}, ValueError, "no cu_seqlens"),
         ({"precision": "fp12"}, ValueError, "precision must be"),
         ({"algorithm": "fused", "precision": "fp16"}, RuntimeError, "algorithm='fused' cannot"),
     ],

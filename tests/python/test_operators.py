@@ -61,9 +61,8 @@ def detached(arguments):
     return tuple(each.detach() if torch.is_tensor(each) else each for each in arguments)
 
 
-def second_step(new):
-    chunk, kernel = detached(new((2, 3, 21), (3, 40)))
-    return chunk, kernel, torch.ops.halfwave.stream_step(chunk, kernel, [])[1]
+def state(new):
+    return torch.ops.halfwave.stream_step(*detached(new((2, 3, 21), (3, 40))), [])[1]
 
 
 def halves(new):
@@ -80,6 +79,7 @@ ARGUMENTS = {
     "convolution_backward": lambda new: (
         *new((2, 6, 3)),
         *layer(1, new)[:2],
+        *new((4,)),
         [True] * 3,
         *NORMAL_SETTINGS,
     ),
@@ -97,7 +97,8 @@ ARGUMENTS = {
     "long_conv_backward": lambda new: (*sequence(new), *new((2, 3, 40)), [True] * 5),
     "long_conv_error_bound": lambda new: (*sequence(new, "strict"), *new((2, 3, 40))),
     "check_stream_kernel": lambda new: new((3, 40)),
-    "stream_step": second_step,
+    "stream_step": lambda new: (*detached(new((2, 3, 21), (3, 40))), []),
+    "stream_select": lambda new: (state(new), torch.tensor([1, 1, 0])),
     "stream_error_bound": lambda new: new((2, 3, 21), (3, 40)),
     "filter_bank": bank,
     "filter_bank_error_bound": lambda new: (*bank(new), *new((2, 3, 43))),

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 
 import halfwave
-from promise_support import TOLERANCES, assert_promises, block_norms, on_engines
+from promise_support import TOLERANCES, assert_promises, block_norms, excess, on_engines
 from support import relative_error
 
 DENSE = "auto", "fft", "staged", "vendor", "simulated"
@@ -251,10 +251,39 @@ def test_a_long_filter_that_is_not_finite_spoils_its_own_channel(device):
     assert output[0, 1].isfinite().all()
 
 
-@pytest.mark.parametrize("algorithm", ["auto", "fused", "vendor"])
-def test_a_transposed_layers_bias_may_cancel_its_sum_on_a_cpu(algorithm):
-    input, weight = 100 + torch.randn(1, 1, 64, 64), torch.rand(1, 1, 15, 15)
-    tensors = [each.bfloat16() for each in (input, weight / weight.sum(), torch.tensor([-100.0]))]
-    output = halfwave.conv_transpose2d(*tensors, padding=14, algorithm=algorithm)
-    exact = F.conv_transpose2d(*(each.double() for each in tensors), padding=14)
-    assert (block_norms(output - exact) <= TOLERANCES[output.dtype] * block_norms(exact)).all()
+@depthwise
+@pytest.mark.parametrize(("dtype", "mean"), [(torch.bfloat16, 100), (torch.float32, 1e5)], ids=str)
+def test_a_transposed_layers_bias_may_cancel_its_sum(place, algorithm, dtype, mean):
+    input, weight = mean + torch.randn(1, 1, 64, 64), torch.rand(1, 1, 15, 15)
+    tensors = [each.to(dtype) for each in (input, weight / weight.sum(), torch.tensor([-mean]))]
+    options = {"padding": 14, "algorithm": "fft" if algorithm == "auto" else algorithm}
+    output = halfwave.conv_transpose2d(*(each.to(place) for each in tensors), **options)
+    exact, terms = (
+        F.conv_transpose2d(*map(each, tensors), padding=14)
+        for each in (torch.Tensor.double, lambda tensor: tensor.double().abs())
+    )
+    assert excess(output, exact, terms, block_norms) <= 1
+    if algorithm != "toeplitz":
+        share = halfwave.repaired_share(
+            *(each.to(place) for each in tensors), **options, transposed=True
+        )
+        assert share.output.item() == 1
+
+
+@dense
+def test_a_mask_hides_even_one_channel_of_many(place, algorithm):
+    input, weight = torch.randn(1, 8, 40, 40).to(place), torch.randn(8, 8, 9, 9).to(place)
+    weight *= torch.ones(8, 8).tril()[..., None, None].to(place)
+    before = halfwave.conv2d(input, weight, algorithm=algorithm)
+    input[:, 7] *= 3
+    assert torch.equal(halfwave.conv2d(input, weight, algorithm=algorithm)[:, :7], before[:, :7])
+
+
+@depthwise
+@pytest.mark.parametrize("padding", ["same", "causal"])
+def test_the_smallest_normal_numbers_keep_their_bits(place, algorithm, padding):
+    input, weight = 1e-37 * torch.randn(2, 1, 600), 1e3 * torch.randn(1, 1, 200)
+    grad_output = 1e3 * torch.randn(2, 1, 600)
+    assert_promises(
+        input.to(place), weight.to(place), grad_output, padding=padding, algorithm=algorithm
+    )

@@ -1,11 +1,15 @@
 import copy
+import math
 import pickle
+import random
 
 import pytest
 import torch
 
+from benchmark.meters import Meter
 from halfwave.nn import StreamingConv1d
-from sequence_support import bits, by_definition, in_float64, operands, streamed
+from promise_support import FILTERS, SIGNALS, block_norms, excess
+from sequence_support import bits, by_definition, by_torch, in_float64, operands, streamed
 from support import LIMITS, relative_error
 
 
@@ -39,6 +43,96 @@ def test_a_chunk_larger_than_the_workspace(device):
     exact = torch.fft.irfft(torch.fft.rfft(signal, 22000) * torch.fft.rfft(kernel, 22000))
     output = StreamingConv1d(tensors["kernel"])(tensors["input"])
     assert relative_error(output, exact[..., :6000]) < 2e-6
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32], ids=str)
+@pytest.mark.parametrize("taps", [3000, 40000])
+def test_a_long_stream_in_chunks_of_every_size(device, dtype, taps):
+    draw = random.Random(taps)
+    sizes = [int(2 ** draw.uniform(0, 15)) for _ in range(70)]
+    signal, kernel = operands((2, 2, sum(sizes)), taps, (), dtype=dtype, device=device).values()
+    spectra = (torch.fft.rfft(each.double(), 1 << 19) for each in (signal, kernel))
+    exact = torch.fft.irfft(math.prod(spectra))[..., : sum(sizes)].cpu()
+    output = streamed(StreamingConv1d(kernel), signal, sizes).cpu()
+    assert (block_norms(output - exact) < LIMITS[dtype] * block_norms(exact)).all()
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32], ids=str)
+@pytest.mark.parametrize("kind", SIGNALS)
+def test_a_stream_keeps_the_promises(device, dtype, kind):
+    draw = random.Random(f"{kind} {dtype}")
+    signal = SIGNALS[kind]((1, 2, 2400)).to(dtype)
+    for make in draw.sample([*FILTERS.values()], 2):
+        kernel = make((2, 1, 700))[:, 0].to(dtype)
+        output = streamed(
+            StreamingConv1d(kernel.to(device)), signal.to(device), draw.choice([5, 100])
+        )
+        exact, terms = (
+            by_torch(each(signal.double()), each(kernel.double())) for each in (torch.clone, abs)
+        )
+        assert excess(output, exact, terms, block_norms) <= 1
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32], ids=str)
+@pytest.mark.parametrize("taps", [17, 5000])
+def test_huge_samples_do_not_overflow_on_the_way(device, dtype, taps):
+    signal, kernel = torch.full((1, 1, 6000), 3e37), torch.full((1, taps), 1 / taps)
+    output = streamed(StreamingConv1d(kernel.to(device)), signal.to(device, dtype), 700)
+    assert relative_error(output[..., taps:], signal[..., taps:].to(dtype)) < LIMITS[dtype]
+
+
+@pytest.mark.parametrize("per_item", [False, True])
+def test_select_reorders_and_repeats_the_items(device, per_item):
+    signal, kernel = operands((3, 2, 1000), 800, (), per_item=per_item, device=device).values()
+    stream, beams = StreamingConv1d(kernel), [2, 0, 2, 1]
+    streamed(stream, signal[..., :700], 50)
+    stream.select(torch.tensor(beams, device=device))
+    rest = torch.randn(4, 2, 300, device=device)
+    whole = torch.cat([signal[beams, :, :700], rest], -1)
+    exact = by_definition(whole.double(), (kernel[beams] if per_item else kernel).double())
+    assert relative_error(streamed(stream, rest, 1), exact[..., 700:]) < 2e-6
+
+
+def test_a_wrong_selection_is_refused_and_the_stream_goes_on():
+    signal, kernel = operands((2, 3, 100), 30, ()).values()
+    stream = StreamingConv1d(kernel)
+    with pytest.raises(RuntimeError, match="before its first chunk"):
+        stream.select([0])
+    stream(signal[..., :50])
+    with pytest.raises(IndexError, match="from 0 to 1"):
+        stream.select([0, 2])
+    with pytest.raises(RuntimeError, match="integers"):
+        stream.select([0.5])
+    assert relative_error(stream(signal[..., 50:]), by_definition(signal, kernel)[..., 50:]) < 2e-6
+
+
+def test_groups_of_channels_share_a_kernel(device):
+    tensors = operands((2, 6, 900), 600, (), device=device)
+    assert_streams(tensors | {"kernel": tensors["kernel"][None, :2]}, 70)
+
+
+def test_loading_a_kernel_begins_a_new_stream(device):
+    signal, kernel = operands((2, 3, 100), 30, (), device=device).values()
+    model = torch.nn.Sequential(StreamingConv1d(torch.randn_like(kernel)))
+    model(signal)
+    model.load_state_dict({"0.kernel": kernel})
+    assert relative_error(model(signal), by_definition(signal.double(), kernel.double())) < 2e-6
+
+
+def test_a_stream_may_leave_inference_mode(device):
+    signal, kernel = operands((2, 3, 100), 30, (), device=device).values()
+    stream = StreamingConv1d(kernel)
+    with torch.inference_mode():
+        stream(signal[..., :50])
+    exact = by_definition(signal.double(), kernel.double())
+    assert relative_error(stream(signal[..., 50:]), exact[..., 50:]) < 2e-6
+
+
+def test_the_bound_takes_memory_in_proportion_to_the_signal():
+    signal, kernel = operands((1, 2, 480000), 48000, ()).values()
+    (bound,), peak = Meter().peak(lambda: [StreamingConv1d(kernel).error_bound(signal).output])
+    assert bound.isfinite().all()
+    assert peak < 50 * signal.nbytes
 
 
 def test_reset_begins_anew_with_the_kernel_as_it_is_then(device):
@@ -75,7 +169,7 @@ def test_a_nan_spares_the_past_and_the_neighbours_and_passes(device):
     signal[0, 0, 300] = torch.nan
     spoilt = streamed(StreamingConv1d(kernel), signal, 200)
     assert spoilt[0, 0, 300:400].isnan().all()
-    spoilt[0, 0, 300:500] = clean[0, 0, 300:500]
+    spoilt[0, 0, 300:400] = clean[0, 0, 300:400]
     assert torch.equal(bits(spoilt), bits(clean))
 
 

@@ -5,12 +5,6 @@
 
 namespace halfwave::cpu::HALFWAVE_SET {
 
-template <class Real, int Count>
-struct VectorOf {
-  // NOLINTNEXTLINE(modernize-use-using): GCC ignores the attribute of a dependent alias.
-  typedef Real Type __attribute__((vector_size(Count * sizeof(Real))));
-};
-
 template <class Real>
 void correlate_block(const Real* window, int pitch, const Real* taps, int rows, int columns,
                      Real* sums) {
@@ -44,10 +38,10 @@ void correlate_block(const Real* window, int pitch, const Real* taps, int rows, 
 template <class Real>
 void count_taps(const Real* taps, int count, TapCounts<Real>& counts) {
   constexpr int kWidth = sizeof(Vector) / sizeof(Real);
-  using Run = typename VectorOf<Real, kWidth>::Type;
+  using Run = RunOf<Real>;
   const Run zero{};
   const Run one = zero + 1;
-  const Run whole = zero + TapCounts<Real>::kOnlyIntegers;
+  const Run whole = zero + kOnlyIntegers<Real>;
   Run l1{}, squares{}, positives{}, negatives{}, fractions{};
   for (int i = 0; i < count; i += kWidth) {
     Run run;
@@ -79,7 +73,7 @@ template <class Real>
 bool all_reach(const Real* values, int count, Real floor) {
   int short_of_it = 0;
   constexpr int kWidth = sizeof(Vector) / sizeof(Real);
-  using Run = typename VectorOf<Real, kWidth>::Type;
+  using Run = RunOf<Real>;
   Run least = Run{} + floor;
   for (int i = 0; i < count; i += kWidth) {
     Run run;

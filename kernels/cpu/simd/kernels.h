@@ -1,6 +1,8 @@
 // All the kernels of one instruction set.
 #pragma once
 
+#include "kernels/cpu/simd/causal_head.h"
+#include "kernels/cpu/simd/causal_level.h"
 #include "kernels/cpu/simd/direct.h"
 #include "kernels/cpu/simd/fused.h"
 #include "kernels/cpu/simd/staged.h"
@@ -17,8 +19,15 @@ inline void write(Scalar element, const float* from, int64_t count, std::byte* t
   with_element(element, [&]<Scalar E>() { write_run<E>(from, count, to, stride); });
 }
 
-inline constexpr InstructionSet kKernels{
-    run_fused, run_staged, read, write, kDirectKernels<float>, kDirectKernels<double>};
+inline constexpr InstructionSet kKernels{run_fused,
+                                         run_staged,
+                                         read,
+                                         write,
+                                         kDirectKernels<float>,
+                                         kDirectKernels<double>,
+                                         run_causal_head,
+                                         run_causal_level,
+                                         run_causal_gradient};
 
 }  // namespace halfwave::cpu::HALFWAVE_SET
 

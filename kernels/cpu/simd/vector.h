@@ -7,15 +7,18 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
+#include <bit>
 #include <cmath>
 #include <cstdint>
 #include <cstring>
+#include <limits>
 #include <numbers>
 #include <numeric>
 #include <type_traits>
 #include <utility>
 #include <vector>
 
+#include "kernels/cpu/fft_table.h"
 #include "kernels/cpu/instruction_set.h"
 
 #define HALFWAVE_PRAGMA(text) _Pragma(#text)
@@ -45,6 +48,15 @@ inline constexpr int kLanes = HALFWAVE_LANES;
 
 using Vector = float __attribute__((vector_size(4 * kLanes)));
 using Bits = int32_t __attribute__((vector_size(4 * kLanes)));
+
+template <class Real, int Count>
+struct VectorOf {
+  // NOLINTNEXTLINE(modernize-use-using): GCC ignores the attribute of a dependent alias.
+  typedef Real Type __attribute__((vector_size(Count * sizeof(Real))));
+};
+// A vector of floats or of doubles.
+template <class Real>
+using RunOf = typename VectorOf<Real, sizeof(Vector) / sizeof(Real)>::Type;
 
 struct Complex {
   Vector re;

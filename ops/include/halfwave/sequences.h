@@ -14,21 +14,23 @@ namespace halfwave {
 
 /// Options of long_conv and long_conv_error_bound.
 struct LongConvFuncOptions {
-  /// "causal", "circular", or "strict", which is causal to the bit.
+  /// "causal", "circular", "same", or "strict", which is causal to the bit at any precision.
   TORCH_ARG(std::string, mode) = "causal";
-  /// The gates have the input's sizes and dtype.
+  /// The gates have the input's dtype, and broadcast to its sizes.
   TORCH_ARG(at::Tensor, pregate);
   TORCH_ARG(at::Tensor, postgate);
   /// [channels]
   TORCH_ARG(at::Tensor, skip);
+  /// Where each of the sequences that are packed along the length starts, and the last one ends.
+  TORCH_ARG(at::Tensor, cu_seqlens);
   TORCH_ARG(std::string, precision) = "auto";
   TORCH_ARG(std::string, algorithm) = "auto";
 };
 
 /// postgate * (conv(pregate * input, kernel) + skip * pregate * input).
 ///
-/// `input` is [batch, channels, length], and `kernel` is [channels, taps] or [batch, channels,
-/// taps]. `kernel` and `skip` may be fp32 beside a 16-bit input.
+/// `input` is [batch, channels, length], and `kernel` is [channels or groups, taps], with an
+/// optional batch axis. `kernel` and `skip` may be fp32 beside a 16-bit input.
 at::Tensor long_conv(const at::Tensor& input, const at::Tensor& kernel,
                      const LongConvFuncOptions& options = {});
 
@@ -48,15 +50,19 @@ LongConvErrorNorms long_conv_error_bound(const at::Tensor& input, const at::Tens
 /// What nn::StreamingConv1d is made of.
 namespace streaming {
 
-/// The filter's spectra and the signal's past. It is empty before the first chunk.
+/// The taps and the signal's past. It is empty before the first chunk.
 using State = std::vector<at::Tensor>;
 
 /// Throws unless a stream can have this kernel.
 void check_kernel(const at::Tensor& kernel);
 
-/// The output for the next chunk, and the state after it. `state` itself is left as it was.
+/// The output for the next chunk, and the state after it. They may share memory, so only one step
+/// can follow a state, unless it throws.
 std::tuple<at::Tensor, State> step(const at::Tensor& chunk, const at::Tensor& kernel,
                                    at::TensorList state);
+
+/// A state whose item i goes on from the given one's item `indices[i]`.
+State select(at::TensorList state, const at::Tensor& indices);
 
 /// [batch, channels]: a ceiling on the L2 error of a whole stream, however `signal` is cut up.
 at::Tensor error_bound(const at::Tensor& signal, const at::Tensor& kernel);

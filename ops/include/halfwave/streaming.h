@@ -12,7 +12,7 @@ namespace halfwave::nn {
 /// Gives long_conv's causal result chunk by chunk, with no added latency. It is for inference.
 class StreamingConv1dImpl : public torch::nn::Cloneable<StreamingConv1dImpl> {
  public:
-  /// `taps` is [channels, taps] or [batch, channels, taps].
+  /// `taps` is as for long_conv.
   explicit StreamingConv1dImpl(const at::Tensor& taps) : kernel(taps.detach()) {
     streaming::check_kernel(kernel);
     register_buffer("kernel", kernel);
@@ -30,6 +30,15 @@ class StreamingConv1dImpl : public torch::nn::Cloneable<StreamingConv1dImpl> {
     at::Tensor output;
     std::tie(output, state_) = streaming::step(chunk, kernel, state_);
     return output;
+  }
+
+  /// Reorders or repeats the items, as for a beam search: item i goes on from item `indices[i]`.
+  void select(const at::Tensor& indices) { state_ = streaming::select(state_, indices); }
+
+  /// It also starts a new stream.
+  void load(torch::serialize::InputArchive& archive) override {
+    Module::load(archive);
+    state_.clear();
   }
 
   /// A ceiling on the error of a whole stream of `signal`, however it is cut into chunks.

@@ -16,7 +16,13 @@ def _forward(input: Sizes, weight: Sizes, *_: Any, out_shape: Sizes) -> int:
 
 
 def _backward(
-    grad_output: Sizes, input: Sizes, weight: Sizes, mask: Sequence[bool], *_: Any, **__: Any
+    grad_output: Sizes,
+    input: Sizes,
+    weight: Sizes,
+    addend: Any,
+    mask: Sequence[bool],
+    *_: Any,
+    **__: Any,
 ) -> int:
     return sum(mask[:2]) * _forward(input, weight, out_shape=grad_output)
 

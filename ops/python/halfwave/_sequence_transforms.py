@@ -13,7 +13,7 @@ from torch import Tensor
 from halfwave import _transforms
 from halfwave._library import ops
 
-Settings = tuple[Any, ...]  # Mode, precision and algorithm.
+Settings = tuple[Any, ...]  # Mode, precision, algorithm and `cu_seqlens`.
 
 _TAPS = (1, 4)  # The places of kernel and skip, which add and so count as one operand.
 _CHANNEL_AXES = (-2, -2, -2, -2, -1, -2)
@@ -59,6 +59,9 @@ def _mapped(
     info: Any, operands: Sequence[Any], dims: Sequence[Any], mask: Sequence[bool], rest: Settings
 ) -> tuple[list[Any], list[Any]]:
     """The partial derivatives and their mapped axes. Mapped operands make more channels."""
+    *dims, of_offsets = dims
+    if of_offsets is not None:
+        raise ValueError("vmap cannot map over cu_seqlens")
     count, merged = _transforms.mapped_count(info), []
     for each, dim, axis in zip(operands, dims, _CHANNEL_AXES, strict=True):
         if each is not None and dim is None:
@@ -86,7 +89,7 @@ class _LongConv(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *given: Any) -> tuple[Any, ...]:
         if (grad_output := given[0]) is None:
-            return (None,) * 8
+            return (None,) * 9
         # Autocast, which comes after the transforms, has cast all but fp32 taps.
         operands = [
             each
@@ -95,7 +98,7 @@ class _LongConv(torch.autograd.Function):
             for i, each in enumerate(ctx.saved_tensors[:5])
         ]
         mask = (*ctx.needs_input_grad[:5], False)
-        return *_partials((*operands, grad_output), mask, ctx.settings), None, None
+        return *_partials((*operands, grad_output), mask, ctx.settings), None, None, None
 
     @staticmethod
     def jvp(ctx: Any, *tangents: Any) -> Any:
@@ -104,7 +107,7 @@ class _LongConv(torch.autograd.Function):
 
     @staticmethod
     def vmap(info: Any, dims: Any, *arguments: Any) -> tuple[Any, int]:
-        operands, dims = (*arguments[:5], None), (*dims[:5], None)
+        operands, dims = (*arguments[:5], None), (*dims[:5], None, dims[8])
         results, axes = _mapped(info, operands, dims, _LongConv._OUTPUT, arguments[5:])
         return results[5], axes[5]
 
@@ -116,19 +119,19 @@ class _LongConvBackward(torch.autograd.Function):
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
-        _save(ctx, (*inputs[:5], inputs[8]), inputs[5:8])
-        ctx.mask = (*inputs[9], False)
+        _save(ctx, (*inputs[:5], inputs[9]), inputs[5:9])
+        ctx.mask = (*inputs[10], False)
 
     @staticmethod
     def backward(ctx: Any, *given: Any) -> tuple[Any, ...]:
-        mask = (*ctx.needs_input_grad[:5], ctx.needs_input_grad[8])
+        mask = (*ctx.needs_input_grad[:5], ctx.needs_input_grad[9])
         changes = _changes(ctx.saved_tensors, given, mask, ctx.settings)
-        return *changes[:5], None, None, None, changes[5], None
+        return *changes[:5], None, None, None, None, changes[5], None
 
     @staticmethod
     def jvp(ctx: Any, *tangents: Any) -> tuple[Any, ...]:
         with _transforms.outer_tangents(ctx) as saved:
-            changes = _changes(saved, (*tangents[:5], tangents[8]), ctx.mask, ctx.settings)
+            changes = _changes(saved, (*tangents[:5], tangents[9]), ctx.mask, ctx.settings)
         return tuple(
             torch.zeros_like(like) if wanted and change is None else change
             for change, wanted, like in zip(changes[:5], ctx.mask, ctx.saved_tensors, strict=False)
@@ -136,18 +139,12 @@ class _LongConvBackward(torch.autograd.Function):
 
     @staticmethod
     def vmap(info: Any, dims: Any, *arguments: Any) -> tuple[Any, Any]:
-        operands, dims = (*arguments[:5], arguments[8]), (*dims[:5], dims[8])
-        mask = (*arguments[9], False)
-        results, axes = _mapped(info, operands, dims, mask, arguments[5:8])
+        operands, dims = (*arguments[:5], arguments[9]), (*dims[:5], dims[9], dims[8])
+        mask = (*arguments[10], False)
+        results, axes = _mapped(info, operands, dims, mask, arguments[5:9])
         return tuple(results[:5]), tuple(axes[:5])
 
 
 def register() -> None:
     _transforms.stand_in("long_conv", _LongConv)
     _transforms.stand_in("long_conv_backward", _LongConvBackward)
-    # The function that `vjp` returns calls it when no transform is active any more.
-    torch.library.register_autograd(
-        ops.long_conv_backward.default,
-        _LongConvBackward.backward,
-        setup_context=_LongConvBackward.setup_context,
-    )

@@ -43,10 +43,12 @@ def _convolve(input: Tensor | None, weight: Tensor | None, settings: Settings) -
     return ops.convolution.default(input, weight, None, *settings)
 
 
-def _gradients(tensors: Sequence[Tensor | None], mask: Mask, settings: Settings) -> Gradients:
+def _gradients(
+    tensors: Sequence[Tensor | None], mask: Mask, settings: Settings, addend: Tensor | None = None
+) -> Gradients:
     if any(each is None for each in tensors) or not any(mask):
         return None, None, None
-    return tuple(ops.convolution_backward.default(*tensors, mask, *settings))
+    return tuple(ops.convolution_backward.default(*tensors, addend, mask, *settings))
 
 
 def _sum(*terms: Tensor | None) -> Any:
@@ -54,13 +56,17 @@ def _sum(*terms: Tensor | None) -> Any:
     return sum(present[1:], present[0]) if present else None
 
 
+def _over_planes(bias: Tensor | None, like: Sequence[int]) -> Any:
+    return None if bias is None else bias.reshape(-1, *[1] * (len(like) - 2)).expand(like)
+
+
 def _change(operands: Sequence[Tensor], changes: Gradients, like: Any, settings: Settings) -> Any:
     """Of the output, which has the sizes `like`, for these changes of input, weight and bias."""
     (input, weight), (of_input, of_weight, of_bias) = operands, changes
-    if of_bias is not None:
-        of_bias = of_bias.reshape(-1, *[1] * (len(like) - 2)).expand(like)
     return _sum(
-        _convolve(of_input, weight, settings), _convolve(input, of_weight, settings), of_bias
+        _convolve(of_input, weight, settings),
+        _convolve(input, of_weight, settings),
+        _over_planes(of_bias, like),
     )
 
 
@@ -125,14 +131,14 @@ class _Convolution(torch.autograd.Function):
 class _ConvolutionBackward(torch.autograd.Function):
     @staticmethod
     def forward(*arguments: Any) -> Gradients:
-        return _gradients(arguments[:3], arguments[3], arguments[4:])
+        return _gradients(arguments[:3], arguments[4], arguments[5:], arguments[3])
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Gradients) -> None:
         ctx.set_materialize_grads(False)
         ctx.save_for_backward(*inputs[:3])
         ctx.save_for_forward(*inputs[:3])
-        ctx.mask, ctx.settings = inputs[3], inputs[4:]
+        ctx.mask, ctx.settings = inputs[4], inputs[5:]
 
     @staticmethod
     def backward(ctx: Any, *given: Any) -> tuple[Any, ...]:
@@ -141,6 +147,9 @@ class _ConvolutionBackward(torch.autograd.Function):
             _change((input, weight), given, grad_output.shape, ctx.settings) if needs[0] else None,
             _gradients((grad_output, input, given[1]), (needs[1], False, False), ctx.settings)[0],
             _gradients((grad_output, given[0], weight), (False, needs[2], False), ctx.settings)[1],
+            given[0].sum((0, *range(2, input.dim())))
+            if needs[3] and given[0] is not None
+            else None,
             *[None] * (1 + len(ctx.settings)),
         )
 
@@ -152,6 +161,7 @@ class _ConvolutionBackward(torch.autograd.Function):
                 _gradients((tangents[0], input, weight), mask, settings),
                 _gradients((grad_output, tangents[1], weight), (False, mask[1], False), settings),
                 _gradients((grad_output, input, tangents[2]), (mask[0], False, False), settings),
+                (_over_planes(tangents[3], input.shape), None, None),
             )
             changes = [_sum(*each) for each in zip(*terms, strict=True)]
         return tuple(
@@ -163,15 +173,13 @@ class _ConvolutionBackward(torch.autograd.Function):
 
     @staticmethod
     def vmap(info: Any, dims: Any, *arguments: Any) -> tuple[Any, Any]:
-        count, weight, mask, settings = mapped_count(info), *arguments[2:4], arguments[4:]
-        axis = int(dims[2] is not None or mask[1] or mask[2])
+        count, (weight, addend, mask), settings = mapped_count(info), arguments[2:5], arguments[5:]
+        axis = int(dims[2] is not None or dims[3] is not None or mask[1] or mask[2])
         if axis == 1:
-            weight, settings = (
-                _merged(weight, dims[2], count, 0),
-                _with_more_groups(settings, count),
-            )
+            weight, addend = _merged(weight, dims[2], count, 0), _merged(addend, dims[3], count, 0)
+            settings = _with_more_groups(settings, count)
         grad_output, input = (_merged(arguments[i], dims[i], count, axis) for i in range(2))
-        gradients = _gradients((grad_output, input, weight), mask, settings)
+        gradients = _gradients((grad_output, input, weight), mask, settings, addend)
         axes = axis, 0, 0
         return (
             tuple(_split(each, count, at) for each, at in zip(gradients, axes, strict=True)),

@@ -1,6 +1,6 @@
 """Long convolutions of sequences: y[t] = sum over j of k[j] x[t - j]."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -16,6 +16,15 @@ _stream_step: Callable[..., tuple[Tensor, list[Tensor]]] = ops.stream_step.defau
 _sequence_transforms.register()
 
 
+def _gate(name: str, gate: Tensor | None, input: Tensor) -> Tensor | None:
+    """Broadcast, if it can be. The operator refuses any other."""
+    gate = _arguments.optional_tensor(name, gate)
+    if gate is None or gate.shape == input.shape or gate.dim() > input.dim():
+        return gate
+    sizes = zip(reversed(gate.shape), reversed(input.shape), strict=False)
+    return gate.expand_as(input) if all(own in (1, size) for own, size in sizes) else gate
+
+
 def _call(
     input: Tensor,
     kernel: Tensor,
@@ -25,16 +34,18 @@ def _call(
     mode: str,
     precision: str,
     algorithm: str,
+    cu_seqlens: Tensor | None,
 ) -> tuple[Any, ...]:
     return (
         _arguments.tensor("input", input),
         _arguments.tensor("kernel", kernel),
-        _arguments.optional_tensor("pregate", pregate),
-        _arguments.optional_tensor("postgate", postgate),
+        _gate("pregate", pregate, input),
+        _gate("postgate", postgate, input),
         _arguments.optional_tensor("skip", skip),
         _arguments.string("mode", mode),
         _arguments.string("precision", precision),
         _arguments.string("algorithm", algorithm),
+        _arguments.optional_tensor("cu_seqlens", cu_seqlens),
     )
 
 
@@ -46,6 +57,7 @@ def long_conv(
     pregate: Tensor | None = None,
     postgate: Tensor | None = None,
     skip: Tensor | None = None,
+    cu_seqlens: Tensor | None = None,
     precision: str = "auto",
     algorithm: str = "auto",
 ) -> Tensor:
@@ -53,14 +65,19 @@ def long_conv(
 
     Args:
         input: [batch, channels, length]. If it is a transposed view, so is the result.
-        kernel: [channels, taps] or [batch, channels, taps]. It may be fp32 beside a 16-bit input.
-        mode: "causal", "circular", or "strict", in which no input changes a bit of an earlier
-            output.
-        pregate, postgate: with the input's sizes and dtype.
+        kernel: [channels or groups, taps], with an optional batch axis. It may be fp32 beside a
+            16-bit input.
+        mode: "causal", in which no input changes a bit of an earlier output; "strict", which keeps
+            that in a named precision too; "circular"; or "same", which is two-sided.
+        pregate, postgate: with the input's dtype. They broadcast to its sizes.
         skip: [channels]. It too may be fp32 beside a 16-bit input.
+        cu_seqlens: where each of the sequences that are packed along the length starts, and the
+            last one ends.
         precision, algorithm: as for `conv2d`.
     """
-    return _long_conv(*_call(input, kernel, pregate, postgate, skip, mode, precision, algorithm))
+    return _long_conv(
+        *_call(input, kernel, pregate, postgate, skip, mode, precision, algorithm, cu_seqlens)
+    )
 
 
 class LongConvErrorNorms(ErrorNorms):
@@ -79,6 +96,7 @@ def long_conv_error_bound(
     pregate: Tensor | None = None,
     postgate: Tensor | None = None,
     skip: Tensor | None = None,
+    cu_seqlens: Tensor | None = None,
     precision: str = "auto",
     algorithm: str = "auto",
     grad_output: Tensor | None = None,
@@ -87,7 +105,7 @@ def long_conv_error_bound(
 
     `grad_weight` is the kernel's, and has its sizes without the taps.
     """
-    call = _call(input, kernel, pregate, postgate, skip, mode, precision, algorithm)
+    call = _call(input, kernel, pregate, postgate, skip, mode, precision, algorithm, cu_seqlens)
     gradient = _arguments.optional_tensor("grad_output", grad_output)
     fields = ops.long_conv_error_bound.default(*call, gradient)
     norms = LongConvErrorNorms(*fields[:3])
@@ -98,8 +116,8 @@ def long_conv_error_bound(
 class StreamingConv1d(torch.nn.Module):
     """Gives `long_conv`'s causal result chunk by chunk, with no added latency. For inference.
 
-    `kernel` is [channels, taps] or [batch, channels, taps]. It becomes a buffer that shares the
-    argument's memory, and a stream reads it once, at its first chunk.
+    `kernel` is as for `long_conv`. It becomes a buffer that shares the argument's memory,
+    and a stream reads it once, at its first chunk.
     """
 
     kernel: Tensor
@@ -114,6 +132,15 @@ class StreamingConv1d(torch.nn.Module):
         """Starts a new stream."""
         self._state = []
 
+    def select(self, indices: Tensor | Sequence[int]) -> None:
+        """Reorders or repeats the items: item i goes on from item `indices[i]`."""
+        self._state = ops.stream_select.default(self._state, torch.as_tensor(indices))
+
+    def _load_from_state_dict(self, state_dict: Any, prefix: str, *rest: Any) -> None:
+        super()._load_from_state_dict(state_dict, prefix, *rest)
+        if prefix + "kernel" in state_dict:
+            self.reset()
+
     def forward(self, chunk: Tensor) -> Tensor:
         """[batch, channels, any length] to the outputs for those same samples."""
         # The steps that a chunk takes depend on where in a block it falls, so no graph fits twice.
@@ -122,7 +149,8 @@ class StreamingConv1d(torch.nn.Module):
         return output
 
     def _step(self, chunk: Tensor) -> Tensor:
-        output, self._state = _stream_step(chunk, self.kernel, self._state)
+        # A module's own ways to get and set attributes would take a tenth of a token's time.
+        output, self._state[:] = _stream_step(chunk, self._buffers["kernel"], self._state)
         return output
 
     def error_bound(self, signal: Tensor) -> ErrorNorms:

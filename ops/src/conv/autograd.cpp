@@ -59,15 +59,17 @@ struct ConvolutionBackward : torch::autograd::Function<ConvolutionBackward> {
 
   // Returns only the gradients in `mask`: a Function's results must be defined.
   static variable_list forward(AutogradContext* context, const at::Tensor& grad_output,
-                               const at::Tensor& input, const at::Tensor& weight, GradientMask mask,
+                               const at::Tensor& input, const at::Tensor& weight,
+                               const OptionalTensor& addend, GradientMask mask,
                                const Settings& settings) {
+    if (addend && addend->defined()) context->saved_data["has_addend"] = true;
     context->save_for_backward({grad_output, input, weight});
     context->set_materialize_grads(false);
     context->saved_data["mask"] = std::vector<int64_t>(mask.begin(), mask.end());
     save_settings(context, settings);
     const at::AutoDispatchBelowADInplaceOrView below_autograd;
-    const auto [grad_input, grad_weight, grad_bias] =
-        dispatch_convolution_backward(settings, grad_output, input, weight, mask);
+    const auto [grad_input, grad_weight, grad_bias] = dispatch_convolution_backward(
+        settings, grad_output, input, weight, mask, addend.value_or(at::Tensor()));
     variable_list results{grad_input, grad_weight, grad_bias};
     std::erase_if(results, [](const at::Tensor& result) { return !result.defined(); });
     return results;
@@ -95,7 +97,7 @@ struct ConvolutionBackward : torch::autograd::Function<ConvolutionBackward> {
       like_input = like_input.contiguous(grad_output.suggest_memory_format());
     }
 
-    variable_list results(5);
+    variable_list results(6);
     if (context->needs_input_grad(0)) {
       if (like_input.defined()) results[0] = dispatch_convolution(settings, like_input, weight, {});
       if (like_weight.defined()) {
@@ -115,6 +117,12 @@ struct ConvolutionBackward : torch::autograd::Function<ConvolutionBackward> {
       results[2] = std::get<1>(dispatch_convolution_backward(settings, grad_output, like_input,
                                                              weight, {false, true, false}));
     }
+    if (context->saved_data.count("has_addend") > 0 && context->needs_input_grad(3) &&
+        like_input.defined()) {
+      at::DimVector dims{0};
+      for (int64_t dim = 2; dim < like_input.dim(); ++dim) dims.push_back(dim);
+      results[3] = like_input.sum(dims);
+    }
     return results;
   }
 };
@@ -130,13 +138,15 @@ at::Tensor convolution(const Settings& settings, const at::Tensor& input, const 
 
 Gradients convolution_backward(const Settings& settings, const at::Tensor& grad_output,
                                const at::Tensor& input, const at::Tensor& weight,
-                               GradientMask mask) {
-  if (is_tracked(grad_output) || is_tracked(input) || is_tracked(weight)) {
+                               const OptionalTensor& addend, GradientMask mask) {
+  if (is_tracked(grad_output) || is_tracked(input) || is_tracked(weight) ||
+      (addend && is_tracked(*addend))) {
     return ConvolutionBackward::spread(
-        ConvolutionBackward::apply(grad_output, input, weight, mask, settings), mask);
+        ConvolutionBackward::apply(grad_output, input, weight, addend, mask, settings), mask);
   }
   const at::AutoDispatchBelowADInplaceOrView below_autograd;
-  return dispatch_convolution_backward(settings, grad_output, input, weight, mask);
+  return dispatch_convolution_backward(settings, grad_output, input, weight, mask,
+                                       addend.value_or(at::Tensor()));
 }
 
 }  // namespace

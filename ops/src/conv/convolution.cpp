@@ -74,8 +74,10 @@ at::Tensor run_convolution(const Settings& settings, const at::Tensor& input,
 
 Gradients run_convolution_backward(const Settings& settings, const at::Tensor& grad_output,
                                    const at::Tensor& input, const at::Tensor& weight,
-                                   GradientMask mask) {
-  return convolution_gradients(settings, {grad_output, input, weight}, mask, {});
+                                   const OptionalTensor& addend, GradientMask mask) {
+  if (addend) check_bias(*addend, input.size(1), input);
+  return convolution_gradients(
+      settings, {grad_output, input, weight, addend.value_or(at::Tensor())}, mask, {});
 }
 
 Gradients convolution_gradients(const Settings& settings, const BackwardTensors& tensors,

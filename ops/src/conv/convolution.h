@@ -26,7 +26,7 @@ at::Tensor run_convolution(const Settings& settings, const at::Tensor& input,
                            const at::Tensor& weight, const OptionalTensor& bias);
 Gradients run_convolution_backward(const Settings& settings, const at::Tensor& grad_output,
                                    const at::Tensor& input, const at::Tensor& weight,
-                                   GradientMask mask);
+                                   const OptionalTensor& addend, GradientMask mask);
 Gradients convolution_gradients(const Settings& settings, const BackwardTensors& tensors,
                                 GradientMask mask, Checking checking);
 

@@ -63,8 +63,7 @@ at::Tensor convolve_forward(const NormalCall& call) {
 
 at::Tensor convolve_transposed(const NormalCall& call) {
   const Settings settings = call.settings();
-  const at::Tensor& bias = call.tensors().bias;
-  const auto [source, placeholder, weight] = as_input_gradient(call);
+  const auto [source, placeholder, weight, bias] = as_input_gradient(call);
   if (all_is_plain(call) && may_leave_to_torch(settings)) {
     const ResultShape output = gradient_shapes(settings, source, placeholder, weight)[0];
     const Selection selection(settings, placeholder, weight, output.layout);
@@ -76,21 +75,8 @@ at::Tensor convolve_transposed(const NormalCall& call) {
                                             call.output_padding(), settings.groups));
     }
   }
-  // The bias may cancel the sum. A CPU's engines have that in fp32 anyway, so it is rounded once.
-  if (bias.defined() && source.is_cpu() && source.element_size() == 2 &&
-      source.is_floating_point() && weight.scalar_type() == source.scalar_type() &&
-      settings.precision == "auto" && settings.algorithm != "simulated") {
-    const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
-    const at::Tensor wide = source.to(at::kFloat);
-    const at::Tensor sums = std::get<0>(dispatch_convolution_backward(
-        settings, wide, make_placeholder(placeholder.sym_sizes(), wide), weight.to(at::kFloat),
-        {true, false, false}));
-    return sums.add(bias_column(call)).to(source.scalar_type());
-  }
-  at::Tensor output = std::get<0>(
-      dispatch_convolution_backward(settings, source, placeholder, weight, {true, false, false}));
-  if (!bias.defined()) return output;
-  return is_plain(bias) ? output.add_(bias_column(call)) : output.add(bias_column(call));
+  return std::get<0>(dispatch_convolution_backward(settings, source, placeholder, weight,
+                                                   {true, false, false}, bias));
 }
 
 at::Tensor run(int64_t rank, bool transposed, const at::Tensor& input, const at::Tensor& weight,

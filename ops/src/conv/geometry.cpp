@@ -71,7 +71,8 @@ at::Tensor infer_output(const Settings& settings, const at::Tensor& input, const
 }
 
 Gradients infer_gradients(const Settings& settings, const at::Tensor& grad_output,
-                          const at::Tensor& input, const at::Tensor& weight, GradientMask mask) {
+                          const at::Tensor& input, const at::Tensor& weight,
+                          const OptionalTensor& /*addend*/, GradientMask mask) {
   const std::array<ResultShape, 3> shapes = gradient_shapes(settings, grad_output, input, weight);
   const auto result = [&](int i) { return mask[i] ? shapes[i].empty_like(input) : at::Tensor(); };
   return {result(0), result(1), result(2)};

@@ -50,7 +50,7 @@ EngineChoice choice_of(const Selection& selection, Role made) {
 ErrorNorms exact_results_of(const NormalCall& call, bool transposed,
                             const at::Tensor& grad_output) {
   if (!transposed) return exact_results(call.settings(), call.tensors(), grad_output);
-  const auto [source, placeholder, weight] = as_input_gradient(call);
+  const auto [source, placeholder, weight, addend] = as_input_gradient(call);
   const at::Tensor gradient =
       grad_output.defined() ? grad_output : source.new_zeros(placeholder.sizes());
   ErrorNorms results = exact_results(call.settings(), {gradient, weight, {}}, source);
@@ -59,17 +59,17 @@ ErrorNorms exact_results_of(const NormalCall& call, bool transposed,
   return results;
 }
 
-// The input and the output change places, and the bias is added after the result is rounded.
+// The input and the output change places, and the bias may be added after the result is rounded.
 ErrorNorms transposed_norms(ErrorKind kind, const NormalCall& call, const at::Tensor& grad_output) {
   const Settings settings = call.settings();
-  const auto [source, placeholder, weight] = as_input_gradient(call);
+  const auto [source, placeholder, weight, addend] = as_input_gradient(call);
   const ResultShape output = gradient_shapes(settings, source, placeholder, weight)[0];
   const at::Tensor gradient = output.empty_like(source).zero_();
   if (grad_output.defined()) {
     check_grad_output(grad_output, output, source);
     gradient.copy_(grad_output);
   }
-  ErrorNorms norms = error_norms(kind, settings, {gradient, weight, {}}, source);
+  ErrorNorms norms = error_norms(kind, settings, {gradient, weight, {}}, source, addend);
   std::swap(norms.output, norms.grad_input);
   if (kind != ErrorKind::kRepairs && call.tensors().bias.defined() && gradient.numel() > 0) {
     const at::Tensor exact = exact_results_of(call, /*transposed=*/true, gradient).output;

@@ -17,6 +17,13 @@ auto call_flat(const char* name, const Settings& settings, const Leading&... lea
                                settings.precision, settings.algorithm);
 }
 
+Gradients flat_backward(const Settings& settings, const at::Tensor& grad_output,
+                        const at::Tensor& input, const at::Tensor& weight,
+                        const OptionalTensor& addend, GradientMask mask) {
+  return dispatch_convolution_backward(settings, grad_output, input, weight, mask,
+                                       addend.value_or(at::Tensor()));
+}
+
 }  // namespace
 
 at::Tensor dispatch_convolution(const Settings& settings, const at::Tensor& input,
@@ -27,10 +34,11 @@ at::Tensor dispatch_convolution(const Settings& settings, const at::Tensor& inpu
 
 Gradients dispatch_convolution_backward(const Settings& settings, const at::Tensor& grad_output,
                                         const at::Tensor& input, const at::Tensor& weight,
-                                        GradientMask mask) {
-  using Kernel = OptionalResults<Flat<dispatch_convolution_backward>::call>;
+                                        GradientMask mask, const at::Tensor& addend) {
+  using Kernel = OptionalResults<Flat<flat_backward>::call>;
   return undefined_if_absent(call_flat<Kernel::call>("halfwave::convolution_backward", settings,
-                                                     grad_output, input, weight, mask));
+                                                     grad_output, input, weight, if_defined(addend),
+                                                     mask));
 }
 
 TORCH_LIBRARY(halfwave, library) {
@@ -42,9 +50,9 @@ TORCH_LIBRARY(halfwave, library) {
               {at::Tag::pt2_compliant_tag});
   define_gradient_operator(library,
                            "convolution_backward(Tensor grad_output, Tensor input, Tensor weight, "
-                           "bool[3] output_mask, " +
+                           "Tensor? addend, bool[3] output_mask, " +
                                settings + ")",
-                           3, torch::CppFunction(&Flat<dispatch_convolution_backward>::call));
+                           3, torch::CppFunction(&Flat<flat_backward>::call));
 }
 
 }  // namespace halfwave

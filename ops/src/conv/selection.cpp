@@ -30,9 +30,16 @@ Request checked_request(std::string_view precision, std::string_view algorithm) 
   }
 }
 
-Request request_for(const Settings& settings, const at::Tensor& input) {
+}  // namespace
+
+Device describe(at::Device device) {
+  return device.is_cpu() ? cpu::describe_host() : gpu::describe(device);
+}
+
+Request request_for(std::string_view precision, std::string_view algorithm,
+                    const at::Tensor& input) {
   const at::Context& flags = at::globalContext();
-  Request request = checked_request(settings.precision, settings.algorithm);
+  Request request = checked_request(precision, algorithm);
   request.workspace_limit = workspace_limit;
   // Timings vary from run to run, and the results' bits would vary with them.
   request.timed = !request.engine && flags.benchmarkCuDNN() && !flags.deterministicCuDNN() &&
@@ -45,8 +52,6 @@ Request request_for(const Settings& settings, const at::Tensor& input) {
   }
   return request;
 }
-
-}  // namespace
 
 // Its own locks let threads plan and time different problems at once.
 class Selection::Entry {
@@ -143,13 +148,12 @@ class Selection::Entry {
 Selection::Selection(const Settings& settings, const at::Tensor& input, const at::Tensor& weight,
                      at::MemoryFormat layout)
     : device_(input.device()), plain_(is_plain(input)) {
-  const Request request = request_for(settings, input);
+  const Request request = request_for(settings.precision, settings.algorithm, input);
   Problem problem = make_problem(settings, input, weight);
   // One channel lies alike in both layouts, and is quicker to read by rows.
   problem.channels_last =
       layout != at::MemoryFormat::Contiguous && std::max(weight.size(0), weight.size(1)) > 1;
-  const Device device = device_.is_cpu() ? cpu::describe_host() : gpu::describe(device_);
-  entry_ = Entry::find(problem, request, device);
+  entry_ = Entry::find(problem, request, describe(device_));
   if (entry_->kernels_failed) entry_ = entry_->without_kernels();
 }
 

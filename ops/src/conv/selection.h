@@ -12,6 +12,11 @@
 
 namespace halfwave {
 
+// As the planners are to see the device, and the arguments with torch's flags.
+Device describe(at::Device device);
+Request request_for(std::string_view precision, std::string_view algorithm,
+                    const at::Tensor& input);
+
 class Selection {
  public:
   // For tensors that have passed their checks, and results in this layout.

@@ -49,6 +49,6 @@ at::Tensor dispatch_convolution(const Settings& settings, const at::Tensor& inpu
                                 const at::Tensor& weight, const OptionalTensor& bias);
 Gradients dispatch_convolution_backward(const Settings& settings, const at::Tensor& grad_output,
                                         const at::Tensor& input, const at::Tensor& weight,
-                                        GradientMask mask);
+                                        GradientMask mask, const at::Tensor& addend = {});
 
 }  // namespace halfwave

@@ -71,7 +71,7 @@ BackwardTensors as_input_gradient(const NormalCall& call) {
     zeros[2 * (rank - axis) - 1] = call.output_padding()[axis] / settings.stride[axis];
   }
   return {std::ranges::max(zeros) > 0 ? at::constant_pad_nd(input, zeros) : input,
-          make_placeholder(sizes, input), weight};
+          make_placeholder(sizes, input), weight, bias};
 }
 
 std::vector<int64_t> output_padding_for(const at::Tensor& input, const at::Tensor& weight,

@@ -24,6 +24,7 @@ struct BackwardTensors {
   at::Tensor grad_output;
   at::Tensor input;
   at::Tensor weight;
+  at::Tensor addend{};  // For each channel of the input's gradient: a transposed layer's bias.
 };
 
 // Of input, weight and bias. Those not in the mask may be undefined.
@@ -53,6 +54,7 @@ struct ErrorQuestion {
   const Settings& settings;
   const ForwardTensors& tensors;
   const at::Tensor& grad_output;  // Undefined if only the output is asked about.
+  at::Tensor addend{};            // See BackwardTensors.
 };
 
 // The sizes of a tensor in `role`, after the given leading ones.

@@ -94,7 +94,8 @@ void redo_long_sums(const Job& job, Role made, const PerResult<at::Tensor>& tens
       PerResult<at::Tensor> slices;
       for (const Role role : kResults) slices[role] = own(role, tensors[role]);
       const at::Tensor result = wide_result(*plan, made, slices, job.request.multiplies_padding);
-      if (bias.defined()) result.movedim(1, -1).add_(own(Role::kTaps, bias));
+      if (bias.defined())
+        result.movedim(1, -1).add_(bias.narrow(0, group * result.size(1), result.size(1)));
       slices[made].copy_(at::where(flags_by_sample(spoilt, problem, made), result, slices[made]));
       own(made, flags).masked_fill_(spoilt, 0);
     }

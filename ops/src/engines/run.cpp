@@ -1,5 +1,6 @@
 #include "ops/src/engines/run.h"
 
+#include "ops/src/causal/engine.h"
 #include "ops/src/engines/cpu/engine.h"
 #include "ops/src/engines/dense/engine.h"
 #include "ops/src/engines/direct/engine.h"
@@ -21,10 +22,11 @@ c10::DispatchKeySet excluded_keys() {
          c10::autograd_dispatch_keyset_with_ADInplaceOrView | c10::autocast_dispatch_keyset;
 }
 
-void repair_if_checked(const Job& job, Role made, const Noises& noises,
+void repair_if_checked(const Plan& plan, Role made, const Noises& noises,
                        const PerResult<at::Tensor>& tensors, const at::Tensor& bias,
                        Checking checking) {
-  if (!job.checked()) return;
+  if (!plan.checked()) return;
+  const Job& job = plan.job;
   if (made != Role::kTaps && !checking.gates.empty()) {
     for (const at::Tensor& gate : checking.gates)
       repair(job, made, noises[made], tensors, bias, gate);
@@ -42,21 +44,27 @@ at::Tensor run_forward(const Plan& plan, const ForwardTensors& tensors, Checking
   Noises noises;
   at::Tensor output =
       std::visit([&](const auto& own) { return forward(job, own, tensors, noises); }, plan.family);
-  repair_if_checked(job, Role::kOutput, noises, {output, input, weight}, bias, checking);
+  repair_if_checked(plan, Role::kOutput, noises, {output, input, weight}, bias, checking);
   return output;
 }
 
 GradientList run_backward(const Plan& plan, const BackwardTensors& tensors, GradientMask mask,
                           Checking checking) {
   const Job& job = plan.job;
-  const auto& [grad_output, input, weight] = tensors;
+  const auto& [grad_output, input, weight, addend] = tensors;
   Noises noises;
   GradientList gradients = std::visit(
       [&](const auto& own) { return backward(job, own, tensors, mask, noises); }, plan.family);
-  if (mask[0])
-    repair_if_checked(job, Role::kInput, noises, {grad_output, gradients[0], weight}, {}, checking);
+  if (mask[0]) {
+    // Our direct sums have added it already. The others' results have been rounded without it.
+    const bool added =
+        job.engine == Engine::kToeplitz || std::holds_alternative<causal::Plan>(plan.family);
+    if (addend.defined() && !added) gradients[0].movedim(1, -1).add_(addend);
+    repair_if_checked(plan, Role::kInput, noises, {grad_output, gradients[0], weight}, addend,
+                      checking);
+  }
   if (mask[1])
-    repair_if_checked(job, Role::kTaps, noises, {grad_output, input, gradients[1]}, {}, checking);
+    repair_if_checked(plan, Role::kTaps, noises, {grad_output, input, gradients[1]}, {}, checking);
   return gradients;
 }
 

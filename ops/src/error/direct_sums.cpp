@@ -9,7 +9,7 @@ namespace halfwave {
 
 ErrorNorms direct_sum_error(const Problem& problem, const ErrorQuestion& question,
                             const DirectSums& how) {
-  const auto& [kind, settings, tensors, grad_output] = question;
+  const auto& [kind, settings, tensors, grad_output, addend] = question;
   const bool bound = kind == ErrorKind::kBound;
   const std::optional<Format> reduced = how.operands;
   const Format sums = problem.dtype == kFp64 ? kFp64 : kFp32;

@@ -114,7 +114,7 @@ class Model {
 }  // namespace
 
 ErrorNorms fft_error(const Job& job, const Tilings& tilings, const ErrorQuestion& question) {
-  const auto& [kind, settings, tensors, grad_output] = question;
+  const auto& [kind, settings, tensors, grad_output, addend] = question;
   const Model forward(kind, job, tilings, Role::kOutput);
   Magnitudes x = forward.measured(tensors.input, Role::kInput);
   Magnitudes w = forward.measured(tensors.weight, Role::kTaps);

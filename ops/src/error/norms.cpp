@@ -5,6 +5,7 @@
 #include <limits>
 #include <map>
 
+#include "ops/src/causal/engine.h"
 #include "ops/src/conv/convolution.h"
 #include "ops/src/conv/geometry.h"
 #include "ops/src/engines/repair.h"
@@ -40,7 +41,7 @@ constexpr PerResult<at::Tensor ErrorNorms::*> kParts{&ErrorNorms::output, &Error
 
 // Runs the engines that are checked, to see which samples of each result they repair.
 PerResult<at::Tensor> repaired_samples(const ErrorQuestion& question) {
-  const auto& [kind, settings, tensors, grad_output] = question;
+  const auto& [kind, settings, tensors, grad_output, addend] = question;
   const auto& [input, weight, bias] = tensors;
   PerResult<at::Tensor> samples;
   for (const Role made : kResults) {
@@ -52,12 +53,17 @@ PerResult<at::Tensor> repaired_samples(const ErrorQuestion& question) {
                                     ? at::DimVector(weight.sizes())
                                     : sizes_of(problem, made, {input.size(0), channels});
     samples[made] = input.new_zeros({}, at::kBool).expand(sizes);
-    if (!plan.job.checked() || problem.empty()) continue;
+    if (const auto* own = std::get_if<causal::Plan>(&plan.family); own != nullptr && own->repairs) {
+      const bool forward = made == Role::kOutput;
+      samples[made] = causal::repaired_samples(plan.job, *own, made, forward ? input : grad_output,
+                                               weight, forward ? bias : addend);
+    }
+    if (!plan.checked() || problem.empty()) continue;
     PerResult<at::Tensor> flags;
     if (made == Role::kOutput) {
       run_forward(plan, tensors, {.flags = &flags});
     } else {
-      run_backward(plan, {grad_output, input, weight},
+      run_backward(plan, {grad_output, input, weight, addend},
                    {made == Role::kInput, made == Role::kTaps, false}, {.flags = &flags});
     }
     samples[made] = flags_by_sample(flags[made].ne(0), problem, made);
@@ -149,21 +155,21 @@ ErrorNorms exact_results(const Settings& settings, const ForwardTensors& tensors
   if (grad_output.defined()) {
     const at::Tensor gradient = grad_output.to(at::kDouble);
     results.grad_input = std::get<0>(run_convolution_backward(exact(Role::kInput), gradient, input,
-                                                              weight, {true, false, false}));
+                                                              weight, {}, {true, false, false}));
     results.grad_weight = std::get<1>(run_convolution_backward(exact(Role::kTaps), gradient, input,
-                                                               weight, {false, true, false}));
+                                                               weight, {}, {false, true, false}));
   }
   return results;
 }
 
 ErrorNorms error_norms(ErrorKind kind, const Settings& settings, const ForwardTensors& tensors,
-                       const at::Tensor& grad_output) {
+                       const at::Tensor& grad_output, const at::Tensor& addend) {
   TORCH_CHECK(!tensors.input.is_meta(), "an error depends on the values, which meta tensors lack");
-  const ErrorQuestion question{kind, settings, tensors, grad_output};
+  const ErrorQuestion question{kind, settings, tensors, grad_output, addend};
   if (kind == ErrorKind::kRepairs) return repaired_shares(question);
   const ErrorNorms exact = exact_results(settings, tensors, grad_output);
   const ErrorNorms of_repairs = kind == ErrorKind::kBound ? repair_errors(question) : ErrorNorms();
-  std::map<Engine, ErrorNorms> by_engine;
+  std::map<std::pair<Engine, size_t>, ErrorNorms> by_engine;
   ErrorNorms norms;
   for (const Role made : kResults) {
     const at::Tensor& result = exact.*kParts[made];
@@ -174,7 +180,7 @@ ErrorNorms error_norms(ErrorKind kind, const Settings& settings, const ForwardTe
       norms.*kParts[made] = result.new_zeros(result.sizes().slice(0, 2));
       continue;
     }
-    const auto [errors, is_new] = by_engine.try_emplace(job.engine);
+    const auto [errors, is_new] = by_engine.try_emplace({job.engine, plan.family.index()});
     if (is_new) errors->second = engine_error(plan, question);
     at::Tensor error = errors->second.*kParts[made];
     // An FFT engine makes this one in parts, which it unscales before it adds them up.

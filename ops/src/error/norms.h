@@ -35,7 +35,7 @@ at::Tensor with_casts(ErrorKind kind, const at::Tensor& error, const at::Tensor&
 
 // The tensors have passed their checks; `grad_output` may be undefined.
 ErrorNorms error_norms(ErrorKind kind, const Settings& settings, const ForwardTensors& tensors,
-                       const at::Tensor& grad_output);
+                       const at::Tensor& grad_output, const at::Tensor& addend = {});
 
 // The output and, given `grad_output`, both gradients in float64, by the quickest engine.
 ErrorNorms exact_results(const Settings& settings, const ForwardTensors& tensors,

@@ -1,20 +1,20 @@
 // The error bounds of long_conv and of streams. docs/internals/numerics.md derives them from
 // convolution's.
-#include <ATen/ops/constant_pad_nd.h>
 #include <halfwave/sequences.h>
 #include <torch/library.h>
 
 #include <algorithm>
 #include <cmath>
-#include <limits>
+#include <numbers>
 
 #include "kernels/core/arithmetic.h"
 #include "ops/src/error/bound_operator.h"
 #include "ops/src/error/factors.h"
 #include "ops/src/error/norms.h"
 #include "ops/src/formats.h"
+#include "ops/src/sequences/filtering.h"
 #include "ops/src/sequences/long_conv.h"
-#include "ops/src/sequences/strict.h"
+#include "ops/src/sequences/partitioned.h"
 #include "ops/src/tracking.h"
 
 namespace halfwave {
@@ -24,33 +24,23 @@ namespace {
 at::Tensor l1_norms(const at::Tensor& lines) { return in_float64(lines).abs().sum(-1); }
 at::Tensor l2_norms(const at::Tensor& lines) { return plane_norms(in_float64(lines)); }
 
-// From errors on blocks that do not overlap, [items * blocks, filters], to [items, filters].
-at::Tensor over_blocks(const at::Tensor& errors, int64_t items) {
-  const at::Tensor blocks = errors.unflatten(0, {items, -1}).transpose(1, 2);
-  return plane_norms(blocks);
-}
-
 Call exact_call(const Call& call) {
   return {in_float64(call.input),
           in_float64(call.kernel),
           in_float64(call.pregate),
           in_float64(call.postgate),
           in_float64(call.skip),
-          call.mode == Mode::kCircular ? Mode::kCircular : Mode::kCausal,
+          call.mode == Mode::kStrict ? Mode::kCausal : call.mode,
           "fp64",
-          "vendor"};
-}
-
-at::Tensor output_of(const Call& call) {
-  at::Tensor output = call.empty_result();
-  composed_forward(call, output);
-  return output;
+          "vendor",
+          call.cu_seqlens};
 }
 
 PerOperand<at::Tensor> gradients_of(const Call& call, const at::Tensor& grad_output) {
-  return composed_backward(
-      call, grad_output,
-      {true, true, call.pregate.defined(), call.postgate.defined(), call.skip.defined()});
+  const PerOperand<bool> wanted{true, true, call.pregate.defined(), call.postgate.defined(),
+                                call.skip.defined()};
+  return std::apply([](auto... each) { return PerOperand<at::Tensor>{each...}; },
+                    backward(call, grad_output, wanted));
 }
 
 // Each norm here is [items, filters].
@@ -70,56 +60,46 @@ class Bound {
   }
 
   [[nodiscard]] LongConvErrorNorms of_long_conv(const at::Tensor& grad_output) const {
-    const bool strict = call_.mode == Mode::kStrict;
+    const bool partitioned = is_partitioned(call_);
+    const bool packed = call_.cu_seqlens.defined();
     const at::Tensor grad_lines =
         grad_output.defined() ? call_.lines(call_.gated(grad_output, call_.postgate)) : grad_output;
     ErrorNorms engine;
-    if (!strict || grad_output.defined()) {
-      engine = Filtering::whole(call_, lines_, taps_).error_bound(grad_lines);
-    }
-    const at::Tensor forward = strict ? strict_error(lines_) : engine.output;
+    if (!partitioned || (grad_output.defined() && !packed))
+      engine = Filtering(call_, lines_, taps_).error_bound(grad_lines);
+    const at::Tensor of_output =
+        partitioned ? partitioned_error(lines_, call_.pregate) : engine.output;
     LongConvErrorNorms norms;
-    norms.output = finish(forward, lines_, call_.postgate, output_of(exact_));
+    norms.output = finish(of_output, lines_, call_.postgate, forward(exact_));
     if (!grad_output.defined()) return norms;
 
     const PerOperand<at::Tensor> exact = gradients_of(exact_, in_float64(grad_output));
-    const at::Tensor backward = strict ? strict_error(grad_lines.flip(2)) : engine.grad_input;
-    const at::Tensor of_taps = engine.grad_weight.squeeze(1);
-    norms.grad_input = finish(backward, grad_lines, call_.pregate, exact[kInput]);
+    const at::Tensor of_input =
+        partitioned ? partitioned_error(grad_lines, call_.postgate) : engine.grad_input;
+    const at::Tensor of_taps =
+        packed ? causal::gradient_error(plan_for(taps_.size(1), {}), lines_, grad_lines,
+                                        taps_.size(1), call_.cu_seqlens.size(0))
+               : engine.grad_weight.squeeze(1);
+    norms.grad_input = finish(of_input, grad_lines, call_.pregate, exact[kInput]);
     norms.grad_weight = kernel_error(of_taps, grad_lines, exact[kKernel]);
     if (call_.pregate.defined())
-      norms.grad_pregate = finish(backward, grad_lines, call_.input, exact[kPregate]);
+      norms.grad_pregate = finish(of_input, grad_lines, call_.input, exact[kPregate]);
     if (call_.postgate.defined())
-      norms.grad_postgate = finish(forward, lines_, grad_output, exact[kPostgate]);
+      norms.grad_postgate = finish(of_output, lines_, grad_output, exact[kPostgate]);
     if (call_.skip.defined()) norms.grad_skip = skip_error(of_taps, grad_lines, exact[kSkip]);
     return norms;
   }
 
   [[nodiscard]] at::Tensor of_stream() const {
-    const at::Tensor taps = call_.kernel.flatten(0, -2).to(taps_.scalar_type());
-    const auto [size, count] = Partitioning(taps.size(1));
-    // The sum over partitions is a sum over channels, each of them the signal a block earlier.
-    const at::Tensor delayed =
-        at::constant_pad_nd(with_length(lines_, round_up(lines_.size(2), size)),
-                            {(count - 1) * size, 0})
-            .unfold(2, count * size, size)
-            .unflatten(3, {count, size})
-            .transpose(1, 2)
-            .flatten(0, 1)
-            .flatten(1, 2);
-    const at::Tensor partitions = partition_taps(taps, size, count).flip(1);
-    const at::Tensor past = over_blocks(
-        Filtering::past(call_, delayed, partitions).error_bound().output, lines_.size(0));
-
-    // A stream's spectra are not scaled, so they can underflow and overflow.
-    const at::Tensor signal = l1_norms(lines_).add(1);
-    const at::Tensor filter = l1_norms(taps).add(1);
-    const at::Tensor underflow =
-        signal.add(filter).add(count).mul(root_length_ * working_.smallest_normal());
-    const at::Tensor overflows = signal.mul(filter).gt(working_.largest() / (8.0 * size));
-    const at::Tensor error = with_triangles(past.add(underflow), lines_, size, 1)
-                                 .masked_fill(overflows, std::numeric_limits<double>::infinity());
-    return finish(error, lines_, {}, output_of(exact_));
+    // The first chunk has a plan of its own, which is no worse than one with levels and repairs.
+    constexpr int64_t kLongestHead = 8192;
+    causal::Plan plan = causal::plan_stream(job_of(call_, call_.kernel.size(-1)));
+    plan.levels = 1;
+    const at::Tensor taps = call_.kernel.flatten(0, -2);
+    const at::Tensor error =
+        causal::sum_error(plan, lines_, taps, std::min(taps.size(1), kLongestHead))
+            .mul(std::numbers::sqrt2);
+    return finish(error, lines_, {}, forward(exact_));
   }
 
  private:
@@ -128,25 +108,24 @@ class Bound {
     return std::expm1((count + 1) * working_.unit_roundoff());
   }
 
-  [[nodiscard]] at::Tensor strict_error(const at::Tensor& lines) const {
-    const StrictFiltering strict(call_, lines, taps_);
-    at::Tensor past = gain_.new_zeros({lines.size(0), lines.size(1)});
-    for (const auto level : strict.levels()) {
-      past = past.add(over_blocks(strict.squares(level).error_bound().output, lines.size(0)));
-    }
-    return with_triangles(past, lines, strict.diagonal_size(), std::ssize(strict.levels()));
+  [[nodiscard]] causal::Plan plan_for(int64_t taps, const at::Tensor& gate) const {
+    const causal::Call sum{
+        .source = {call_.input, gate}, .result = {call_.input}, .taps = call_.kernel};
+    return plan_of(job_of(call_, taps), sum.kind());
   }
 
-  // Adds the errors of the direct sums of `size` terms, and of adding `parts` results to those.
-  [[nodiscard]] at::Tensor with_triangles(const at::Tensor& past, const at::Tensor& lines,
-                                          int64_t size, int64_t parts) const {
-    const at::Tensor norms = l2_norms(lines);
-    const at::Tensor error = past.add(norms.mul(l1_norms(taps_.slice(1, 0, size))), roundings(size))
-                                 .add(root_length_ * size * working_.smallest_normal());
-    const at::Tensor total = error.add(norms.mul(gain_).add(error), roundings(parts));
-    // Terms that cancel in the end can overflow on the way.
-    return unless_overflowing(total, in_float64(lines).abs().amax(2).mul(gain_).add(total),
-                              working_);
+  // Skip's product is a term like any other.
+  [[nodiscard]] at::Tensor partitioned_error(const at::Tensor& lines,
+                                             const at::Tensor& gate) const {
+    at::Tensor error = l2_norms(lines).mul(gain_).mul(roundings(4));
+    for (const at::Tensor& side : sides_of(call_)) {
+      if (!side.defined()) continue;
+      const auto count = static_cast<int>(side.size(2));
+      const causal::Plan plan = plan_for(count, gate);
+      error = error.add(causal::sum_error(plan, lines, side.flatten(0, 1),
+                                          plan.repairs ? count : plan.head(count)));
+    }
+    return error;
   }
 
   // What the rounding of a gate's product can have moved `lines` by.
@@ -216,7 +195,7 @@ void add_casts(const Call& given, const at::Tensor& grad_output, const Call& cas
     return;
   const Call before = exact_call(given);
   const Call after = exact_call(cast);
-  norms.output = with_casts(ErrorKind::kBound, norms.output, output_of(after), output_of(before));
+  norms.output = with_casts(ErrorKind::kBound, norms.output, forward(after), forward(before));
   if (!gradient.defined()) return;
   const PerOperand<at::Tensor> of_given = gradients_of(before, in_float64(grad_output));
   const PerOperand<at::Tensor> of_cast = gradients_of(after, in_float64(gradient));
@@ -240,7 +219,15 @@ LongConvErrorNorms checked(const Call& given, const at::Tensor& grad_output, Eva
   if (gradient.defined()) call.check_like_input("grad_output", gradient);
   TORCH_CHECK(!call.input.is_meta(), "an error depends on the values, which meta tensors lack");
   if (call.input.numel() > 0) {
-    LongConvErrorNorms norms = bound(Bound(call), gradient);
+    call.check_offsets();
+    const Call own = call.with_own_filters();
+    LongConvErrorNorms norms = bound(Bound(own), gradient);
+    if (call.shares_filters() && gradient.defined()) {
+      const Call as_items = call.with_channels_as_items();
+      norms.grad_weight =
+          bound(Bound(as_items), call.channels_as_items(gradient))
+              .grad_weight.view(call.kernel.sizes().slice(0, call.kernel.dim() - 1));
+    }
     add_casts(given, grad_output, call, gradient, norms);
     return norms;
   }
@@ -289,8 +276,7 @@ LongConvErrorNorms long_conv_error_bound(const at::Tensor& input, const at::Tens
 }
 
 at::Tensor streaming::error_bound(const at::Tensor& signal, const at::Tensor& kernel) {
-  // A stream's transforms are the vendor engine's.
-  const sequences::Call call{.input = signal, .kernel = kernel, .algorithm = "vendor"};
+  const sequences::Call call{signal, kernel};
   const auto of_stream = [](const sequences::Bound& bound, const at::Tensor& /*gradient*/) {
     return LongConvErrorNorms{{bound.of_stream(), {}, {}}};
   };

@@ -8,9 +8,11 @@
 #include <cstdint>
 #include <string_view>
 
+#include "kernels/core/chunks.h"
+
 namespace halfwave::sequences {
 
-enum class Mode : std::uint8_t { kCausal, kCircular, kStrict };
+enum class Mode : std::uint8_t { kCausal, kCircular, kStrict, kSame };
 
 // Throws c10::ValueError for a name that it does not know.
 Mode parse_mode(std::string_view name);
@@ -20,7 +22,7 @@ enum Operand : std::uint8_t { kInput, kKernel, kPregate, kPostgate, kSkip, kOper
 template <class Value>
 using PerOperand = std::array<Value, kOperandCount>;
 
-// The gates and `skip` may be undefined.
+// The gates, `skip` and `cu_seqlens` may be undefined.
 struct Call {
   at::Tensor input;
   at::Tensor kernel;
@@ -30,6 +32,7 @@ struct Call {
   Mode mode = Mode::kCausal;
   std::string_view precision = "auto";
   std::string_view algorithm = "auto";
+  at::Tensor cu_seqlens{};
 
   [[nodiscard]] PerOperand<at::Tensor> operands() const {
     return {input, kernel, pregate, postgate, skip};
@@ -46,14 +49,32 @@ struct Call {
 
   // The rest is for a checked call that is not empty.
 
+  // It reads `cu_seqlens` if that takes no wait.
+  void check_offsets() const;
+
+  [[nodiscard]] bool shares_filters() const { return kernel.size(-2) < input.size(1); }
+  [[nodiscard]] bool has_filters_for_items() const {
+    return kernel.dim() == 3 && kernel.size(0) > 1;
+  }
+  // The same call, with each shared filter repeated for its channels.
+  [[nodiscard]] Call with_own_filters() const;
+  // One with the same kernel's gradient, in which the channels that share a filter are items.
+  [[nodiscard]] Call with_channels_as_items() const;
+  [[nodiscard]] at::Tensor channels_as_items(const at::Tensor& sequence) const;
+
+  // The rest is for a call in which each channel has its own filter.
+
+  // The taps that meet the input, unless they wrap round, and how many of them meet later samples.
+  [[nodiscard]] Range used_taps() const;
+  [[nodiscard]] int64_t taps_ahead() const;
   // Of all that is computed between the operands and the result: fp32, or fp64 for doubles.
   [[nodiscard]] at::ScalarType working_dtype() const;
   // [items, filters, length]. Items with kernels of their own become the channels of one item.
   [[nodiscard]] at::Tensor lines(const at::Tensor& sequence) const;
   // The product in the working dtype; or, with no gate, the sequence as it is.
   [[nodiscard]] at::Tensor gated(const at::Tensor& sequence, const at::Tensor& gate) const;
-  // [filters, at most length] in the working dtype: the kernel, cut or wrapped, with skip added to
-  // its first tap.
+  // [filters, taps] in the working dtype: the kernel, cut or wrapped, with skip added to the tap
+  // that meets the present sample.
   [[nodiscard]] at::Tensor taps() const;
   // The kernel's gradient, from that of `taps()`.
   [[nodiscard]] at::Tensor kernel_gradient(const at::Tensor& grad_taps) const;
@@ -61,13 +82,10 @@ struct Call {
   [[nodiscard]] int64_t laps() const;
 };
 
-// It has views of the strings in `options`.
+// It has views of the strings in `options`, and its gates are broadcast.
 Call make_call(const at::Tensor& input, const at::Tensor& kernel,
                const LongConvFuncOptions& options);
 
 void check_kernel(const at::Tensor& kernel);
-
-// The last axis, cut or filled with zeros to `length`.
-at::Tensor with_length(const at::Tensor& values, int64_t length);
 
 }  // namespace halfwave::sequences

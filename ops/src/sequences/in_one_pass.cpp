@@ -1,8 +1,6 @@
 #include "ops/src/sequences/long_conv.h"
 
 #include <ATen/ops/empty.h>
-#include <c10/core/DeviceGuard.h>
-#include <c10/core/impl/LocalDispatchKeySet.h>
 
 #include <algorithm>
 #include <optional>
@@ -12,20 +10,21 @@
 #include "ops/src/engines/common/results.h"
 #include "ops/src/engines/line/engine.h"
 #include "ops/src/engines/repair.h"
+#include "ops/src/sequences/partitioned.h"
 
 namespace halfwave::sequences {
 namespace {
 
 // The convolution of `call.lines(call.input)`, if the line kernels would run it.
 std::optional<Selection> planned_on_lines(const Call& call) {
-  if (call.mode == Mode::kStrict || !call.input.is_cuda()) return {};
+  if (call.cu_seqlens.defined() || !call.input.is_cuda()) return {};
   const at::IntArrayRef sizes = call.input.sizes();
-  const int64_t items = call.kernel.dim() == 2 ? sizes[0] : 1;
+  const int64_t items = call.has_filters_for_items() ? 1 : sizes[0];
   const int64_t filters = sizes[0] / items * sizes[1];
-  const int64_t taps = std::min(call.kernel.size(-1), sizes[2]);
+  const int64_t taps = call.used_taps().count;
   const auto shaped = [&](at::IntArrayRef like) { return call.input.as_strided(like, {0, 0, 0}); };
   constexpr std::array<int64_t, 1> kOne{1};
-  const std::array<int64_t, 2> padding{taps - 1, 0};
+  const std::array<int64_t, 2> padding{taps - 1 - call.taps_ahead(), call.taps_ahead()};
   // Off this path, 16-bit tensors are copied to fp32 and meet these same kernels.
   const bool by_fft = call.algorithm == "auto" && call.input.element_size() == 2;
   const Settings settings{kOne,
@@ -40,6 +39,7 @@ std::optional<Selection> planned_on_lines(const Call& call) {
   // One plan makes every result here, and the bound takes each from its own.
   Selection selection(settings, input, weight, at::MemoryFormat::Contiguous);
   for (const Role made : kResults) {
+    if (made != Role::kTaps && is_partitioned(call)) continue;
     const Plan& plan = selection.plan(made);
     if (!std::holds_alternative<line::Plan>(plan.family) || !plan.job.runs_kernels()) return {};
   }
@@ -89,14 +89,14 @@ class OnePass {
          .output = output});
 
     if (grad_kernel.defined() && !in_place) grad_kernel.copy_(call_.kernel_gradient(grad_taps[0]));
-    // skip is a part of the first tap.
+    // skip is a part of one tap.
     if (grad_skip.defined())
-      grad_skip.copy_(grad_taps.select(2, 0).view({-1, grad_skip.size(0)}).sum(0));
+      grad_skip.copy_(grad_taps.select(2, call_.taps_ahead()).view({-1, grad_skip.size(0)}).sum(0));
   }
 
  private:
   [[nodiscard]] bool takes_kernel_whole() const {
-    return call_.kernel.size(-1) <= call_.input.size(2);
+    return call_.kernel.size(-1) == call_.used_taps().count;
   }
 
   // Fills in the taps. Items with kernels of their own become the channels of one item. No view of
@@ -109,7 +109,7 @@ class OnePass {
       transposed |= sequence.size(2) > 1 && sequence.stride(2) > 1;
       return sequence;
     });
-    if (call_.kernel.dim() == 2 || !transposed) {
+    if (!call_.has_filters_for_items() || !transposed) {
       whole.change_lines([&](const at::Tensor& sequence) { return call_.lines(sequence); });
       return run_and_repair(whole);
     }
@@ -125,7 +125,6 @@ class OnePass {
   }
 
   void run_and_repair(const line::Call& call) const {
-    const c10::DeviceGuard guard(call.taps.device());
     const Noises noises = line::run(job_, plan_, call);
     Job job = job_;
     job.problem.batch = call.source.values.size(0);
@@ -150,7 +149,6 @@ class OnePass {
     }
   }
 
-  const c10::impl::ExcludeDispatchKeyGuard no_autocast_{c10::autocast_dispatch_keyset};
   const Call& call_;
   const Job& job_;
   const line::Plan& plan_;
@@ -164,7 +162,7 @@ bool ran_on_lines(const Call& call, Run run) {
   const std::optional<Selection> selection = planned_on_lines(call);
   if (!selection) return false;
   try {
-    run(OnePass(call, selection->plan(Role::kOutput)));
+    run(OnePass(call, selection->plan(is_partitioned(call) ? Role::kTaps : Role::kOutput)));
     return true;
   } catch (const KernelError& error) {
     selection->fall_back(error);

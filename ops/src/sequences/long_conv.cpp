@@ -5,7 +5,12 @@
 #include <halfwave/sequences.h>
 #include <torch/library.h>
 
+#include <algorithm>
+#include <functional>
+
+#include "ops/src/engines/run.h"
 #include "ops/src/operators.h"
+#include "ops/src/sequences/partitioned.h"
 
 namespace halfwave {
 namespace sequences {
@@ -14,25 +19,38 @@ namespace {
 // An engine is chosen in these two. It gets a checked call that is not empty, and fills results
 // that have their final dtype and strides. Gradients that are not wanted are undefined.
 
-void run_forward(const Call& call, at::Tensor& output) {
+void run_forward(const Call& given, at::Tensor& output) {
+  const Call call = given.with_own_filters();
+  if (is_partitioned(call)) return partitioned_forward(call, output);
   if (!forward_in_one_pass(call, output)) composed_forward(call, output);
 }
 
-void run_backward(const Call& call, const at::Tensor& grad_output, PerOperand<bool> wanted,
-                  const PerOperand<at::Tensor>& gradients) {
-  if (backward_in_one_pass(call, grad_output, gradients)) return;
-  const PerOperand<at::Tensor> values = composed_backward(call, grad_output, wanted);
-  for (int i = 0; i < kOperandCount; ++i) {
-    if (wanted[i]) gradients[i].copy_(values[i]);
+void run_backward(const Call& given, const at::Tensor& grad_output,
+                  PerOperand<at::Tensor> gradients) {
+  if (given.shares_filters() && gradients[kKernel].defined()) {
+    run_backward(given.with_channels_as_items(), given.channels_as_items(grad_output),
+                 {at::Tensor(), std::exchange(gradients[kKernel], {}).flatten(0, -2)});
   }
+  const Call call = given.with_own_filters();
+  if (is_partitioned(call)) partitioned_backward(call, grad_output, gradients);
+  // Alone, skip's gradient takes no convolution.
+  const bool convolves =
+      std::any_of(gradients.begin(), gradients.begin() + kSkip, std::mem_fn(&at::Tensor::defined));
+  if (convolves && backward_in_one_pass(call, grad_output, gradients)) return;
+  composed_backward(call, grad_output, gradients);
 }
+
+}  // namespace
 
 // The same kernels serve meta tensors, whose sizes may be symbolic.
 
 at::Tensor forward(const Call& call) {
   call.check();
   at::Tensor output = call.empty_result();
-  if (!output.is_meta() && output.numel() > 0) run_forward(call, output);
+  if (output.is_meta() || output.numel() == 0) return output;
+  const EngineScope scope(output.device());
+  call.check_offsets();
+  run_forward(call, output);
   return output;
 }
 
@@ -49,9 +67,15 @@ OperandGradients backward(const Call& call, const at::Tensor& grad_output,
     gradients[operand] = call.empty_result(operand);
     if (empty) gradients[operand].zero_();
   }
-  if (!grad_output.is_meta() && !empty) run_backward(call, grad_output, wanted, gradients);
+  if (!grad_output.is_meta() && !empty) {
+    const EngineScope scope(grad_output.device());
+    call.check_offsets();
+    run_backward(call, grad_output, gradients);
+  }
   return std::tuple_cat(gradients);
 }
+
+namespace {
 
 using BackwardKernel = OptionalResults<FlatCall<backward>::call>;
 
@@ -65,7 +89,8 @@ template <auto Kernel, class... Extra>
 auto call_flat(const char* name, const Call& call, const Extra&... extra) {
   return call_operator<Kernel>(name, call.input, call.kernel, if_defined(call.pregate),
                                if_defined(call.postgate), if_defined(call.skip),
-                               mode_name(call.mode), call.precision, call.algorithm, extra...);
+                               mode_name(call.mode), call.precision, call.algorithm,
+                               if_defined(call.cu_seqlens), extra...);
 }
 
 }  // namespace

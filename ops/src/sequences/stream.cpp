@@ -1,133 +1,147 @@
-// Streaming, by uniformly partitioned convolution.
-//
-// A sample's output is a direct sum over its own block so far, plus what the past blocks add to
-// that block. The latter is made when a block completes: its spectrum joins a delay line, and the
-// line is multiplied by the spectra of the filter's partitions.
-#include "ops/src/sequences/long_conv.h"
-
-#include <ATen/core/LegacyTypeDispatch.h>
-#include <ATen/ops/cat.h>
-#include <ATen/ops/fft_irfft.h>
-#include <ATen/ops/fft_rfft.h>
+// A stream is a causal sum whose results are asked for a few at a time. It keeps the samples that
+// are still within reach, and what each level adds to the slot that has begun.
+#include <ATen/ops/empty.h>
+#include <c10/core/InferenceMode.h>
 #include <halfwave/sequences.h>
 #include <torch/library.h>
 
 #include <algorithm>
 
-#include "kernels/core/arithmetic.h"
-#include "ops/src/sequences/filtering.h"
-#include "ops/src/sequences/strict.h"
+#include "ops/src/engines/common/results.h"
+#include "ops/src/engines/run.h"
+#include "ops/src/sequences/partitioned.h"
 
 namespace halfwave {
 namespace sequences {
-
-Partitioning::Partitioning(int64_t taps) : size(16) {
-  // A sample costs about `size` products in its own block, and 4 taps / size for the past ones.
-  constexpr int64_t kLargestSize = 256;
-  while (size < kLargestSize && size * size < 4 * taps) size *= 2;
-  count = std::max<int64_t>(divide_up(taps - 1, size), 1);
-}
-
 namespace {
+
+// The places in a state. After them come each level's sums and noise.
+enum Member : std::uint8_t {
+  kCounts,   // On the CPU: the samples that are held, and the slot that each level has sums for.
+  kTaps,     // [1 or batch, channels, taps]
+  kHistory,  // [batch, channels, room]. It starts where a chunk of every level does.
+  kLevels,
+};
+
+// So that a step outside inference mode may go on writing to it.
+at::Tensor empty_history(const at::Tensor& like, int64_t room) {
+  const c10::InferenceMode ordinary(false);
+  return at::empty({like.size(0), like.size(1), room}, like.options());
+}
 
 class Stream {
  public:
-  explicit Stream(const Call& call) {
-    const at::Tensor taps = call.kernel.flatten(0, -2).to(call.working_dtype());
-    const auto [size, count] = Partitioning(taps.size(1));
-    const int64_t items = call.input.size(0) * call.input.size(1) / taps.size(0);
-    head_ = with_length(taps, size).clone();
-    spectra_ = at::fft_rfft(partition_taps(taps, size, count).flip(1), 2 * size);
-    pending_ = call.input.new_empty({call.input.size(0), call.input.size(1), 0});
-    history_ = spectra_.new_zeros({taps.size(0), items, count - 1, size + 1});
-    carry_ = taps.new_zeros({taps.size(0), items, size});
+  Stream(const Call& call, at::TensorList state, bool kernels_failed)
+      : call_(call), state_(state.vec()), job_(job_of(call, call.kernel.size(-1), kernels_failed)) {
+    if (!state.empty())
+      std::copy_n(state[kCounts].const_data_ptr<int64_t>(), counts_.size(), counts_.begin());
   }
 
-  explicit Stream(at::TensorList state) {
-    TORCH_CHECK(state.size() == 5, "state must be empty, or what the last step returned");
-    std::tie(head_, spectra_, pending_, history_, carry_) =
-        std::tie(state[0], state[1], state[2], state[3], state[4]);
-  }
-
-  [[nodiscard]] streaming::State state() const {
-    return {head_, spectra_, pending_, history_, carry_};
-  }
-
-  void check_continues(const at::Tensor& chunk) const {
-    if (chunk.dim() != 3) return;  // That is for Call::check to report.
-    const auto check = [](const char* what, const auto& had, const auto& has) {
-      TORCH_CHECK(had == has, "this stream began with ", what, " ", had, ", but the chunk has ",
-                  has, ". Call reset() to begin a new one");
-    };
-    check("batch size", pending_.size(0), chunk.size(0));
-    check("channel count", pending_.size(1), chunk.size(1));
-    check("dtype", pending_.scalar_type(), chunk.scalar_type());
-    check("device", pending_.device(), chunk.device());
-  }
-
-  void run(const Call& call, const at::Tensor& output) {
-    for (int64_t start = 0; start < output.size(2);) {
-      const int64_t count = next_chunk(output.size(2) - start);
-      const at::Tensor samples = at::cat({pending_, call.input.narrow(2, start, count)}, 2);
-      const at::Tensor lines = call.lines(samples).transpose(0, 1).to(head_.scalar_type());
-      const at::Tensor results = count > size() ? whole_blocks(lines) : one_block(lines);
-      const at::Tensor target = output.narrow(2, start, count);
-      target.copy_(results.transpose(0, 1).reshape(target.sizes()));
-      pending_ = samples.size(2) < size() ? samples : samples.slice(2, 0, 0).clone();
-      start += count;
-    }
+  streaming::State run(const at::Tensor& output) {
+    state_.empty() ? begin(output) : go_on(output);
+    state_[kCounts] = at::empty(std::ssize(counts_), at::kLong);
+    std::ranges::copy(counts_, state_[kCounts].data_ptr<int64_t>());
+    return std::move(state_);
   }
 
  private:
-  [[nodiscard]] int64_t size() const { return head_.size(1); }
+  [[nodiscard]] int64_t taps() const { return call_.kernel.size(-1); }
+  [[nodiscard]] int64_t size(int level) const { return int64_t{1} << plan_.log_sizes[level]; }
+  [[nodiscard]] int64_t longest_chunk() const {
+    return plan_.levels > 0 ? size(plan_.levels - 1) : 64;
+  }
+  [[nodiscard]] int64_t usual_room() const {
+    return round_up(taps() + longest_chunk() + taps() / 2 + 256, 8);
+  }
+  int64_t& held() { return counts_[0]; }
+  int64_t& slot(int level) { return counts_[1 + level]; }
 
-  // The rest of the present block, or as many whole blocks as a fixed workspace takes.
-  [[nodiscard]] int64_t next_chunk(int64_t remaining) const {
-    constexpr int64_t kProductsAtOnce = int64_t{1} << 23;
-    if (pending_.size(2) > 0 || remaining < size()) {
-      return std::min(remaining, size() - pending_.size(2));
+  // A prompt has no past, so it is long_conv.
+  void begin(const at::Tensor& output) {
+    const Call own = call_.with_own_filters();
+    const at::Tensor kernel = own.kernel.clone(at::MemoryFormat::Contiguous);
+    partitioned_forward(own, output);
+    state_ = {{}, kernel.dim() == 2 ? kernel.unsqueeze(0) : kernel, call_.input};
+    held() = output.size(2);
+    make_room(0);
+    for (int level = 0; level < plan_.levels; ++level) {
+      state_.push_back(output.new_empty({output.size(0), output.size(1), 1, size(level)},
+                                        call_.working_dtype()));
+      state_.push_back(
+          output.new_empty({output.size(0), output.size(1), 1}, call_.working_dtype()));
     }
-    const int64_t most = std::max<int64_t>(kProductsAtOnce / spectra_.numel() / carry_.size(1), 1);
-    return std::min(remaining / size(), most) * size();
   }
 
-  // Both take and give [filters, items, samples]. The first gives none for the pending samples.
-
-  at::Tensor one_block(const at::Tensor& lines) {
-    const int64_t first = pending_.size(2);
-    const at::Tensor results =
-        convolve_within_blocks(lines, head_, first).add_(carry_.slice(2, first, lines.size(2)));
-    if (lines.size(2) == size()) complete(lines.unsqueeze(2));
-    return results;
+  void go_on(const at::Tensor& output) {
+    const int64_t count = output.size(2);
+    if (held() + count > state_[kHistory].size(2)) make_room(count);
+    const int64_t first = std::exchange(held(), held() + count);
+    copy_lines(state_[kHistory].narrow(2, first, count), call_.input);
+    const causal::Call sum{.source = {state_[kHistory].narrow(2, 0, held())},
+                           .result = {output},
+                           .taps = state_[kTaps],
+                           .first = first,
+                           .padding = causal::Padding::kSkipped};
+    if (count >= longest_chunk()) {
+      causal::run(job_, plan_, sum);
+    } else {
+      std::vector<causal::LevelSums> levels;
+      for (int level = 0; level < plan_.levels && held() > size(level); ++level)
+        levels.push_back(level_sums(level, sum));
+      causal::run_head(job_, plan_, sum, levels);
+    }
+    if (state_[kHistory].size(2) > usual_room()) make_room(0);
   }
 
-  at::Tensor whole_blocks(const at::Tensor& lines) {
-    const at::Tensor blocks = lines.contiguous().unflatten(2, {-1, size()});
-    const at::Tensor first_carry = carry_;
-    const at::Tensor carries = at::cat({first_carry.unsqueeze(2), complete(blocks)}, 2);
-    return convolve_within_blocks(blocks.flatten(1, 2), head_)
-        .view(blocks.sizes())
-        .add_(carries)
-        .flatten(2);
+  causal::LevelSums level_sums(int level, const causal::Call& sum) {
+    at::Tensor& sums = state_[kLevels + 2 * level];
+    at::Tensor& noise = state_[kLevels + 2 * level + 1];
+    const int64_t last = (held() - 1) / size(level);
+    if (slot(level) == last) return {sums, noise, last};
+    causal::LevelSums made = causal::run_level(job_, plan_, level, sum);
+    const auto of_last = [](const at::Tensor& all) {
+      return all.size(2) == 1 ? all : all.slice(2, -1).clone(at::MemoryFormat::Contiguous);
+    };
+    sums = of_last(made.sums);
+    noise = of_last(made.noise);
+    slot(level) = last;
+    return made;
   }
 
-  // Takes in blocks [filters, items, count, size], and gives the carries of all but the first.
-  at::Tensor complete(const at::Tensor& blocks) {
-    const at::Tensor line = at::cat({history_, at::fft_rfft(blocks, 2 * size())}, 2);
-    const at::Tensor windows = line.unfold(2, spectra_.size(1), 1).transpose(3, 4);
-    const at::Tensor sums = windows.mul(spectra_.unsqueeze(1).unsqueeze(1)).sum(3);
-    const at::Tensor carries = at::fft_irfft(sums, 2 * size()).narrow(3, size() - 1, size());
-    history_ = line.slice(2, blocks.size(2)).clone();
-    carry_ = carries.select(2, -1).clone();
-    return carries.slice(2, 0, -1);
+  // Drops what is out of reach.
+  void make_room(int64_t count) {
+    const int64_t dropped =
+        std::max<int64_t>(held() - taps(), 0) / longest_chunk() * longest_chunk();
+    held() -= dropped;
+    const at::Tensor kept = state_[kHistory].narrow(2, dropped, held());
+    state_[kHistory] = empty_history(kept, std::max(usual_room(), round_up(held() + count, 8)));
+    copy_lines(state_[kHistory].narrow(2, 0, held()), kept);
+    for (int level = 0; level < plan_.levels; ++level) slot(level) -= dropped / size(level);
   }
 
-  at::Tensor head_;     // [filters, size]: the first taps.
-  at::Tensor spectra_;  // [filters, partitions, frequencies], the last partition first.
-  at::Tensor pending_;  // [batch, channels, under size]: the present block so far, as it came.
-  at::Tensor history_;  // [filters, items, partitions - 1, frequencies], the oldest block first.
-  at::Tensor carry_;    // [filters, items, size]: what the past adds to the present block.
+  const Call& call_;
+  streaming::State state_;
+  Job job_;
+  causal::Plan plan_ = causal::plan_stream(job_);
+  std::array<int64_t, 1 + causal::Sum::kMostLevels> counts_{};
 };
+
+void check_state(at::TensorList state) {
+  TORCH_CHECK(state.size() >= kLevels && (state.size() - kLevels) % 2 == 0,
+              "state must be empty, or what the last step returned");
+}
+
+void check_continues(const at::Tensor& history, const at::Tensor& chunk) {
+  if (chunk.dim() != 3) return;  // That is for Call::check to report.
+  const auto check = [](const char* what, const auto& had, const auto& has) {
+    TORCH_CHECK(had == has, "this stream began with ", what, " ", had, ", but the chunk has ", has,
+                ". Call reset() to begin a new one");
+  };
+  check("batch size", history.size(0), chunk.size(0));
+  check("channel count", history.size(1), chunk.size(1));
+  check("dtype", history.scalar_type(), chunk.scalar_type());
+  check("device", history.device(), chunk.device());
+}
 
 }  // namespace
 }  // namespace sequences
@@ -138,26 +152,48 @@ void check_kernel(const at::Tensor& kernel) { sequences::check_kernel(kernel); }
 
 std::tuple<at::Tensor, State> step(const at::Tensor& chunk, const at::Tensor& kernel,
                                    at::TensorList state) {
-  using sequences::Stream;
   TORCH_CHECK(!at::GradMode::is_enabled() || !chunk.requires_grad(),
               "a stream has no gradients, but the chunk requires them. Stream under no_grad, and "
               "train with long_conv");
   const at::NoGradGuard no_grad;
-  const sequences::Call call = sequences::Call{chunk, kernel}.autocast();
-  const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
-  if (!state.empty()) Stream(state).check_continues(call.input);
+  if (!state.empty()) sequences::check_state(state);
+  const sequences::Call call =
+      sequences::Call{chunk, state.empty() ? kernel : state[sequences::kTaps]}.autocast();
+  if (!state.empty()) sequences::check_continues(state[sequences::kHistory], call.input);
   call.check();
+  const EngineScope scope(chunk.device());
   const at::Tensor output = call.empty_result();
-  if (output.numel() == 0) return {output, state.vec()};
-  Stream stream = state.empty() ? Stream(call) : Stream(state);
-  stream.run(call, output);
-  return {output, stream.state()};
+  if (output.is_meta() || output.numel() == 0) return {output, state.vec()};
+  return {output, with_fallback(call, [&](bool kernels_failed) {
+            return sequences::Stream(call, state, kernels_failed).run(output);
+          })};
+}
+
+State select(at::TensorList state, const at::Tensor& indices) {
+  TORCH_CHECK(!state.empty(), "a stream has no items to select before its first chunk");
+  sequences::check_state(state);
+  TORCH_CHECK(indices.dim() == 1 && indices.numel() > 0 &&
+                  (indices.scalar_type() == at::kLong || indices.scalar_type() == at::kInt),
+              "indices must be a list of one or more integers, but are ", indices.scalar_type(),
+              " of sizes ", indices.sizes());
+  const at::Tensor& history = state[sequences::kHistory];
+  // On a GPU they are checked by torch's own kernel, with no wait.
+  TORCH_CHECK_INDEX(!indices.is_cpu() || (indices.min().item<int64_t>() >= 0 &&
+                                          indices.max().item<int64_t>() < history.size(0)),
+                    "indices must be from 0 to ", history.size(0) - 1);
+  const c10::InferenceMode ordinary(false);
+  State selected = state.vec();
+  for (size_t i = state[sequences::kTaps].size(0) > 1 ? sequences::kTaps : sequences::kHistory;
+       i < state.size(); ++i)
+    selected[i] = state[i].index_select(0, indices.to(state[i].device()));
+  return selected;
 }
 
 TORCH_LIBRARY_FRAGMENT(halfwave, library) {
   library.def("check_stream_kernel(Tensor kernel) -> ()", TORCH_FN(check_kernel));
   library.def("stream_step(Tensor chunk, Tensor kernel, Tensor[] state) -> (Tensor, Tensor[])",
               TORCH_FN(step));
+  library.def("stream_select(Tensor[] state, Tensor indices) -> Tensor[]", TORCH_FN(select));
 }
 
 }  // namespace streaming

@@ -22,7 +22,8 @@ TEMPLATE_TEST_CASE("The transposing copy moves every element", "", uint16_t, uin
     expected[i / size * size + i % columns * rows + i % size / columns] = source[i];
 
   std::vector<TestType> result(source.size());
-  const TransposeArguments arguments{source.data(), result.data(), rows, columns};
+  const TransposeArguments arguments{
+      {source.data(), size, columns}, {result.data(), size, rows}, rows, columns};
   emulator::launch(transpose_call(arguments, sizeof(TestType), kItems), &arguments);
   CHECK((result == expected));
 }

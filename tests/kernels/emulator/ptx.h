@@ -158,6 +158,7 @@ inline Word* opaque_shared(Word* pointer) { return pointer; }
 inline char* opaque(char* pointer) { return pointer; }
 
 inline float multiply_add(float a, float b, float c) { return std::fma(a, b, c); }
+inline double multiply_add(double a, double b, double c) { return std::fma(a, b, c); }
 template <class Real>
 Real square_root(Real value) {
   return std::sqrt(value);
@@ -217,6 +218,12 @@ inline float cos_of_turns(double turns) {
 inline void cos_and_sin(float radians, float& cosine, float& sine) {
   cosine = std::cos(radians);
   sine = std::sin(radians);
+}
+
+template <class Real>
+void cos_and_sin_of_turns(Real turns, Real& cosine, Real& sine) {
+  cosine = static_cast<Real>(std::cos(2 * std::numbers::pi_v<long double> * turns));
+  sine = static_cast<Real>(std::sin(2 * std::numbers::pi_v<long double> * turns));
 }
 
 inline Word transpose(Word own) {

@@ -45,16 +45,27 @@ at::Tensor in_layout(const at::Tensor& tensor, bool channels_last) {
   if (ordered(tensor, channels_last).is_contiguous()) return tensor;
   at::Tensor copy = tensor.new_empty(ordered(tensor, channels_last).sizes());
   if (channels_last) copy = copy.movedim(-1, 1);
-  const int64_t channels = tensor.size(1);
-  const int64_t pixels = tensor.numel() / tensor.size(0) / channels;
-  const bool gains = std::min(channels, pixels) >= 8 && std::max(channels, pixels) <= 1 << 30;
-  if (!gains || !ordered(tensor, !channels_last).is_contiguous()) return copy.copy_(tensor);
-  const TransposeArguments arguments{tensor.const_data_ptr(), copy.data_ptr(),
-                                     static_cast<int>(channels_last ? channels : pixels),
-                                     static_cast<int>(channels_last ? pixels : channels)};
-  gpu::launch(transpose_call(arguments, static_cast<int>(tensor.element_size()), tensor.size(0)),
-              &arguments, tensor.device());
+  if (!ordered(tensor, !channels_last).is_contiguous()) return copy.copy_(tensor);
+  copy_lines(copy.flatten(2), tensor.flatten(2));
   return copy;
+}
+
+void copy_lines(const at::Tensor& to, const at::Tensor& from) {
+  const int64_t read = from.stride(2) == 1 ? 2 : 1;  // The axis along which its neighbours lie.
+  const int64_t written = 3 - read;
+  const auto [least, most] = std::minmax({from.size(1), from.size(2)});
+  if (from.stride(read) != 1 || to.stride(written) != 1 || least < 8 || most > 1 << 30 ||
+      from.element_size() > 4 || to.device() != from.device() || !gpu::serves(to.device())) {
+    to.copy_(from);
+    return;
+  }
+  const TransposeArguments arguments{
+      {view_of(from).data, view_of(from).item_stride, from.stride(written)},
+      {to.data_ptr(), view_of(to).item_stride, to.stride(read)},
+      static_cast<int>(from.size(written)),
+      static_cast<int>(from.size(read))};
+  gpu::launch(transpose_call(arguments, static_cast<int>(from.element_size()), from.size(0)),
+              &arguments, from.device());
 }
 
 GradientList start_gradients(const BackwardTensors& tensors, GradientMask mask) {

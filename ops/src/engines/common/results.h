@@ -19,6 +19,9 @@ at::Tensor empty_output(const Problem& problem, const at::Tensor& like);
 // several times as fast as ATen's copy.
 at::Tensor in_layout(const at::Tensor& tensor, bool channels_last);
 
+// The same between [items, channels, length] of one dtype, on any device.
+void copy_lines(const at::Tensor& to, const at::Tensor& from);
+
 // How an engine that does not make the bias's gradient starts its backward pass: it has that one,
 // and room for the weight's.
 GradientList start_gradients(const BackwardTensors& tensors, GradientMask mask);

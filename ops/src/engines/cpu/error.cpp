@@ -35,7 +35,7 @@ at::Tensor underflow(const Job& job, const Plan& plan, Role result, int64_t term
 }  // namespace
 
 ErrorNorms error(const Job& job, const Plan& plan, const ErrorQuestion& question) {
-  const auto& [kind, settings, tensors, grad_output] = question;
+  const auto& [kind, settings, tensors, grad_output, addend] = question;
   ErrorNorms norms = fft_error(job, plan.tilings(), question);
   if (kind == ErrorKind::kEstimate) return norms;
 

@@ -96,7 +96,7 @@ at::Tensor forward(const Job& job, const Plan& plan, const ForwardTensors& tenso
 
 GradientList backward(const Job& job, const Plan& plan, const BackwardTensors& tensors,
                       GradientMask mask, Noises& noises) {
-  const auto& [grad_output, input, weight] = tensors;
+  const auto& [grad_output, input, weight, addend] = tensors;
   GradientList gradients;
   if (mask[0]) gradients[0] = empty_result(job.problem, Role::kInput, weight);
   if (mask[0] && skips_inputs(job.problem, plan)) gradients[0].zero_();

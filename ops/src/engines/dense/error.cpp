@@ -181,7 +181,7 @@ class DenseModel {
 }  // namespace
 
 ErrorNorms error(const Job& job, const Plan& plan, const ErrorQuestion& question) {
-  const auto& [kind, settings, tensors, grad_output] = question;
+  const auto& [kind, settings, tensors, grad_output, addend] = question;
   ErrorNorms norms;
   norms.output = DenseModel(kind, job, plan, Role::kOutput).filtered(tensors.input, tensors.weight);
   if (!grad_output.defined()) return norms;

@@ -160,7 +160,7 @@ GradientList backward(const Job& job, const Plan& /*plan*/, const BackwardTensor
   const TorchCall call(job);
   const std::optional<at::ScalarType> wide = wider_dtype(job, Role::kTaps);
   if (!wide) return call.backward(tensors, mask);
-  const auto& [grad_output, input, weight] = tensors;
+  const auto& [grad_output, input, weight, addend] = tensors;
   const bool input_apart = mask[0] && !wider_dtype(job, Role::kInput);
   mask[0] &= !input_apart;
   GradientList gradients;

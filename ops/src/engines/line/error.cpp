@@ -196,7 +196,7 @@ class LineModel {
 }  // namespace
 
 ErrorNorms error(const Job& job, const Plan& plan, const ErrorQuestion& question) {
-  const auto& [kind, settings, tensors, grad_output] = question;
+  const auto& [kind, settings, tensors, grad_output, addend] = question;
   const LineModel model(kind, job, plan);
   const TileSizes w = model.measure(tensors.weight.transpose(0, 1), Role::kTaps, false);
   ErrorNorms norms;

@@ -22,9 +22,10 @@ at::Tensor make(const Job& job, const Plan& plan, Role made, PerResult<at::Tenso
   tensors[made] = like.new_empty(made == Role::kTaps
                                      ? sizes_of(problem, made, {problem.groups, 1})
                                      : sizes_of(problem, made, {problem.batch, problem.groups}));
+  const at::Tensor addends = bias.defined() ? bias.contiguous() : bias;
   const SumOperands operands{
       .values = {view_of(tensors.output), view_of(tensors.input), view_of(tensors.taps)},
-      .bias = view_of(bias).data};
+      .bias = view_of(addends).data};
   Launch launch(direct_sum(problem, made, operands), made, plan.tiles[made], job.device);
   at::Tensor parts;
   if (launch.gradient_parts() > 0) {
@@ -43,7 +44,7 @@ at::Tensor forward(const Job& job, const Plan& plan, const ForwardTensors& tenso
                    Noises& /*noises*/) {
   const auto& [input, weight, bias] = tensors;
   return make(job, plan, Role::kOutput, {.input = with_contiguous_rows(input), .taps = weight},
-              bias.defined() ? bias.contiguous() : bias);
+              bias);
 }
 
 GradientList backward(const Job& job, const Plan& plan, const BackwardTensors& tensors,
@@ -52,7 +53,8 @@ GradientList backward(const Job& job, const Plan& plan, const BackwardTensors& t
   if (!mask[0] && !mask[1]) return gradients;
   const at::Tensor output = with_contiguous_rows(tensors.grad_output);
   if (mask[0])
-    gradients[0] = make(job, plan, Role::kInput, {.output = output, .taps = tensors.weight});
+    gradients[0] =
+        make(job, plan, Role::kInput, {.output = output, .taps = tensors.weight}, tensors.addend);
   if (mask[1])
     gradients[1] = make(job, plan, Role::kTaps, {output, with_contiguous_rows(tensors.input)});
   return gradients;

@@ -1,0 +1,259 @@
+// From a sum or a level to its kernels' shapes and grids.
+#include <algorithm>
+#include <bit>
+#include <cstdlib>
+#include <numeric>
+#include <utility>
+
+#include "kernels/causal/plan.h"
+#include "kernels/causal/shape.h"
+
+namespace halfwave::causal {
+
+HALFWAVE_MEMBERS(SumKind, source, taps, result, backward, source_gate, result_gate, second_result,
+                 packed, levels)
+HALFWAVE_MEMBERS(HeadShape, kind, repairs, source_vector, result_vector, window_rows, lag_rows)
+HALFWAVE_MEMBERS(TermsShape, kind, repairs, lanes)
+HALFWAVE_MEMBERS(LevelShape, transform, log_size, gradient, packed, element, of_filter, gate,
+                 rounds, tile)
+
+namespace {
+
+int knob(const char* name, int value) {
+  const char* text = std::getenv(name);
+  return text ? std::atoi(text) : value;
+}  // KNOB
+
+constexpr int kRow = HeadShape::kRow;
+constexpr int kLongestHead = 8192;
+
+// The most neighbours, in up to 16 bytes, that are aligned wherever a multiple of them starts.
+int widest_vector(const GatedLines& lines, Scalar element, bool backward, int length) {
+  const int bytes = scalar_bytes(element);
+  long long places = length;
+  for (const Lines& each : {lines.values, lines.gate}) {
+    if (each.data == nullptr) continue;
+    const auto start = static_cast<long long>(reinterpret_cast<uintptr_t>(each.data) % 16) / bytes;
+    places |= (start + (backward ? 1 : 0)) | each.item_stride | each.channel_stride;
+  }
+  return static_cast<int>(std::gcd(places, 16 / bytes));
+}
+
+// Sizes are rounded up, so that few kernels are compiled.
+HeadShape head_shape(SumKind kind, int taps) {
+  HeadShape shape{kind};
+  shape.lag_rows =
+      static_cast<int>(std::bit_ceil<unsigned>(divide_up(greater(taps - 1, 1), kRow))) + 2;
+  const int rows = shape.source_parts() > 1 ? 128 : 256;
+  shape.window_rows = knob("HW_ROWS", rows) + shape.lag_rows;
+  return shape;
+}
+
+// As many whole lines as fit, since a tile of many items has few rows of each, and so wastes few
+// products beyond the diagonal. Otherwise a part of one.
+void share_out_rows(const HeadShape& shape, HeadArguments& arguments) {
+  const Sum& sum = arguments.sum;
+  const int reached = arguments.rows + lesser(arguments.shift, arguments.lag_rows - 1);
+  const int most_items = sum.filters.item_stride == 0 ? lesser(sum.items, HeadShape::kTileRows) : 1;
+  while (1 << arguments.log_items < most_items &&
+         reached <= shape.window_rows >> (arguments.log_items + 1)) {
+    ++arguments.log_items;
+  }
+  arguments.block_rows =
+      reached <= shape.window_rows ? arguments.rows : shape.window_rows - shape.lag_rows;
+  arguments.row_blocks = Divisor(divide_up(arguments.rows, arguments.block_rows));
+  arguments.item_blocks = Divisor(divide_up(sum.items, 1 << arguments.log_items));
+}
+
+void launch_head(const Sum& sum, bool repairs, const Device& device, const Launcher& launcher) {
+  const SumKind kind = sum.kind;
+  const int taps = repairs ? sum.reach() : sum.head;
+  HeadShape shape = head_shape(kind, taps);
+  shape.repairs = repairs;
+  shape.source_vector = widest_vector(sum.source, kind.source, kind.backward, sum.sequences.length);
+  const bool reads_at_results = kind.levels > 0 || sum.skip != nullptr;
+  shape.result_vector = std::min({widest_vector(sum.result, kind.result, kind.backward,
+                                                sum.results | (reads_at_results ? sum.first : 0)),
+                                  widest_vector(sum.second_result, kind.result, kind.backward, 0),
+                                  sum.skip != nullptr ? shape.source_vector : 8});
+
+  HeadArguments arguments{.sum = sum, .lead = -sum.first & (kRow - 1)};
+  arguments.rows =
+      kind.packed ? sum.sequences.pieces(HeadShape::kLogRow) : divide_up(sum.results, kRow);
+  arguments.shift = divide_up(sum.first, kRow);
+  arguments.lag_rows = divide_up(taps - 1 + arguments.lead, kRow) + 1;
+  share_out_rows(shape, arguments);
+  const int resident = device.shared_bytes_per_multiprocessor / (shape.shared_bytes() + 1024);
+  launcher(
+      {.name = repairs ? "halfwave_causal_repair" : "halfwave_causal_head",
+       .header = "kernels/causal/head.cuh",
+       .arguments_type = "causal::HeadArguments",
+       .body = "causal::Head<kShape>(arguments).run()",
+       .shape_type = "causal::HeadShape",
+       .shape = fields(shape),
+       .key = {knob("HW_BLOCKS", 0)},  // KNOB
+       .threads = 32 * HeadShape::kWarps,
+       .blocks_per_multiprocessor =
+           std::clamp(resident, 1, knob("HW_BLOCKS", shape.sums_at_once() ? 4 : 3)),
+       .shared_bytes = shape.shared_bytes(),
+       .starts_early = true,
+       .blocks = int64_t{sum.channels} * arguments.item_blocks.value * arguments.row_blocks.value},
+      &arguments);
+}
+
+void launch_terms(const Sum& sum, bool repairs, int lanes, const Launcher& launcher) {
+  const TermsArguments arguments{sum, divide_up(sum.results, 32 / lanes)};
+  launcher({.name = "halfwave_causal_terms",
+            .header = "kernels/causal/terms.cuh",
+            .arguments_type = "causal::TermsArguments",
+            .body = "causal::sum_term_by_term<kShape>(arguments)",
+            .shape_type = "causal::TermsShape",
+            .shape = fields(TermsShape{sum.kind, repairs, lanes}),
+            .threads = TermsShape::kThreads,
+            .starts_early = true,
+            .blocks = divide_up(int64_t{sum.items} * sum.channels * arguments.warps_a_line,
+                                TermsShape::kThreads / 32)},
+           &arguments);
+}
+
+LevelShape shape_of(const Level& level) {
+  return {level.transform, level.past.log_size, level.gradient};
+}
+
+LevelArguments arguments_for(const Level& level, int items, int slots) {
+  return {.level = level,
+          .units = items * level.channels * slots,
+          .slots = Divisor(slots),
+          .items = Divisor(items)};
+}
+
+void launch_transform(LevelShape shape, LevelArguments arguments, bool inverse,
+                      const Device& device, const Launcher& launcher) {
+  constexpr int kResidentThreads = 512;
+  shape.rounds = arguments.level.narrowing.top > 0;
+  const int threads = shape.team() * shape.teams();
+  const int resident = greater(knob("HW_FFT_THREADS", kResidentThreads) / threads, 1);
+  arguments.grid =
+      lesser(divide_up(arguments.units, shape.teams()), resident * device.multiprocessors);
+  launcher({.name = inverse ? "halfwave_causal_ifft" : "halfwave_causal_fft",
+            .header = "kernels/causal/transforms.cuh",
+            .arguments_type = "causal::LevelArguments",
+            .body = inverse ? "causal::Transforms<kShape>(arguments).inverse()"
+                            : "causal::Transforms<kShape>(arguments).forward()",
+            .shape_type = "causal::LevelShape",
+            .shape = fields(shape),
+            .key = {resident},  // KNOB
+            .threads = threads,
+            .blocks_per_multiprocessor = resident,
+            .shared_bytes = shape.shared_bytes(),
+            .starts_early = true,
+            .blocks = arguments.grid},
+           &arguments);
+}
+
+void launch_products(const Level& level, const Launcher& launcher) {
+  LevelShape shape = shape_of(level);
+  shape.packed = !level.gradient && level.sequences.offsets != nullptr;
+  shape.tile = knob("HW_TILE", 8);
+  LevelArguments arguments =
+      arguments_for(level, level.result_items(), divide_up(level.past.slots, shape.tile));
+  arguments.units *= level.size() / 32;
+  launcher({.name = "halfwave_causal_products",
+            .header = "kernels/causal/products.cuh",
+            .arguments_type = "causal::LevelArguments",
+            .body = level.gradient ? "causal::Products<kShape>(arguments).correlate()"
+                                   : "causal::Products<kShape>(arguments).convolve()",
+            .shape_type = "causal::LevelShape",
+            .shape = fields(shape),
+            .threads = LevelShape::kProductThreads,
+            .starts_early = true,
+            .blocks = divide_up(arguments.units, LevelShape::kProductThreads / 32)},
+           &arguments);
+}
+
+// Visits each array's place and its bytes.
+template <class Visit>
+void for_each_array(Level& level, Visit visit) {
+  const int64_t point = int64_t{2} * scalar_bytes(level.transform) * level.channels;
+  visit(level.products, point * level.result_items() * level.past.slots * level.size());
+  for (Factor* factor : {&level.source, &level.filter})
+    visit(factor->spectra, point * factor->items * factor->slots * level.size());
+  for (Factor* factor : {&level.source, &level.filter})
+    visit(factor->records, point * factor->items * factor->slots);
+}
+
+}  // namespace
+
+int64_t level_bytes(const Level& level) {
+  Level copy = level;
+  int64_t total = 0;
+  for_each_array(copy, [&](void*& /*place*/, int64_t bytes) { total += bytes; });
+  return total;
+}
+
+void give_memory(Level& level, std::byte* memory) {
+  for_each_array(
+      level, [&](void*& place, int64_t bytes) { place = std::exchange(memory, memory + bytes); });
+}
+
+bool fits_tensor_cores(SumKind kind, int taps, const Device& device) {
+  return device.has_tensor_cores() && kind.source != Scalar::kFp64 && taps <= kLongestHead &&
+         head_shape(kind, taps).shared_bytes() <= device.shared_bytes_per_block;
+}
+
+void launch(const Sum& sum, const Device& device, const Launcher& launcher) {
+  if (sum.results <= Sum::kFewResults) return launch_terms(sum, false, 32, launcher);
+  if (!fits_tensor_cores(sum.kind, sum.head, device)) return launch_terms(sum, false, 1, launcher);
+  launch_head(sum, false, device, launcher);
+  if (sum.margin == 0 || !sum.repairs) return;
+  Sum whole = sum;
+  whole.kind.levels = 0;
+  fits_tensor_cores(whole.kind, whole.reach(), device) ? launch_head(whole, true, device, launcher)
+                                                       : launch_terms(whole, true, 1, launcher);
+}
+
+void launch(const OffsetsArguments& arguments, const Launcher& launcher) {
+  launcher({.name = "halfwave_causal_offsets",
+            .header = "kernels/causal/offsets.cuh",
+            .arguments_type = "causal::OffsetsArguments",
+            .body = "causal::make_offsets_safe(arguments)",
+            .threads = 32,
+            .starts_early = true,
+            .blocks = 1},
+           &arguments);
+}
+
+void launch(const Level& level, const Device& device, const Launcher& launcher) {
+  for (const Factor* factor : {&level.filter, &level.source}) {
+    LevelShape shape = shape_of(level);
+    shape.element = factor->element;
+    shape.of_filter = factor == &level.filter;
+    shape.gate = factor->lines.gate.data != nullptr;
+    launch_transform(shape, arguments_for(level, factor->items, factor->slots), false, device,
+                     launcher);
+  }
+  launch_products(level, launcher);
+  LevelShape shape = shape_of(level);
+  shape.element = level.sums;
+  launch_transform(shape, arguments_for(level, level.result_items(), level.past.slots), true,
+                   device, launcher);
+}
+
+void launch(const Gradient& gradient, const Device& device, const Launcher& launcher) {
+  const Level& level = gradient.level;
+  launch(level, device, launcher);
+  launcher(
+      {.name = "halfwave_causal_gradient",
+       .header = "kernels/causal/gradient.cuh",
+       .arguments_type = "causal::Gradient",
+       .body = "causal::GradientCheck<kShape>(arguments).run()",
+       .shape_type = "causal::LevelShape",
+       .shape = fields(LevelShape{.transform = level.transform, .element = level.source.element}),
+       .threads = LevelShape::kGradientThreads,
+       .shared_bytes = LevelShape::kReductionBytes,
+       .starts_early = true,
+       .blocks = level.channels},
+      &gradient);
+}
+
+}  // namespace halfwave::causal

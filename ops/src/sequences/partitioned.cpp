@@ -1,0 +1,156 @@
+// long_conv where no sample may change a bit of an earlier output, or of another sequence's.
+#include "ops/src/sequences/partitioned.h"
+
+#include <ATen/ops/cat.h>
+#include <ATen/ops/mul.h>
+
+#include "ops/src/conv/selection.h"
+#include "ops/src/fallback.h"
+#include "ops/src/formats.h"
+#include "ops/src/sequences/filtering.h"
+
+namespace halfwave::sequences {
+namespace {
+
+class Partitioned {
+ public:
+  explicit Partitioned(const Call& call) : call_(call) {}
+
+  // Backward, it makes the gradient of the gated input from that of the result.
+  void filter(const causal::GatedTensors& source, const causal::GatedTensors& result,
+              const causal::GatedTensors& second_result, bool backward) const {
+    const auto [behind, ahead] = sides_of(call_);
+    causal::Call sum = side(source, behind, backward);
+    sum.skip = call_.skip;
+    sum.padding = backward ? causal::Padding::kSkipped : causal::Padding::kMultiplied;
+    if (!ahead.defined()) {
+      std::tie(sum.result, sum.second_result) = std::tie(result, second_result);
+      return run(sum);
+    }
+    causal::Call other = side(source, ahead, !backward);
+    other.padding = sum.padding;
+    for (causal::Call* each : {&sum, &other}) {
+      each->result.values = source.values.new_empty(source.values.sizes(), call_.working_dtype());
+      run(*each);
+    }
+    const at::Tensor total = sum.result.values.add_(other.result.values);
+    for (auto [values, gate] : {result, second_result}) {
+      if (values.defined()) gate.defined() ? at::mul_out(values, total, gate) : values.copy_(total);
+    }
+  }
+
+  // [filters, taps], of the call's lines.
+  [[nodiscard]] at::Tensor taps_gradient(const at::Tensor& grad_output) const {
+    const auto lines = [&](const at::Tensor& each) {
+      return each.defined() ? call_.lines(each) : each;
+    };
+    const auto of_side = [&](const at::Tensor& taps, bool backward) {
+      causal::Call sum = side({lines(call_.input), lines(call_.pregate)},
+                              taps.flatten(0, 1).unsqueeze(0), backward);
+      sum.result = {lines(grad_output), lines(call_.postgate)};
+      at::Tensor gradient;
+      with_plan(call_, sum, [&](const Job& job, const causal::Plan& plan) {
+        gradient = causal::taps_gradient(job, plan, sum);
+      });
+      return gradient;
+    };
+    const auto [behind, ahead] = sides_of(call_);
+    const at::Tensor gradient = of_side(behind, false);
+    return ahead.defined() ? at::cat({of_side(ahead, true).slice(1, 1).flip(1), gradient}, 1)
+                           : gradient;
+  }
+
+ private:
+  [[nodiscard]] causal::Call side(const causal::GatedTensors& source, const at::Tensor& taps,
+                                  bool backward) const {
+    causal::Call sum{.source = source, .taps = taps, .backward = backward};
+    if (!call_.cu_seqlens.defined()) return sum;
+    const at::Tensor& given = call_.cu_seqlens;
+    sum.offsets = with_fallback(call_, [&](bool kernels_failed) {
+      const bool on_cpu = kernels_failed || !gpu::serves(given.device());
+      return causal::safe_offsets(on_cpu ? given.cpu() : given, call_.input.size(2), backward);
+    });
+    return sum;
+  }
+
+  void run(const causal::Call& sum) const {
+    with_plan(call_, sum,
+              [&](const Job& job, const causal::Plan& plan) { causal::run(job, plan, sum); });
+  }
+
+  const Call& call_;
+};
+
+}  // namespace
+
+bool is_partitioned(const Call& call) {
+  return call.cu_seqlens.defined() || call.mode == Mode::kStrict ||
+         (call.mode == Mode::kCausal && call.precision == "auto" && call.algorithm != "direct");
+}
+
+std::array<at::Tensor, 2> sides_of(const Call& call) {
+  const Range used = call.used_taps();
+  at::Tensor taps = call.kernel.dim() == 2 ? call.kernel.unsqueeze(0) : call.kernel;
+  if (used.count < taps.size(2)) taps = taps.narrow(2, used.first, used.count);
+  if (call.mode != Mode::kSame) return {taps, {}};
+  const int64_t middle = call.taps_ahead();
+  const at::Tensor behind = taps.slice(2, middle).clone();
+  const at::Tensor ahead = taps.slice(2, 0, middle + 1).flip(2);
+  ahead.select(2, 0).sub_(behind.select(2, 0).div_(2));
+  return {behind, ahead};
+}
+
+Job job_of(const Call& call, int64_t taps, bool kernels_failed) {
+  const at::IntArrayRef sizes = call.input.sizes();
+  Job job{.problem = {.batch = sizes[0],
+                      .groups = sizes[1],
+                      .all_axes = {Axis{.size = sizes[2], .taps = taps, .before = taps - 1}},
+                      .dtype = format_of(call.input)},
+          .request = request_for(spell_auto(call.precision, kAutoForSequences), call.algorithm,
+                                 call.input),
+          .device = describe(call.input.device())};
+  job.request.kernels_failed = kernels_failed;
+  job.engine = job.request.engine.value_or(Engine::kStaged);
+  // The two sides may cancel, which neither's check would see.
+  if (call.mode == Mode::kSame && !job.request.precision && is_16_bit(job.problem.dtype) &&
+      taps <= causal::kLongestRepaired)
+    job.engine = Engine::kToeplitz;
+  return job;
+}
+
+causal::Plan plan_of(const Job& job, causal::SumKind kind) {
+  const auto [plan, reason] = causal::plan(job, kind);
+  TORCH_CHECK(plan, "this call cannot be served: ", reason);
+  return *plan;
+}
+
+void partitioned_forward(const Call& call, const at::Tensor& output) {
+  // The kernel's gradient takes the whole line, which a named engine may refuse.
+  if (call.algorithm != "auto" && call.algorithm != "fft") {
+    const at::Tensor taps = call.taps();
+    Filtering(call, call.lines(taps.new_empty({}).expand(output.sizes())), taps).check_engine();
+  }
+  Partitioned(call).filter({call.input, call.pregate}, {output, call.postgate}, {},
+                           /*backward=*/false);
+}
+
+void partitioned_backward(const Call& call, const at::Tensor& grad_output,
+                          PerOperand<at::Tensor>& gradients) {
+  const Partitioned partitioned(call);
+  causal::GatedTensors result{std::exchange(gradients[kInput], {}), call.pregate};
+  causal::GatedTensors second_result;
+  if (gradients[kPregate].defined())
+    (result.values.defined() ? second_result : result) = {std::exchange(gradients[kPregate], {}),
+                                                          call.input};
+  if (result.values.defined())
+    partitioned.filter({grad_output, call.postgate}, result, second_result, /*backward=*/true);
+  if (gradients[kPostgate].defined())
+    partitioned.filter({call.input, call.pregate},
+                       {std::exchange(gradients[kPostgate], {}), grad_output}, {},
+                       /*backward=*/false);
+  if (call.cu_seqlens.defined() && gradients[kKernel].defined())
+    std::exchange(gradients[kKernel], {})
+        .copy_(call.kernel_gradient(partitioned.taps_gradient(grad_output)));
+}
+
+}  // namespace halfwave::sequences
