@@ -10,12 +10,13 @@
 
 namespace halfwave::causal {
 
-HALFWAVE_MEMBERS(SumKind, source, taps, result, backward, source_gate, result_gate, second_result,
-                 packed, levels)
-HALFWAVE_MEMBERS(HeadShape, kind, repairs, source_vector, result_vector, window_rows, lag_rows)
+HALFWAVE_MEMBERS(SumKind, source, taps, result, backward, reversed_taps, source_gate, result_gate,
+                 second_result, bias, skip, packed, levels)
+HALFWAVE_MEMBERS(HeadShape, kind, repairs, source_vector, result_vector, log_items, window_rows,
+                 lag_rows)
 HALFWAVE_MEMBERS(TermsShape, kind, repairs, lanes)
-HALFWAVE_MEMBERS(LevelShape, transform, log_size, gradient, packed, element, of_filter, gate,
-                 rounds, tile)
+HALFWAVE_MEMBERS(LevelShape, transform, log_size, gradient, packed, element, stride, of_filter,
+                 gate, rounds, tile)
 
 namespace {
 
@@ -25,7 +26,6 @@ int knob(const char* name, int value) {
 }  // KNOB
 
 constexpr int kRow = HeadShape::kRow;
-constexpr int kLongestHead = 8192;
 
 // The most neighbours, in up to 16 bytes, that are aligned wherever a multiple of them starts.
 int widest_vector(const GatedLines& lines, Scalar element, bool backward, int length) {
@@ -51,18 +51,18 @@ HeadShape head_shape(SumKind kind, int taps) {
 
 // As many whole lines as fit, since a tile of many items has few rows of each, and so wastes few
 // products beyond the diagonal. Otherwise a part of one.
-void share_out_rows(const HeadShape& shape, HeadArguments& arguments) {
+void share_out_rows(HeadShape& shape, HeadArguments& arguments) {
   const Sum& sum = arguments.sum;
   const int reached = arguments.rows + lesser(arguments.shift, arguments.lag_rows - 1);
   const int most_items = sum.filters.item_stride == 0 ? lesser(sum.items, HeadShape::kTileRows) : 1;
-  while (1 << arguments.log_items < most_items &&
-         reached <= shape.window_rows >> (arguments.log_items + 1)) {
-    ++arguments.log_items;
+  while (1 << shape.log_items < most_items &&
+         reached <= shape.window_rows >> (shape.log_items + 1)) {
+    ++shape.log_items;
   }
   arguments.block_rows =
       reached <= shape.window_rows ? arguments.rows : shape.window_rows - shape.lag_rows;
   arguments.row_blocks = Divisor(divide_up(arguments.rows, arguments.block_rows));
-  arguments.item_blocks = Divisor(divide_up(sum.items, 1 << arguments.log_items));
+  arguments.item_blocks = Divisor(divide_up(sum.items, 1 << shape.log_items));
 }
 
 void launch_head(const Sum& sum, bool repairs, const Device& device, const Launcher& launcher) {
@@ -71,11 +71,11 @@ void launch_head(const Sum& sum, bool repairs, const Device& device, const Launc
   HeadShape shape = head_shape(kind, taps);
   shape.repairs = repairs;
   shape.source_vector = widest_vector(sum.source, kind.source, kind.backward, sum.sequences.length);
-  const bool reads_at_results = kind.levels > 0 || sum.skip != nullptr;
+  const bool reads_at_results = kind.levels > 0 || kind.skip;
   shape.result_vector = std::min({widest_vector(sum.result, kind.result, kind.backward,
                                                 sum.results | (reads_at_results ? sum.first : 0)),
                                   widest_vector(sum.second_result, kind.result, kind.backward, 0),
-                                  sum.skip != nullptr ? shape.source_vector : 8});
+                                  kind.skip ? shape.source_vector : 8});
 
   HeadArguments arguments{.sum = sum, .lead = -sum.first & (kRow - 1)};
   arguments.rows =
@@ -227,6 +227,7 @@ void launch(const Level& level, const Device& device, const Launcher& launcher) 
   for (const Factor* factor : {&level.filter, &level.source}) {
     LevelShape shape = shape_of(level);
     shape.element = factor->element;
+    shape.stride = factor->stride;
     shape.of_filter = factor == &level.filter;
     shape.gate = factor->lines.gate.data != nullptr;
     launch_transform(shape, arguments_for(level, factor->items, factor->slots), false, device,

@@ -19,8 +19,8 @@ class Line {
   template <Scalar Element, int Count = 1>
   HW_INLINE char* address(const Lines& lines, int position) const {
     const int distance = K.backward ? 1 - Count - position : position;
-    return static_cast<char*>(lines.data) +
-           scalar_bytes(Element) * (lines.offset(item_, channel_) + distance);
+    return static_cast<char*>(lines.data) + scalar_bytes(Element) * lines.offset(item_, channel_) +
+           1LL * scalar_bytes(Element) * distance;
   }
 
   template <Scalar Element, int Count>
@@ -37,9 +37,12 @@ class Line {
     return value * load_scalar<K.source>(address<K.source>(sum_.source.gate, time), 0);
   }
 
-  HW_INLINE Real tap(int lag) const {
-    return load_scalar<K.taps>(sum_.filters.data,
-                               sum_.filters.offset(item_, channel_) + lag * sum_.tap_stride);
+  // A distance that is a constant takes no instruction.
+  HW_INLINE Real tap(int lag, int further = 0, bool exists = true) const {
+    const long long index = sum_.filters.offset(item_, channel_) + K.tap_direction() * lag;
+    return DeviceIo::load_if<K.taps>(
+        exists, static_cast<const char*>(sum_.filters.data) + scalar_bytes(K.taps) * index,
+        K.tap_direction() * further);
   }
 
   // The definition, for every `step`-th lag from `first` up to `end`.
@@ -65,12 +68,12 @@ class Line {
 
   template <int Count>
   HW_INLINE void add_bias_and_skip(int index, Real (&sums)[Count]) const {
-    if (sum_.bias != nullptr) {
+    if constexpr (K.bias) {
       const Real bias = load_scalar<K.source>(sum_.bias, channel_);
       HW_UNROLL
       for (Real& sum : sums) sum += bias;
     }
-    if (sum_.skip == nullptr) return;
+    if constexpr (!K.skip) return;
     const Real skip = load_scalar<kSums>(sum_.skip, channel_);
     Real values[Count], gates[Count];
     load<K.source>(sum_.source.values, sum_.first + index, values);

@@ -9,6 +9,7 @@ namespace halfwave::causal {
 namespace {
 
 constexpr int64_t kLongestLine = int64_t{1} << 30;
+constexpr int kShortFilter = 512;  // Transforms never pay for so few taps.
 
 // One sum of lines, as the engine runs a problem: with no stride, and a dilation's phases as items.
 struct Work {
@@ -37,14 +38,14 @@ struct Work {
 };
 
 // The transforms are wider than the tensors: docs/internals/causal.md says why.
-Plan without_levels(const Job& job) {
+Plan without_levels(const Job& job, SumKind kind) {
   const Format dtype = job.problem.dtype;
   const std::optional<Format> named = job.request.precision;
   Plan plan{.on_gpu = job.device.architecture > 0 && !job.request.kernels_failed,
             .spectra = named.value_or(is_16_bit(dtype) && job.problem.depthwise() ? kFp32 : kFp64),
             .may_mask = job.request.may_mask};
   plan.transform = plan.spectra.fits_in(kFp32) && dtype != kFp64 ? Scalar::kFp32 : Scalar::kFp64;
-  if (plan.on_gpu && dtype == kFp32) plan.terms_at_once = HeadShape::kRow;
+  if (plan.on_gpu) plan.terms_at_once = HeadShape{kind}.lags_at_once() * HeadShape::kRow;
   if (!named) plan.margin = static_cast<float>(2 / job.tolerance());
   return plan;
 }
@@ -61,11 +62,17 @@ class Search {
 
   [[nodiscard]] Plan fastest() {
     const Request& request = job_.request;
-    Plan plan = without_levels(job_);
+    Plan plan = without_levels(job_, kind_);
     const Interval sizes = log_sizes(plan);
+    if (const char* text = std::getenv("HW_SIZES")) {
+      for (int v = std::atoi(text); v > 0; v /= 100) plan.log_sizes[plan.levels++] = v % 100;
+      consider(plan);
+      return best_;
+    }  // KNOB
     const bool may_be_direct = !request.engine && !request.fft_only && !request.precision;
     if (job_.sums_directly() || may_be_direct || work_.reach <= 1 << sizes.first) consider(plan);
-    if (!job_.sums_directly()) add_level(plan, sizes.first);
+    if (!job_.sums_directly() && !(may_be_direct && work_.reach <= kShortFilter))
+      add_level(plan, sizes.first);
     return best_;
   }
 
@@ -83,6 +90,7 @@ class Search {
 
   void consider(Plan plan) {
     const auto reach = static_cast<int>(work_.reach);
+    if (plan.head(reach) > kLongestHead && !job_.sums_directly()) return;
     plan.seconds = head_seconds(plan, plan.head(reach));
     plan.repairs = plan.margin > 0 && plan.levels > 0 && reach <= kLongestRepaired;
     for (int i = 0; i < plan.levels; ++i) {
@@ -177,7 +185,8 @@ bool is_promised(const Problem& problem, const Request& request) {
   if (std::ranges::all_of(problem.axes(), looks_back) && problem.plane_size(Role::kTaps) > 1)
     return true;
   const Axis& axis = problem.axes()[0];
-  return problem.rank == 1 && problem.group_inputs == 1 && axis.before == axis.after &&
+  const bool depthwise = problem.depthwise() || (problem.group_inputs == 1 && problem.groups > 1);
+  return problem.rank == 1 && depthwise && axis.before == axis.after &&
          (axis.before == 0 || (axis.before == axis.span() - 1 && !axis.repeats_samples()));
 }
 
@@ -195,9 +204,10 @@ Supported<Plan> plan(const Job& job) {
   return plan(job, {element, element, element});
 }
 
-Plan plan_stream(const Job& job) {
+Plan plan_stream(const Job& job, SumKind kind) {
   constexpr int kLogRatio = 4;
-  Plan plan = without_levels(job);
+  Plan plan = without_levels(job, kind);
+  if (job.problem.axes()[0].taps <= kShortFilter) return plan;
   const Interval sizes = log_sizes(plan);
   for (int log_size = sizes.first; plan.levels < Sum::kMostLevels; log_size += kLogRatio) {
     const int own = lesser(log_size, sizes.end - 1);
@@ -247,7 +257,7 @@ Level level_of(const Plan& plan, int index, const Sum& sum) {
   Level level = empty_level(plan, sum, plan.log_sizes[index]);
   const int size = level.size();
   level.end = plan.end(index, sum.taps);
-  level.may_count = sum.margin > 0;
+  level.repairs = sum.margin > 0;
   level.may_mask = plan.may_mask;
   const int last = (sum.first + sum.results - 1) / size;
   Past& past = level.past;
@@ -256,7 +266,7 @@ Level level_of(const Plan& plan, int index, const Sum& sum) {
   const int partitions = lesser(divide_up(level.end - 1, size), last);
   level.filter = {{sum.filters, {}},
                   sum.kind.taps,
-                  sum.tap_stride,
+                  sum.kind.tap_direction(),
                   sum.filters.item_stride == 0 ? 1 : sum.items,
                   1,
                   partitions};

@@ -10,6 +10,9 @@ namespace halfwave::causal {
 // In a level, unless its chunks can be no longer.
 inline constexpr int kMostPartitions = 256;
 
+// Unless direct sums are asked for.
+inline constexpr int kLongestHead = 8192;
+
 struct Plan {
   bool on_gpu = false;
   int levels = 0;
@@ -39,7 +42,7 @@ bool is_promised(const Problem& problem, const Request& request);
 Supported<Plan> plan(const Job& job, SumKind kind);
 Supported<Plan> plan(const Job& job);
 // Its levels have few partitions, since each takes them all again when one of its chunks ends.
-Plan plan_stream(const Job& job);
+Plan plan_stream(const Job& job, SumKind kind);
 
 PerResult<double> cost(const Job& job, const Plan& plan);
 void describe(std::ostream& text, const Job& job, const Plan& plan, Role made);

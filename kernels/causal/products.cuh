@@ -40,13 +40,13 @@ class Products {
     // X[first - lags + i], for the kTile lags after `lags`, is in `newer` from i = 0 on.
     Number newer[kTile], older[kTile], taps[kTile];
     HW_UNROLL
-    for (int i = 0; i < kTile - 1; ++i) newer[i] = source(first + i);
+    for (int i = 0; i < kTile - 1; ++i) newer[i] = source(first, i);
     HW_ROLLED
     for (int lags = 0; lags < deepest; lags += kTile) {
       HW_UNROLL
       for (int i = 0; i < kTile; ++i) {
-        older[kTile - 1 - i] = source(first - lags - 1 - i);
-        taps[i] = filter(lags + 1 + i);
+        older[kTile - 1 - i] = source(first - lags, -1 - i);
+        taps[i] = filter(lags, 1 + i);
       }
       HW_UNROLL
       for (int i = 0; i < kTile; ++i) {
@@ -79,8 +79,8 @@ class Products {
         for (int piece = first + first_; piece < end; piece += kTile) {
           HW_UNROLL
           for (int i = 0; i < kTile; ++i) {
-            gradients[i] = gradient(piece + i, piece + i < end);
-            newer[i] = input(piece + i - first_, piece + i < end);
+            gradients[i] = gradient(piece, i, piece + i < end);
+            newer[i] = input(piece - first_, i, piece + i < end);
           }
           HW_UNROLL
           for (int i = 0; i < kTile; ++i) {
@@ -108,10 +108,10 @@ class Products {
     const Factor& factor;
     const Number* slot_zero;
 
-    HW_INLINE Number operator()(int slot, bool wanted = true) const {
+    HW_INLINE Number operator()(int slot, int further, bool wanted = true) const {
       Vector<sizeof(Number) / 4> words{};
-      ptx::load_if<sizeof(Number)>(wanted && factor.has(slot), words.word,
-                                   slot_zero + 1LL * slot * kSize);
+      ptx::load_if<sizeof(Number)>(wanted && factor.has(slot + further), words.word,
+                                   slot_zero + 1LL * slot * kSize + further * kSize);
       return __builtin_bit_cast(Number, words);
     }
   };

@@ -19,6 +19,7 @@ struct HeadShape {
   bool repairs = false;   // It redoes the results that are NaNs, with all the taps.
   int source_vector = 1;  // Neighbours that one instruction moves.
   int result_vector = 1;
+  int log_items = 0;    // Of a block's.
   int window_rows = 0;  // The most that a block has, in all its items.
   int lag_rows = 0;     // The most rows that add to one.
 
@@ -64,10 +65,9 @@ struct HeadShape {
   }
 };
 
-// A block takes some rows of the results, in 2^log_items items of one channel.
+// A block takes some rows of the results, in some items of one channel.
 struct HeadArguments {
   Sum sum;
-  int log_items = 0;
   int rows = 0;  // Of a line.
   int block_rows = 0;
   Divisor row_blocks{};
@@ -123,6 +123,7 @@ struct LevelShape {
   bool gradient = false;
   bool packed = false;
   Scalar element = Scalar::kFp32;  // Of the lines that it reads or writes.
+  int stride = 1;
   bool of_filter = false;
   bool gate = false;
   bool rounds = false;

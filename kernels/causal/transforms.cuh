@@ -26,9 +26,10 @@ class Transforms {
       if constexpr (S.rounds) narrow(z);
       const long long place = level_.index(factor, unit.item, unit.channel, slot);
       if (Fft::member() == 0) static_cast<ChunkRecord<Real>*>(factor.records)[place] = record;
-      auto* const spectrum = static_cast<Point<Real>*>(factor.spectra) + place * kSize;
+      auto* const spectrum =
+          static_cast<Point<Real>*>(factor.spectra) + place * kSize + Fft::member();
       HW_UNROLL
-      for (int i = 0; i < kRadix; ++i) spectrum[position(i)] = z[i];
+      for (int i = 0; i < kRadix; ++i) spectrum[i * Fft::kTeam] = z[i];
     }
   }
 
@@ -40,9 +41,10 @@ class Transforms {
       const long long place =
           (1LL * unit.item * level_.channels + unit.channel) * past.slots + unit.slot;
       Points z;
-      const auto* const spectrum = static_cast<const Point<Real>*>(level_.products) + place * kSize;
+      const auto* const spectrum =
+          static_cast<const Point<Real>*>(level_.products) + place * kSize + Fft::member();
       HW_UNROLL
-      for (int i = 0; i < kRadix; ++i) z[i] = spectrum[position(i)];
+      for (int i = 0; i < kRadix; ++i) z[i] = spectrum[i * Fft::kTeam];
       const int slot = past.first_slot + unit.slot;
       const Doubt<Real> doubt = S.gradient ? Doubt<Real>{} : doubt_of(unit, slot);
       if constexpr (S.rounds) narrow(z);
@@ -65,6 +67,8 @@ class Transforms {
   using Unit = LevelArguments::Unit;
   static constexpr int kRadix = Fft::kRadix;
   static constexpr int kSize = S.size();
+  static constexpr Word kFraction = 1;
+  static constexpr Word kZero = 2;
   static constexpr bool kOfTaps = S.of_filter && !S.gradient;
 
   static HW_INLINE int first_unit() { return ptx::block_index() * S.teams() + Fft::team(); }
@@ -81,11 +85,11 @@ class Transforms {
     const auto sample = [&](int distance) {
       const int first = piece.start + Fft::member();
       const auto of = [&](const Lines& lines) {
-        const char* const start = static_cast<const char*>(lines.data) +
-                                  scalar_bytes(S.element) * (lines.offset(unit.item, unit.channel) +
-                                                             first * factor.stride);
+        const char* const start =
+            static_cast<const char*>(lines.data) +
+            scalar_bytes(S.element) * (lines.offset(unit.item, unit.channel) + first * S.stride);
         return DeviceIo::load_if<S.element>(lies_in(piece.sequence, first + distance), start,
-                                            distance * factor.stride);
+                                            distance * S.stride);
       };
       const Sample value = of(factor.lines.values);
       return S.gate ? value * of(factor.lines.gate) : value;
@@ -97,7 +101,9 @@ class Transforms {
 
   // Leaves in `z` what is to be transformed.
   HW_INLINE ChunkRecord<Real> prepare(Piece piece, Points& z) const {
-    const bool direct = kOfTaps && level_.may_count && asks_for_direct_sums(piece, z);
+    const Word found = kOfTaps ? kinds_of_taps(piece, z) : kFraction;
+    const bool integers = (found & kFraction) == 0;
+    const bool direct = level_.repairs && (integers || (level_.may_mask && (found & kZero) != 0));
     HW_UNROLL
     for (Point<Real>& point : z) {
       if (kOfTaps && piece.start == kSize) point.im = 0;  // The taps before the level's.
@@ -126,11 +132,10 @@ class Transforms {
       if (S.of_filter) energy += point.im * scale * (point.im * scale);
     }
     const Real norm = unit * ptx::square_root(Fft::over_team(energy, Plus()));
-    return {direct && norm != 0 ? kInfinity<Real> : norm, lost};
+    return {direct && norm != 0 ? kInfinity<Real> : norm, lost, integers};
   }
 
-  HW_INLINE bool asks_for_direct_sums(Piece piece, const Points& z) const {
-    constexpr Word kFraction = 1, kZero = 2;
+  HW_INLINE Word kinds_of_taps(Piece piece, const Points& z) const {
     Word found = 0;
     HW_UNROLL
     for (int i = 0; i < 2 * kRadix; ++i) {
@@ -138,8 +143,7 @@ class Transforms {
       const int lag = piece.start + position(i % kRadix) - i / kRadix * kSize;
       if (lag < level_.end) found |= (is_fraction(tap) ? kFraction : 0) | (tap == 0 ? kZero : 0);
     }
-    found = Fft::over_team(found, [](Word a, Word b) { return a | b; });
-    return (found & kFraction) == 0 || (level_.may_mask && (found & kZero) != 0);
+    return Fft::over_team(found, [](Word a, Word b) { return a | b; });
   }
 
   // As integers, magnitudes keep their order, and a NaN is the largest.

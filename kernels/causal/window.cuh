@@ -20,7 +20,7 @@ class Window {
     channel = ptx::block_index();
     rows.first = arguments.block_rows * arguments.row_blocks.split(channel);
     rows.end = lesser(rows.first + arguments.block_rows, arguments.rows);
-    first_item = arguments.item_blocks.split(channel) << arguments.log_items;
+    first_item = arguments.item_blocks.split(channel) << S.log_items;
     top_ = greater(rows.first + arguments.shift - (arguments.lag_rows - 1), 0);
     if constexpr (S.kind.packed) {
       for (int row = top_ + ptx::thread_index(); row < rows.end; row += kThreads)
@@ -39,10 +39,10 @@ class Window {
 
   // The block's rows, of results or of samples, are numbered with the items running fastest.
   HW_INLINE int item_of(int number) const {
-    return first_item + (number & ((1 << arguments_.log_items) - 1));
+    return first_item + (number & ((1 << S.log_items) - 1));
   }
-  HW_INLINE int row_of(int number) const { return number >> arguments_.log_items; }
-  HW_INLINE int result_rows() const { return (rows.end - rows.first) << arguments_.log_items; }
+  HW_INLINE int row_of(int number) const { return number >> S.log_items; }
+  HW_INLINE int result_rows() const { return (rows.end - rows.first) << S.log_items; }
 
   HW_INLINE Piece piece(int row) const {
     if constexpr (S.kind.packed) return pieces()[lesser(row, rows.end - 1) - top_];
@@ -51,8 +51,7 @@ class Window {
 
   // The samples that meet a row of results at `lag` rows' distance, if it has any.
   HW_INLINE const Word* samples(int part, int number, int lag, bool exist) const {
-    const int own =
-        number + ((rows.first + arguments_.shift - top_ - lag) * (1 << arguments_.log_items));
+    const int own = number + ((rows.first + arguments_.shift - top_ - lag) * (1 << S.log_items));
     return part_start(part) + (exist ? 1 + own : 0) * S.kRowWords;
   }
 
@@ -75,7 +74,8 @@ class Window {
       HW_UNROLL
       for (int i = 0; i < kInFlight; ++i) {
         const int lag = first + i * kThreads - arguments_.lead;
-        values[i] = lag >= 0 && lag < taps ? line.tap(lag) : 0;
+        values[i] = line.tap(first - arguments_.lead, i * kThreads,
+                             static_cast<unsigned>(lag) < static_cast<unsigned>(taps));
       }
       HW_UNROLL
       for (int i = 0; i < kInFlight; ++i) {
@@ -89,6 +89,7 @@ class Window {
         }
       }
     }
+    HW_ROLLED
     for (int lag = taps + ptx::thread_index(); lag < taps_to_check; lag += kThreads)
       regular &= is_finite(line.tap(lag));
     return regular;
@@ -98,28 +99,39 @@ class Window {
   template <class Meanwhile>
   HW_INLINE bool take_samples(Meanwhile meanwhile) const {
     constexpr int kInFlight = (kVector > 2 ? 16 : 32) / (S.kind.source_gate ? 2 : 1);
-    constexpr int kLanes = kRow / kVector;  // That share a row.
-    constexpr int kStep = kThreads / kLanes;
-    const int count = (rows.end + arguments_.shift - top_) << arguments_.log_items;
-    const int column = ptx::thread_index() % kLanes * kVector;
+    // A thread keeps to one item. Places count samples from the first row on.
+    constexpr int kSharing = kThreads >> S.log_items;
+    constexpr int kStep = kSharing * kVector;
+    const int own_item = static_cast<unsigned>(ptx::thread_index()) / kSharing;
+    const Line<S.kind> line(sum_, first_item + own_item, channel);
+    const int count = (rows.end + arguments_.shift - top_) * kRow;
+    const int end = first_item + own_item >= sum_.items ? 0
+                    : S.kind.packed ? count
+                                    : lesser(count, sum_.sequences.length - top_ * kRow);
     Run values[kInFlight], gates[kInFlight];
     const auto fetch = [&](int first) {
       HW_UNROLL
       for (int i = 0; i < kInFlight; ++i) {
-        const int number = first + i * kStep;
-        const auto [start, sequence] = piece(top_ + row_of(number));
-        const int time = start + column;
-        const bool wanted = number < count && item_of(number) < sum_.items && time < sequence.end;
-        const Line<S.kind> line(sum_, item_of(number), channel);
         const auto load = [&](Run& run, const Lines& lines) {
+          const auto address = [&](int time) {
+            return line.template address<S.kind.source, kVector>(lines, time);
+          };
+          const int place = first + i * kStep;
           run = {};
-          run.load_if(wanted, line.template address<S.kind.source, kVector>(lines, time));
+          if constexpr (S.kind.packed) {
+            const auto [start, sequence] = piece(top_ + (place >> S.kLogRow));
+            const int time = start + (place & (kRow - 1));
+            run.load_if(place < end && time < sequence.end, address(time));
+          } else {
+            constexpr int kBytes = S.kind.direction() * kStep * scalar_bytes(S.kind.source);
+            run.load_if(i * kStep < end - first, address(top_ * kRow + first) + i * kBytes);
+          }
         };
         load(values[i], sum_.source.values);
         if constexpr (S.kind.source_gate) load(gates[i], sum_.source.gate);
       }
     };
-    int first = ptx::thread_index() / kLanes;
+    int first = (ptx::thread_index() & (kSharing - 1)) * kVector;
     fetch(first);
     meanwhile();
     HW_UNROLL
@@ -130,8 +142,11 @@ class Window {
     while (true) {
       HW_UNROLL
       for (int i = 0; i < kInFlight; ++i) {
-        if (first + i * kStep < count)
-          regular &= put(first + i * kStep, column, values[i], gates[i]);
+        // A step is some whole rows or a part of one, and so never carries into the next.
+        const int row = (first >> S.kLogRow) + i * kStep / kRow;
+        const int column = (first & (kRow - 1)) + i * kStep % kRow;
+        if (i * kStep < count - first)
+          regular &= put((row << S.log_items) + own_item, column, values[i], gates[i]);
       }
       first += kInFlight * kStep;
       if (first >= count) return regular;

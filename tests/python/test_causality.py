@@ -1,4 +1,4 @@
-"""No later sample or gate changes a bit of an earlier output, and no gradient reaches the future."""
+"""No later sample changes a bit of an earlier output, and no gradient reaches the future."""
 
 import math
 import random

@@ -32,8 +32,13 @@ LAYERS = {
         {"groups": 2, "padding": (5, 3), "padding_mode": "replicate", "stride": (2, 1)},
     ),
     "volume": ("fused", (2, 2, 20, 20, 10), (2, 1, 5, 5, 5), {"groups": 2, "padding": "same"}),
-    "line": ("fused", (2, 3, 3000), (3, 1, 300), {"groups": 3, "padding": "causal"}),
-    "dilated line": ("fused", (2, 3, 999), (3, 1, 9), {"groups": 3, "dilation": 30, "stride": 4}),
+    "line": ("fused", (2, 3, 3000), (3, 1, 300), {"groups": 3, "padding": 280}),
+    "dilated line": (
+        "fused",
+        (2, 3, 999),
+        (3, 1, 9),
+        {"groups": 3, "padding": 1, "dilation": 30, "stride": 4},
+    ),
     "dense": ("staged", (3, 20, 12, 11), (18, 20, 5, 3), {"padding": 2, "padding_mode": "reflect"}),
     "dense line": ("staged", (2, 1, 900), (24, 1, 51), {"stride": 2}),
     "grouped": ("staged", (2, 12, 6, 9, 8), (8, 3, 3, 5, 3), {"groups": 4, "padding": 1}),
@@ -96,11 +101,11 @@ def test_channels_last_tensors_and_views_are_read_in_place(layer):
 
 def test_a_filter_too_long_for_the_cache_is_staged():
     input, weight = torch.randn(2, 1, 70001), torch.randn(1, 1, 70001)
-    assert halfwave.explain(input, weight, padding="causal").engine == "staged"
+    assert halfwave.explain(input, weight, padding="same").engine == "staged"
     with pytest.raises(RuntimeError, match="too long for tiles that fit in the cache"):
-        convolve(input, weight, padding="causal", algorithm="fused")
-    ours = results(convolve, input, weight, padding="causal", algorithm="staged")
-    exact = results(convolve, input.double(), weight.double(), padding="causal", algorithm="vendor")
+        convolve(input, weight, padding="same", algorithm="fused")
+    ours = results(convolve, input, weight, padding="same", algorithm="staged")
+    exact = results(convolve, input.double(), weight.double(), padding="same", algorithm="vendor")
     assert max(map(relative_error, ours, exact)) < 2e-6
 
 

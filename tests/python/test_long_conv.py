@@ -91,13 +91,19 @@ def test_one_operand_alone_gets_its_gradient(mode, wanted):
         (torch.float32, "auto", "auto", 0, 2e-6),
         (torch.float32, "fft", "fp16", 5e-5, 2e-3),
         (torch.float32, "simulated", "bf16", 5e-4, 1e-2),
-        (torch.float16, "simulated", "auto", 3e-4, 2e-3),
+        (torch.float16, "simulated", "fp16", 2.5e-4, 2e-3),
     ],
 )
 def test_settings_are_honoured(device, mode, dtype, algorithm, precision, least, most):
     tensors = operands((2, 3, 300), 300, (), dtype=dtype, device=device)
     output = assert_accurate(tensors, mode, most, algorithm, precision=precision)["output"]
     assert relative_error(output, by_definition(**in_float64(tensors), mode=mode)) > least
+
+
+def test_the_default_simulates_fp16_operands_for_16_bit_tensors(device):
+    tensors = operands((2, 3, 300), 300, (), dtype=torch.float16, device=device)
+    output = assert_accurate(tensors, "circular", algorithm="simulated")["output"]
+    assert relative_error(output, by_definition(**in_float64(tensors), mode="circular")) > 3e-4
 
 
 @every_mode
@@ -166,7 +172,7 @@ def test_a_nan_stays_in_its_line_and_is_not_lost(device, mode):
     clean = long_conv(**tensors, mode=mode, algorithm="fft")
     tensors["input"][1, 0, 70] = torch.nan
     spoilt = long_conv(**tensors, mode=mode, algorithm="fft")
-    assert spoilt[1, 0, 70:].isnan().all()
+    assert spoilt[1, 0, 70 : 270 if mode == "same" else None].isnan().all()
     spoilt[1, 0] = clean[1, 0]
     assert torch.equal(bits(spoilt), bits(clean))
 

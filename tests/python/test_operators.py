@@ -46,7 +46,7 @@ def as_text(axes, is_transposed, new):
 
 def sequence(new, mode="circular"):
     input, *others = new((2, 40, 3), (3, 9), (2, 3, 40), (2, 3, 40), (3,))
-    return input.detach().mT.requires_grad_(), *others, mode, "auto", "fft"
+    return input.detach().mT.requires_grad_(), *others, mode, "auto", "fft", None
 
 
 def bank(new):
@@ -120,8 +120,10 @@ def test_opcheck_passes(device, name):
     if name == "_fft_with_radices" and device == "cpu":
         pytest.skip("it runs only on tensor cores")
     arguments = ARGUMENTS[name](partial(leaves, device=device, dtype=torch.float32))
-    # The check of tracing compares results, which it cannot do for strings.
+    # The check of tracing compares results, which it cannot do for strings. Streams run eagerly.
     checks = {"test_utils": UNTRACED_CHECKS} if "explain" in name else {}
+    if name in ("stream_step", "stream_select"):
+        checks = {"test_utils": UNTRACED_CHECKS[:2]}
     operator = getattr(torch.ops.halfwave, name).default
     results = torch.library.opcheck(operator, tuple(arguments), **checks)
     assert set(results.values()) == {"SUCCESS"}

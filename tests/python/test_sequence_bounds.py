@@ -107,7 +107,7 @@ def test_a_streams_bound_holds_for_any_chunks(device, dtype, taps, per_item):
 def test_nothing_is_promised_of_what_may_overflow():
     signal, kernel = operands((2, 2, 100), 50, ()).values()
     signal[0, 0, 5], signal[0, 1, 5] = torch.nan, 3e38
-    kernel[:, 0] = 2
+    kernel[:] = 2
     bounds = [long_conv_error_bound(signal, kernel, mode=mode) for mode in MODES]
     for bound in (*bounds, StreamingConv1d(kernel).error_bound(signal)):
         assert bound.output.isinf().tolist() == [[True, True], [False, False]]

@@ -29,16 +29,17 @@ constexpr Real root_turns(int depth, int path) {
 // What is kept of a chunk beside its spectrum.
 template <class Real>
 struct ChunkRecord {
-  Real norm;  // Infinite for taps that must be summed directly.
-  int lost;   // The time of its last sample that is not finite, or -1.
+  Real norm;          // Infinite for taps that must be summed directly.
+  int lost : 31;      // The time of its last sample that is not finite, or -1.
+  bool integers : 1;  // Of taps.
 };
 
 // One operand of the products. It is transformed in some slots of each line.
 struct Factor {
   GatedLines lines;
   Scalar element = Scalar::kFp32;
-  long long stride = 1;
-  int items = 0;  // 1 for taps that all items share.
+  int stride = 1;  // Or -1.
+  int items = 0;   // 1 for taps that all items share.
   int first_slot = 0;
   int slots = 0;
   void* spectra = nullptr;  // [items, channels, slots, size], on a GPU.
@@ -64,14 +65,19 @@ struct Narrowing {
 template <class Real>
 struct Doubt {
   Real noise = 0;
-  int lost_until = 0;  // Earlier times are within reach of a sample that is not finite.
+  int lost_until = 0;    // Earlier times are within reach of a sample that is not finite.
+  bool integers = true;  // All the taps are.
 
   constexpr Doubt operator+(const Doubt& other) const {
-    return {noise + other.noise, greater(lost_until, other.lost_until)};
+    return {noise + other.noise, greater(lost_until, other.lost_until), integers && other.integers};
   }
+  // A sum that only noise keeps from zero, or from a count, becomes that.
   [[nodiscard]] constexpr Real settle(Real sum, int time) const {
-    return time < lost_until ? kNan<Real> : absolute(sum) < noise ? 0 : sum;
+    const Real nearest = integers ? sum + kRounder - kRounder : 0;
+    return time < lost_until ? kNan<Real> : absolute(sum - nearest) < noise ? nearest : sum;
   }
+
+  static constexpr Real kRounder = Real(1.5) * kOnlyIntegers<Real>;
 };
 
 struct Level {
@@ -91,8 +97,8 @@ struct Level {
   Past past;
 
   double noise = 0;  // Of one term, for chunks of norm 1. With 0, nothing is checked.
-  // Taps that are all integers, or of which some are zeros, ask for direct sums.
-  bool may_count = false;
+  // Then taps that are all integers, or that may be a mask, ask for direct sums.
+  bool repairs = false;
   bool may_mask = false;
   Narrowing narrowing;
 
@@ -104,7 +110,8 @@ struct Level {
   [[nodiscard]] constexpr Piece chunk(bool of_filter, int slot) const {
     if (gradient) return sequences.piece(slot, past.log_size);
     const int start = slot << past.log_size;
-    return {start, of_filter ? Interval{0, end} : sequences.around(start + size() - 1)};
+    if (of_filter) return {start, {0, end}};
+    return {start, sequences.around(start + size() - 1)};
   }
 
   // The earlier chunks that add to a slot. Only the sequence that starts it has any.
@@ -128,10 +135,11 @@ struct Level {
     Doubt<Real> total;
     for (int lag = 1 + first, last = depth(slot); lag <= last; lag += step) {
       if (!source.has(slot - lag)) continue;
-      const auto [norm, lost] = of_source[slot - lag - source.first_slot];
+      const ChunkRecord<Real> own = of_source[slot - lag - source.first_slot];
       const Real gain = of_filter[lag - 1].norm;
-      const bool direct = may_count && gain == kInfinity<Real>;
-      total = total + Doubt<Real>{direct ? gain : norm * unit * gain, lost < 0 ? 0 : lost + end};
+      const bool direct = repairs && gain == kInfinity<Real>;
+      total = total + Doubt<Real>{direct ? gain : own.norm * unit * gain,
+                                  own.lost < 0 ? 0 : own.lost + end, of_filter[lag - 1].integers};
     }
     return total;
   }

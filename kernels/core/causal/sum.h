@@ -106,13 +106,17 @@ struct SumKind {
   Scalar taps = Scalar::kFp32;
   Scalar result = Scalar::kFp32;
   bool backward = false;  // Time runs from each line's end.
+  bool reversed_taps = false;
   bool source_gate = false;
   bool result_gate = false;
   bool second_result = false;
+  bool bias = false;
+  bool skip = false;
   bool packed = false;
   int levels = 0;
 
   [[nodiscard]] constexpr int direction() const { return backward ? -1 : 1; }
+  [[nodiscard]] constexpr int tap_direction() const { return reversed_taps ? -1 : 1; }
 };
 
 // What a tap that is not finite makes of the zeros that stand for no sample.
@@ -140,7 +144,6 @@ struct Sum {
   GatedLines result;
   GatedLines second_result;
   Lines filters;
-  long long tap_stride = 1;
   const void* bias = nullptr;
   const void* skip = nullptr;  // Joins the first tap. It is in the type of the sums.
 

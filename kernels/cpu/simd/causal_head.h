@@ -64,7 +64,7 @@ class CausalHead {
     if (count <= taken_) return;
     Real* const taps = taps_.with_room(count + kLanes);
     std::fill_n(taps + count, kLanes, 0);
-    StridedLine(sum_.filters, item_, channel_, sum_.kind.taps, sum_.tap_stride)
+    StridedLine(sum_.filters, item_, channel_, sum_.kind.taps, sum_.kind.tap_direction())
         .read({0, count}, taps);
     Run zeros{};
     for (int i = 0; i < count; i += kWidth) zeros += load_run(taps + i) * 0;

@@ -54,13 +54,14 @@ class CausalLevel {
     for (int first = 0; first < past_.slots; first += kWidth) {
       const int count = lesser(past_.slots - first, kWidth);
       std::array<causal::Doubt<Real>, kWidth> doubts;
-      Run noise{};
+      Run noise{}, integers{};
       for (int lane = 0; lane < count; ++lane) {
         doubts[lane] = level_.doubt(source_.records.data(), filter_.records.data(),
                                     past_.first_slot + first + lane);
         noise[lane] = doubts[lane].noise;
+        integers[lane] = doubts[lane].integers;
       }
-      transforms_.inverse(source_, skipped_ + first, noise);
+      transforms_.inverse(source_, skipped_ + first, noise, integers);
       for (int lane = 0; lane < count; ++lane) {
         const int64_t place = line * past_.slots + first + lane;
         Sample* const sums = static_cast<Sample*>(past_.sums) + place * level_.size();
@@ -135,7 +136,7 @@ class CausalGradient {
     }
     Sample* const result = static_cast<Sample*>(gradient_.result) + int64_t{channel} * level_.end;
     for (int slot = 0, lag = 0; lag < meeting_; ++slot, lag += level_.size()) {
-      if (slot % kWidth == 0) transforms_.inverse(sums_, slot, Run{});
+      if (slot % kWidth == 0) transforms_.inverse(sums_, slot, Run{}, Run{});
       std::copy_n(transforms_.sums(kWidth - 1 - slot % kWidth),
                   lesser(meeting_ - lag, level_.size()), result + lag);
     }

@@ -54,8 +54,8 @@ class ChunkTransforms {
     }
   }
 
-  // Of a vector of slots. What is under a lane's noise becomes zero. `sums` has them afterwards.
-  void inverse(const SlotSpectra<Real>& spectra, int first, Run noise) {
+  // Of a vector of slots. `sums` has them afterwards, settled as by Doubt.
+  void inverse(const SlotSpectra<Real>& spectra, int first, Run noise, Run integers) {
     for (int i = 0; i < size_; ++i) {
       points_[i].re = load_run(spectra.re(i) + first);
       points_[i].im = load_run(spectra.im(i) + first);
@@ -67,7 +67,10 @@ class ChunkTransforms {
       HW_UNROLL
       for (int i = 0; i < kSide; ++i) {
         const Run sum = points_[start + i].re * causal::Level::kHeadroom;
-        const auto narrow = __builtin_convertvector(magnitudes(sum) < noise ? 0 : sum, Samples);
+        constexpr Real kRounder = causal::Doubt<Real>::kRounder;
+        const Run nearest = integers != 0 ? sum + kRounder - kRounder : 0;
+        const auto narrow =
+            __builtin_convertvector(magnitudes(sum - nearest) < noise ? nearest : sum, Samples);
         std::memcpy(&square[i], &narrow, sizeof(narrow));
       }
       transpose_square(square);
@@ -123,17 +126,17 @@ class ChunkTransforms {
         records[lane].lost = of_filter || level_.gradient ? -1 : take_out_lost(chunk, start);
         if (!of_taps) continue;
         const Sample* const end = chunk + std::clamp(sequence.end - start, 0, size_);
-        fractions[lane] |=
-            level_.may_count && std::any_of<const Sample*>(chunk, end, is_fraction<Sample>);
+        fractions[lane] |= std::any_of<const Sample*>(chunk, end, is_fraction<Sample>);
         zeros[lane] |=
-            level_.may_count && level_.may_mask && std::find<const Sample*>(chunk, end, 0) != end;
+            level_.repairs && level_.may_mask && std::find<const Sample*>(chunk, end, 0) != end;
         if (start == 0) std::fill_n(chunk, size_, 0);  // The taps before the level's.
       }
       take_half(half, half == 1 ? -1 : of_filter ? 1 : level_.source_scale());
     }
     const Run norms = lane_norms();
     for (int lane = 0; lane < kWidth; ++lane) {
-      const bool direct = of_taps && level_.may_count && (!fractions[lane] || zeros[lane]);
+      const bool direct = of_taps && level_.repairs && (!fractions[lane] || zeros[lane]);
+      records[lane].integers = !fractions[lane];
       records[lane].norm = direct && norms[lane] != 0 ? causal::kInfinity<Real> : norms[lane];
     }
   }

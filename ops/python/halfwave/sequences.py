@@ -113,6 +113,11 @@ def long_conv_error_bound(
     return norms
 
 
+def _eager(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A stream's work depends on where in its signal it is, so no graph would fit twice."""
+    return torch.compiler.disable(function) if torch.compiler.is_compiling() else function
+
+
 class StreamingConv1d(torch.nn.Module):
     """Gives `long_conv`'s causal result chunk by chunk, with no added latency. For inference.
 
@@ -134,7 +139,8 @@ class StreamingConv1d(torch.nn.Module):
 
     def select(self, indices: Tensor | Sequence[int]) -> None:
         """Reorders or repeats the items: item i goes on from item `indices[i]`."""
-        self._state = ops.stream_select.default(self._state, torch.as_tensor(indices))
+        select = _eager(ops.stream_select.default)
+        self._state = select(self._state, torch.as_tensor(indices))
 
     def _load_from_state_dict(self, state_dict: Any, prefix: str, *rest: Any) -> None:
         super()._load_from_state_dict(state_dict, prefix, *rest)
@@ -143,9 +149,7 @@ class StreamingConv1d(torch.nn.Module):
 
     def forward(self, chunk: Tensor) -> Tensor:
         """[batch, channels, any length] to the outputs for those same samples."""
-        # The steps that a chunk takes depend on where in a block it falls, so no graph fits twice.
-        step = torch.compiler.disable(self._step) if torch.compiler.is_compiling() else self._step
-        output: Tensor = step(_arguments.tensor("chunk", chunk))
+        output: Tensor = _eager(self._step)(_arguments.tensor("chunk", chunk))
         return output
 
     def _step(self, chunk: Tensor) -> Tensor:

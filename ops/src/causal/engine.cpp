@@ -33,7 +33,7 @@ class Layer {
     // What is yet to be added up is not rounded. Channels may cancel, so they are widened too.
     const bool adds = filters_.size(2) > 1 || (backward_ && given_.repeats_samples());
     const at::ScalarType dtype =
-        adds ? at::promote_types(given.scalar_type(), at::kFloat) : given.scalar_type();
+        adds ? c10::promoteTypes(given.scalar_type(), at::kFloat) : given.scalar_type();
     at::Tensor total;
     for (int64_t i = 0; i < filters_.size(2); ++i) {
       const bool alone = filters_.size(2) == 1;
@@ -134,7 +134,12 @@ GradientList backward(const Job& job, const Plan& plan, const BackwardTensors& t
 
 ErrorNorms error(const Job& job, const Plan& plan, const ErrorQuestion& question) {
   // Beside the direct sums' errors, those of the wider transforms vanish.
-  if (question.kind != ErrorKind::kBound) return direct_sum_error(job.problem, question);
+  if (question.kind != ErrorKind::kBound) {
+    Problem summed = job.problem;
+    int64_t& taps = summed.all_axes[0].taps;
+    taps = lesser(plan.head(static_cast<int>(taps)), plan.terms_at_once);
+    return direct_sum_error(summed, question);
+  }
   const auto& [input, weight, bias] = question.tensors;
   ErrorNorms norms{Layer(job, plan, weight, Role::kOutput).error(input), {}, {}};
   if (question.grad_output.defined())

@@ -54,6 +54,7 @@ at::Tensor sum_error(const Plan& plan, const at::Tensor& source, const at::Tenso
   const at::Tensor magnitudes = in_float64(taps).abs();
   const at::Tensor l1 = magnitudes.sum(-1);
   // A tensor core may cut both a term and the sum short.
+  direct_taps = std::min<int64_t>(direct_taps, count);
   const double at_once = real(std::min<int64_t>(direct_taps, plan.terms_at_once));
   const double direct =
       (plan.on_gpu ? 5 : 1) * (at_once + 8) + 3 * real(direct_taps) / plan.terms_at_once;
@@ -65,8 +66,9 @@ at::Tensor sum_error(const Plan& plan, const at::Tensor& source, const at::Tenso
   if (plan.levels > 0) {
     const double partitions =
         std::min(count / 128.0, std::max<double>(kMostPartitions, count / 4096.0)) + 1;
+    // This holds for any levels, and for a stream's two plans together.
     gain =
-        gain.add(l2_norms(taps), 5 * std::sqrt(count) * transforms_error(plan, count, partitions));
+        gain.add(l2_norms(taps), 7 * std::sqrt(count) * transforms_error(plan, count, partitions));
   }
   for (int i = 0; i < plan.levels; ++i) {
     const int size = 1 << plan.log_sizes[i];

@@ -47,7 +47,6 @@ Sum sum_of(const Plan& plan, const Call& call) {
           .result = gated(call.result),
           .second_result = gated(call.second_result),
           .filters = lines_of(call.taps, call.reversed_taps),
-          .tap_stride = call.reversed_taps ? -call.taps.stride(2) : call.taps.stride(2),
           .bias = data_of(call.bias),
           .skip = data_of(call.skip),
           .past = {},
@@ -94,6 +93,7 @@ class Part {
       }
     }
     call.taps = here(some(some(call.taps, 0, items), 1, channels));
+    if (call.taps.stride(2) != 1) call.taps = call.taps.contiguous();
     if (call.bias.defined()) call.bias = here(some(call.bias, 0, channels)).contiguous();
     if (call.skip.defined())
       call.skip = here(some(call.skip, 0, channels)).to(call.sums_dtype()).contiguous();
@@ -220,9 +220,12 @@ SumKind Call::kind() const {
           .taps = element(taps),
           .result = element(result.values),
           .backward = backward,
+          .reversed_taps = reversed_taps,
           .source_gate = source.gate.defined(),
           .result_gate = result.gate.defined(),
           .second_result = second_result.values.defined(),
+          .bias = bias.defined(),
+          .skip = skip.defined(),
           .packed = offsets.defined()};
 }
 

@@ -5,7 +5,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <numbers>
 
 #include "kernels/core/arithmetic.h"
 #include "ops/src/error/bound_operator.h"
@@ -91,14 +90,11 @@ class Bound {
   }
 
   [[nodiscard]] at::Tensor of_stream() const {
-    // The first chunk has a plan of its own, which is no worse than one with levels and repairs.
-    constexpr int64_t kLongestHead = 8192;
-    causal::Plan plan = causal::plan_stream(job_of(call_, call_.kernel.size(-1)));
-    plan.levels = 1;
+    // The first chunk has a plan of its own, with any head.
     const at::Tensor taps = call_.kernel.flatten(0, -2);
     const at::Tensor error =
-        causal::sum_error(plan, lines_, taps, std::min(taps.size(1), kLongestHead))
-            .mul(std::numbers::sqrt2);
+        causal::sum_error(causal::plan_stream(job_of(call_, taps.size(1)), kind_of(call_)), lines_,
+                          taps, causal::kLongestHead);
     return finish(error, lines_, {}, forward(exact_));
   }
 
@@ -109,9 +105,7 @@ class Bound {
   }
 
   [[nodiscard]] causal::Plan plan_for(int64_t taps, const at::Tensor& gate) const {
-    const causal::Call sum{
-        .source = {call_.input, gate}, .result = {call_.input}, .taps = call_.kernel};
-    return plan_of(job_of(call_, taps), sum.kind());
+    return plan_of(job_of(call_, taps), kind_of(call_, gate));
   }
 
   // Skip's product is a term like any other.

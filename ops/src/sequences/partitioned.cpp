@@ -118,6 +118,12 @@ Job job_of(const Call& call, int64_t taps, bool kernels_failed) {
   return job;
 }
 
+causal::SumKind kind_of(const Call& call, const at::Tensor& source_gate) {
+  return causal::Call{
+      .source = {call.input, source_gate}, .result = {call.input}, .taps = call.kernel}
+      .kind();
+}
+
 causal::Plan plan_of(const Job& job, causal::SumKind kind) {
   const auto [plan, reason] = causal::plan(job, kind);
   TORCH_CHECK(plan, "this call cannot be served: ", reason);
@@ -139,9 +145,11 @@ void partitioned_backward(const Call& call, const at::Tensor& grad_output,
   const Partitioned partitioned(call);
   causal::GatedTensors result{std::exchange(gradients[kInput], {}), call.pregate};
   causal::GatedTensors second_result;
-  if (gradients[kPregate].defined())
-    (result.values.defined() ? second_result : result) = {std::exchange(gradients[kPregate], {}),
-                                                          call.input};
+  if (gradients[kPregate].defined()) {
+    causal::GatedTensors& own = result.values.defined() ? second_result : result;
+    own.values = std::exchange(gradients[kPregate], {});
+    own.gate = call.input;
+  }
   if (result.values.defined())
     partitioned.filter({grad_output, call.postgate}, result, second_result, /*backward=*/true);
   if (gradients[kPostgate].defined())

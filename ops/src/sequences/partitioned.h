@@ -22,6 +22,7 @@ void partitioned_backward(const Call& call, const at::Tensor& grad_output,
 std::array<at::Tensor, 2> sides_of(const Call& call);
 
 Job job_of(const Call& call, int64_t taps, bool kernels_failed = false);
+causal::SumKind kind_of(const Call& call, const at::Tensor& source_gate = {});
 causal::Plan plan_of(const Job& job, causal::SumKind kind);
 
 // Gives `work` whether the GPU's kernels have failed. Then it is to use the CPU's.

@@ -122,7 +122,7 @@ class Stream {
   const Call& call_;
   streaming::State state_;
   Job job_;
-  causal::Plan plan_ = causal::plan_stream(job_);
+  causal::Plan plan_ = causal::plan_stream(job_, kind_of(call_));
   std::array<int64_t, 1 + causal::Sum::kMostLevels> counts_{};
 };
 
