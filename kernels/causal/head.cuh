@@ -1,14 +1,10 @@
 // Sums the head on tensor cores, joins it with the levels' sums, and stores the results.
-//
-// With each line folded into rows of 64 samples,
-//
-//   y[r, :] = sum over d of x[r - d, :] T_d          T_d[k, n] = taps[64 d + n - k]
-//
-// The 8x8 blocks of T_d depend only on their distance from the diagonal, so it is 15 registers.
 // Nothing is scaled or rounded on the way, and a later sample meets only zeros.
 #pragma once
 
+#include "kernels/causal/bands.cuh"
 #include "kernels/causal/window.cuh"
+#include "kernels/device/warp_group.cuh"
 
 namespace halfwave::causal {
 
@@ -19,25 +15,26 @@ class Head {
 
   HW_INLINE void run() {
     if (!take_operands()) return;
-    // Later rows have more terms, so the warps take the tiles there and back.
-    const int tiles = divide_up(window_.result_rows(), S.kTileRows);
+    // Later rows have more terms. So tiles are counted from the end, and taken there and back.
     HW_ROLLED
-    for (int turn = 0; turn * S.kWarps < tiles; ++turn) {
-      const int tile = tiles - 1 - turn * S.kWarps - (turn % 2 == 0 ? warp_ : S.kWarps - 1 - warp_);
-      if (tile < 0) continue;
-      const Row own = row(S.kTileRows * tile + lane());
-      own.line.prefetch_row(own.exists, own.piece.start);
+    for (int turn = 0;; ++turn) {
+      const int own = turn % 2 == 0 ? group_.index() : S.warp_groups - 1 - group_.index();
+      const int first = window_.result_rows() - (turn * S.warp_groups + own + 1) * kTileRows;
+      if (first + kTileRows <= 0) return;
+      const int number = 32 * group_.member() + lane();
+      const Row ahead = row(first + number);
+      ahead.line.prefetch_row(ahead.exists && number < kTileRows, ahead.piece.start);
       Tile sums;
-      multiply(S.kTileRows * tile, own, sums);
-      finish(S.kTileRows * tile, sums);
+      multiply(first, sums);
+      finish(first, sums);
     }
   }
 
  private:
   static constexpr int kRow = S.kRow;
-  static constexpr int kBlocks = kRow / 8;
+  static constexpr int kTileRows = S.halves * kRow;
   static constexpr int kVector = S.result_vector;
-  using Tile = Accumulator[2][kBlocks];
+  using Tile = RowSums[S.halves];
 
   // Of results.
   struct Row {
@@ -50,7 +47,7 @@ class Head {
     const int item = window_.item_of(number);
     return {{sum_, item, window_.channel},
             window_.piece(window_.rows.first + window_.row_of(number)),
-            number < window_.result_rows() && item < sum_.items};
+            number >= 0 && number < window_.result_rows() && item < sum_.items};
   }
 
   // These are summed directly. In a whole sum, so are those that meet only padding.
@@ -60,11 +57,14 @@ class Head {
   // Returns whether there is anything to do.
   HW_INLINE bool take_operands() {
     if constexpr (S.repairs) {
-      const Row own = row(lane());
-      if (ptx::ballot(own.exists && sum_.doubtful[own.line.line()]) == 0) return false;
+      bool doubtful = false;
+      for (int number = lane(); number < 1 << S.log_items; number += 32)
+        doubtful |= row(number).exists && sum_.doubtful[row(number).line.line()];
+      if (ptx::ballot(doubtful) == 0) return false;
     }
     regular_samples_ =
         window_.take_samples([&] { regular_taps_ = window_.take_taps(taps(), all_taps()); });
+    ptx::show_to_bulk_stores();
     const Word irregular = votes(!regular_taps_, !regular_samples_);
     regular_taps_ = (irregular & 1) == 0;
     regular_samples_ = (irregular & 2) == 0;
@@ -74,11 +74,11 @@ class Head {
   // Syncs the block, and gives a bit for each of the two that any thread has set.
   HW_INLINE Word votes(bool first, bool second) const {
     Word* const warps = ptx::shared_memory();
-    warps[warp_] = Word{ptx::ballot(first) != 0} | Word{ptx::ballot(second) != 0} << 1;
+    warps[group_.warp()] = Word{ptx::ballot(first) != 0} | Word{ptx::ballot(second) != 0} << 1;
     ptx::sync_block();
     Word all = 0;
     HW_UNROLL
-    for (int i = 0; i < S.kWarps; ++i) all |= warps[i];
+    for (int i = 0; i < 4 * S.warp_groups; ++i) all |= warps[i];
     return all;
   }
 
@@ -96,25 +96,47 @@ class Head {
     return bits;
   }
 
-  // `own` is the tile's row with this lane's number.
-  HW_INLINE void multiply(int first, const Row& own, Tile& totals) const {
-    const int stretch = (own.piece.start >> S.kLogRow) + arguments_.shift;
-    // The earlier rows that this one's sequence has.
-    const int depth = own.exists ? stretch - (own.piece.sequence.first >> S.kLogRow) : -1;
-    const int depths[2] = {ptx::from_lane(lane() % 16, depth),
-                           ptx::from_lane(lane() % 16 + 16, depth)};
-    const int end = lesser(static_cast<int>(ptx::warp_max(depth + 1)), arguments_.lag_rows);
-    // The nearest rows may lie beyond the line's end.
-    int lag = greater(ptx::from_lane(0, stretch) - ((sum_.sequences.length - 1) >> S.kLogRow), 0);
+  // The earlier rows that a row's sequence has.
+  HW_INLINE int depth(int number) const {
+    const Piece piece = row(number).piece;
+    const bool empty = number < 0 || (S.kind.packed && piece.start >= piece.sequence.end);
+    return empty ? -1
+                 : (piece.start >> S.kLogRow) + arguments_.shift -
+                       (piece.sequence.first >> S.kLogRow);
+  }
 
-    const auto add_row = [&](int row_lag, int source_part, int tap_part, Tile& sums) {
-      const auto samples = [&](int half) {
-        return window_.samples(source_part, first + 16 * half + lane() % 16, row_lag,
-                               row_lag <= depths[half]) +
-               lane() / 16 * 4;
+  // The lags that matter to 64 rows end here.
+  HW_INLINE int lags_end(int first) const {
+    const int deepest = S.kind.packed
+                            ? static_cast<int>(ptx::warp_max(
+                                  greater(depth(first + lane()), depth(first + 32 + lane())) + 1))
+                            : depth(first + kRow - 1) + 1;
+    return lesser(deepest, arguments_.lag_rows);
+  }
+
+  HW_INLINE void multiply(int first, Tile& totals) const {
+    const int first_end = lags_end(first);
+    const int end = S.halves > 1 ? greater(first_end, lags_end(first + kRow)) : first_end;
+    int depths[4 * S.halves];
+    HW_UNROLL
+    for (int i = 0; i < 4 * S.halves && S.masks; ++i)
+      depths[i] = depth(first + 16 * i + Band<S>::lane_row());
+
+    const auto add_row = [&](int lag, int source_part, int tap_part, Tile& sums) {
+      const Band<S> band(window_.band(tap_part) + kRow * lag, group_.member());
+      const auto from_half = [&]<int Half>() {
+        band.template multiply<S.halves - Half>(
+            window_.samples(source_part, first + Half * kRow, lag), sums + Half,
+            [&](int i, const Word* own) {
+              return S.masks && lag > depths[4 * Half + i] ? window_.zeros(source_part) : own;
+            });
       };
-      add_products({samples(0), samples(1)}, window_.band(tap_part) + kRow * row_lag, sums);
+      S.halves == 1 || lag < first_end ? from_half.template operator()<0>()
+                                       : from_half.template operator()<S.halves - 1>();
     };
+    // The nearest rows may lie beyond the line's end.
+    int lag =
+        S.kind.packed ? 0 : greater(depth(first) - ((sum_.sequences.length - 1) >> S.kLogRow), 0);
     if constexpr (S.sums_at_once()) {
       HW_ROLLED
       for (; lag < end; ++lag) add_row(lag, 0, 0, totals);
@@ -135,58 +157,45 @@ class Head {
             add_row(lag, part, order - part, sums);
         }
         HW_UNROLL
-        for (int i = 0; i < 2 * kBlocks * 4; ++i)
+        for (int i = 0; i < 32 * S.halves; ++i)
           totals[i / 32][i / 4 % 8].at[i % 4] +=
               weight_of(order) * sums[i / 32][i / 4 % 8].at[i % 4];
       }
     }
   }
 
-  // sums += x T_d, for two halves of the tile's rows.
-  static HW_INLINE void add_products(const Word* const (&samples)[2], const Word* band,
-                                     Tile& sums) {
-    band += lane() / 4 - lane() % 4 * 2;
-    Word diagonals[2 * kBlocks - 1];
-    HW_UNROLL
-    for (int i = 0; i < 2 * kBlocks - 1; ++i) diagonals[i] = band[8 * (kBlocks - 1 - i)];
-    HW_UNROLL
-    for (int i = 0; i < kBlocks; ++i) {
-      const int half = i % 2, summed = i - half;
-      Word blocks[4];
-      ptx::load_blocks<false>(blocks, samples[half] + 4 * summed);
-      HW_UNROLL
-      for (int made = 0; made < kBlocks; ++made)
-        ptx::mma<S.operand(), 16>(sums[half][made].at, blocks,
-                                  diagonals + kBlocks - 1 - made + summed);
-    }
-  }
-
-  HW_INLINE float* results() const {
+  HW_INLINE float* results(int row) const {
     return reinterpret_cast<float*>(ptx::shared_memory()) + S.kResultsStart +
-           warp_ * 8 * S.kResultPitch;
+           (group_.index() * S.kResultRows + row) * S.kResultPitch;
   }
 
-  // Eight rows at a time pass through shared memory, which gives each lane neighbours.
+  // The results pass through shared memory, which gives each warp whole rows.
   HW_INLINE void finish(int first, const Tile& sums) const {
+    constexpr int kRounds = kTileRows / S.kResultRows;
+    constexpr int kLanes = lesser(kRow / kVector, 16);  // That share a row.
     HW_ROLLED
-    for (int quarter = 0; quarter < 4 && first < window_.result_rows(); ++quarter, first += 8) {
-      ptx::sync_warp();
-      float* const own = results() + lane() / 4 * S.kResultPitch + lane() % 4 * 2;
+    for (int round = 0; round < kRounds; ++round, first += S.kResultRows) {
+      if (first + S.kResultRows <= 0) continue;
+      group_.sync();
+      float* const own = results(lane() % 4 * 2) + 16 * group_.member() + lane() / 4;
       HW_UNROLL
-      for (int which = 0; which < 4; ++which) {
-        if (which != quarter) continue;
+      for (int which = 0; which < kRounds; ++which) {
+        if (which != round) continue;
         HW_UNROLL
-        for (int i = 0; i < kBlocks; ++i) {
-          const float* const pair = sums[which / 2][i].at + which % 2 * 2;
-          store_words<2>(Values<Scalar::kFp32, 2>::of(pair).words, own + 8 * i);
-        }
+        for (int i = 0; i < 16; ++i)
+          own[(i / 4 * 8 + i % 2) * S.kResultPitch + i / 2 % 2 * 8] =
+              sums[which / 2][which % 2 * 4 + i / 4].at[i % 4];
       }
-      ptx::sync_warp();
-      if (!regular_taps_ || !regular_samples_) mend_irregular(first);
-      HW_UNROLL_4
-      for (int i = 0; i < 8 * kRow; i += 32 * kVector) {
-        const int place = i + lane() * kVector;
-        store(row(first + place / kRow), place % kRow, results() + place / kRow * S.kResultPitch);
+      group_.sync();
+      const int top = 8 * group_.member();
+      if (!regular_taps_ || !regular_samples_) mend_irregular(first + top, results(top));
+      HW_UNROLL
+      for (int i = 0; i < 8; i += 32 / kLanes) {
+        const int number = top + i + lane() / kLanes;
+        const Row whole = row(first + number);
+        HW_UNROLL
+        for (int column = 0; column < kRow; column += kLanes * kVector)
+          store(whole, column + lane() % kLanes * kVector, results(number));
       }
     }
   }
@@ -215,12 +224,13 @@ class Head {
     }
   }
 
-  HW_INLINE void mend_irregular(int first) const {
+  // Of a warp's eight rows.
+  HW_INLINE void mend_irregular(int first, float* heads) const {
     HW_ROLLED
     for (int place = 0; place < 8 * kRow; place += 32) {
       const Row own = row(first + place / kRow);
       if (!own.exists) continue;
-      float& sum = results()[place / kRow * S.kResultPitch + place % kRow + lane()];
+      float& sum = heads[place / kRow * S.kResultPitch + place % kRow + lane()];
       const int start = sum_.first + own.piece.start + place % kRow;
       sum = regular_taps_ ? sum + irregular_terms(own, start)
                           : own.line.sum_terms(start + lane(), own.piece.sequence, all_taps());
@@ -252,7 +262,7 @@ class Head {
 
   const HeadArguments& arguments_;
   const Sum& sum_ = arguments_.sum;
-  const int warp_ = ptx::from_lane(0, ptx::thread_index() / 32);
+  const WarpGroup<4, S.warp_groups> group_;
   const Window<S> window_{arguments_};
   bool regular_taps_ = true;
   bool regular_samples_ = true;

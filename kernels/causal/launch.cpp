@@ -12,8 +12,8 @@ namespace halfwave::causal {
 
 HALFWAVE_MEMBERS(SumKind, source, taps, result, backward, reversed_taps, source_gate, result_gate,
                  second_result, bias, skip, packed, levels)
-HALFWAVE_MEMBERS(HeadShape, kind, repairs, source_vector, result_vector, log_items, window_rows,
-                 lag_rows)
+HALFWAVE_MEMBERS(HeadShape, kind, repairs, source_vector, result_vector, masks, warp_groups, halves,
+                 log_items, window_rows, lag_rows)
 HALFWAVE_MEMBERS(TermsShape, kind, repairs, lanes)
 HALFWAVE_MEMBERS(LevelShape, transform, log_size, gradient, packed, element, stride, of_filter,
                  gate, rounds, tile)
@@ -39,28 +39,43 @@ int widest_vector(const GatedLines& lines, Scalar element, bool backward, int le
   return static_cast<int>(std::gcd(places, 16 / bytes));
 }
 
-// Sizes are rounded up, so that few kernels are compiled.
+// For one item. Sizes are rounded up, so that few kernels are compiled.
 HeadShape head_shape(SumKind kind, int taps) {
   HeadShape shape{kind};
   shape.lag_rows =
       static_cast<int>(std::bit_ceil<unsigned>(divide_up(greater(taps - 1, 1), kRow))) + 2;
-  const int rows = shape.source_parts() > 1 ? 128 : 256;
-  shape.window_rows = knob("HW_ROWS", rows) + shape.lag_rows;
+  shape.halves = knob("HW_HALVES", shape.sums_at_once() ? 2 : 1);
+  shape.window_rows = shape.halves * kRow + shape.lag_rows;
   return shape;
 }
 
-// As many whole lines as fit, since a tile of many items has few rows of each, and so wastes few
-// products beyond the diagonal. Otherwise a part of one.
-void share_out_rows(HeadShape& shape, HeadArguments& arguments) {
+// A block takes as many whole lines as fit, since 64 rows of many items are few of each, and so
+// waste few products beyond the diagonal. Otherwise it takes a part of one.
+void share_out_rows(HeadShape& shape, HeadArguments& arguments, const Device& device) {
   const Sum& sum = arguments.sum;
-  const int reached = arguments.rows + lesser(arguments.shift, arguments.lag_rows - 1);
-  const int most_items = sum.filters.item_stride == 0 ? lesser(sum.items, HeadShape::kTileRows) : 1;
-  while (1 << shape.log_items < most_items &&
-         reached <= shape.window_rows >> (shape.log_items + 1)) {
-    ++shape.log_items;
-  }
-  arguments.block_rows =
-      reached <= shape.window_rows ? arguments.rows : shape.window_rows - shape.lag_rows;
+  const int one_tile = shape.halves * kRow;
+  const auto arranged = [&](int rows) {
+    HeadShape own = shape;
+    const int items = sum.filters.item_stride == 0 ? lesser(sum.items, kRow) : 1;
+    const int reached = arguments.rows + lesser(arguments.shift, arguments.lag_rows - 1);
+    while (1 << own.log_items < items && reached << (own.log_items + 1) <= rows + rows / 8)
+      ++own.log_items;
+    const bool whole = own.log_items > 0 || arguments.rows <= rows + rows / 8;
+    arguments.block_rows = whole ? arguments.rows : rows;
+    const int before = whole ? lesser(shape.lag_rows, arguments.shift + (kRow >> own.log_items) - 1)
+                             : shape.lag_rows;
+    own.window_rows =
+        round_up(arguments.block_rows << own.log_items, 32) + (before << own.log_items);
+    own.warp_groups = lesser(knob("HW_GROUPS", shape.lag_rows > 10 ? 2 : 1),
+                             (arguments.block_rows << own.log_items) > one_tile ? 4 : 1);
+    return own;
+  };
+  int rows = knob("HW_ROWS", shape.source_parts() > 1 || shape.lag_rows <= 6 ? 128
+                             : shape.lag_rows <= 10                          ? 256
+                                                                             : 512);
+  while (rows > one_tile && arranged(rows).shared_bytes() > device.shared_bytes_per_block)
+    rows /= 2;
+  shape = arranged(rows);
   arguments.row_blocks = Divisor(divide_up(arguments.rows, arguments.block_rows));
   arguments.item_blocks = Divisor(divide_up(sum.items, 1 << shape.log_items));
 }
@@ -78,11 +93,18 @@ void launch_head(const Sum& sum, bool repairs, const Device& device, const Launc
                                   kind.skip ? shape.source_vector : 8});
 
   HeadArguments arguments{.sum = sum, .lead = -sum.first & (kRow - 1)};
-  arguments.rows =
-      kind.packed ? sum.sequences.pieces(HeadShape::kLogRow) : divide_up(sum.results, kRow);
   arguments.shift = divide_up(sum.first, kRow);
   arguments.lag_rows = divide_up(taps - 1 + arguments.lead, kRow) + 1;
-  share_out_rows(shape, arguments);
+  arguments.rows = divide_up(sum.results, kRow);
+  if (kind.packed) {
+    // Gaps keep sequences apart at no cost to the products, unless they would outnumber the rows.
+    shape.masks = int64_t{sum.sequences.count - 3} * arguments.lag_rows > arguments.rows;
+    arguments.gap = shape.masks ? 0 : arguments.lag_rows - 1;
+    arguments.rows = sum.sequences.pieces(HeadShape::kLogRow, arguments.gap);
+  }
+  shape.masks |= knob("HW_MASKS", 0);  // KNOB
+  share_out_rows(shape, arguments, device);
+  const int registers = 56 + (shape.sums_at_once() ? 32 : 64) * shape.halves;
   const int resident = device.shared_bytes_per_multiprocessor / (shape.shared_bytes() + 1024);
   launcher(
       {.name = repairs ? "halfwave_causal_repair" : "halfwave_causal_head",
@@ -92,9 +114,9 @@ void launch_head(const Sum& sum, bool repairs, const Device& device, const Launc
        .shape_type = "causal::HeadShape",
        .shape = fields(shape),
        .key = {knob("HW_BLOCKS", 0)},  // KNOB
-       .threads = 32 * HeadShape::kWarps,
-       .blocks_per_multiprocessor =
-           std::clamp(resident, 1, knob("HW_BLOCKS", shape.sums_at_once() ? 4 : 3)),
+       .threads = shape.threads(),
+       .blocks_per_multiprocessor = std::clamp(
+           resident, 1, knob("HW_BLOCKS", greater(65536 / (registers * shape.threads()), 1))),
        .shared_bytes = shape.shared_bytes(),
        .starts_early = true,
        .blocks = int64_t{sum.channels} * arguments.item_blocks.value * arguments.row_blocks.value},
@@ -198,7 +220,7 @@ void give_memory(Level& level, std::byte* memory) {
 
 bool fits_tensor_cores(SumKind kind, int taps, const Device& device) {
   return device.has_tensor_cores() && kind.source != Scalar::kFp64 && taps <= kLongestHead &&
-         head_shape(kind, taps).shared_bytes() <= device.shared_bytes_per_block;
+         head_shape(kind, taps).shared_bytes() * 5 / 4 <= device.shared_bytes_per_block;
 }
 
 void launch(const Sum& sum, const Device& device, const Launcher& launcher) {

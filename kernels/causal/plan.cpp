@@ -45,7 +45,9 @@ Plan without_levels(const Job& job, SumKind kind) {
             .spectra = named.value_or(is_16_bit(dtype) && job.problem.depthwise() ? kFp32 : kFp64),
             .may_mask = job.request.may_mask};
   plan.transform = plan.spectra.fits_in(kFp32) && dtype != kFp64 ? Scalar::kFp32 : Scalar::kFp64;
-  if (plan.on_gpu) plan.terms_at_once = HeadShape{kind}.lags_at_once() * HeadShape::kRow;
+  if (plan.on_gpu)
+    plan.terms_at_once =
+        (HeadShape{kind}.orders() > 1 ? 1 : HeadShape::kLongestAtOnce) * HeadShape::kRow;
   if (!named) plan.margin = static_cast<float>(2 / job.tolerance());
   return plan;
 }

@@ -71,27 +71,16 @@ class Products {
     for (int item = 0; item < level_.source.items; ++item) {
       const Spectra gradient = spectra(level_.source, item);
       const Spectra input = spectra(level_.filter, item);
+      // The lanes look for the sequences that are long enough.
       HW_ROLLED
-      for (int sequence = 0; sequence < level_.sequences.count; ++sequence) {
-        const auto [first, end] = level_.pieces_of(sequence);
-        Number newer[kTile], older[kTile] = {}, gradients[kTile];
+      for (int start = 0; start < level_.sequences.count; start += 32) {
+        const Interval own = level_.pieces_of(lesser(start + lane(), level_.sequences.count - 1));
+        Word found =
+            ptx::ballot(start + lane() < level_.sequences.count && own.end - own.first > first_);
         HW_ROLLED
-        for (int piece = first + first_; piece < end; piece += kTile) {
-          HW_UNROLL
-          for (int i = 0; i < kTile; ++i) {
-            gradients[i] = gradient(piece, i, piece + i < end);
-            newer[i] = input(piece - first_, i, piece + i < end);
-          }
-          HW_UNROLL
-          for (int i = 0; i < kTile; ++i) {
-            if (piece + i >= end) break;
-            HW_UNROLL
-            for (int j = 0; j < kTile; ++j)
-              sums_[j] = add_product<true>(sums_[j], gradients[i],
-                                           j > i ? older[kTile + i - j] : newer[i - j]);
-          }
-          HW_UNROLL
-          for (int i = 0; i < kTile; ++i) older[i] = newer[i];
+        for (int i = 0; found != 0; ++i, found >>= 1) {
+          if (found % 2 == 1)
+            add_sequence(gradient, input, ptx::from_lane(i, own.first), ptx::from_lane(i, own.end));
         }
       }
     }
@@ -119,6 +108,28 @@ class Products {
   HW_INLINE Spectra spectra(const Factor& factor, int item) const {
     return {factor, static_cast<const Number*>(factor.spectra) +
                         level_.index(factor, item, channel_, 0) * kSize + frequency_};
+  }
+
+  HW_INLINE void add_sequence(const Spectra& gradient, const Spectra& input, int first, int end) {
+    Number newer[kTile], older[kTile] = {}, gradients[kTile];
+    HW_ROLLED
+    for (int piece = first + first_; piece < end; piece += kTile) {
+      HW_UNROLL
+      for (int i = 0; i < kTile; ++i) {
+        gradients[i] = gradient(piece, i, piece + i < end);
+        newer[i] = input(piece - first_, i, piece + i < end);
+      }
+      HW_UNROLL
+      for (int i = 0; i < kTile; ++i) {
+        if (piece + i >= end) break;
+        HW_UNROLL
+        for (int j = 0; j < kTile; ++j)
+          sums_[j] = add_product<true>(sums_[j], gradients[i],
+                                       j > i ? older[kTile + i - j] : newer[i - j]);
+      }
+      HW_UNROLL
+      for (int i = 0; i < kTile; ++i) older[i] = newer[i];
+    }
   }
 
   HW_INLINE void store() const {

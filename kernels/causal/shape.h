@@ -9,16 +9,18 @@ namespace halfwave::causal {
 struct HeadShape {
   static constexpr int kLogRow = 6;
   static constexpr int kRow = 1 << kLogRow;  // Samples.
-  static constexpr int kTileRows = 32;       // That a warp takes at a time.
-  static constexpr int kWarps = 4;
-  // Both pitches keep eight rows in different banks.
-  static constexpr int kRowWords = kRow / 2 + 4;
-  static constexpr int kResultPitch = kRow + 8;
+  static constexpr int kLongestAtOnce = 10;  // Rows of lags that are not worth adding up apart.
+  // Results pass through shared memory so many rows at a time, at a pitch with no bank conflicts.
+  static constexpr int kResultRows = 32;
+  static constexpr int kResultPitch = kRow + 4;
 
   SumKind kind;
   bool repairs = false;   // It redoes the results that are NaNs, with all the taps.
   int source_vector = 1;  // Neighbours that one instruction moves.
   int result_vector = 1;
+  bool masks = false;  // Rows of other sequences are within reach, with no gap between.
+  int warp_groups = 1;
+  int halves = 2;       // Of 64 rows each, in a warp group's tile.
   int log_items = 0;    // Of a block's.
   int window_rows = 0;  // The most that a block has, in all its items.
   int lag_rows = 0;     // The most rows that add to one.
@@ -45,23 +47,32 @@ struct HeadShape {
     return orders() > 1 ? 1 : kTermsAtOnce / kRow;
   }
   [[nodiscard]] constexpr bool sums_at_once() const {
-    return orders() == 1 && lag_rows <= lags_at_once() + 2;
+    return orders() == 1 && lag_rows <= kLongestAtOnce;
   }
+  [[nodiscard]] constexpr int threads() const { return 128 * warp_groups; }
 
-  // Shared memory, in words: a vote for each warp, each warp's results, each part's rows with one
-  // of zeros before them, each part's taps, and where sequences are packed a piece for each row.
-  static constexpr int kResultsStart = kWarps;
-  static constexpr int kWindowStart = kResultsStart + kWarps * 8 * kResultPitch;
-  [[nodiscard]] constexpr int window_words() const { return (1 + window_rows) * kRowWords; }
+  // Shared memory, in words: a vote for each warp, each warp group's results, each part's samples,
+  // each part's taps, and where sequences are packed a piece for each row.
+  //
+  // A plane has eight samples of each row, after a row of zeros. Its pitch puts what neighbouring
+  // threads write in different banks.
+  static constexpr int kResultsStart = 32;
+  [[nodiscard]] constexpr int window_start() const {
+    return kResultsStart + warp_groups * kResultRows * kResultPitch;
+  }
+  [[nodiscard]] constexpr int plane_words() const {
+    return 4 * (round_up(window_rows, 8) + greater((8 << log_items) / threads(), 1));
+  }
+  [[nodiscard]] constexpr int window_words() const { return kRow / 8 * plane_words(); }
   [[nodiscard]] constexpr int band_words() const { return (lag_rows + 1) * kRow + 4; }
   [[nodiscard]] constexpr int bands_start() const {
-    return kWindowStart + source_parts() * window_words();
+    return window_start() + source_parts() * window_words();
   }
   [[nodiscard]] constexpr int pieces_start() const {
     return bands_start() + tap_parts() * band_words();
   }
   [[nodiscard]] constexpr int shared_bytes() const {
-    return 4 * pieces_start() + (kind.packed ? window_rows * int{sizeof(Piece)} : 0);
+    return 4 * pieces_start() + (kind.packed ? (window_rows >> log_items) * int{sizeof(Piece)} : 0);
   }
 };
 
@@ -76,6 +87,7 @@ struct HeadArguments {
   int lead = 0;
   int shift = 0;
   int lag_rows = 0;
+  int gap = 0;  // Empty rows after each packed sequence.
 };
 
 // The kernel that sums the head term by term.

@@ -24,20 +24,33 @@ HW_INLINE void sum_term_by_term(const TermsArguments& arguments) {
     for (int lag = sum.head + lane(); lag < sum.taps; lag += 32) finite &= is_finite(line.tap(lag));
     finite = ptx::ballot(!finite) == 0;
   }
-  if (index >= sum.results || (S.repairs && finite && line.template nans<1>(index) == 0)) return;
 
-  const Interval sequence = sum.sequences.around(sum.first + index);
-  Real total[1];
-  const auto sum_directly = [&](int taps) {
-    total[0] = over_lanes<S.lanes>(
-        line.sum_terms(sum.first + index, sequence, taps, lane() % S.lanes, S.lanes), Plus());
-    line.add_bias_and_skip(index, total);
+  // So many lanes share the terms of the result at `at`.
+  const auto sum_directly = [&]<int Lanes>(int at, int taps, Real(&total)[1]) {
+    const int time = sum.first + at;
+    total[0] = over_lanes<Lanes>(
+        line.sum_terms(time, sum.sequences.around(time), taps, lane() % Lanes, Lanes), Plus());
+    line.add_bias_and_skip(at, total);
   };
-  sum_directly(S.repairs ? sum.reach() : sum.head);
-  line.add_levels(index, sequence, total);
-  const bool doubtful = S.kind.levels > 0 && sum.margin > 0 && is_nan(total[0]);
-  if (!finite || (doubtful && sum.repairs)) sum_directly(sum.taps);
-  if (lane() % S.lanes == 0) line.store(index, total);
+  const bool exists = index < sum.results;
+  Real total[1] = {};
+  bool doubtful = !finite;
+  if (S.repairs && exists) {
+    doubtful |= line.template nans<1>(index) != 0;
+  } else if (exists) {
+    sum_directly.template operator()<S.lanes>(index, sum.head, total);
+    line.add_levels(index, sum.sequences.around(sum.first + index), total);
+    doubtful |= sum.margin > 0 && sum.repairs && is_nan(total[0]);
+  }
+  Word pending = ptx::ballot(exists && doubtful && lane() % S.lanes == 0);
+  HW_ROLLED
+  for (int owner = 0; pending != 0; ++owner, pending >>= 1) {
+    if (pending % 2 == 0) continue;
+    Real again[1];
+    sum_directly.template operator()<32>(ptx::from_lane(owner, index), sum.taps, again);
+    if (lane() == owner) total[0] = again[0];
+  }
+  if (exists && (doubtful || !S.repairs) && lane() % S.lanes == 0) line.store(index, total);
 }
 
 }  // namespace halfwave::causal

@@ -13,7 +13,7 @@ namespace halfwave::causal {
 template <HeadShape S>
 class Window {
  public:
-  static constexpr int kThreads = 32 * S.kWarps;
+  static constexpr int kThreads = S.threads();
   static constexpr int kRow = S.kRow;
 
   HW_INLINE explicit Window(const HeadArguments& arguments) : arguments_(arguments) {
@@ -21,10 +21,12 @@ class Window {
     rows.first = arguments.block_rows * arguments.row_blocks.split(channel);
     rows.end = lesser(rows.first + arguments.block_rows, arguments.rows);
     first_item = arguments.item_blocks.split(channel) << S.log_items;
-    top_ = greater(rows.first + arguments.shift - (arguments.lag_rows - 1), 0);
+    // 64 rows of results go back together, so the first of them meet rows before the line's start.
+    top_ =
+        greater(rows.first + arguments.shift - (arguments.lag_rows - 1), 1 - (kRow >> S.log_items));
     if constexpr (S.kind.packed) {
       for (int row = top_ + ptx::thread_index(); row < rows.end; row += kThreads)
-        pieces()[row - top_] = sum_.sequences.piece(row, S.kLogRow);
+        pieces()[row - top_] = sum_.sequences.piece(row, S.kLogRow, arguments.gap);
       ptx::sync_block();
     }
   }
@@ -45,14 +47,18 @@ class Window {
   HW_INLINE int result_rows() const { return (rows.end - rows.first) << S.log_items; }
 
   HW_INLINE Piece piece(int row) const {
-    if constexpr (S.kind.packed) return pieces()[lesser(row, rows.end - 1) - top_];
+    if constexpr (S.kind.packed) return pieces()[greater(lesser(row, rows.end - 1) - top_, 0)];
     return {row * kRow, {0, sum_.sequences.length}};
   }
 
-  // The samples that meet a row of results at `lag` rows' distance, if it has any.
-  HW_INLINE const Word* samples(int part, int number, int lag, bool exist) const {
-    const int own = number + ((rows.first + arguments_.shift - top_ - lag) * (1 << S.log_items));
-    return part_start(part) + (exist ? 1 + own : 0) * S.kRowWords;
+  // The samples that meet a row of results at `lag` rows' distance, in the first plane.
+  HW_INLINE const Word* samples(int part, int number, int lag) const {
+    return zeros(part) +
+           4 * (1 + number + (rows.first + arguments_.shift - top_ - lag) * (1 << S.log_items));
+  }
+  static HW_INLINE Word* zeros(int part) {
+    constexpr int kStart = S.window_start();
+    return ptx::shared_memory() + kStart + part * kWindowWords;
   }
 
   // Word u holds the taps at u - lead and the one before, so that any lane finds its pair in one.
@@ -121,10 +127,11 @@ class Window {
           if constexpr (S.kind.packed) {
             const auto [start, sequence] = piece(top_ + (place >> S.kLogRow));
             const int time = start + (place & (kRow - 1));
-            run.load_if(place < end && time < sequence.end, address(time));
+            run.load_if(place < end && time >= 0 && time < sequence.end, address(time));
           } else {
             constexpr int kBytes = S.kind.direction() * kStep * scalar_bytes(S.kind.source);
-            run.load_if(i * kStep < end - first, address(top_ * kRow + first) + i * kBytes);
+            run.load_if(i * kStep < end - first && i * kStep >= -top_ * kRow - first,
+                        address(top_ * kRow + first) + i * kBytes);
           }
         };
         load(values[i], sum_.source.values);
@@ -136,7 +143,8 @@ class Window {
     meanwhile();
     HW_UNROLL
     for (int part = 0; part < S.source_parts(); ++part) {
-      if (ptx::thread_index() < S.kRowWords) part_start(part)[ptx::thread_index()] = 0;
+      if (S.masks && ptx::thread_index() < 32)
+        zeros(part)[lane() / 4 * kPlaneWords + lane() % 4] = 0;
     }
     bool regular = true;
     while (true) {
@@ -158,27 +166,25 @@ class Window {
   static constexpr int kVector = S.source_vector;
   static constexpr int kWords = divide_up(kVector, 2);
   static constexpr int kWindowWords = S.window_words();
+  static constexpr int kPlaneWords = S.plane_words();
   static constexpr int kBandWords = S.band_words();
   using Run = Values<S.kind.source, kVector>;
 
-  static HW_INLINE Word* part_start(int part) {
-    return ptx::shared_memory() + S.kWindowStart + part * kWindowWords;
-  }
   static HW_INLINE Piece* pieces() {
     constexpr int kStart = S.pieces_start();
     return reinterpret_cast<Piece*>(ptx::shared_memory() + kStart);
   }
 
-  HW_INLINE bool put(int number, int column, const Run& values, const Run& gates) const {
+  HW_INLINE bool put(int number, unsigned column, const Run& values, const Run& gates) const {
     const auto [start, sequence] = piece(top_ + row_of(number));
-    const Interval own{sequence.first - start - column, sequence.end - start - column};
+    const Interval own{sequence.first - start - int(column), sequence.end - start - int(column)};
     Word words[kWords];
     const auto store = [&](int part) {
-      Word* const row = part_start(part) + (1 + number) * S.kRowWords;
+      Word* const row = zeros(part) + column / 8 * kPlaneWords + 4 * (1 + number);
       if constexpr (kVector > 1) {
-        store_words<kWords>(words, row + column / 2);
+        store_words<kWords>(words, row + column % 8 / 2);
       } else {
-        reinterpret_cast<unsigned short*>(row)[column] = words[0];
+        reinterpret_cast<unsigned short*>(row)[column % 8] = words[0];
       }
     };
     if constexpr (S.source_parts() == 1) {

@@ -446,6 +446,59 @@ HW_INLINE void mma(float* c, const Word* a, const Word* b) {
   }
 }
 
+// Hopper's products for four warps at once. They run in the background, where mma keeps a warp's
+// other instructions waiting. Whoever wrote the shared memory calls `show_to_bulk_stores`.
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+inline constexpr bool kHasWarpGroupMma = true;
+#else
+inline constexpr bool kHasWarpGroupMma = false;
+#endif
+
+// Keeps the compiler from moving the use of some sums past the next instruction.
+template <int Count>
+HW_INLINE void pin(float* sums) {
+  HW_UNROLL
+  for (int i = 0; i < Count; ++i) asm volatile("" : "+f"(sums[i])::"memory");
+}
+
+template <int Count>
+HW_INLINE void start_warp_group_mmas(float* sums) {
+  pin<Count>(sums);
+  asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
+}
+
+template <int Count>
+HW_INLINE void finish_warp_group_mmas(float* sums) {
+  asm volatile("wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0;" ::: "memory");
+  pin<Count>(sums);
+}
+
+// clang-format off
+#define HW_FOUR(i) "+f"(c[i]), "+f"(c[(i) + 1]), "+f"(c[(i) + 2]), "+f"(c[(i) + 3])
+#define HW_WGMMA(type)                                                                             \
+  asm volatile("wgmma.mma_async.sync.aligned.m64n64k16.f32." type "." type                         \
+               " {%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15,"           \
+               " %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31},"\
+               " {%32, %33, %34, %35}, %36, 1, 1, 1, 0;"                                           \
+               : HW_FOUR(0), HW_FOUR(4), HW_FOUR(8), HW_FOUR(12), HW_FOUR(16), HW_FOUR(20),        \
+                 HW_FOUR(24), HW_FOUR(28)                                                          \
+               : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(descriptor))
+// clang-format on
+
+// c += a b^T, where each warp has 16 x 16 of a. b is 64 x 16, `offset` words into shared memory:
+// four words of each row in turn, and `PlaneWords` on the same of its other eight columns.
+template <Scalar S, int PlaneWords>
+HW_INLINE void warp_group_mma(float* c, const Word* a, const Word* b, int offset) {
+  // The start, and the strides between 8x8 blocks, in units of 16 bytes.
+  const Word start = (shared_address(b) >> 4 & 0x3fff) + offset / 4;
+  const unsigned long long descriptor = 8ULL << 32 | (start + (PlaneWords / 4 << 16));
+  if constexpr (S == Scalar::kBf16) {
+    HW_WGMMA("bf16");
+  } else {
+    HW_WGMMA("f16");
+  }
+}
+
 }  // namespace halfwave::ptx
 
 #endif

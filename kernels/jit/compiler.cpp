@@ -55,7 +55,8 @@ void dump(const std::filesystem::path& path, const std::string& bytes) {
 }
 
 std::vector<std::string> options(int architecture) {
-  std::vector<std::string> flags{"--gpu-architecture=sm_" + std::to_string(architecture),
+  const char* const variant = architecture == 90 ? "a" : "";  // With wgmma.
+  std::vector<std::string> flags{"--gpu-architecture=sm_" + std::to_string(architecture) + variant,
                                  "--std=c++20", "--device-as-default-execution-space",
                                  "--ptxas-options=--verbose"};
   // With a driver, NVRTC has a cache of its own, which doubles ours and loses ptxas's report.

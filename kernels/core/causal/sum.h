@@ -41,14 +41,15 @@ struct Sequences {
   }
   [[nodiscard]] constexpr Interval around(int time) const { return at(index_around(time)); }
 
-  // A stretch that several sequences share is a piece for each. So a piece's index is its
-  // stretch's plus its sequence's, and the host knows their number without reading the offsets.
-  [[nodiscard]] constexpr int pieces(int log_size) const {
-    return divide_up(length, 1 << log_size) + count - 1;
+  // A stretch that several sequences share is a piece for each, and `gap` empty ones follow each
+  // sequence. So the host knows their number without reading the offsets.
+  [[nodiscard]] constexpr int pieces(int log_size, int gap = 0) const {
+    return divide_up(length, 1 << log_size) + (count - 1) * (1 + gap);
   }
-  [[nodiscard]] constexpr Piece piece(int index, int log_size) const {
-    const int own = last_where([&](int i) { return (offsets[i] >> log_size) + i <= index; });
-    return {(index - own) << log_size, at(own)};
+  [[nodiscard]] constexpr Piece piece(int index, int log_size, int gap = 0) const {
+    const int own =
+        last_where([&](int i) { return (offsets[i] >> log_size) + i * (1 + gap) <= index; });
+    return {(index - own * (1 + gap)) * (1 << log_size), at(own)};
   }
 
   template <class Test>

@@ -56,8 +56,8 @@ at::Tensor sum_error(const Plan& plan, const at::Tensor& source, const at::Tenso
   // A tensor core may cut both a term and the sum short.
   direct_taps = std::min<int64_t>(direct_taps, count);
   const double at_once = real(std::min<int64_t>(direct_taps, plan.terms_at_once));
-  const double direct =
-      (plan.on_gpu ? 5 : 1) * (at_once + 8) + 3 * real(direct_taps) / plan.terms_at_once;
+  const double direct = (plan.on_gpu ? 5 : 1) * (at_once + 8) +
+                        3 * real(direct_taps) / lesser(plan.terms_at_once, kTermsAtOnce);
   at::Tensor gain =
       magnitudes.slice(-1, 0, direct_taps)
           .sum(-1)

@@ -38,8 +38,8 @@ TEST_CASE("Causal sums are right", "[causal]") {
       Case{kBrain, 5, 200, 200}, Case{kBrain, 1, 17000, 40}, Case{kHalf, 2, 502, 450},
       Case{kSingle, 1, 333, 70, {}, {}, 69, 264}, Case{kBrain, 2, 296, 201, {}, {}, 0, 496},
       Case{kGated, 1, 1304, 600, {8}, kOffsets}, Case{kBrain, 2, 1304, 150, {}, kOffsets},
-      Case{kSingle, 1, 1100, 700, {8}, {}, 0, 1799}, Case{kUnrounded, 1, 5000, 4200, {8, 11}},
-      Case{kUnrounded, 2, 6000, 5000, {9}, {}, 5996, 4});
+      Case{kHalf, 3, 1304, 700, {}, {0, 500, 1304}}, Case{kSingle, 1, 1100, 700, {8}, {}, 0, 1799},
+      Case{kUnrounded, 1, 5000, 4200, {8, 11}}, Case{kUnrounded, 2, 6000, 5000, {9}, {}, 5996, 4});
   CAPTURE(given.length, given.taps);
   const std::vector<double> exact = HostSum(given).exact()[0];
   for (const Runner& runner : runners()) {

@@ -290,4 +290,21 @@ void mma(float* c, const Word* a, const Word* b) {
   }
 }
 
+inline constexpr bool kHasWarpGroupMma = true;
+
+template <int Count>
+void start_warp_group_mmas(float* /*sums*/) {}
+template <int Count>
+void finish_warp_group_mmas(float* /*sums*/) {}
+
+template <Scalar S, int PlaneWords>
+void warp_group_mma(float* c, const Word* a, const Word* b, int offset) {
+  b += offset;
+  block().check_shared(b, PlaneWords + 4 * 64);
+  for (int i = 0; i < 8; ++i) {
+    const Word* const own = b + 32 * i + thread_index() % 32;
+    mma<S, 16>(c + 4 * i, a, std::array{own[0], own[PlaneWords]}.data());
+  }
+}
+
 }  // namespace halfwave::ptx
