@@ -37,6 +37,11 @@ class Line {
     return value * load_scalar<K.source>(address<K.source>(sum_.source.gate, time), 0);
   }
 
+  HW_INLINE void store_latest() const {
+    store_scalar<K.source>(address<K.source>(sum_.source.values, sum_.first), 0,
+                           load_scalar<K.source>(address<K.source>(sum_.latest, 0), 0));
+  }
+
   // A distance that is a constant takes no instruction.
   HW_INLINE Real tap(int lag, int further = 0, bool exists = true) const {
     const long long index = sum_.filters.offset(item_, channel_) + K.tap_direction() * lag;

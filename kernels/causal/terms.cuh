@@ -18,6 +18,11 @@ HW_INLINE void sum_term_by_term(const TermsArguments& arguments) {
   const int index =
       static_cast<int>(warp % arguments.warps_a_line) * (32 / S.lanes) + lane() / S.lanes;
 
+  if (sum.latest.data != nullptr) {
+    if (lane() == 0) line.store_latest();
+    ptx::sync_warp();
+  }
+
   // A later tap that is not finite spoils even the results that it does not reach.
   bool finite = true;
   if (sum.padding == Padding::kMultiplied && (sum.margin > 0 || S.kind.levels == 0)) {

@@ -17,6 +17,7 @@ _COMMANDS = (
     "models",
     "plot",
     "price",
+    "sequences",
     "sweep",
 )
 

@@ -26,7 +26,9 @@ class Case:
 
     @property
     def padding(self) -> str:
-        return "causal" if "causal" in self.name else "same"
+        return (
+            "causal" if any(each in self.name for each in ("causal", "evo2", "hyena")) else "same"
+        )
 
     @property
     def device(self) -> str:
@@ -76,16 +78,19 @@ CASES = (
     Case("seg-256-k31", 8, 128, (256, 256), (31, 31), 5),
     Case("mednext-128-k5", 2, 32, (128, 128, 128), (5, 5, 5), 6),
     Case("uxnet-48-k7", 2, 96, (48, 48, 48), (7, 7, 7), 6),
-    _causal(64, 768, 256, 11),
-    _causal(64, 768, 512, 11),
+    _causal(64, 768, 256, 16),
+    _causal(64, 768, 512, 15),
     _causal(64, 768, 1024, 11),
-    _causal(32, 768, 2048, 8),
-    _causal(16, 768, 4096, 7),
-    _causal(8, 768, 8192, 6),
+    _causal(32, 768, 2048, 6),
+    _causal(16, 768, 4096, 5),
+    _causal(8, 768, 8192, 5),
     _causal(8, 768, 16384, 5),
-    _causal(4, 256, 65536, 4),
+    _causal(4, 256, 65536, 4.5),
     _causal(2, 256, 262144, 4),
-    _causal(1, 256, 1048576, 4),
+    _causal(1, 256, 1048576, 3.5),
+    Case("evo2-medium", 1, 4096, (8192,), (128,), 22),
+    Case("evo2-long-8k", 1, 4096, (8192,), (8192,), 5),
+    Case("hyenadna-32k", 4, 256, (32770,), (32770,), 4),
     Case("dense-32-k5", 128, 128, (32, 32), (5, 5), 0.95, out_channels=128),
     Case("dense-32-k9", 128, 128, (32, 32), (9, 9), 2, out_channels=128),
     Case("dense-32-k13", 128, 128, (32, 32), (13, 13), 4, out_channels=128),

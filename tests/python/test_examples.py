@@ -1,8 +1,11 @@
 """The examples run, and show what their pages say they do."""
 
+import math
 import runpy
 
-from support import ROOT
+import torch
+
+from support import ROOT, relative_error
 
 
 def test_the_guides_two_cases(capsys):
@@ -28,3 +31,14 @@ def test_a_small_pulsar_search(device, tmp_path):
     assert rows["fp16"].same_cell == 1
     assert rows["fp16"].mean_snr_change < rows["fp16 plane"].mean_snr_change < 1e-3
     assert picture.read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_language_model_learns_with_no_leak_and_streams_its_own_logits(device):
+    example = runpy.run_path(str(ROOT / "examples/hyena.py"))
+    outcome = example["main"](["--device", device, "--steps", "150"])
+    assert outcome.first_loss > math.log(example["SYMBOLS"]) - 0.01
+    assert outcome.later_loss < 0.3
+    phrase = example["PHRASE"]
+    assert torch.equal(outcome.tokens[:, phrase : 2 * phrase], outcome.tokens[:, :phrase])
+    whole = outcome.model.double()(outcome.tokens[:, :-1])
+    assert relative_error(outcome.logits, whole[:, phrase - 1 :]) < 1e-5

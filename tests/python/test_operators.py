@@ -95,7 +95,7 @@ ARGUMENTS = {
     "round_to": lambda new: (*new((3, 5)), "e4m3"),
     "long_conv": sequence,
     "long_conv_backward": lambda new: (*sequence(new), *new((2, 3, 40)), [True] * 5),
-    "long_conv_error_bound": lambda new: (*sequence(new, "strict"), *new((2, 3, 40))),
+    "long_conv_error_bound": lambda new: (*sequence(new, "strict")[:-1], *new((2, 3, 40))),
     "check_stream_kernel": lambda new: new((3, 40)),
     "stream_step": lambda new: (*detached(new((2, 3, 21), (3, 40))), []),
     "stream_select": lambda new: (state(new), torch.tensor([1, 1, 0])),

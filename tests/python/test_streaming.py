@@ -212,6 +212,18 @@ def test_it_moves_and_copies_like_any_module(device):
     assert all(torch.equal(each(second), expected) for each in copies)
 
 
+def test_two_streams_may_go_on_from_one_state(device):
+    signal, kernel = operands((2, 3, 100), 30, (), device=device).values()
+    stream = StreamingConv1d(kernel)
+    stream(signal[..., :50])
+    other, outputs = copy.copy(stream), []
+    for token in signal[..., 50:].split(1, -1):
+        outputs.append(stream(token))
+        other(-token)
+    exact = by_definition(signal.double(), kernel.double())
+    assert relative_error(torch.cat(outputs, -1), exact[..., 50:]) < 2e-6
+
+
 def test_autocast_layout_and_an_empty_batch(device):
     signal, kernel = operands((2, 3, 100), 30, (), device=device).values()
     with torch.autocast(device, torch.bfloat16), torch.inference_mode():

@@ -142,6 +142,7 @@ struct Sum {
   Padding padding = Padding::kMultiplied;
 
   GatedLines source;
+  Lines latest;  // If there is one result, a GPU may be given its own sample here, and stores it.
   GatedLines result;
   GatedLines second_result;
   Lines filters;

@@ -54,7 +54,7 @@ def _convolution(input: Tensor, weight: Tensor, *rest: Any) -> Any:
 def _long_conv(input: Tensor, *rest: Any) -> Any:
     *with_length, skip = input, *rest[:4]
     sizes = [None if each is None else each.shape[:-1] for each in with_length]
-    return _norms(input, rest[8], input.shape[:2], *sizes, None if skip is None else skip.shape)
+    return _norms(input, rest[7], input.shape[:2], *sizes, None if skip is None else skip.shape)
 
 
 @_infers(ops.stream_error_bound.default)

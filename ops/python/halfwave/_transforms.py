@@ -213,7 +213,12 @@ class _RoundTo(torch.autograd.Function):
 
 
 def _kernel(operator: Any, function: Any) -> Callable[..., Any]:
-    def run(*arguments: Any) -> Any:
+    def run(*given: Any) -> Any:
+        # The dispatcher leaves out the last arguments if they are the defaults.
+        arguments = (
+            *given,
+            *(each.default_value for each in operator._schema.arguments[len(given) :]),
+        )
         transform = interpreter()
         if not isinstance(transform, FunctionalizeInterpreter):
             return function.apply(*arguments)

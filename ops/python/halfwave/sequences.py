@@ -107,7 +107,7 @@ def long_conv_error_bound(
     """
     call = _call(input, kernel, pregate, postgate, skip, mode, precision, algorithm, cu_seqlens)
     gradient = _arguments.optional_tensor("grad_output", grad_output)
-    fields = ops.long_conv_error_bound.default(*call, gradient)
+    fields = ops.long_conv_error_bound.default(*call[:-1], gradient, call[-1])
     norms = LongConvErrorNorms(*fields[:3])
     norms.grad_pregate, norms.grad_postgate, norms.grad_skip = fields[3:]
     return norms
@@ -154,7 +154,8 @@ class StreamingConv1d(torch.nn.Module):
 
     def _step(self, chunk: Tensor) -> Tensor:
         # A module's own ways to get and set attributes would take a tenth of a token's time.
-        output, self._state[:] = _stream_step(chunk, self._buffers["kernel"], self._state)
+        output, state = _stream_step(chunk, self._buffers["kernel"], self._state)
+        vars(self)["_state"] = state
         return output
 
     def error_bound(self, signal: Tensor) -> ErrorNorms:

@@ -44,6 +44,7 @@ Sum sum_of(const Plan& plan, const Call& call) {
           .taps = narrow(call.taps.size(2)),
           .padding = call.padding,
           .source = gated(call.source),
+          .latest = lines_of(call.latest, false),
           .result = gated(call.result),
           .second_result = gated(call.second_result),
           .filters = lines_of(call.taps, call.reversed_taps),

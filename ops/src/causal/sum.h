@@ -28,6 +28,7 @@ struct Call {
   at::Tensor bias{};
   at::Tensor skip{};
   at::Tensor offsets{};  // From `safe_offsets`.
+  at::Tensor latest{};   // For one result on a GPU: its own sample, which is yet to be stored.
   Padding padding = Padding::kMultiplied;
   bool repairs = true;
 

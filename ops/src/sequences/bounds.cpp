@@ -243,8 +243,11 @@ LongConvErrorNorms bound_of(const Call& call, const at::Tensor& grad_output) {
   });
 }
 
-auto bound_fields(const Call& call, const OptionalTensor& grad_output) {
-  const LongConvErrorNorms norms = bound_of(call, grad_output.value_or(at::Tensor()));
+// Its schema has `grad_output` in the place of `cu_seqlens`, and that after it.
+auto bound_fields(const Call& given, const OptionalTensor& cu_seqlens) {
+  Call call = given;
+  const at::Tensor grad_output = std::exchange(call.cu_seqlens, cu_seqlens.value_or(at::Tensor()));
+  const LongConvErrorNorms norms = bound_of(call, grad_output);
   return std::tuple(norms.output, if_defined(norms.grad_input), if_defined(norms.grad_weight),
                     if_defined(norms.grad_pregate), if_defined(norms.grad_postgate),
                     if_defined(norms.grad_skip));
@@ -253,9 +256,9 @@ auto bound_fields(const Call& call, const OptionalTensor& grad_output) {
 }  // namespace
 
 TORCH_LIBRARY_FRAGMENT(halfwave, library) {
-  const std::string schema =
-      c10::str("long_conv_error_bound", kCallSchema,
-               ", Tensor? grad_output) -> (Tensor, Tensor?, Tensor?, Tensor?, Tensor?, Tensor?)");
+  const std::string schema = c10::str("long_conv_error_bound", kCallSchema,
+                                      ", Tensor? grad_output, Tensor? cu_seqlens=None) -> "
+                                      "(Tensor, Tensor?, Tensor?, Tensor?, Tensor?, Tensor?)");
   define_bound<FlatCall<bound_fields>::call>(library, schema, /*autocast=*/true);
   define_bound<streaming::error_bound>(
       library, "stream_error_bound(Tensor signal, Tensor kernel) -> Tensor", /*autocast=*/true);

@@ -106,11 +106,12 @@ OperandGradients dispatch_long_conv_backward(const Call& call, const at::Tensor&
 }
 
 TORCH_LIBRARY_FRAGMENT(halfwave, library) {
-  library.def(c10::str("long_conv", kCallSchema, ") -> Tensor").c_str(),
+  library.def(c10::str("long_conv", kCallSchema, ", Tensor? cu_seqlens=None) -> Tensor").c_str(),
               {at::Tag::pt2_compliant_tag});
   define_gradient_operator(
       library,
-      c10::str("long_conv_backward", kCallSchema, ", Tensor grad_output, bool[5] output_mask)"),
+      c10::str("long_conv_backward", kCallSchema,
+               ", Tensor? cu_seqlens, Tensor grad_output, bool[5] output_mask)"),
       kOperandCount, torch::CppFunction(&FlatCall<dispatch_long_conv_backward>::call));
   for (const auto key : {c10::DispatchKey::CompositeExplicitAutograd, c10::DispatchKey::Meta}) {
     library.impl("long_conv", key, TORCH_FN(FlatCall<forward>::call));

@@ -29,10 +29,10 @@ struct FlatCall<Kernel> {
   }
 };
 
-// How the schema of each such kernel begins.
+// How the schema of each such kernel begins. Next comes `cu_seqlens`.
 inline constexpr const char* kCallSchema =
     "(Tensor input, Tensor kernel, Tensor? pregate, Tensor? postgate, Tensor? skip, str mode, "
-    "str precision, str algorithm, Tensor? cu_seqlens";
+    "str precision, str algorithm";
 
 using OperandGradients = std::tuple<at::Tensor, at::Tensor, at::Tensor, at::Tensor, at::Tensor>;
 

@@ -1,7 +1,7 @@
 // A stream is a causal sum whose results are asked for a few at a time. It keeps the samples that
 // are still within reach, and what each level adds to the slot that has begun.
 #include <ATen/ops/empty.h>
-#include <c10/core/InferenceMode.h>
+#include <ATen/ops/scalar_tensor.h>
 #include <halfwave/sequences.h>
 #include <torch/library.h>
 
@@ -18,16 +18,11 @@ namespace {
 // The places in a state. After them come each level's sums and noise.
 enum Member : std::uint8_t {
   kCounts,   // On the CPU: the samples that are held, and the slot that each level has sums for.
+  kWritten,  // On the CPU: how many samples any step has put in this history.
   kTaps,     // [1 or batch, channels, taps]
   kHistory,  // [batch, channels, room]. It starts where a chunk of every level does.
   kLevels,
 };
-
-// So that a step outside inference mode may go on writing to it.
-at::Tensor empty_history(const at::Tensor& like, int64_t room) {
-  const c10::InferenceMode ordinary(false);
-  return at::empty({like.size(0), like.size(1), room}, like.options());
-}
 
 class Stream {
  public:
@@ -54,6 +49,7 @@ class Stream {
     return round_up(taps() + longest_chunk() + taps() / 2 + 256, 8);
   }
   int64_t& held() { return counts_[0]; }
+  int64_t& written() { return *state_[kWritten].data_ptr<int64_t>(); }
   int64_t& slot(int level) { return counts_[1 + level]; }
 
   // A prompt has no past, so it is long_conv.
@@ -61,7 +57,7 @@ class Stream {
     const Call own = call_.with_own_filters();
     const at::Tensor kernel = own.kernel.clone(at::MemoryFormat::Contiguous);
     partitioned_forward(own, output);
-    state_ = {{}, kernel.dim() == 2 ? kernel.unsqueeze(0) : kernel, call_.input};
+    state_ = {{}, {}, kernel.dim() == 2 ? kernel.unsqueeze(0) : kernel, call_.input};
     held() = output.size(2);
     make_room(0);
     for (int level = 0; level < plan_.levels; ++level) {
@@ -74,13 +70,18 @@ class Stream {
 
   void go_on(const at::Tensor& output) {
     const int64_t count = output.size(2);
-    if (held() + count > state_[kHistory].size(2)) make_room(count);
+    // Another step may have gone on from this state already.
+    if (held() + count > state_[kHistory].size(2) || written() != held()) make_room(count);
     const int64_t first = std::exchange(held(), held() + count);
-    copy_lines(state_[kHistory].narrow(2, first, count), call_.input);
-    const causal::Call sum{.source = {state_[kHistory].narrow(2, 0, held())},
+    written() = held();
+    // A token's own kernel stores it, since a launch is most of its time.
+    const bool is_token = count == 1 && plan_.on_gpu;
+    if (!is_token) copy_lines(state_[kHistory].narrow(2, first, count), call_.input);
+    const causal::Call sum{.source = {state_[kHistory]},
                            .result = {output},
                            .taps = state_[kTaps],
                            .first = first,
+                           .latest = is_token ? call_.input : at::Tensor(),
                            .padding = causal::Padding::kSkipped};
     if (count >= longest_chunk()) {
       causal::run(job_, plan_, sum);
@@ -114,7 +115,10 @@ class Stream {
         std::max<int64_t>(held() - taps(), 0) / longest_chunk() * longest_chunk();
     held() -= dropped;
     const at::Tensor kept = state_[kHistory].narrow(2, dropped, held());
-    state_[kHistory] = empty_history(kept, std::max(usual_room(), round_up(held() + count, 8)));
+    const int64_t room = std::max(usual_room(), round_up(held() + count, 8));
+    state_[kHistory] = kept.new_empty({kept.size(0), kept.size(1), room});
+    state_[kWritten] = at::empty({}, at::kLong);
+    written() = held();
     copy_lines(state_[kHistory].narrow(2, 0, held()), kept);
     for (int level = 0; level < plan_.levels; ++level) slot(level) -= dropped / size(level);
   }
@@ -127,7 +131,9 @@ class Stream {
 };
 
 void check_state(at::TensorList state) {
-  TORCH_CHECK(state.size() >= kLevels && (state.size() - kLevels) % 2 == 0,
+  TORCH_CHECK(state.size() >= kLevels && state[kCounts].is_cpu() &&
+                  state[kCounts].scalar_type() == at::kLong &&
+                  state[kCounts].numel() == 1 + causal::Sum::kMostLevels,
               "state must be empty, or what the last step returned");
 }
 
@@ -181,8 +187,9 @@ State select(at::TensorList state, const at::Tensor& indices) {
   TORCH_CHECK_INDEX(!indices.is_cpu() || (indices.min().item<int64_t>() >= 0 &&
                                           indices.max().item<int64_t>() < history.size(0)),
                     "indices must be from 0 to ", history.size(0) - 1);
-  const c10::InferenceMode ordinary(false);
   State selected = state.vec();
+  selected[sequences::kWritten] =
+      at::scalar_tensor(*state[sequences::kCounts].const_data_ptr<int64_t>(), at::kLong);
   for (size_t i = state[sequences::kTaps].size(0) > 1 ? sequences::kTaps : sequences::kHistory;
        i < state.size(); ++i)
     selected[i] = state[i].index_select(0, indices.to(state[i].device()));
