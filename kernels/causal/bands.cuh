@@ -12,7 +12,12 @@
 namespace halfwave::causal {
 
 // Of 64 rows of results: a warp's 16 places in each.
-using RowSums = Accumulator[HeadShape::kRow / 8];
+struct RowSums {
+  static constexpr int kRows = 64;
+  static constexpr int kCount = kRows * 16 / 32;
+
+  float at[kCount] = {};
+};
 
 template <HeadShape S>
 class Band {
@@ -27,30 +32,28 @@ class Band {
     }
   }
 
-  // Adds its products with `Count` times 64 rows of samples. In a shape that `masks`, each row
+  // Adds its products with 64 rows of samples. In a shape that `masks`, each row
   // passes through `masked`, with the number of its 16, and may become the row of zeros.
-  template <int Count, class Masked>
-  HW_INLINE void multiply(const Word* rows, RowSums* sums, Masked masked) const {
+  template <class Masked>
+  HW_INLINE void multiply(const Word* rows, RowSums& sums, Masked masked) const {
     if constexpr (ptx::kHasWarpGroupMma && !S.masks) {
-      ptx::start_warp_group_mmas<32 * Count>(sums[0][0].at);
+      ptx::start_warp_group_mmas<RowSums::kCount>(sums.at);
       HW_UNROLL
-      for (int i = 0; i < kSteps * Count; ++i) {
-        const int step = i / Count, half = i % Count;
-        ptx::warp_group_mma<S.operand(), kPlaneWords>(sums[half][0].at, steps_[step], rows,
-                                                      4 * S.kRow * half + 2 * step * kPlaneWords);
-      }
-      ptx::finish_warp_group_mmas<32 * Count>(sums[0][0].at);
+      for (int step = 0; step < kSteps; ++step)
+        ptx::warp_group_mma<S.operand(), kPlaneWords>(sums.at, steps_[step], rows,
+                                                      2 * step * kPlaneWords);
+      ptx::finish_warp_group_mmas<RowSums::kCount>(sums.at);
     } else {
       HW_UNROLL
-      for (int i = 0; i < 4 * Count; ++i) {
+      for (int i = 0; i < RowSums::kRows / 16; ++i) {
         const Word* const own =
             masked(i, rows + 4 * (16 * i + lane_row())) + lane() / 8 % 2 * kPlaneWords;
         HW_UNROLL
         for (int step = 0; step < kSteps; ++step) {
           Word samples[4];
           ptx::load_blocks<false>(samples, own + 2 * step * kPlaneWords);
-          ptx::mma<S.operand(), 16>(sums[i / 4][i % 4 * 2].at, steps_[step], samples);
-          ptx::mma<S.operand(), 16>(sums[i / 4][i % 4 * 2 + 1].at, steps_[step], samples + 2);
+          ptx::mma<S.operand(), 16>(sums.at + 8 * i, steps_[step], samples);
+          ptx::mma<S.operand(), 16>(sums.at + 8 * i + 4, steps_[step], samples + 2);
         }
       }
     }

@@ -24,7 +24,7 @@ class Head {
       const int number = 32 * group_.member() + lane();
       const Row ahead = row(first + number);
       ahead.line.prefetch_row(ahead.exists && number < kTileRows, ahead.piece.start);
-      Tile sums;
+      RowSums sums;
       multiply(first, sums);
       finish(first, sums);
     }
@@ -32,9 +32,8 @@ class Head {
 
  private:
   static constexpr int kRow = S.kRow;
-  static constexpr int kTileRows = S.halves * kRow;
+  static constexpr int kTileRows = RowSums::kRows;
   static constexpr int kVector = S.result_vector;
-  using Tile = RowSums[S.halves];
 
   // Of results.
   struct Row {
@@ -110,29 +109,21 @@ class Head {
     const int deepest = S.kind.packed
                             ? static_cast<int>(ptx::warp_max(
                                   greater(depth(first + lane()), depth(first + 32 + lane())) + 1))
-                            : depth(first + kRow - 1) + 1;
+                            : depth(first + kTileRows - 1) + 1;
     return lesser(deepest, arguments_.lag_rows);
   }
 
-  HW_INLINE void multiply(int first, Tile& totals) const {
-    const int first_end = lags_end(first);
-    const int end = S.halves > 1 ? greater(first_end, lags_end(first + kRow)) : first_end;
-    int depths[4 * S.halves];
+  HW_INLINE void multiply(int first, RowSums& totals) const {
+    const int end = lags_end(first);
+    int depths[4];
     HW_UNROLL
-    for (int i = 0; i < 4 * S.halves && S.masks; ++i)
-      depths[i] = depth(first + 16 * i + Band<S>::lane_row());
+    for (int i = 0; i < 4 && S.masks; ++i) depths[i] = depth(first + 16 * i + Band<S>::lane_row());
 
-    const auto add_row = [&](int lag, int source_part, int tap_part, Tile& sums) {
+    const auto add_row = [&](int lag, int source_part, int tap_part, RowSums& sums) {
       const Band<S> band(window_.band(tap_part) + kRow * lag, group_.member());
-      const auto from_half = [&]<int Half>() {
-        band.template multiply<S.halves - Half>(
-            window_.samples(source_part, first + Half * kRow, lag), sums + Half,
-            [&](int i, const Word* own) {
-              return S.masks && lag > depths[4 * Half + i] ? window_.zeros(source_part) : own;
-            });
-      };
-      S.halves == 1 || lag < first_end ? from_half.template operator()<0>()
-                                       : from_half.template operator()<S.halves - 1>();
+      band.multiply(window_.samples(source_part, first, lag), sums, [&](int i, const Word* own) {
+        return S.masks && lag > depths[i] ? window_.zeros(source_part) : own;
+      });
     };
     // The nearest rows may lie beyond the line's end.
     int lag =
@@ -146,7 +137,7 @@ class Head {
     for (; lag < end; lag += S.lags_at_once()) {
       HW_ROLLED
       for (int order = S.orders() - 1; order >= 0; --order) {
-        Tile sums;
+        RowSums sums;
         if constexpr (S.orders() == 1) {
           HW_ROLLED
           for (int i = lag; i < lesser(lag + S.lags_at_once(), end); ++i) add_row(i, 0, 0, sums);
@@ -157,9 +148,7 @@ class Head {
             add_row(lag, part, order - part, sums);
         }
         HW_UNROLL
-        for (int i = 0; i < 32 * S.halves; ++i)
-          totals[i / 32][i / 4 % 8].at[i % 4] +=
-              weight_of(order) * sums[i / 32][i / 4 % 8].at[i % 4];
+        for (int i = 0; i < RowSums::kCount; ++i) totals.at[i] += weight_of(order) * sums.at[i];
       }
     }
   }
@@ -170,7 +159,7 @@ class Head {
   }
 
   // The results pass through shared memory, which gives each warp whole rows.
-  HW_INLINE void finish(int first, const Tile& sums) const {
+  HW_INLINE void finish(int first, const RowSums& sums) const {
     constexpr int kRounds = kTileRows / S.kResultRows;
     constexpr int kLanes = lesser(kRow / kVector, 16);  // That share a row.
     HW_ROLLED
@@ -183,8 +172,7 @@ class Head {
         if (which != round) continue;
         HW_UNROLL
         for (int i = 0; i < 16; ++i)
-          own[(i / 4 * 8 + i % 2) * S.kResultPitch + i / 2 % 2 * 8] =
-              sums[which / 2][which % 2 * 4 + i / 4].at[i % 4];
+          own[(i / 4 * 8 + i % 2) * S.kResultPitch + i / 2 % 2 * 8] = sums.at[16 * which + i];
       }
       group_.sync();
       const int top = 8 * group_.member();

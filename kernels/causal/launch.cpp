@@ -1,7 +1,6 @@
 // From a sum or a level to its kernels' shapes and grids.
 #include <algorithm>
 #include <bit>
-#include <cstdlib>
 #include <numeric>
 #include <utility>
 
@@ -12,18 +11,13 @@ namespace halfwave::causal {
 
 HALFWAVE_MEMBERS(SumKind, source, taps, result, backward, reversed_taps, source_gate, result_gate,
                  second_result, bias, skip, packed, levels)
-HALFWAVE_MEMBERS(HeadShape, kind, repairs, source_vector, result_vector, masks, warp_groups, halves,
+HALFWAVE_MEMBERS(HeadShape, kind, repairs, source_vector, result_vector, masks, warp_groups,
                  log_items, window_rows, lag_rows)
 HALFWAVE_MEMBERS(TermsShape, kind, repairs, lanes)
 HALFWAVE_MEMBERS(LevelShape, transform, log_size, gradient, packed, element, stride, of_filter,
-                 gate, rounds, tile)
+                 gate, rounds)
 
 namespace {
-
-int knob(const char* name, int value) {
-  const char* text = std::getenv(name);
-  return text ? std::atoi(text) : value;
-}  // KNOB
 
 constexpr int kRow = HeadShape::kRow;
 
@@ -44,8 +38,7 @@ HeadShape head_shape(SumKind kind, int taps) {
   HeadShape shape{kind};
   shape.lag_rows =
       static_cast<int>(std::bit_ceil<unsigned>(divide_up(greater(taps - 1, 1), kRow))) + 2;
-  shape.halves = knob("HW_HALVES", shape.sums_at_once() ? 2 : 1);
-  shape.window_rows = shape.halves * kRow + shape.lag_rows;
+  shape.window_rows = kRow + shape.lag_rows;
   return shape;
 }
 
@@ -53,7 +46,7 @@ HeadShape head_shape(SumKind kind, int taps) {
 // waste few products beyond the diagonal. Otherwise it takes a part of one.
 void share_out_rows(HeadShape& shape, HeadArguments& arguments, const Device& device) {
   const Sum& sum = arguments.sum;
-  const int one_tile = shape.halves * kRow;
+  const bool is_long = shape.lag_rows > HeadShape::kLongestAtOnce;
   const auto arranged = [&](int rows) {
     HeadShape own = shape;
     const int items = sum.filters.item_stride == 0 ? lesser(sum.items, kRow) : 1;
@@ -66,15 +59,11 @@ void share_out_rows(HeadShape& shape, HeadArguments& arguments, const Device& de
                              : shape.lag_rows;
     own.window_rows =
         round_up(arguments.block_rows << own.log_items, 32) + (before << own.log_items);
-    own.warp_groups = lesser(knob("HW_GROUPS", shape.lag_rows > 10 ? 2 : 1),
-                             (arguments.block_rows << own.log_items) > one_tile ? 4 : 1);
+    own.warp_groups = is_long && arguments.block_rows << own.log_items > kRow ? 2 : 1;
     return own;
   };
-  int rows = knob("HW_ROWS", shape.source_parts() > 1 || shape.lag_rows <= 6 ? 128
-                             : shape.lag_rows <= 10                          ? 256
-                                                                             : 512);
-  while (rows > one_tile && arranged(rows).shared_bytes() > device.shared_bytes_per_block)
-    rows /= 2;
+  int rows = !is_long ? 128 : shape.source_parts() > 1 ? 256 : 512;
+  while (rows > kRow && arranged(rows).shared_bytes() > device.shared_bytes_per_block) rows /= 2;
   shape = arranged(rows);
   arguments.row_blocks = Divisor(divide_up(arguments.rows, arguments.block_rows));
   arguments.item_blocks = Divisor(divide_up(sum.items, 1 << shape.log_items));
@@ -102,9 +91,8 @@ void launch_head(const Sum& sum, bool repairs, const Device& device, const Launc
     arguments.gap = shape.masks ? 0 : arguments.lag_rows - 1;
     arguments.rows = sum.sequences.pieces(HeadShape::kLogRow, arguments.gap);
   }
-  shape.masks |= knob("HW_MASKS", 0);  // KNOB
   share_out_rows(shape, arguments, device);
-  const int registers = 56 + (shape.sums_at_once() ? 32 : 64) * shape.halves;
+  const int registers = shape.sums_at_once() ? 88 : 120;
   const int resident = device.shared_bytes_per_multiprocessor / (shape.shared_bytes() + 1024);
   launcher(
       {.name = repairs ? "halfwave_causal_repair" : "halfwave_causal_head",
@@ -113,10 +101,8 @@ void launch_head(const Sum& sum, bool repairs, const Device& device, const Launc
        .body = "causal::Head<kShape>(arguments).run()",
        .shape_type = "causal::HeadShape",
        .shape = fields(shape),
-       .key = {knob("HW_BLOCKS", 0)},  // KNOB
        .threads = shape.threads(),
-       .blocks_per_multiprocessor = std::clamp(
-           resident, 1, knob("HW_BLOCKS", greater(65536 / (registers * shape.threads()), 1))),
+       .blocks_per_multiprocessor = std::clamp(resident, 1, 65536 / (registers * shape.threads())),
        .shared_bytes = shape.shared_bytes(),
        .starts_early = true,
        .blocks = int64_t{sum.channels} * arguments.item_blocks.value * arguments.row_blocks.value},
@@ -154,7 +140,7 @@ void launch_transform(LevelShape shape, LevelArguments arguments, bool inverse,
   constexpr int kResidentThreads = 512;
   shape.rounds = arguments.level.narrowing.top > 0;
   const int threads = shape.team() * shape.teams();
-  const int resident = greater(knob("HW_FFT_THREADS", kResidentThreads) / threads, 1);
+  const int resident = greater(kResidentThreads / threads, 1);
   arguments.grid =
       lesser(divide_up(arguments.units, shape.teams()), resident * device.multiprocessors);
   launcher({.name = inverse ? "halfwave_causal_ifft" : "halfwave_causal_fft",
@@ -164,7 +150,6 @@ void launch_transform(LevelShape shape, LevelArguments arguments, bool inverse,
                             : "causal::Transforms<kShape>(arguments).forward()",
             .shape_type = "causal::LevelShape",
             .shape = fields(shape),
-            .key = {resident},  // KNOB
             .threads = threads,
             .blocks_per_multiprocessor = resident,
             .shared_bytes = shape.shared_bytes(),
@@ -176,9 +161,8 @@ void launch_transform(LevelShape shape, LevelArguments arguments, bool inverse,
 void launch_products(const Level& level, const Launcher& launcher) {
   LevelShape shape = shape_of(level);
   shape.packed = !level.gradient && level.sequences.offsets != nullptr;
-  shape.tile = knob("HW_TILE", 8);
   LevelArguments arguments =
-      arguments_for(level, level.result_items(), divide_up(level.past.slots, shape.tile));
+      arguments_for(level, level.result_items(), divide_up(level.past.slots, LevelShape::kTile));
   arguments.units *= level.size() / 32;
   launcher({.name = "halfwave_causal_products",
             .header = "kernels/causal/products.cuh",

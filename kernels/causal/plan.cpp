@@ -66,11 +66,6 @@ class Search {
     const Request& request = job_.request;
     Plan plan = without_levels(job_, kind_);
     const Interval sizes = log_sizes(plan);
-    if (const char* text = std::getenv("HW_SIZES")) {
-      for (int v = std::atoi(text); v > 0; v /= 100) plan.log_sizes[plan.levels++] = v % 100;
-      consider(plan);
-      return best_;
-    }  // KNOB
     const bool may_be_direct = !request.engine && !request.fft_only && !request.precision;
     if (job_.sums_directly() || may_be_direct || work_.reach <= 1 << sizes.first) consider(plan);
     if (!job_.sums_directly() && !(may_be_direct && work_.reach <= kShortFilter))
@@ -101,9 +96,11 @@ class Search {
       if (can_grow && plan.end(i, reach) / size > kMostPartitions) return;
       plan.seconds += level_seconds(plan, size, plan.end(i, reach));
     }
-    // A few results in each line of 16 bits are too near their noise, and so nearly all is redone.
-    if (plan.repairs && plan.on_gpu && plan.transform == Scalar::kFp32)
-      plan.seconds += head_seconds(plan, reach);
+    // With so little to spare, each line has results too near their noise, and nearly all is
+    // redone.
+    const bool is_tight =
+        kind_.source == Scalar::kFp64 || (plan.on_gpu && plan.transform == Scalar::kFp32);
+    if (plan.repairs && is_tight) plan.seconds += head_seconds(plan, reach);
     if (plan.seconds < best_.seconds) best_ = plan;
   }
 
@@ -121,11 +118,12 @@ class Search {
     if (!plan.on_gpu)
       return call +
              samples * (1e-9 + 2.5e-10 * (terms + 64) / vector_lanes(kind_.source)) / threads();
-    const double memory = (2 * scalar_bytes(kind_.source) + 4 * plan.levels) / kBytesPerSecond;
-    const double arithmetic = fits_tensor_cores(kind_, taps, job_.device)
-                                  ? (terms + 64) * HeadShape{kind_}.products() / 2.6e14
-                                  : terms / 2e12;
-    return call + samples * std::hypot(memory, arithmetic);
+    const double memory = (2.5 * scalar_bytes(kind_.source) + 3 * plan.levels) / kBytesPerSecond;
+    // Parts are added up apart, and the longest heads leave a multiprocessor few blocks.
+    const int products = HeadShape{kind_}.products();
+    const double rate = products > 1 || taps > 4096 ? 2.5e14 : 3.45e14;
+    const bool fits = fits_tensor_cores(kind_, taps, job_.device);
+    return call + samples * (memory + (fits ? (terms + 64) * products / rate : terms / 2e12));
   }
 
   [[nodiscard]] double level_seconds(const Plan& plan, int64_t size, int64_t end) const {
@@ -145,7 +143,7 @@ class Search {
     }
     const double point = 2 * scalar_bytes(plan.transform);
     return 2.5 * call + transformed * (point + 3) / kBytesPerSecond +
-           samples * point * std::hypot(2 / kBytesPerSecond, (terms + 4) / 4.4e13);
+           samples * point * (1.8 / kBytesPerSecond + terms / 3.9e13);
   }
 
   static constexpr double kBytesPerSecond = 3.8e12;

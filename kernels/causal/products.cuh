@@ -89,7 +89,7 @@ class Products {
 
  private:
   using Number = Point<RealOf<S.transform>>;
-  static constexpr int kTile = S.tile;
+  static constexpr int kTile = S.kTile;
   static constexpr int kSize = S.size();
 
   // One line's, at this thread's frequency. The slots that were not transformed are zeros.

@@ -20,7 +20,6 @@ struct HeadShape {
   int result_vector = 1;
   bool masks = false;  // Rows of other sequences are within reach, with no gap between.
   int warp_groups = 1;
-  int halves = 2;       // Of 64 rows each, in a warp group's tile.
   int log_items = 0;    // Of a block's.
   int window_rows = 0;  // The most that a block has, in all its items.
   int lag_rows = 0;     // The most rows that add to one.
@@ -127,6 +126,7 @@ struct OffsetsArguments {
 // The kernels of a level. Each sets the members that it needs.
 struct LevelShape {
   static constexpr int kProductThreads = 128;
+  static constexpr int kTile = 8;  // Slots whose products a thread makes together.
   static constexpr int kGradientThreads = 256;
   static constexpr int kReductionBytes = 256;
 
@@ -139,7 +139,6 @@ struct LevelShape {
   bool of_filter = false;
   bool gate = false;
   bool rounds = false;
-  int tile = 8;  // Slots whose products a thread makes together.
 
   [[nodiscard]] constexpr int size() const { return 1 << log_size; }
   // A team of threads transforms a chunk, and each holds 2^log_radix of its points.

@@ -63,7 +63,7 @@ class Sampler {
 
   void line(const std::string& name, int64_t length, LineGoal goal, bool transposed) {
     const Problem problem = causal_lines(4, 64, length, length);
-    const Plan plan = plan_for(problem, "auto", "fft", device_);
+    const Plan plan = plan_signals(problem, "fft", device_);
     for (const KernelCall& call : kernels_of(problem, plan, goal, device_, transposed))
       add(name, call);
   }

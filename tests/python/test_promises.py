@@ -48,7 +48,8 @@ LAYERS = {
     ),
     "dilated": ((2, 3, 70, 66), (3, 1, 7, 7), {"padding": 9, "dilation": 3}, {"fused": (BF16,)}),
     "volumes": ((2, 2, 12, 24, 24), (2, 1, 5, 9, 9), {"padding": "same"}, {"fused": (BF16, FP32)}),
-    "lines": ((4, 4, 512), (4, 1, 512), {"padding": "causal"}, {"fused": (BF16, FP32)}),
+    "lines": ((4, 4, 512), (4, 1, 511), {"padding": "same"}, {"fused": (BF16, FP32)}),
+    "causal lines": ((4, 4, 512), (4, 1, 512), {"padding": "causal"}, {"fused": (BF16, FP32)}),
     "long lines": (
         (2, 2, 8000),
         (2, 1, 301),
@@ -316,7 +317,8 @@ def test_filters_of_over_4096_taps_keep_the_promises(device, dtype):
 
 
 @pytest.mark.parametrize("dtype", [BF16, FP32], ids=str)
-def test_lines_that_pass_through_memory_are_right(device, dtype):
+@pytest.mark.parametrize("causal", [False, True])
+def test_lines_that_pass_through_memory_are_right(device, dtype, causal):
     length = 40000
 
     def reference(input, weight):
@@ -331,9 +333,11 @@ def test_lines_that_pass_through_memory_are_right(device, dtype):
     ]:
         input = SIGNALS[signal]((2, 2, length)).to(device, dtype)
         weight = FILTERS[filter]((2, 1, length)).to(input)
+        # With more padding than a causal call has, the line is transformed whole.
+        padding, first = ("causal", 0) if causal else (length, 1)
         output = halfwave.conv1d(
-            input, weight.flip(-1), padding="causal", groups=2, algorithm="staged"
-        )
+            input, weight.flip(-1), padding=padding, groups=2, algorithm="staged"
+        )[..., first : first + length]
         exact, terms = reference(input, weight), reference(input.abs(), weight.abs())
         # The reference has a transform's noise too.
         noise = 2**-28 * float(terms.max())

@@ -56,8 +56,7 @@ using State = std::vector<at::Tensor>;
 /// Throws unless a stream can have this kernel.
 void check_kernel(const at::Tensor& kernel);
 
-/// The output for the next chunk, and the state after it. They may share memory, so only one step
-/// can follow a state, unless it throws.
+/// The output for the next chunk, and the state after it. Other steps may go on from `state` too.
 std::tuple<at::Tensor, State> step(const at::Tensor& chunk, const at::Tensor& kernel,
                                    at::TensorList state);
 

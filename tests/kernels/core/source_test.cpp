@@ -46,7 +46,7 @@ TEST_CASE("A transposed line's blocks form clusters from sm_90 on") {
   const Problem problem = causal_lines(4, 64, 2048, 2048);
   for (const int architecture : {80, 90}) {
     const std::string source =
-        kernels_of(problem, plan_for(problem, "auto", "fft"), {}, card_of(architecture), true)
+        kernels_of(problem, plan_signals(problem, "fft"), {}, card_of(architecture), true)
             .at(0)
             .source();
     CHECK((source.find("__cluster_dims__") != std::string::npos) == (architecture == 90));

@@ -14,24 +14,24 @@ using Catch::Matchers::ContainsSubstring;
 TEST_CASE("Lines stay on the chip while their filter allows, and are staged beyond that") {
   for (const int64_t length : {256, 512, 1024, 2048, 4096, 8192, 16384, 1 << 20, 1 << 22}) {
     const Plan plan =
-        plan_for(causal_lines(8, 64, length, length), "auto", length > 256 ? "auto" : "fft");
+        plan_signals(causal_lines(8, 64, length, length), length > 256 ? "auto" : "fft");
     CHECK(plan.job.engine == (length <= 8192 ? Engine::kFused : Engine::kStaged));
     CHECK(fft_sizes(plan, Role::kOutput)[0].fft_size == 2 * length);
   }
-  const Plan tiled = plan_for(causal_lines(8, 64, 1 << 22, 129), "auto", "fft");
+  const Plan tiled = plan_signals(causal_lines(8, 64, 1 << 22, 129), "fft");
   CHECK(tiled.job.engine == Engine::kFused);
   CHECK(fft_sizes(tiled, Role::kOutput)[0].fft_size <= 2048);
   CHECK(tiled.workspace == 0);
 }
 
 TEST_CASE("Lines that the kernels do not serve go elsewhere, or are refused with the reason") {
-  CHECK_THROWS_WITH(plan_for(causal_lines(1, 1, 65536, 65536), "auto", "fused"),
+  CHECK_THROWS_WITH(plan_signals(causal_lines(1, 1, 65536, 65536), "fused"),
                     ContainsSubstring("too long for the chip"));
-  CHECK_THROWS_WITH(plan_for(causal_lines(1, 1, 1 << 26, 1 << 26), "auto", "staged"),
+  CHECK_THROWS_WITH(plan_signals(causal_lines(1, 1, 1 << 26, 1 << 26), "staged"),
                     ContainsSubstring("largest transform"));
   Problem dense = causal_lines(1, 1, 4096, 64);
   dense.group_inputs = 2;
-  CHECK_THROWS_WITH(plan_for(dense, "auto", "fused"), ContainsSubstring("depthwise"));
+  CHECK_THROWS_WITH(plan_signals(dense, "fused"), ContainsSubstring("depthwise"));
 }
 
 TEST_CASE("Strides, dilations and every padding mode stay on the line kernels") {
@@ -40,7 +40,7 @@ TEST_CASE("Strides, dilations and every padding mode stay on the line kernels") 
   problem.all_axes[0].dilation = GENERATE(1, 2);
   problem.all_axes[0].mode =
       GENERATE(PaddingMode::kReflect, PaddingMode::kReplicate, PaddingMode::kCircular);
-  const Plan plan = plan_for(problem, "auto", "fft");
+  const Plan plan = plan_signals(problem, "fft");
   CHECK((plan.job.runs_kernels() && std::holds_alternative<line::Plan>(plan.family)));
 }
 
@@ -53,7 +53,7 @@ TEST_CASE("Every launch of a line fits the card, and the workspace its limit") {
   for (int64_t length = 128; length <= 1 << 22; length *= 2) {
     CAPTURE(device.architecture, dtype.name(), length);
     const Problem problem = causal_lines(5, 37, length, length, dtype);
-    const Plan plan = plan_for(problem, "auto", "fft", device);
+    const Plan plan = plan_signals(problem, "fft", device);
     REQUIRE(plan.job.runs_kernels());
     CHECK(plan.workspace <= Request().workspace_limit);
     for (const LineGoal goal : {LineGoal{}, {true, true, true}, {true, false, true}}) {
@@ -68,7 +68,7 @@ TEST_CASE("2000 lengths share a few line kernels") {
   std::set<std::pair<std::string_view, std::vector<int>>> kernels;
   for (int64_t length = 20; length < 2020; ++length) {
     const Problem problem = causal_lines(2, 2, length, length);
-    for (const KernelCall& kernel : kernels_of(problem, plan_for(problem, "auto", "fft"), {}))
+    for (const KernelCall& kernel : kernels_of(problem, plan_signals(problem, "fft"), {}))
       kernels.emplace(kernel.name, kernel.shape);
   }
   CHECK(kernels.size() <= 16);

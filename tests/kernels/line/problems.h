@@ -15,6 +15,12 @@ inline Problem causal_lines(int64_t batch, int64_t channels, int64_t size, int64
           .dtype = dtype};
 }
 
+// Signals are not promised causality to the bit, so the line kernels may take them.
+inline Plan plan_signals(const Problem& problem, std::string_view algorithm,
+                         const Device& device = kH100) {
+  return plan_for(problem, kAutoForSignals, algorithm, device);
+}
+
 // Those that one pass launches on contiguous tensors, or on transposed ones with gates and levels.
 inline std::vector<KernelCall> kernels_of(Problem problem, const Plan& plan, LineGoal goal,
                                           const Device& device = kH100, bool transposed = false) {
