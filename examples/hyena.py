@@ -1,7 +1,7 @@
 """Trains a small Hyena-style language model on packed batches, and generates with streams.
 
 Each sequence is a random phrase, repeated. Nothing can predict the phrase's first time round, so a
-loss there under that of chance would show that the model sees its future, or its neighbour.
+loss there under that of chance would show that the model sees its future.
 """
 
 import argparse

@@ -28,6 +28,10 @@ class GradientCheck {
     }
     energy = over_block<kThreads>(energy, Plus());
     if (gradient_.margin == 0 || floor == 0 || (energy >= meeting && is_finite(energy))) return;
+    if (meeting > kLongestRepaired && gradient_is_lost()) {
+      for (int lag = ptx::thread_index(); lag < meeting; lag += kThreads) result[lag] = kNan<Real>;
+      return;
+    }
     HW_ROLLED
     for (int lag = ptx::thread_index() / 32; lag < meeting; lag += kThreads / 32) {
       const Real sum = sum_directly(lag);
@@ -47,17 +51,28 @@ class GradientCheck {
                   level_.end);
   }
 
+  HW_INLINE const auto* records(const Factor& factor, int item) const {
+    return static_cast<const ChunkRecord<RealOf<S.transform>>*>(factor.records) +
+           level_.index(factor, item, channel_, 0);
+  }
+
   HW_INLINE double noise() const {
     double total = 0;
     for (int item = 0; item < level_.source.items; ++item) {
-      const auto records = [&](const Factor& factor) {
-        return static_cast<const ChunkRecord<RealOf<S.transform>>*>(factor.records) +
-               level_.index(factor, item, channel_, 0);
-      };
-      total += level_.gradient_noise(records(level_.source), records(level_.filter),
+      total += level_.gradient_noise(records(level_.source, item), records(level_.filter, item),
                                      ptx::thread_index(), kThreads);
     }
     return over_block<kThreads>(total, Plus());
+  }
+
+  // An output's gradient that is not finite reaches every tap.
+  HW_INLINE bool gradient_is_lost() const {
+    int lost = 0;
+    for (int item = 0; item < level_.source.items; ++item) {
+      for (int slot = ptx::thread_index(); slot < level_.source.slots; slot += kThreads)
+        lost |= !is_finite(records(level_.source, item)[slot].norm);
+    }
+    return over_block<kThreads>(lost, Plus()) > 0;
   }
 
   HW_INLINE Real sample(const Factor& factor, int item, int time) const {

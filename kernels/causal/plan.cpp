@@ -96,11 +96,12 @@ class Search {
       if (can_grow && plan.end(i, reach) / size > kMostPartitions) return;
       plan.seconds += level_seconds(plan, size, plan.end(i, reach));
     }
-    // With so little to spare, each line has results too near their noise, and nearly all is
-    // redone.
+    // With so little to spare, each line has results too near their noise. Their blocks are redone.
     const bool is_tight =
         kind_.source == Scalar::kFp64 || (plan.on_gpu && plan.transform == Scalar::kFp32);
-    if (plan.repairs && is_tight) plan.seconds += head_seconds(plan, reach);
+    const bool redoes_samples = plan.on_gpu && kind_.source == Scalar::kFp64;
+    if (plan.repairs && is_tight)
+      plan.seconds += (redoes_samples ? 0.14 : 1) * head_seconds(plan, reach);
     if (plan.seconds < best_.seconds) best_ = plan;
   }
 
@@ -123,7 +124,7 @@ class Search {
     const int products = HeadShape{kind_}.products();
     const double rate = products > 1 || taps > 4096 ? 2.5e14 : 3.45e14;
     const bool fits = fits_tensor_cores(kind_, taps, job_.device);
-    return call + samples * (memory + (fits ? (terms + 64) * products / rate : terms / 2e12));
+    return call + samples * (memory + (fits ? (terms + 64) * products / rate : terms / 6e11));
   }
 
   [[nodiscard]] double level_seconds(const Plan& plan, int64_t size, int64_t end) const {
@@ -182,12 +183,12 @@ bool is_promised(const Problem& problem, const Request& request) {
   const auto looks_back = [](const Axis& axis) {
     return axis.before == axis.span() - 1 && axis.after == 0 && axis.mode != PaddingMode::kCircular;
   };
-  if (std::ranges::all_of(problem.axes(), looks_back) && problem.plane_size(Role::kTaps) > 1)
-    return true;
+  if (std::ranges::all_of(problem.axes(), looks_back)) return true;
+  // As in torch, a depthwise layer may make several channels of each.
   const Axis& axis = problem.axes()[0];
-  const bool depthwise = problem.depthwise() || (problem.group_inputs == 1 && problem.groups > 1);
-  return problem.rank == 1 && depthwise && axis.before == axis.after &&
-         (axis.before == 0 || (axis.before == axis.span() - 1 && !axis.repeats_samples()));
+  const bool pads_with_the_past = !axis.repeats_samples() || axis.mode == PaddingMode::kReplicate;
+  return problem.rank == 1 && problem.group_inputs == 1 && axis.before == axis.after &&
+         (axis.before == 0 || (axis.before == axis.span() - 1 && pads_with_the_past));
 }
 
 Supported<Plan> plan(const Job& job, SumKind kind) {
@@ -209,11 +210,9 @@ Plan plan_stream(const Job& job, SumKind kind) {
   Plan plan = without_levels(job, kind);
   if (job.problem.axes()[0].taps <= kShortFilter) return plan;
   const Interval sizes = log_sizes(plan);
-  for (int log_size = sizes.first; plan.levels < Sum::kMostLevels; log_size += kLogRatio) {
-    const int own = lesser(log_size, sizes.end - 1);
-    if (2 << own >= job.problem.axes()[0].taps || log_size - own > 1) break;
-    plan.log_sizes[plan.levels++] = own;
-  }
+  for (int log_size = sizes.first;
+       log_size < sizes.end && 2 << log_size < job.problem.axes()[0].taps; log_size += kLogRatio)
+    plan.log_sizes[plan.levels++] = log_size;
   plan.repairs = plan.levels > 0 && job.problem.axes()[0].taps <= kLongestRepaired;
   return plan;
 }

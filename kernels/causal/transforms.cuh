@@ -141,7 +141,8 @@ class Transforms {
     for (int i = 0; i < 2 * kRadix; ++i) {
       const Real tap = i < kRadix ? z[i].re : z[i - kRadix].im;
       const int lag = piece.start + position(i % kRadix) - i / kRadix * kSize;
-      if (lag < level_.end) found |= (is_fraction(tap) ? kFraction : 0) | (tap == 0 ? kZero : 0);
+      if (lag >= kSize && lag < level_.end)
+        found |= (is_fraction(tap) ? kFraction : 0) | (tap == 0 ? kZero : 0);
     }
     return Fft::over_team(found, [](Word a, Word b) { return a | b; });
   }

@@ -208,6 +208,8 @@ TEMPLATE_TEST_CASE("Tensors may have more than 2^31 elements", "", GpuVendor, Gp
   const auto options = at::device(at::kCUDA).dtype(at::kBFloat16);
   Call call{at::randn({140000, 4, 4096}, options), at::ones({4, 1, 1}, options),
             ConvFuncOptions().groups(4).algorithm(algorithm)};
+  // By default a filter of one tap is causal, and the engine makes only its gradient.
+  if (GENERATE(false, true)) call.options.precision(algorithm == "fused" ? "fp16" : "fp32");
   if (algorithm == "fused")
     call = {call.input.unflatten(2, {64, 64}), call.weight.unsqueeze(2), call.options};
   call.grad_output = call.input;

@@ -151,6 +151,7 @@ def test_every_spelling_of_conv1d_is_causal_and_right(place, algorithm, spelling
         ((8, 1, 600), {"groups": 4}),
         ((6, 2, 6000), {"groups": 2}),
         ((5, 4, 40), {}),
+        ((5, 4, 1), {}),
     ],
 )
 def test_any_layer_with_causal_padding_is_causal_and_right(device, algorithm, sizes, options):
@@ -176,6 +177,45 @@ def test_causal_padding_of_planes_is_causal_on_each_axis(device, algorithm):
     before = convolve(input)
     input[..., 30:, :] = input[..., 40:] = 1e4
     assert torch.equal(convolve(input)[..., :30, :40], before[..., :30, :40])
+
+
+@pytest.mark.parametrize("algorithm", ["auto", "fft"])
+@pytest.mark.parametrize(
+    ("sizes", "options"),
+    [
+        ((4, 1, 1200), {"padding": 1199}),
+        ((4, 1, 200), {}),
+        ((1, 1, 1200), {"padding": 1199, "padding_mode": "replicate"}),
+    ],
+)
+def test_a_layer_of_one_input_channel_is_depthwise(device, algorithm, sizes, options):
+    input, weight = (torch.randn(each).to(device) for each in ((2, 1, 1500), sizes))
+    convolve = partial(halfwave.conv1d, weight=weight, algorithm=algorithm, **options)
+    assert_promises(input, weight, torch.randn, algorithm=algorithm, **options)
+    before = convolve(input)
+    input[..., 1200:] = 1e4
+    assert torch.equal(convolve(input)[..., :1000], before[..., :1000])
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float32], ids=str)
+@pytest.mark.parametrize("taps", [3, 5, 15])
+def test_dense_planes_are_causal_whatever_cudnn_would_choose(device, dtype, taps):
+    input = torch.randn(8, 64, 32, 32).to(device, dtype).requires_grad_()
+    weight = torch.randn(64, 64, taps, taps).to(input).div(500).requires_grad_()
+    if device == "cpu":
+        input, weight = input[:1, :4], weight[:4, :4]
+    with torch.backends.cudnn.flags(enabled=True, benchmark=True, allow_tf32=False):
+        before = halfwave.conv2d(input, weight, padding="causal")
+        later = input.detach().clone()
+        later[..., 17:, :] = later[..., 17:] = 1e3
+        after = halfwave.conv2d(later, weight, padding="causal")
+        gradients = torch.autograd.grad(before[..., :17, :17].sum(), (input, weight))
+    assert torch.equal(after[..., :17, :17], before[..., :17, :17])
+    assert not gradients[0][..., 17:, :].any()
+    wide = [each.detach().double().requires_grad_() for each in (input, weight)]
+    exact = torch.autograd.grad(stock(*wide, padding="causal")[..., :17, :17].sum(), wide)
+    for ours, reference in zip(gradients, exact, strict=True):
+        assert relative_error(ours, reference) < 2e-3
 
 
 @pytest.mark.parametrize("algorithm", ["auto", "fft"])

@@ -104,6 +104,36 @@ def test_a_fill_that_has_no_gradient_spoils_none(device):
     assert relative_error(ours, exact) < 2e-6
 
 
+def test_an_overflowed_gradient_spoils_only_its_own_long_filter(device):
+    tensors = operands((1, 2, 20000), 20000, (), dtype=torch.float16, device=device)
+    convolve = partial(long_conv, cu_seqlens=offsets(device, [0, 2000, 20000]))
+    grad_output = torch.randn(1, 2, 20000)
+    before = with_gradients(convolve, tensors, grad_output)["kernel"]
+    grad_output[0, 0, -5] = math.inf
+    after = with_gradients(convolve, tensors, grad_output)["kernel"]
+    assert not after[0, :18000].isfinite().any()
+    assert torch.equal(after[1], before[1])
+
+
+def test_two_sides_keep_counts_and_infinities(device):
+    marks = (torch.rand(1, 1, 12000) < 0.1).to(device, torch.float64)
+    convolve = partial(long_conv, mode="same", cu_seqlens=offsets(device, [0]))
+    counts = convolve(marks, marks.new_ones(1, 9001))
+    assert torch.equal(
+        counts.cpu(), by_definition(marks.cpu(), torch.ones(1, 9001).double(), "same")
+    )
+    assert convolve(marks.new_ones(1, 1, 5), marks.new_tensor([[1, math.inf, 1]])).isposinf().all()
+
+
+def test_two_sides_take_a_few_channels_at_a_time(device):
+    tensors = operands((2, 5, 1500), 301, device=device)
+    limit = halfwave.set_workspace_limit(100_000)
+    try:
+        assert_accurate(tensors, "same", cu_seqlens=offsets(device))
+    finally:
+        halfwave.set_workspace_limit(limit)
+
+
 @both_ways
 def test_second_derivatives_and_transforms(mode):
     tensors = operands((2, 2, 30), 12, dtype=torch.float64)

@@ -6,6 +6,7 @@ import random
 import pytest
 import torch
 
+import halfwave
 from benchmark.meters import Meter
 from halfwave.nn import StreamingConv1d
 from promise_support import FILTERS, SIGNALS, block_norms, excess
@@ -37,12 +38,29 @@ def test_any_number_of_taps(device, taps):
     assert_streams(operands((2, 2, 900), taps, (), dtype=torch.float64, device=device), [77, 823])
 
 
-def test_a_chunk_larger_than_the_workspace(device):
-    tensors = operands((4, 8, 6000), 16000, (), device=device)
-    signal, kernel = in_float64(tensors).values()
-    exact = torch.fft.irfft(torch.fft.rfft(signal, 22000) * torch.fft.rfft(kernel, 22000))
-    output = StreamingConv1d(tensors["kernel"])(tensors["input"])
-    assert relative_error(output, exact[..., :6000]) < 2e-6
+def by_one_transform(signal, kernel):
+    size = signal.shape[-1] + kernel.shape[-1]
+    spectra = (torch.fft.rfft(each.cpu().double(), size) for each in (signal, kernel))
+    return torch.fft.irfft(math.prod(spectra), size)[..., : signal.shape[-1]]
+
+
+def test_chunks_larger_than_the_workspace(device):
+    signal, kernel = operands((4, 8, 12000), 16000, (), device=device).values()
+    limit = halfwave.set_workspace_limit(1 << 20)
+    try:
+        output = streamed(StreamingConv1d(kernel), signal, [6000, 1, 999, 5000])
+    finally:
+        halfwave.set_workspace_limit(limit)
+    assert relative_error(output, by_one_transform(signal, kernel)) < 2e-6
+
+
+@pytest.mark.parametrize(
+    "sizes", [400_000, 10_000, [390_000, *[100] * 100]], ids=["one", "forty", "prompt"]
+)
+def test_400000_samples_and_taps(device, sizes):
+    signal, kernel = operands((1, 2, 400_000), 400_000, (), device=device).values()
+    output = streamed(StreamingConv1d(kernel), signal, sizes)
+    assert relative_error(output, by_one_transform(signal, kernel)) < 2e-6
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32], ids=str)

@@ -38,6 +38,7 @@ class CausalLevel {
  private:
   using Run = RunOf<Real>;
   static constexpr int kWidth = sizeof(Run) / sizeof(Real);
+  static constexpr int kFrequencies = 2;  // At a time, for sums enough to hide their latency.
 
   explicit CausalLevel(const causal::Level& level) : level_(level) {
     Real* const depths = depths_.with_room(past_.slots + kWidth);
@@ -48,7 +49,7 @@ class CausalLevel {
 
   void make(int item, int channel) {
     transforms_.forward(false, item, channel, source_);
-    for (int frequency = 0; frequency < level_.size(); ++frequency)
+    for (int frequency = 0; frequency < level_.size(); frequency += kFrequencies)
       level_.sequences.offsets == nullptr ? convolve<false>(frequency) : convolve<true>(frequency);
     const int64_t line = int64_t{item} * level_.channels + channel;
     for (int first = 0; first < past_.slots; first += kWidth) {
@@ -77,21 +78,26 @@ class CausalLevel {
   // In place, and so from the last slot to the first.
   template <bool Packed>
   void convolve(int frequency) const {
-    const Real* const filter_re = filter_.re(frequency) - 1;
-    const Real* const filter_im = filter_.im(frequency) - 1;
     for (auto group = std::ssize(deepest_) - 1; group >= 0; --group) {
-      Real* const re = source_.re(frequency) + skipped_ + group * kWidth;
-      Real* const im = source_.im(frequency) + skipped_ + group * kWidth;
+      const auto first = skipped_ + group * kWidth;
       Run depths = load_run(depths_.data() + group * kWidth);
-      SlotSums<Real> sums;
+      SlotSums<Real> sums[kFrequencies];
       for (int lag = 1; lag <= deepest_[group]; ++lag, depths -= 1) {
         const auto own = [&](const Real* part) {
-          return Packed ? (depths > 0 ? load_run(part - lag) : 0) : load_run(part - lag);
+          const Run run = load_run(part + first - lag);
+          return Packed ? (depths > 0 ? run : 0) : run;
         };
-        sums.add(own(re), own(im), filter_re[lag], filter_im[lag]);
+        HW_UNROLL
+        for (int i = 0; i < kFrequencies; ++i) {
+          sums[i].add(own(source_.re(frequency + i)), own(source_.im(frequency + i)),
+                      filter_.re(frequency + i)[lag - 1], filter_.im(frequency + i)[lag - 1]);
+        }
       }
-      store_run(re, sums.re_re - sums.im_im);
-      store_run(im, sums.re_im + sums.im_re);
+      HW_UNROLL
+      for (int i = 0; i < kFrequencies; ++i) {
+        store_run(source_.re(frequency + i) + first, sums[i].re_re - sums[i].im_im);
+        store_run(source_.im(frequency + i) + first, sums[i].re_im + sums[i].im_re);
+      }
     }
   }
 
@@ -127,10 +133,12 @@ class CausalGradient {
 
   void make(int channel) {
     double noise = 0;
+    bool lost = false;  // An output's gradient that is not finite reaches every tap.
     for (int item = 0; item < level_.source.items; ++item) {
       transforms_.forward(false, item, channel, source_);
       transforms_.forward(true, item, channel, filter_);
       noise += level_.gradient_noise(source_.records.data(), filter_.records.data());
+      for (const auto& record : source_.records) lost |= !is_finite(record.norm);
       for (int frequency = 0; frequency < level_.size(); ++frequency)
         correlate(frequency, item > 0);
     }
@@ -145,8 +153,12 @@ class CausalGradient {
     const double floor = gradient_.margin * noise;
     double energy = 0;
     for (int lag = 0; lag < meeting_; ++lag) energy += result[lag] / floor * (result[lag] / floor);
-    if (gradient_.margin > 0 && floor != 0 && !(energy >= meeting_ && is_finite(energy)))
+    if (gradient_.margin == 0 || floor == 0 || (energy >= meeting_ && is_finite(energy))) return;
+    if (lost && meeting_ > causal::kLongestRepaired) {
+      std::fill_n(result, meeting_, causal::kNan<Sample>);
+    } else {
       sum_directly(channel, result);
+    }
   }
 
   // A vector has its lags from the last to the first, as the input's slots lie.

@@ -13,12 +13,10 @@ class SlotSpectra {
 
   SlotSpectra(int size, int slots)
       : records(round_up(slots, kWidth)), pitch_(round_up(slots, kWidth) + 2 * kWidth) {
-    values_.with_room(2 * pitch_ * size);
+    first_ = values_.with_room(2 * pitch_ * size) + kWidth;
   }
 
-  [[nodiscard]] Real* re(int frequency) const {
-    return values_.data() + 2 * pitch_ * frequency + kWidth;
-  }
+  [[nodiscard]] Real* re(int frequency) const { return first_ + 2 * pitch_ * frequency; }
   [[nodiscard]] Real* im(int frequency) const { return re(frequency) + pitch_; }
 
   std::vector<causal::ChunkRecord<Real>> records;
@@ -26,6 +24,7 @@ class SlotSpectra {
  private:
   int64_t pitch_;
   Buffer<Real> values_;
+  Real* first_;
 };
 
 // Lines hold `Sample`s, and the transforms are in `Real`.
@@ -124,12 +123,12 @@ class ChunkTransforms {
         read_padded(line(factor.lines.values), line(factor.lines.gate), {start, start + size_},
                     sequence, chunk, gates_);
         records[lane].lost = of_filter || level_.gradient ? -1 : take_out_lost(chunk, start);
-        if (!of_taps) continue;
+        if (of_taps && start == 0) std::fill_n(chunk, size_, 0);  // The taps before the level's.
+        if (!of_taps || start == 0) continue;
         const Sample* const end = chunk + std::clamp(sequence.end - start, 0, size_);
         fractions[lane] |= std::any_of<const Sample*>(chunk, end, is_fraction<Sample>);
         zeros[lane] |=
             level_.repairs && level_.may_mask && std::find<const Sample*>(chunk, end, 0) != end;
-        if (start == 0) std::fill_n(chunk, size_, 0);  // The taps before the level's.
       }
       take_half(half, half == 1 ? -1 : of_filter ? 1 : level_.source_scale());
     }

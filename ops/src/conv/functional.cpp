@@ -1,4 +1,5 @@
 #include "ops/src/conv/functional.h"
+#include "ops/src/engines/direct/engine.h"
 
 #include <ATen/ops/convolution.h>
 #include <c10/core/GradMode.h>
@@ -54,7 +55,8 @@ at::Tensor convolve_forward(const NormalCall& call) {
     const Convolution convolution(settings, call.tensors());
     if (at_once) return convolution.run(call.tensors());
     const auto& [output, selection] = convolution;
-    if (all_is_direct(call, selection, Role::kOutput, Role::kInput)) {
+    if (all_is_direct(call, selection, Role::kOutput, Role::kInput) &&
+        !direct::avoids_cudnn(selection.plan(Role::kOutput).job)) {
       return output.conform(run_forward(selection.plan(Role::kOutput), call.tensors()));
     }
   }

@@ -5,6 +5,7 @@
 #include <ATen/ops/mul.h>
 
 #include "ops/src/conv/selection.h"
+#include "ops/src/engines/common/results.h"
 #include "ops/src/fallback.h"
 #include "ops/src/formats.h"
 #include "ops/src/sequences/filtering.h"
@@ -29,14 +30,31 @@ class Partitioned {
     }
     causal::Call other = side(source, ahead, !backward);
     other.padding = sum.padding;
-    for (causal::Call* each : {&sum, &other}) {
-      each->result.values = source.values.new_empty(source.values.sizes(), call_.working_dtype());
-      run(*each);
-    }
-    const at::Tensor total = sum.result.values.add_(other.result.values);
-    for (auto [values, gate] : {result, second_result}) {
-      if (values.defined()) gate.defined() ? at::mul_out(values, total, gate) : values.copy_(total);
-    }
+    // The sides' results take half the workspace.
+    const at::IntArrayRef sizes = source.values.sizes();
+    const int64_t channel_bytes =
+        2 * sizes[0] * sizes[2] * static_cast<int64_t>(c10::elementSize(call_.working_dtype()));
+    const int64_t room = job_of(call_, 1, false).request.workspace_limit / 2;
+    for_each_chunk(sizes[1], std::max<int64_t>(room / channel_bytes, 1), [&](Range channels) {
+      const auto some = [&](const at::Tensor& all, int64_t dim = 1) {
+        return all.defined() && all.size(dim) > 1 ? all.narrow(dim, channels.first, channels.count)
+                                                  : all;
+      };
+      const auto sums_of = [&](causal::Call own) {
+        own.source = {some(source.values), some(source.gate)};
+        own.taps = some(own.taps);
+        own.skip = some(own.skip, 0);
+        own.result.values =
+            source.values.new_empty(own.source.values.sizes(), call_.working_dtype());
+        run(own);
+        return own.result.values;
+      };
+      const at::Tensor total = sums_of(sum).add_(sums_of(other));
+      for (const auto& [all, gate] : {result, second_result}) {
+        if (at::Tensor values = some(all); values.defined())
+          gate.defined() ? at::mul_out(values, total, some(gate)) : values.copy_(total);
+      }
+    });
   }
 
   // [filters, taps], of the call's lines.
@@ -96,7 +114,8 @@ std::array<at::Tensor, 2> sides_of(const Call& call) {
   const int64_t middle = call.taps_ahead();
   const at::Tensor behind = taps.slice(2, middle).clone();
   const at::Tensor ahead = taps.slice(2, 0, middle + 1).flip(2);
-  ahead.select(2, 0).sub_(behind.select(2, 0).div_(2));
+  // Each side has half the middle tap, since a zero would make a NaN of an infinite sample.
+  ahead.select(2, 0).sub_(behind.select(2, 0).div_(2).nan_to_num(0, 0, 0));
   return {behind, ahead};
 }
 

@@ -178,7 +178,8 @@ std::tuple<at::Tensor, State> step(const at::Tensor& chunk, const at::Tensor& ke
 State select(at::TensorList state, const at::Tensor& indices) {
   TORCH_CHECK(!state.empty(), "a stream has no items to select before its first chunk");
   sequences::check_state(state);
-  TORCH_CHECK(indices.dim() == 1 && indices.numel() > 0 &&
+  TORCH_CHECK(indices.numel() > 0, "indices must be one or more integers, but are empty");
+  TORCH_CHECK(indices.dim() == 1 &&
                   (indices.scalar_type() == at::kLong || indices.scalar_type() == at::kInt),
               "indices must be a list of one or more integers, but are ", indices.scalar_type(),
               " of sizes ", indices.sizes());

@@ -6,6 +6,9 @@
 
 namespace halfwave::direct {
 
+// cuDNN's Winograd and FFT algorithms mix later samples into an output, and cannot be turned off.
+bool avoids_cudnn(const Job& job);
+
 at::Tensor forward(const Job& job, const Plan& plan, const ForwardTensors& tensors, Noises& noises);
 GradientList backward(const Job& job, const Plan& plan, const BackwardTensors& tensors,
                       GradientMask mask, Noises& noises);

@@ -6,7 +6,9 @@
 
 #include <algorithm>
 #include <optional>
+#include <utility>
 
+#include "kernels/causal/plan.h"
 #include "ops/src/conv/geometry.h"
 #include "ops/src/engines/common/numerics.h"
 #include "ops/src/engines/common/placement.h"
@@ -23,7 +25,7 @@ struct Roundings {
     if (job.problem.dtype != kFp32) return;
     const at::Device device(job.device.gpu ? at::kCUDA : at::kCPU);
     of_convolution = reduced_format(device, at::Float32Op::CONV);
-    if (!job.device.gpu || !at::globalContext().userEnabledCuDNN())
+    if (!job.device.gpu || !at::globalContext().userEnabledCuDNN() || avoids_cudnn(job))
       of_matmul = reduced_format(device, at::Float32Op::MATMUL);
   }
 
@@ -42,7 +44,9 @@ Axis left_over(Axis axis) {
 class TorchCall {
  public:
   explicit TorchCall(const Job& job)
-      : problem_(job.problem), forbids_tf32_(job.request.precision.has_value()) {
+      : problem_(job.problem),
+        forbids_tf32_(job.request.precision.has_value()),
+        avoids_cudnn_(avoids_cudnn(job)) {
     for (const Axis& axis : problem_.axes()) {
       const Axis rest = left_over(axis);
       stride_.push_back(axis.stride);
@@ -60,6 +64,11 @@ class TorchCall {
   [[nodiscard]] GradientList backward(const BackwardTensors& tensors, GradientMask mask) const {
     if (mask == GradientMask{true, false, false} && is_placeholder(tensors.input) && !pads()) {
       return {input_gradient(tensors), {}, {}};
+    }
+    if (avoids_cudnn_ && std::exchange(mask[0], false)) {
+      GradientList gradients = mask == GradientMask{} ? GradientList{} : backward(tensors, mask);
+      gradients[0] = input_gradient(tensors);
+      return gradients;
     }
     const int64_t filters = tensors.weight.size(0);
     const auto [input, weight, bias] =
@@ -102,7 +111,7 @@ class TorchCall {
   [[nodiscard]] at::Tensor convolve(const at::Tensor& input, const at::Tensor& weight,
                                     const at::Tensor& bias, bool transposed,
                                     at::IntArrayRef output_padding) const {
-    if (!forbids_tf32_ || !input.is_cuda()) {
+    if (!(forbids_tf32_ || avoids_cudnn_) || !input.is_cuda()) {
       return at::convolution(input, weight, bias, stride_, padding_, dilation_, transposed,
                              output_padding, problem_.groups);
     }
@@ -110,11 +119,12 @@ class TorchCall {
     return at::_convolution(input, weight, bias, stride_, padding_, dilation_, transposed,
                             output_padding, problem_.groups, flags.benchmarkCuDNN(),
                             flags.deterministicCuDNN() || flags.deterministicAlgorithms(),
-                            flags.userEnabledCuDNN(), /*allow_tf32=*/false);
+                            flags.userEnabledCuDNN() && !avoids_cudnn_, /*allow_tf32=*/false);
   }
 
   const Problem& problem_;
   bool forbids_tf32_;
+  bool avoids_cudnn_;
   at::DimVector stride_;
   at::DimVector padding_;
   at::DimVector dilation_;
@@ -143,6 +153,16 @@ at::Tensor as(at::ScalarType dtype, const at::Tensor& tensor) {
 }
 
 }  // namespace
+
+// It has neither for bf16, a dilation, a stride or one tap, and torch takes depthwise layers
+// itself.
+bool avoids_cudnn(const Job& job) {
+  const Problem& problem = job.problem;
+  const auto is_dense = [](const Axis& axis) { return axis.dilation == 1 && axis.stride == 1; };
+  return job.device.gpu && job.request.engine != Engine::kDirect && problem.dtype != kBf16 &&
+         !problem.depthwise() && problem.plane_size(Role::kTaps) > 1 &&
+         std::ranges::all_of(problem.axes(), is_dense) && causal::is_promised(problem, job.request);
+}
 
 at::Tensor forward(const Job& job, const Plan& /*plan*/, const ForwardTensors& tensors,
                    Noises& /*noises*/) {
