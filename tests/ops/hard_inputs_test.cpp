@@ -1,4 +1,5 @@
 // Inputs of the kinds that have broken other FFT convolutions.
+#include <catch2/generators/catch_generators.hpp>
 #include <limits>
 
 #include "tests/ops/support.h"

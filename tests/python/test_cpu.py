@@ -40,7 +40,7 @@ LAYERS = {
         {"groups": 3, "padding": 1, "dilation": 30, "stride": 4},
     ),
     "dense": ("staged", (3, 20, 12, 11), (18, 20, 5, 3), {"padding": 2, "padding_mode": "reflect"}),
-    "dense line": ("staged", (2, 1, 900), (24, 1, 51), {"stride": 2}),
+    "dense line": ("staged", (2, 1, 900), (24, 1, 51), {"stride": 2, "padding": 3}),
     "grouped": ("staged", (2, 12, 6, 9, 8), (8, 3, 3, 5, 3), {"groups": 4, "padding": 1}),
 }
 EACH_LAYER = pytest.mark.parametrize("layer", LAYERS.values(), ids=LAYERS.keys())

@@ -333,8 +333,8 @@ def test_lines_that_pass_through_memory_are_right(device, dtype, causal):
     ]:
         input = SIGNALS[signal]((2, 2, length)).to(device, dtype)
         weight = FILTERS[filter]((2, 1, length)).to(input)
-        # With more padding than a causal call has, the line is transformed whole.
-        padding, first = ("causal", 0) if causal else (length, 1)
+        # With a block more of padding than a causal call has, the line is transformed whole.
+        padding, first = ("causal", 0) if causal else (length + 63, 64)
         output = halfwave.conv1d(
             input, weight.flip(-1), padding=padding, groups=2, algorithm="staged"
         )[..., first : first + length]

@@ -66,7 +66,7 @@ class Layer {
 
   [[nodiscard]] at::Tensor as_source(const at::Tensor& given) const {
     if (!backward_ && given_.repeats_samples())
-      return at::pad(given, {given_.before, 0},
+      return at::pad(given, {given_.before, given_.after},
                      given_.mode == PaddingMode::kReflect ? "reflect" : "replicate");
     if (!backward_ || axis_.stride == 1) return given;
     at::Tensor spread = given.new_zeros({given.size(0), given.size(1), unstrided_outputs()});
