@@ -82,7 +82,7 @@ TEST_CASE("Every image and volume has kernels that fit the card, however it is a
                              square(1000, 3), square(333, 101), cube(3, 7), cube(100, 11));
   problem.dtype = GENERATE(kBf16, kFp32);
   problem.channels_last = GENERATE(false, true);
-  const Plan plan = plan_for(problem, "auto", "fused", device);
+  const Plan plan = plan_for(problem, kAutoForSignals, "fused", device);
   const bool joint = std::get<plane::Plan>(plan.family).tilings.joint_gradients;
   for (const auto& [made, pass] : {std::pair{Role::kOutput, PlanePass::forward()},
                                    {Role::kInput, {true, true, joint, true}},
