@@ -119,40 +119,33 @@ class Head {
     HW_UNROLL
     for (int i = 0; i < 4 && S.masks; ++i) depths[i] = depth(first + 16 * i + Band<S>::lane_row());
 
-    const auto band_at = [&](int lag, int part) {
-      return Band<S>(window_.band(part) + kRow * lag, group_.member());
-    };
-    const auto add_row = [&](const Band<S>& band, int lag, int part, RowSums& sums) {
-      band.multiply(window_.samples(part, first, lag), sums, [&](int i, const Word* own) {
-        return S.masks && lag > depths[i] ? window_.zeros(part) : own;
+    const auto add_row = [&](int lag, int source_part, int tap_part, RowSums& sums) {
+      const Band<S> band(window_.band(tap_part) + kRow * lag, group_.member());
+      band.multiply(window_.samples(source_part, first, lag), sums, [&](int i, const Word* own) {
+        return S.masks && lag > depths[i] ? window_.zeros(source_part) : own;
       });
     };
     // The nearest rows may lie beyond the line's end.
     int lag =
         S.kind.packed ? 0 : greater(depth(first) - ((sum_.sequences.length - 1) >> S.kLogRow), 0);
-    // With one part, each band is loaded while the one before it is multiplied.
-    Band<S> next = band_at(lesser(lag, arguments_.lag_rows), 0);
-    const auto add_rows = [&](int from, int to, RowSums& sums) {
+    if constexpr (S.sums_at_once()) {
       HW_ROLLED
-      for (int i = from; i < to; ++i) {
-        const Band<S> band = next;
-        next = band_at(i + 1, 0);
-        add_row(band, i, 0, sums);
-      }
-    };
-    if constexpr (S.sums_at_once()) return add_rows(lag, end, totals);
+      for (; lag < end; ++lag) add_row(lag, 0, 0, totals);
+      return;
+    }
     HW_ROLLED
     for (; lag < end; lag += S.lags_at_once()) {
       HW_ROLLED
       for (int order = S.orders() - 1; order >= 0; --order) {
         RowSums sums;
         if constexpr (S.orders() == 1) {
-          add_rows(lag, lesser(lag + S.lags_at_once(), end), sums);
+          HW_ROLLED
+          for (int i = lag; i < lesser(lag + S.lags_at_once(), end); ++i) add_row(i, 0, 0, sums);
         } else {
           HW_ROLLED
           for (int part = greater(order + 1 - S.tap_parts(), 0);
                part < lesser(order + 1, S.source_parts()); ++part)
-            add_row(band_at(lag, order - part), lag, part, sums);
+            add_row(lag, part, order - part, sums);
         }
         HW_UNROLL
         for (int i = 0; i < RowSums::kCount; ++i) totals.at[i] += weight_of(order) * sums.at[i];

@@ -82,6 +82,8 @@ class Search {
       plan.log_sizes[plan.levels - 1] = log_size;
       consider(plan);
       if (plan.levels < Sum::kMostLevels) add_level(plan, log_size + kLeastLogRatio);
+      // A named precision is to do as much of the work as it can.
+      if (plan.levels == 1 && job_.request.precision) return;
     }
   }
 

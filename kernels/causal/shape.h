@@ -63,7 +63,7 @@ struct HeadShape {
     return 4 * (round_up(window_rows, 8) + greater((8 << log_items) / threads(), 1));
   }
   [[nodiscard]] constexpr int window_words() const { return kRow / 8 * plane_words(); }
-  [[nodiscard]] constexpr int band_words() const { return (lag_rows + 2) * kRow + 4; }
+  [[nodiscard]] constexpr int band_words() const { return (lag_rows + 1) * kRow + 4; }
   [[nodiscard]] constexpr int bands_start() const {
     return window_start() + source_parts() * window_words();
   }

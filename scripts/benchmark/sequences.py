@@ -1,5 +1,6 @@
 """Times what long_conv has beyond conv1d: packed sequences, gates, views, and streams."""
 
+import statistics
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -67,13 +68,15 @@ class Comparisons:
         """Wall times, since the host's part is most of a token's."""
 
         def wall_ms(call: Callable[[], object], count: int) -> float:
-            for _ in range(2):
+            times = []
+            for _ in range(5):
                 synchronize(self._device)
                 start = time.perf_counter()
                 for _ in range(count):
                     call()
                 synchronize(self._device)
-            return 1e3 * (time.perf_counter() - start) / count
+                times.append(1e3 * (time.perf_counter() - start) / count)
+            return statistics.median(times)
 
         prompt, token, kernel = (
             self._noise(each) for each in ((1, 2048, 8192), (1, 2048, 1), (2048, 8192))
@@ -88,7 +91,7 @@ class Comparisons:
         plain = wall_ms(lambda: (prompt * kernel).sum(-1), 50)
         return [
             Row("a prompt", wall_ms(prefill, 5), "long_conv", whole),
-            Row("a token", wall_ms(lambda: stream(token), 1024), "a plain sum", plain),
+            Row("a token", wall_ms(lambda: stream(token), 4096), "a plain sum", plain),
         ]
 
 

@@ -95,7 +95,8 @@ def test_one_operand_alone_gets_its_gradient(mode, wanted):
     ],
 )
 def test_settings_are_honoured(device, mode, dtype, algorithm, precision, least, most):
-    tensors = operands((2, 3, 300), 300, (), dtype=dtype, device=device)
+    # A strict call sums its first 256 taps directly, in fp32.
+    tensors = operands((2, 3, 1500), 1500, (), dtype=dtype, device=device)
     output = assert_accurate(tensors, mode, most, algorithm, precision=precision)["output"]
     assert relative_error(output, by_definition(**in_float64(tensors), mode=mode)) > least
 

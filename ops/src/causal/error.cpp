@@ -53,10 +53,10 @@ at::Tensor sum_error(const Plan& plan, const at::Tensor& source, const at::Tenso
   const auto count = static_cast<int>(taps.size(-1));
   const at::Tensor magnitudes = in_float64(taps).abs();
   const at::Tensor l1 = magnitudes.sum(-1);
-  // A tensor core may cut both a term and the sum short.
+  // A tensor core's 2.5 for each term, and a little for the lesser parts.
   direct_taps = std::min<int64_t>(direct_taps, count);
   const double at_once = real(std::min<int64_t>(direct_taps, plan.terms_at_once));
-  const double direct = (plan.on_gpu ? 5 : 1) * (at_once + 8) +
+  const double direct = (plan.on_gpu ? 2.6 : 1) * (at_once + 8) +
                         3 * real(direct_taps) / lesser(plan.terms_at_once, kTermsAtOnce);
   at::Tensor gain =
       magnitudes.slice(-1, 0, direct_taps)
