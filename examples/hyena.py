@@ -37,14 +37,16 @@ class HyenaBlock(nn.Module):
         # Views of [batch, length, channels].
         value, pregate, postgate = self.project(self.norm(hidden)).mT.chunk(3, 1)
         mixed = convolve(value, pregate=pregate.sigmoid(), postgate=postgate.sigmoid())
-        return hidden + self.mix(mixed.mT)
+        change: Tensor = self.mix(mixed.mT)
+        return hidden + change
 
 
 class Model(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.embed = nn.Embedding(SYMBOLS, WIDTH)
-        self.blocks = nn.ModuleList(HyenaBlock() for _ in range(2))
+        self.first, self.second = HyenaBlock(), HyenaBlock()
+        self.blocks = self.first, self.second
         self.head = nn.Sequential(nn.LayerNorm(WIDTH), nn.Linear(WIDTH, SYMBOLS))
 
     def forward(self, tokens: Tensor, cu_seqlens: Tensor | None = None) -> Tensor:
@@ -55,14 +57,16 @@ class Model(nn.Module):
         hidden = self.embed(tokens)
         for block, convolve in zip(self.blocks, convolutions, strict=True):
             hidden = block(hidden, convolve)
-        return self.head(hidden)
+        logits: Tensor = self.head(hidden)
+        return logits
 
     @torch.no_grad()
     def generate(self, prompt: Tensor, count: int) -> tuple[Tensor, Tensor]:
         """The prompt with `count` more tokens, and the logits that chose those."""
 
         def step(stream: nn.Module, value: Tensor, pregate: Tensor, postgate: Tensor) -> Tensor:
-            return postgate * stream(pregate * value)
+            mixed: Tensor = stream(pregate * value)
+            return postgate * mixed
 
         streams = [
             partial(step, halfwave.nn.StreamingConv1d(each.kernel())) for each in self.blocks
@@ -74,7 +78,7 @@ class Model(nn.Module):
         return torch.cat(tokens, 1), torch.cat(logits, 1)
 
 
-def packed_batch(device: str, sequences: int = 12) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+def packed_batch(device: str, sequences: int = 12) -> tuple[Tensor, ...]:
     """Tokens as [1, length], the next ones, whether those can be predicted, and the offsets."""
     lengths = (2 * PHRASE * (LONGEST / 2 / PHRASE) ** torch.rand(sequences)).int()
     places = torch.cat([torch.arange(length) for length in lengths])
@@ -109,7 +113,7 @@ def main(arguments: list[str] | None = None) -> Outcome:
     optimizer = torch.optim.AdamW(model.parameters(), 0.02)
     for _ in range(options.steps):
         optimizer.zero_grad()
-        sum(losses(12)).backward()
+        torch.autograd.backward(losses(12))
         optimizer.step()
     with torch.no_grad():
         first, later = map(float, losses(200))

@@ -15,7 +15,7 @@ HALFWAVE_MEMBERS(HeadShape, kind, repairs, source_vector, result_vector, masks, 
                  log_items, window_rows, lag_rows)
 HALFWAVE_MEMBERS(TermsShape, kind, repairs, lanes)
 HALFWAVE_MEMBERS(LevelShape, transform, log_size, gradient, packed, element, stride, of_filter,
-                 gate, rounds)
+                 gate, rounds, shares_tile)
 
 namespace {
 
@@ -161,6 +161,8 @@ void launch_transform(LevelShape shape, LevelArguments arguments, bool inverse,
 void launch_products(const Level& level, const Launcher& launcher) {
   LevelShape shape = shape_of(level);
   shape.packed = !level.gradient && level.sequences.offsets != nullptr;
+  // One warp would wait for each of many short sequences in turn.
+  shape.shares_tile = level.gradient && level.sequences.count > 32;
   LevelArguments arguments =
       arguments_for(level, level.result_items(), divide_up(level.past.slots, LevelShape::kTile));
   arguments.units *= level.size() / 32;
@@ -172,8 +174,12 @@ void launch_products(const Level& level, const Launcher& launcher) {
             .shape_type = "causal::LevelShape",
             .shape = fields(shape),
             .threads = LevelShape::kProductThreads,
+            .shared_bytes = shape.shares_tile ? LevelShape::kProductThreads * LevelShape::kTile *
+                                                    2 * scalar_bytes(level.transform)
+                                              : 0,
             .starts_early = true,
-            .blocks = divide_up(arguments.units, LevelShape::kProductThreads / 32)},
+            .blocks = divide_up(arguments.units,
+                                shape.shares_tile ? 1 : LevelShape::kProductThreads / 32)},
            &arguments);
 }
 

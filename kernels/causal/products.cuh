@@ -14,7 +14,8 @@ class Products {
   // Neighbouring warps take neighbouring tiles, which share most of their operands.
   HW_INLINE explicit Products(const LevelArguments& arguments) : level_(arguments.level) {
     constexpr int kRuns = kSize / 32;
-    int warp = ptx::block_index() * (S.kProductThreads / 32) + ptx::thread_index() / 32;
+    int warp =
+        S.shares_tile ? ptx::block_index() : ptx::block_index() * kWarps + ptx::thread_index() / 32;
     exists_ = warp < arguments.units;
     first_ = kTile * arguments.slots.split(warp);
     frequency_ = warp % kRuns * 32 + lane();
@@ -73,10 +74,10 @@ class Products {
       const Spectra input = spectra(level_.filter, item);
       // The lanes look for the sequences that are long enough.
       HW_ROLLED
-      for (int start = 0; start < level_.sequences.count; start += 32) {
-        const Interval own = level_.pieces_of(lesser(start + lane(), level_.sequences.count - 1));
-        Word found =
-            ptx::ballot(start + lane() < level_.sequences.count && own.end - own.first > first_);
+      for (int start = sharer(); start < level_.sequences.count; start += 32 * kSharers) {
+        const int index = start + lane() * kSharers;
+        const Interval own = level_.pieces_of(lesser(index, level_.sequences.count - 1));
+        Word found = ptx::ballot(index < level_.sequences.count && own.end - own.first > first_);
         HW_ROLLED
         for (int i = 0; found != 0; ++i, found >>= 1) {
           if (found % 2 == 1)
@@ -84,13 +85,18 @@ class Products {
         }
       }
     }
-    store();
+    if constexpr (S.shares_tile) add_up_sharers();
+    if (sharer() == 0) store();
   }
 
  private:
   using Number = Point<RealOf<S.transform>>;
   static constexpr int kTile = S.kTile;
   static constexpr int kSize = S.size();
+  static constexpr int kWarps = S.kProductThreads / 32;
+  static constexpr int kSharers = S.shares_tile ? kWarps : 1;
+
+  static HW_INLINE int sharer() { return ptx::thread_index() / 32 % kSharers; }
 
   // One line's, at this thread's frequency. The slots that were not transformed are zeros.
   struct Spectra {
@@ -129,6 +135,19 @@ class Products {
       }
       HW_UNROLL
       for (int i = 0; i < kTile; ++i) older[i] = newer[i];
+    }
+  }
+
+  HW_INLINE void add_up_sharers() {
+    auto* const own = reinterpret_cast<Number*>(ptx::shared_memory()) + ptx::thread_index();
+    HW_UNROLL
+    for (int j = 0; j < kTile; ++j) own[j * S.kProductThreads] = sums_[j];
+    ptx::sync_block();
+    if (sharer() > 0) return;
+    HW_UNROLL
+    for (int i = kTile; i < kSharers * kTile; ++i) {
+      const Number other = own[i % kTile * S.kProductThreads + i / kTile * 32];
+      sums_[i % kTile] = {sums_[i % kTile].re + other.re, sums_[i % kTile].im + other.im};
     }
   }
 

@@ -139,6 +139,7 @@ struct LevelShape {
   bool of_filter = false;
   bool gate = false;
   bool rounds = false;
+  bool shares_tile = false;  // A block's warps take every fourth sequence for one tile.
 
   [[nodiscard]] constexpr int size() const { return 1 << log_size; }
   // A team of threads transforms a chunk, and each holds 2^log_radix of its points.

@@ -282,6 +282,22 @@ def test_long_lines_are_right_in_any_workspace(device, dtype, length, taps, tran
 
 
 @pytest.mark.gpu
+@pytest.mark.parametrize("mode", ["causal", "same"])
+def test_shared_filters_and_two_sides_stay_under_the_workspace_limit(mode):
+    signal = torch.randn(1, 128, 65536, device="cuda", dtype=torch.bfloat16)
+    kernel, offsets = signal[0, :2], torch.tensor([9000], device="cuda")
+    limit = halfwave.set_workspace_limit(8 << 20)
+    try:
+        torch.cuda.reset_peak_memory_stats()
+        before = torch.cuda.memory_allocated()
+        output = long_conv(signal, kernel, mode=mode, cu_seqlens=offsets)
+    finally:
+        halfwave.set_workspace_limit(limit)
+    # The allocator may hand out a block that is up to 1 MiB too large.
+    assert torch.cuda.max_memory_allocated() - before - output.nbytes <= 10 << 20
+
+
+@pytest.mark.gpu
 @pytest.mark.parametrize("transposed", [False, True])
 def test_four_million_samples_stay_under_the_workspace_limit(transposed):
     signal, kernel = torch.randn(2, 32, 1 << 22, device="cuda", dtype=torch.bfloat16)

@@ -125,11 +125,14 @@ def test_two_sides_keep_counts_and_infinities(device):
     assert convolve(marks.new_ones(1, 1, 5), marks.new_tensor([[1, math.inf, 1]])).isposinf().all()
 
 
-def test_two_sides_take_a_few_channels_at_a_time(device):
-    tensors = operands((2, 5, 1500), 301, device=device)
-    limit = halfwave.set_workspace_limit(100_000)
+@both_ways
+@pytest.mark.parametrize("sizes", [(6, 1301), (2, 1301), (2, 3, 1301)])
+def test_two_sides_and_shared_filters_take_a_few_channels_at_a_time(device, mode, sizes):
+    tensors = operands((2, 6, 1500), 1, device=device) | {"kernel": torch.randn(sizes).to(device)}
+    tensors["pregate"] = tensors["pregate"][:, :1]
+    limit = halfwave.set_workspace_limit(45_000)
     try:
-        assert_accurate(tensors, "same", cu_seqlens=offsets(device))
+        assert_accurate(tensors, mode, cu_seqlens=offsets(device))
     finally:
         halfwave.set_workspace_limit(limit)
 

@@ -52,8 +52,8 @@ class Buffer {
   }
   [[nodiscard]] Real* data() const {
     const auto start = reinterpret_cast<uintptr_t>(values_.data());
-    return const_cast<Real*>(values_.data()) +
-           (round_up(start, sizeof(Vector)) - start) / sizeof(Real);
+    const size_t skipped = (round_up(start, sizeof(Vector)) - start) / sizeof(Real);
+    return const_cast<Real*>(values_.data()) + skipped;
   }
 
  private:

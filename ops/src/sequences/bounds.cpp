@@ -38,7 +38,7 @@ Call exact_call(const Call& call) {
 PerOperand<at::Tensor> gradients_of(const Call& call, const at::Tensor& grad_output) {
   const PerOperand<bool> wanted{true, true, call.pregate.defined(), call.postgate.defined(),
                                 call.skip.defined()};
-  return std::apply([](auto... each) { return PerOperand<at::Tensor>{each...}; },
+  return std::apply([](const auto&... each) { return PerOperand<at::Tensor>{each...}; },
                     backward(call, grad_output, wanted));
 }
 

@@ -1,6 +1,7 @@
 #include "ops/src/sequences/call.h"
 
 #include <ATen/ExpandUtils.h>
+#include <ATen/ops/arange.h>
 #include <ATen/ops/constant_pad_nd.h>
 #include <ATen/ops/empty.h>
 
@@ -153,6 +154,15 @@ void Call::check_offsets() const {
 Call Call::with_own_filters() const {
   Call own = *this;
   if (shares_filters()) own.kernel = kernel.repeat_interleave(input.size(1) / kernel.size(-2), -2);
+  return own;
+}
+
+Call Call::with_own_filters(Range channels) const {
+  if (channels.count == input.size(1)) return with_own_filters();
+  const at::Tensor indices = at::arange(channels.first, channels.first + channels.count,
+                                        kernel.options().dtype(at::kLong));
+  Call own = *this;
+  own.kernel = kernel.index_select(-2, indices.floor_divide(input.size(1) / kernel.size(-2)));
   return own;
 }
 

@@ -58,6 +58,8 @@ struct Call {
   }
   // The same call, with each shared filter repeated for its channels.
   [[nodiscard]] Call with_own_filters() const;
+  // The same, with the filters of only some channels.
+  [[nodiscard]] Call with_own_filters(Range channels) const;
   // One with the same kernel's gradient, in which the channels that share a filter are items.
   [[nodiscard]] Call with_channels_as_items() const;
   [[nodiscard]] at::Tensor channels_as_items(const at::Tensor& sequence) const;

@@ -50,7 +50,7 @@ variable_list gradients_of(const Call& call, const at::Tensor& grad_output, cons
   PerOperand<bool> wanted{};
   std::copy_n(flags, wanted.size(), wanted.begin());
   if (wanted == PerOperand<bool>{}) return variable_list(kOperandCount);
-  return std::apply([](auto... each) { return variable_list{each...}; },
+  return std::apply([](const auto&... each) { return variable_list{each...}; },
                     dispatch_long_conv_backward(call, grad_output, wanted));
 }
 

@@ -20,8 +20,8 @@ namespace {
 // that have their final dtype and strides. Gradients that are not wanted are undefined.
 
 void run_forward(const Call& given, at::Tensor& output) {
+  if (is_partitioned(given)) return partitioned_forward(given, output);
   const Call call = given.with_own_filters();
-  if (is_partitioned(call)) return partitioned_forward(call, output);
   if (!forward_in_one_pass(call, output)) composed_forward(call, output);
 }
 
@@ -31,11 +31,11 @@ void run_backward(const Call& given, const at::Tensor& grad_output,
     run_backward(given.with_channels_as_items(), given.channels_as_items(grad_output),
                  {at::Tensor(), std::exchange(gradients[kKernel], {}).flatten(0, -2)});
   }
-  const Call call = given.with_own_filters();
-  if (is_partitioned(call)) partitioned_backward(call, grad_output, gradients);
+  if (is_partitioned(given)) partitioned_backward(given, grad_output, gradients);
   // Alone, skip's gradient takes no convolution.
   const bool convolves =
       std::any_of(gradients.begin(), gradients.begin() + kSkip, std::mem_fn(&at::Tensor::defined));
+  const Call call = convolves ? given.with_own_filters() : given;
   if (convolves && backward_in_one_pass(call, grad_output, gradients)) return;
   composed_backward(call, grad_output, gradients);
 }

@@ -20,40 +20,34 @@ class Partitioned {
   // Backward, it makes the gradient of the gated input from that of the result.
   void filter(const causal::GatedTensors& source, const causal::GatedTensors& result,
               const causal::GatedTensors& second_result, bool backward) const {
-    const auto [behind, ahead] = sides_of(call_);
-    causal::Call sum = side(source, behind, backward);
-    sum.skip = call_.skip;
-    sum.padding = backward ? causal::Padding::kSkipped : causal::Padding::kMultiplied;
-    if (!ahead.defined()) {
-      std::tie(sum.result, sum.second_result) = std::tie(result, second_result);
-      return run(sum);
-    }
-    causal::Call other = side(source, ahead, !backward);
-    other.padding = sum.padding;
-    // The sides' results take half the workspace.
-    const at::IntArrayRef sizes = source.values.sizes();
-    const int64_t channel_bytes =
-        2 * sizes[0] * sizes[2] * static_cast<int64_t>(c10::elementSize(call_.working_dtype()));
-    const int64_t room = job_of(call_, 1, false).request.workspace_limit / 2;
-    for_each_chunk(sizes[1], std::max<int64_t>(room / channel_bytes, 1), [&](Range channels) {
-      const auto some = [&](const at::Tensor& all, int64_t dim = 1) {
-        return all.defined() && all.size(dim) > 1 ? all.narrow(dim, channels.first, channels.count)
-                                                  : all;
-      };
-      const auto sums_of = [&](causal::Call own) {
-        own.source = {some(source.values), some(source.gate)};
-        own.taps = some(own.taps);
-        own.skip = some(own.skip, 0);
-        own.result.values =
-            source.values.new_empty(own.source.values.sizes(), call_.working_dtype());
-        run(own);
-        return own.result.values;
-      };
-      const at::Tensor total = sums_of(sum).add_(sums_of(other));
-      for (const auto& [all, gate] : {result, second_result}) {
-        if (at::Tensor values = some(all); values.defined())
-          gate.defined() ? at::mul_out(values, total, some(gate)) : values.copy_(total);
+    const causal::Call all{
+        .source = source,
+        .result = result,
+        .second_result = second_result,
+        .backward = backward,
+        .skip = call_.skip,
+        .offsets = offsets(backward),
+        .padding = backward ? causal::Padding::kSkipped : causal::Padding::kMultiplied};
+    if (call_.mode != Mode::kSame && !call_.shares_filters()) return filter_with(call_, all, 0);
+
+    // Copies of filters, and the results of two sides, take up to half the workspace.
+    const at::IntArrayRef sizes = call_.input.sizes();
+    const at::Tensor& kernel = call_.kernel;
+    const int64_t taps = kernel.numel() / kernel.size(-2);
+    const int64_t bytes = call_.mode != Mode::kSame
+                              ? taps * kernel.element_size()
+                              : 2 * (taps + sizes[0] * sizes[2]) *
+                                    static_cast<int64_t>(c10::elementSize(call_.working_dtype()));
+    const int64_t room = job_of(call_, 1).request.workspace_limit / 2;
+    for_each_chunk(sizes[1], std::max<int64_t>(room / bytes, 1), [&](Range channels) {
+      causal::Call some = all;
+      for (causal::GatedTensors* gated : {&some.source, &some.result, &some.second_result}) {
+        for (at::Tensor* lines : {&gated->values, &gated->gate}) {
+          if (lines->defined()) *lines = lines->narrow(1, channels.first, channels.count);
+        }
       }
+      if (some.skip.defined()) some.skip = some.skip.narrow(0, channels.first, channels.count);
+      filter_with(call_.with_own_filters(channels), some, std::min(channels.count * bytes, room));
     });
   }
 
@@ -63,9 +57,11 @@ class Partitioned {
       return each.defined() ? call_.lines(each) : each;
     };
     const auto of_side = [&](const at::Tensor& taps, bool backward) {
-      causal::Call sum = side({lines(call_.input), lines(call_.pregate)},
-                              taps.flatten(0, 1).unsqueeze(0), backward);
-      sum.result = {lines(grad_output), lines(call_.postgate)};
+      const causal::Call sum{.source = {lines(call_.input), lines(call_.pregate)},
+                             .result = {lines(grad_output), lines(call_.postgate)},
+                             .taps = taps.flatten(0, 1).unsqueeze(0),
+                             .backward = backward,
+                             .offsets = offsets(backward)};
       at::Tensor gradient;
       with_plan(call_, sum, [&](const Job& job, const causal::Plan& plan) {
         gradient = causal::taps_gradient(job, plan, sum);
@@ -79,21 +75,42 @@ class Partitioned {
   }
 
  private:
-  [[nodiscard]] causal::Call side(const causal::GatedTensors& source, const at::Tensor& taps,
-                                  bool backward) const {
-    causal::Call sum{.source = source, .taps = taps, .backward = backward};
-    if (!call_.cu_seqlens.defined()) return sum;
+  [[nodiscard]] at::Tensor offsets(bool backward) const {
     const at::Tensor& given = call_.cu_seqlens;
-    sum.offsets = with_fallback(call_, [&](bool kernels_failed) {
+    if (!given.defined()) return {};
+    return with_fallback(call_, [&](bool kernels_failed) {
       const bool on_cpu = kernels_failed || !gpu::serves(given.device());
       return causal::safe_offsets(on_cpu ? given.cpu() : given, call_.input.size(2), backward);
     });
-    return sum;
   }
 
-  void run(const causal::Call& sum) const {
-    with_plan(call_, sum,
-              [&](const Job& job, const causal::Plan& plan) { causal::run(job, plan, sum); });
+  // With the kernel of `filters`, and so many bytes of the workspace already taken.
+  void filter_with(const Call& filters, causal::Call sum, int64_t taken) const {
+    const auto run = [&] {
+      with_plan(call_, sum, [&](Job job, const causal::Plan& plan) {
+        job.request.workspace_limit -= taken;
+        causal::run(job, plan, sum);
+      });
+    };
+    const auto [behind, ahead] = sides_of(filters);
+    sum.taps = behind;
+    if (!ahead.defined()) return run();
+
+    const std::array results{sum.result, std::exchange(sum.second_result, {})};
+    const auto sums = [&] {
+      sum.result = {behind.new_empty(sum.source.values.sizes(), call_.working_dtype())};
+      run();
+      return sum.result.values;
+    };
+    const at::Tensor total = sums();
+    sum.taps = ahead;
+    sum.backward = !sum.backward;
+    sum.offsets = offsets(sum.backward);
+    sum.skip.reset();
+    total.add_(sums());
+    for (auto [values, gate] : results) {
+      if (values.defined()) gate.defined() ? at::mul_out(values, total, gate) : values.copy_(total);
+    }
   }
 
   const Call& call_;
@@ -152,8 +169,9 @@ causal::Plan plan_of(const Job& job, causal::SumKind kind) {
 void partitioned_forward(const Call& call, const at::Tensor& output) {
   // The kernel's gradient takes the whole line, which a named engine may refuse.
   if (call.algorithm != "auto" && call.algorithm != "fft") {
-    const at::Tensor taps = call.taps();
-    Filtering(call, call.lines(taps.new_empty({}).expand(output.sizes())), taps).check_engine();
+    const Call own = call.with_own_filters();
+    const at::Tensor taps = own.taps();
+    Filtering(own, own.lines(taps.new_empty({}).expand(output.sizes())), taps).check_engine();
   }
   Partitioned(call).filter({call.input, call.pregate}, {output, call.postgate}, {},
                            /*backward=*/false);

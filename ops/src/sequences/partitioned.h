@@ -17,7 +17,7 @@ void partitioned_forward(const Call& call, const at::Tensor& output);
 void partitioned_backward(const Call& call, const at::Tensor& grad_output,
                           PerOperand<at::Tensor>& gradients);
 
-// The taps that meet the input, as [1 or batch, channels, taps]. A two-sided kernel is a causal one
+// The taps that meet the input, as [1 or batch, filters, taps]. A two-sided kernel is a causal one
 // and a mirrored one, which share its middle tap.
 std::array<at::Tensor, 2> sides_of(const Call& call);
 

@@ -72,7 +72,11 @@ TEST_CASE("A sample that is not finite reaches its own results, and changes no o
 }
 
 TEST_CASE("The taps' gradient of packed sequences is right", "[causal]") {
-  HostSum sum({kGated, 2, 1304, 700, {}, kOffsets});
+  std::vector<int> offsets = kOffsets;
+  // Of so many sequences, each warp takes a share.
+  for (int more = GENERATE(0, 30); more > 0; --more) offsets.push_back(700 + 9 * more);
+  std::ranges::sort(offsets);
+  HostSum sum({kGated, 2, 1304, 700, {}, offsets});
   // A fill that meets no gradient makes the check ask for direct sums.
   if (GENERATE(false, true)) {
     for (int time = 650; time < 700; ++time) {
