@@ -12,11 +12,6 @@
 namespace halfwave::causal {
 namespace {
 
-at::Tensor l2_norms(const at::Tensor& lines) {
-  return plane_norms(in_float64(lines).reshape({1, -1, lines.size(-1)}))
-      .view(lines.sizes().slice(0, lines.dim() - 1));
-}
-
 // Of three transforms of up to so many points and a sum of so many products, with what lies under
 // the noise set to zero.
 double transforms_error(const Plan& plan, double points, double terms) {

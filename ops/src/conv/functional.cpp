@@ -1,10 +1,10 @@
 #include "ops/src/conv/functional.h"
-#include "ops/src/engines/direct/engine.h"
 
 #include <ATen/ops/convolution.h>
 #include <c10/core/GradMode.h>
 
 #include "ops/src/conv/convolution.h"
+#include "ops/src/engines/direct/engine.h"
 #include "ops/src/engines/run.h"
 #include "ops/src/tracking.h"
 

@@ -195,4 +195,9 @@ ErrorNorms error_norms(ErrorKind kind, const Settings& settings, const ForwardTe
   return norms;
 }
 
+at::Tensor l2_norms(const at::Tensor& lines) {
+  return plane_norms(in_float64(lines).reshape({1, -1, lines.size(-1)}))
+      .view(lines.sizes().slice(0, lines.dim() - 1));
+}
+
 }  // namespace halfwave

@@ -55,4 +55,7 @@ ErrorNorms direct_sum_error(const Problem& problem, const ErrorQuestion& questio
 // better.
 ErrorNorms fft_error(const Job& job, const Tilings& tilings, const ErrorQuestion& question);
 
+// Along the last axis, in float64.
+at::Tensor l2_norms(const at::Tensor& lines);
+
 }  // namespace halfwave

@@ -21,7 +21,6 @@ namespace sequences {
 namespace {
 
 at::Tensor l1_norms(const at::Tensor& lines) { return in_float64(lines).abs().sum(-1); }
-at::Tensor l2_norms(const at::Tensor& lines) { return plane_norms(in_float64(lines)); }
 
 Call exact_call(const Call& call) {
   return {in_float64(call.input),

@@ -4,6 +4,7 @@
 #include <ATen/ops/arange.h>
 #include <ATen/ops/constant_pad_nd.h>
 #include <ATen/ops/empty.h>
+#include <ATen/ops/mul.h>
 
 #include <algorithm>
 #include <span>
@@ -64,6 +65,11 @@ Call make_call(const at::Tensor& input, const at::Tensor& kernel,
           options.precision(),
           options.algorithm(),
           options.cu_seqlens()};
+}
+
+void write_gated(at::Tensor result, const at::Tensor& lines, const at::Tensor& gate) {
+  const at::Tensor values = lines.reshape(result.sizes());
+  gate.defined() ? at::mul_out(result, values, gate) : result.copy_(values);
 }
 
 void check_kernel(const at::Tensor& kernel) {

@@ -90,4 +90,7 @@ Call make_call(const at::Tensor& input, const at::Tensor& kernel,
 
 void check_kernel(const at::Tensor& kernel);
 
+// Rounds the lines, times the gate if there is one, into `result`.
+void write_gated(at::Tensor result, const at::Tensor& lines, const at::Tensor& gate);
+
 }  // namespace halfwave::sequences

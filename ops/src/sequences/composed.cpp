@@ -1,18 +1,8 @@
 #include "ops/src/sequences/long_conv.h"
 
-#include <ATen/ops/mul.h>
-
 #include "ops/src/sequences/filtering.h"
 
 namespace halfwave::sequences {
-namespace {
-
-void write_gated(at::Tensor result, const at::Tensor& lines, const at::Tensor& gate) {
-  const at::Tensor values = lines.reshape(result.sizes());
-  gate.defined() ? at::mul_out(result, values, gate) : result.copy_(values);
-}
-
-}  // namespace
 
 void composed_forward(const Call& call, at::Tensor& output) {
   const Filtering filtering(call, call.lines(call.gated(call.input, call.pregate)), call.taps());

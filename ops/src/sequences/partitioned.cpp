@@ -2,7 +2,6 @@
 #include "ops/src/sequences/partitioned.h"
 
 #include <ATen/ops/cat.h>
-#include <ATen/ops/mul.h>
 
 #include "ops/src/conv/selection.h"
 #include "ops/src/engines/common/results.h"
@@ -108,8 +107,8 @@ class Partitioned {
     sum.offsets = offsets(sum.backward);
     sum.skip.reset();
     total.add_(sums());
-    for (auto [values, gate] : results) {
-      if (values.defined()) gate.defined() ? at::mul_out(values, total, gate) : values.copy_(total);
+    for (const auto& [values, gate] : results) {
+      if (values.defined()) write_gated(values, total, gate);
     }
   }
 
