@@ -5,22 +5,10 @@
 #pragma once
 
 #include "kernels/causal/shape.h"
+#include "kernels/device/point.cuh"
 #include "kernels/device/reduce.cuh"
 
 namespace halfwave::causal {
-
-template <class Real>
-struct alignas(2 * sizeof(Real)) Point {
-  Real re;
-  Real im;
-};
-
-// sum + x y, or sum + x conj(y)
-template <bool Conjugate, class Real>
-HW_INLINE Point<Real> add_product(Point<Real> sum, Point<Real> x, Point<Real> y) {
-  const Real im = Conjugate ? -y.im : y.im;
-  return {sum.re + x.re * y.re - x.im * im, sum.im + x.im * y.re + x.re * im};
-}
 
 template <LevelShape S>
 class ChunkFft {

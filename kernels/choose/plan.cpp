@@ -28,6 +28,26 @@ Supported<Plan> completed(const Job& job, const Supported<Family>& found) {
   return plan;
 }
 
+Supported<Plan> staged(const Job& job) {
+  constexpr int64_t kLeastTaps = 512;  // Smaller filters are for the tiles that stay on the chip.
+  const Problem& problem = job.problem;
+  if (problem.rank == 1)
+    return problem.depthwise() ? completed(job, line::plan(job)) : completed(job, dense::plan(job));
+  const bool small = problem.plane_size(Role::kTaps) < kLeastTaps;
+  if (problem.depthwise()) {
+    if (small && !job.request.engine) return "it is not meant for small depthwise filters";
+    return completed(job, passes::plan(job));
+  }
+  Supported<Plan> tiled = completed(job, dense::plan(job));
+  if (small && tiled.plan) return tiled;
+  Supported<Plan> whole = completed(job, passes::plan(job));
+  const auto price = [&](const Plan& plan) {
+    return std::pair(plan.workspace > job.request.workspace_limit,
+                     plan.seconds.output + plan.seconds.input + plan.seconds.taps);
+  };
+  return tiled.plan && (!whole.plan || price(*tiled.plan) <= price(*whole.plan)) ? tiled : whole;
+}
+
 // Takes the plan of the GPU's kernels where they have one. With no GPU, that is an H100's.
 Supported<Plan> simulated(const Job& job) {
   Job on_gpu = job;
@@ -57,8 +77,7 @@ Supported<Plan> make_plan(const Job& job) {
     case Engine::kFused:
       return problem.rank == 1 ? completed(job, line::plan(job)) : completed(job, plane::plan(job));
     case Engine::kStaged:
-      return problem.rank == 1 && problem.depthwise() ? completed(job, line::plan(job))
-                                                      : completed(job, dense::plan(job));
+      return staged(job);
     case Engine::kVendor:
       return completed(job, spectral::plan(job));
     case Engine::kSimulated:

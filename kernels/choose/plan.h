@@ -8,6 +8,7 @@
 #include "kernels/dense/plan.h"
 #include "kernels/direct/plan.h"
 #include "kernels/line/plan.h"
+#include "kernels/passes/plan.h"
 #include "kernels/plane/plan.h"
 #include "kernels/spectral/plan.h"
 #include "kernels/toeplitz/plan.h"
@@ -17,7 +18,7 @@ namespace halfwave {
 struct Plan {
   Job job;
   std::variant<direct::Plan, spectral::Plan, plane::Plan, line::Plan, dense::Plan, cpu::Plan,
-               toeplitz::Plan, causal::Plan>
+               toeplitz::Plan, causal::Plan, passes::Plan>
       family;
   int64_t workspace = 0;
   PerResult<double> seconds{};

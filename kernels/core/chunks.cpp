@@ -9,7 +9,7 @@ Chunks plan_chunks(const Job& job, int64_t points) {
   if (problem.empty()) return {};
   const int64_t inputs = problem.group_inputs;
   const int64_t outputs = problem.group_outputs;
-  const int64_t spectrum_bytes = kLiveSpectra * points * job.sums().bytes();
+  const int64_t spectrum_bytes = live_spectra(job) * points * job.sums().bytes();
   const int64_t room = job.request.workspace_limit / spectrum_bytes;
   const int64_t item = inputs + outputs;
   if (item > (int64_t{1} << 60) / spectrum_bytes) {

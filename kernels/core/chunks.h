@@ -32,7 +32,9 @@ struct Chunks {
 };
 
 // Arrays the size of a channel's spectrum that ATen's operators keep alive at once.
-inline constexpr int64_t kLiveSpectra = 8;
+inline int64_t live_spectra(const Job& job) {
+  return job.engine == Engine::kVendor && job.problem.depthwise() ? 4 : 8;
+}
 
 // For work by those operators, on channels of so many points. It takes whole items while they fit
 // in the limit, then some groups of one item, and at last some filters of one group.

@@ -20,6 +20,8 @@ struct AxisPlan {
   // For transforms by matrices: the complex radices, whose product is half the FFT size.
   int stages = 0;
   std::array<int, 5> radices{};
+  // The transform is complex: only the last axis is halved, and the others are cyclic.
+  bool complex = false;
 
   auto operator<=>(const AxisPlan&) const = default;
 };

@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "kernels/core/scalar.h"
+#include "kernels/core/window.h"
 
 namespace halfwave {
 
@@ -21,6 +22,9 @@ namespace halfwave {
     const auto& [__VA_ARGS__] = aggregate;     \
     return std::tie(__VA_ARGS__);              \
   }
+
+HALFWAVE_MEMBERS(Window, first, step, count, pitch, phases, phase_step)
+HALFWAVE_MEMBERS(AxisCut, window, mode, before, after)
 
 template <class Value>
 void append_fields(std::vector<int>& numbers, const Value& value) {

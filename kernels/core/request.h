@@ -34,8 +34,8 @@ inline constexpr std::array kResults{Role::kOutput, Role::kInput, Role::kTaps};
 
 // What the caller asked for, by arguments and by torch's flags.
 struct Request {
-  std::optional<Format> precision;  // None for "auto".
-  std::optional<Engine> engine;     // None for "auto" and "fft".
+  std::optional<Format> precision{};  // None for "auto".
+  std::optional<Engine> engine{};     // None for "auto" and "fft".
   bool fft_only = false;
   bool may_mask = true;            // Taps of zero are a mask. Not so where they are a signal.
   bool multiplies_padding = true;  // An infinite tap then makes NaNs of it, as in torch.

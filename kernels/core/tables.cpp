@@ -7,12 +7,6 @@
 namespace halfwave {
 namespace {
 
-// exp(-2 pi i turns / parts). Reducing in integers keeps long axes as accurate as short ones.
-std::complex<double> root_of_unity(int64_t turns, int64_t parts) {
-  const long double angle = -2 * std::numbers::pi_v<long double> * (turns % parts) / parts;
-  return {static_cast<double>(std::cos(angle)), static_cast<double>(std::sin(angle))};
-}
-
 void add_entry(Matrix& matrix, int frequency, int column, std::complex<double> entry) {
   matrix(2 * frequency, column) += entry.real();
   matrix(2 * frequency + 1, column) += entry.imag();
@@ -52,6 +46,25 @@ Matrix complex_stage(int radix) {
 }
 
 }  // namespace
+
+// Reducing in integers keeps long axes as accurate as short ones.
+std::complex<double> root_of_unity(int64_t turns, int64_t parts) {
+  const long double angle = -2 * std::numbers::pi_v<long double> * (turns % parts) / parts;
+  return {static_cast<double>(std::cos(angle)), static_cast<double>(std::sin(angle))};
+}
+
+Matrix butterfly_matrix(int radix, bool twisted) {
+  Matrix matrix(2 * radix, 2 * radix);
+  for (int k = 0; k < radix; ++k) {
+    for (int n = 0; n < radix; ++n) {
+      const std::complex<double> entry =
+          root_of_unity(int64_t{4 * k - int{twisted}} * n, int64_t{4} * radix) / std::sqrt(radix);
+      add_entry(matrix, k, 2 * n, entry);
+      add_entry(matrix, k, 2 * n + 1, {-entry.imag(), entry.real()});
+    }
+  }
+  return matrix;
+}
 
 Matrix stage_matrix(const Axis& axis, const AxisPlan& plan, Role role, int stage) {
   return stage == 0 ? first_stage(axis, plan, role) : complex_stage(plan.radices[stage]);

@@ -32,6 +32,13 @@ struct Matrix {
   }
 };
 
+// exp(-2 pi i turns / parts)
+std::complex<double> root_of_unity(int64_t turns, int64_t parts);
+
+// The unitary DFT of so many complex points, each a real and an imaginary part in turn. A twisted
+// one is at the frequencies k - 1/4.
+Matrix butterfly_matrix(int radix, bool twisted);
+
 // The matrix of one stage. Rows 2k and 2k + 1 give the real and imaginary parts at frequency k.
 //
 // The only stage of a short axis has a column for each sample of `role`, so its padding, stride and

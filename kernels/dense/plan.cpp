@@ -252,8 +252,7 @@ namespace dense {
 Supported<Plan> plan(const Job& job) {
   const auto& [problem, request, device, engine, precision] = job;
   const bool simulated = engine == Engine::kSimulated;
-  if (problem.depthwise() && (simulated || !request.engine))
-    return "it is not meant for depthwise layers";
+  if (problem.depthwise()) return "it is not meant for depthwise layers";
   if (const auto why = dense_unsupported_reason(problem, precision, device); !why.empty())
     return why;
   if (problem.empty()) return Plan{};

@@ -39,8 +39,10 @@ struct Values {
     ptx::store_if<kBytes>(wanted, words, address);
   }
 
-  HW_INLINE float get(int i) const {
-    if constexpr (Data == Scalar::kFp32) {
+  HW_INLINE RealOf<Data> get(int i) const {
+    if constexpr (Data == Scalar::kFp64) {
+      return __builtin_bit_cast(double, 1ULL * words[2 * i + 1] << 32 | words[2 * i]);
+    } else if constexpr (Data == Scalar::kFp32) {
       return __builtin_bit_cast(float, words[i]);
     } else {
       float pair[2];
@@ -49,15 +51,17 @@ struct Values {
     }
   }
 
-  // Rounds an even number of values.
-  static HW_INLINE Values of(const float* values) {
+  template <class Real>
+  static HW_INLINE Values of(const Real* values) {
     Values rounded;
     HW_UNROLL
-    for (int i = 0; i < kBytes / 4; ++i) {
-      if constexpr (Data == Scalar::kFp32) {
-        rounded.words[i] = __builtin_bit_cast(Word, values[i]);
+    for (int i = 0; i < divide_up(kBytes, 4); ++i) {
+      if constexpr (Data == Scalar::kFp64) {
+        rounded.words[i] = __builtin_bit_cast(unsigned long long, values[i / 2]) >> i % 2 * 32;
+      } else if constexpr (Data == Scalar::kFp32) {
+        rounded.words[i] = __builtin_bit_cast(Word, static_cast<float>(values[i]));
       } else {
-        rounded.words[i] = ptx::pack<Data>(values[2 * i], values[2 * i + 1]);
+        rounded.words[i] = ptx::pack<Data>(values[2 * i], Count > 1 ? values[2 * i + 1] : 0);
       }
     }
     return rounded;
@@ -75,11 +79,7 @@ struct DeviceIo {
   static HW_INLINE RealOf<Data> load_if(bool wanted, const char* values, long long index) {
     Values<Data, 1> value;
     value.load_if(wanted, values + index * scalar_bytes(Data));
-    if constexpr (Data == Scalar::kFp64) {
-      return __builtin_bit_cast(double, value);
-    } else {
-      return value.get(0);
-    }
+    return value.get(0);
   }
 
   static HW_INLINE char* opaque(char* pointer) { return ptx::opaque(pointer); }

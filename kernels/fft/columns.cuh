@@ -2,26 +2,19 @@
 #pragma once
 
 #include "kernels/device/fragment.cuh"
+#include "kernels/device/point.cuh"
 #include "kernels/device/scaling.cuh"
 #include "kernels/fft/shape.h"
 
 namespace halfwave {
 
-struct Phasor {
-  float re;
-  float im;
+using Phasor = Point<float>;
 
-  static HW_INLINE Phasor polar(float radians) {
-    Phasor unit;
-    ptx::cos_and_sin(radians, unit.re, unit.im);
-    return unit;
-  }
-
-  HW_INLINE Phasor operator*(float factor) const { return {re * factor, im * factor}; }
-  HW_INLINE Phasor operator*(Phasor z) const {
-    return {re * z.re - im * z.im, re * z.im + im * z.re};
-  }
-};
+HW_INLINE Phasor polar(float radians) {
+  Phasor unit;
+  ptx::cos_and_sin(radians, unit.re, unit.im);
+  return unit;
+}
 
 template <FftPass P>
 class FftColumns {

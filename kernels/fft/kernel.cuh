@@ -199,8 +199,8 @@ class Butterflies {
       const float position = kLast ? columns_.later_index(at.column) : at.position;
       const float angle = position * (arguments_.inverse ? kRadians : -kRadians);
       const float first = (kLast ? at.frequency : 0) + kWeight * point<false>(thread() % 4, 0);
-      const Phasor step = Phasor::polar(angle * (kWeight * point<false>(0, 1)));
-      twiddles.at[0][own] = Phasor::polar(angle * first) * arguments_.gains[Index];
+      const Phasor step = polar(angle * (kWeight * point<false>(0, 1)));
+      twiddles.at[0][own] = polar(angle * first) * arguments_.gains[Index];
       HW_UNROLL
       for (int block = 1; block < kBlocks; ++block)
         twiddles.at[block][own] = twiddles.at[block - 1][own] * step;

@@ -9,8 +9,6 @@
 namespace halfwave {
 
 HALFWAVE_MEMBERS(Axis, size, taps, stride, dilation, before, after, mode)
-HALFWAVE_MEMBERS(Window, first, step, count, pitch, phases, phase_step)
-HALFWAVE_MEMBERS(AxisCut, window, mode, before, after)
 HALFWAVE_MEMBERS(PlaneExtent, rows, columns, vector)
 HALFWAVE_MEMBERS(PlaneSide, extent, data, channels_last, deep, down, across, delay, every)
 HALFWAVE_MEMBERS(PlanePass, backward, result, grad_taps, grad_bias, levels)

@@ -112,6 +112,39 @@ HW_INLINE void check_blocks(const CheckArguments& arguments) {
   add_to_list(sum.list, flag != Flag::kRight, place);
 }
 
+// A thread block takes one group of one item. It hands that over to a wider transform, which needs
+// finite operands, by clearing its flags.
+template <int Threads>
+HW_INLINE void choose_stand_ins(const StandInArguments& arguments) {
+  ptx::let_next_kernel_start();
+  const Check& check = arguments.check;
+  const DirectSum& sum = check.sum;
+  if (*sum.list.length < arguments.least) return;
+  PlaneIndex plane{ptx::block_index()};
+  plane.group = sum.groups.split(plane.item);
+  const auto for_each = [&](int count, auto visit) {
+    for (plane.channel = 0; plane.channel < sum.made; ++plane.channel) {
+      HW_UNROLL_4
+      for (int i = ptx::thread_index(); i < count; i += Threads) visit(i);
+    }
+  };
+  float flagged = 0;
+  for_each(sum.blocks.count.value, [&](int block) {
+    const Flag flag = sum.flag(plane, block);
+    flagged += flag == Flag::kFilterNotFinite ? -1e30F : flag == Flag::kSpoilt;
+  });
+  for_each(check.terms, [&](int tile) {
+    const auto& levels = *reinterpret_cast<const Levels<float>*>(
+        static_cast<const float*>(check.levels.data) + check.levels.offset(plane, {0, 0, tile}));
+    flagged += 0 * levels.product + 0 * levels.source;
+  });
+  if (!(over_block<Threads>(flagged, Plus()) >= arguments.least)) return;
+  for_each(sum.blocks.count.value, [&](int block) { sum.flag(plane, block) = Flag::kRight; });
+  if (ptx::thread_index() > 0) return;
+  arguments.wanted[0] = arguments.wanted[1 + plane.group] = true;
+  arguments.wanted[1 + sum.groups.value + ptx::block_index()] = true;
+}
+
 // There is no list, and its memory counts the thread blocks that have done their part of a repair.
 template <CheckShape S>
 HW_INLINE void check_filters(const CheckArguments& arguments) {

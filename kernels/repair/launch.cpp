@@ -91,6 +91,21 @@ void check_filters(const Check& check, SumFormat format, const Launcher& launch)
                filters, team, launch);
 }
 
+void choose_stand_ins(const Check& check, int least, bool* wanted, const Launcher& launch) {
+  const StandInArguments arguments{check, least, wanted};
+  const bool few = check.sum.blocks.count.value <= 1024;
+  launch({.name = "halfwave_choose_stand_ins",
+          .header = "kernels/repair/check.cuh",
+          .arguments_type = "StandInArguments",
+          .body = few ? "choose_stand_ins<64>(arguments)" : "choose_stand_ins<1024>(arguments)",
+          .key = {int{few}},
+          .threads = few ? 64 : 1024,
+          .shared_bytes = 32 * sizeof(float),
+          .starts_early = true,
+          .blocks = int64_t{check.sum.items} * check.sum.groups.value},
+         &arguments);
+}
+
 void sum_flagged(const SumTask& task, const Device& device, const Launcher& launch) {
   constexpr int kLongSum = 1024;
   constexpr int kResidentBlocks = 3;

@@ -29,6 +29,13 @@ struct CheckArguments {
   int count = 0;  // Of blocks, or of filters.
 };
 
+// `wanted` starts as zeros: [any, each group, each item's groups].
+struct StandInArguments {
+  Check check;
+  int least = 0;  // Flagged blocks that are worth a transform of their group.
+  bool* wanted = nullptr;
+};
+
 // A unit is one block, in some channels of a group.
 struct RepairShape {
   static constexpr int kThreads = 256;

@@ -1,5 +1,7 @@
 #include "kernels/spectral/plan.h"
 
+#include <ranges>
+
 namespace halfwave::spectral {
 namespace {
 
@@ -8,8 +10,9 @@ constexpr int64_t kLivePaddedPlanes = 3;
 
 // Of the input's and the output's side of one tile. A filter takes half of that.
 int64_t tile_bytes(const Job& job, const Tiling& tiling) {
-  const int64_t planes = job.problem.rank == 3 ? tiling.axes[0].tile.shortest_fft_size() : 1;
-  return 2 * kLiveSpectra * planes * point_count(tiling.fft_sizes) * job.sums().bytes();
+  const bool sums_depth = job.problem.rank == 3 && tiling.fft_sizes[0].fft_size == 1;
+  const int64_t planes = sums_depth ? tiling.axes[0].tile.shortest_fft_size() : 1;
+  return 2 * live_spectra(job) * planes * point_count(tiling.fft_sizes) * job.sums().bytes();
 }
 
 // The most that one channel needs in any pass.
@@ -49,6 +52,28 @@ Plan whole(const Job& job, const AxisPlans& sizes) {
   return {whole_tilings(job.problem, sizes), plan_chunks(job, point_count(sizes))};
 }
 
+// Halves the tile along the axis that loses least by it, until one fits the workspace.
+std::optional<Tiling> fitting_tiles(const Job& job, bool backward) {
+  const Problem& problem = job.problem;
+  Tiling tiling = whole_tilings(problem, {}).making(Role::kOutput);
+  while (true) {
+    tiling.fft_sizes = plan_library_axes(tile_problem(problem, tiling), is_16_bit(job.precision));
+    const TiledBytes bytes(job, {{tiling, tiling, tiling}});
+    if (bytes.filter() + bytes.padded + bytes.tile <= job.request.workspace_limit) return tiling;
+    const auto advance = [&](int i) {
+      return tiling.axes[i].whole ? problem.axes()[i].outputs() : tiling.axes[i].cut.outputs;
+    };
+    const auto spans = [&](int i) {
+      const Axis& axis = problem.axes()[i];
+      return advance(i) > 1 ? real(advance(i) * axis.stride) / real(axis.span()) : 0;
+    };
+    const int axis = std::ranges::max(std::views::iota(0, problem.rank), {}, spans);
+    if (spans(axis) < 1) return std::nullopt;
+    tiling.axes[axis] =
+        cut_axis(problem.axes()[axis], {static_cast<int>(divide_up(advance(axis), 2)), backward});
+  }
+}
+
 }  // namespace
 
 Supported<Plan> plan(const Job& job) {
@@ -61,7 +86,15 @@ Supported<Plan> plan(const Job& job) {
     if (precision == kBf16 && !device.has_tensor_cores()) return "bf16 needs sm_80 or later";
   }
   if (has_too_many_points(problem)) return "it transforms up to 2^31 points in a channel";
-  return whole(job, plan_library_axes(problem, is_16_bit(precision)));
+  Plan uncut = whole(job, plan_library_axes(problem, is_16_bit(precision)));
+  const auto is_short = [](const Axis& axis) { return axis.padded() < 1 << 30; };
+  if (uncut.chunks.workspace <= request.workspace_limit || !problem.depthwise() ||
+      !std::ranges::all_of(problem.axes(), is_short))
+    return uncut;
+  const std::optional<Tiling> forward = fitting_tiles(job, false);
+  const std::optional<Tiling> backward = fitting_tiles(job, true);
+  if (!forward || !backward) return uncut;
+  return plan_simulation(job, Tilings{{*backward, *backward, *forward}});
 }
 
 Plan plan_simulation(const Job& job, const std::optional<Tilings>& tiles) {
@@ -88,16 +121,17 @@ PerResult<double> cost(const Job& job, const Plan& plan) {
     return divide_up(count, std::max<int64_t>(chunk, 1));
   };
   const double filters = real(problem.groups * problem.group_inputs * problem.group_outputs);
-  const double pairs = real(problem.batch) * filters;
+  const double tiles = real(plan.tilings.making(Role::kOutput).count());
+  const double pairs = real(problem.batch) * tiles * filters;
   const double points = real(point_count(fft_sizes(plan, Role::kOutput)));
   // Each chunk of a group's filters transforms the input anew.
   const int64_t chunks = count_of(problem.group_outputs, plan.chunks.outputs);
-  const double channels = real(problem.batch * problem.groups *
-                               (chunks * problem.group_inputs + problem.group_outputs));
-  const double passes = real(count_of(problem.batch, plan.chunks.items));
+  const double channels = tiles * real(problem.batch * problem.groups *
+                                       (chunks * problem.group_inputs + problem.group_outputs));
+  const double passes = tiles * real(count_of(problem.batch, plan.chunks.items));
   const double matrices = problem.group_inputs > 1 ? real(chunks * problem.groups) * passes : 0;
   const double work =
-      (channels + filters) * points * job.sums().bytes() * kTrips / device.bandwidth() +
+      (channels + tiles * filters) * points * job.sums().bytes() * kTrips / device.bandwidth() +
       points / 2 * (pairs / product_rate + matrices * matrix_seconds);
   const double calls = kCalls * device.call_seconds() * real(chunks) *
                        real(count_of(problem.groups, plan.chunks.groups)) * (1 + 2 * passes);

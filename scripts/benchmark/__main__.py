@@ -11,6 +11,7 @@ _COMMANDS = (
     "calibrate",
     "calibrate-cpu",
     "fit",
+    "fourier",
     "freeze",
     "host",
     "measure",
@@ -28,6 +29,8 @@ def main(arguments: list[str]) -> int:
     name = "layers"
     if arguments and arguments[0] in _COMMANDS:
         name, *arguments = arguments
+    elif arguments and arguments[0].startswith(("fno", "rfft2")):
+        name = "fourier"
     status: int = importlib.import_module(f"benchmark.{name.replace('-', '_')}").main(arguments)
     return status
 

@@ -36,7 +36,8 @@ class Case:
 
     @property
     def dtype(self) -> torch.dtype:
-        return torch.float32 if self.device == "cpu" else torch.bfloat16
+        wide = self.device == "cpu" or self.name.startswith("psf-")
+        return torch.float32 if wide else torch.bfloat16
 
     @property
     def weight_shape(self) -> tuple[int, ...]:
@@ -98,6 +99,10 @@ CASES = (
     Case("dense1d-4096-k129", 32, 256, (4096,), (129,), 10, out_channels=256),
     Case("sinc-16000-k251", 64, 1, (16000,), (251,), 7, out_channels=80),
     Case("dense3d-64-k7", 2, 32, (64, 64, 64), (7, 7, 7), 2, out_channels=32),
+    Case("global-64", 32, 256, (64, 64), (127, 127), 12),
+    Case("global-128", 8, 256, (128, 128), (255, 255), 5),
+    Case("psf-2048-k129", 4, 3, (2048, 2048), (129, 129), 2.5),
+    Case("psf-3d", 1, 2, (64, 512, 512), (31, 31, 31), 2),
     # 1.5 is the least for each; their geometric mean should reach 3, and 4 with backward.
     Case("cpu-56-k31", 8, 128, (56, 56), (31, 31), 1.5),
     Case("cpu-28-k13", 32, 64, (28, 28), (13, 13), 1.5),

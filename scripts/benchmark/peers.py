@@ -1,6 +1,7 @@
 """The FFT's rivals: PyTorch's ways, our own direct sums, and other libraries where they import."""
 
 import itertools
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -96,13 +97,14 @@ def ways(case: Case, names: list[str], device: str, dtype: torch.dtype) -> Itera
     """Those of the named peers that can compute `case` in a reasonable time."""
     axes = len(case.size)
     causal = case.padding == "causal"
-    if "direct" in names and not causal:  # With a filter as long as the input it is quadratic.
+    # With a filter as large as the input it is quadratic.
+    if "direct" in names and not causal and math.prod(case.kernel) <= 8192:
         function = (F.conv1d, F.conv2d, F.conv3d)[axes - 1]
         direct = partial(function, padding="same", groups=case.groups)
         yield Way("direct", direct)
         if axes > 1:
             yield Way(DIRECT_CHANNELS_LAST, direct, channels_last=True)
-    short = max(case.kernel) <= (257 if axes == 1 else 64)
+    short = max(case.kernel) <= (257 if axes == 1 else 64) and math.prod(case.kernel) <= 8192
     if TOEPLITZ in names and device == "cuda" and case.depthwise and short and dtype.itemsize < 8:
         ours = (halfwave.conv1d, halfwave.conv2d, halfwave.conv3d)[axes - 1]
         yield Way(

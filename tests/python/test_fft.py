@@ -68,14 +68,40 @@ def test_planes_of_any_shape(device, shape):
     assert 1e-4 < error_of("fft2", input, "fp16") < 1e-3
 
 
-@pytest.mark.parametrize(("name", "shape"), [("fft", (1,)), ("ifft", (1009,)), ("fft2", (37, 16))])
-def test_other_lengths_round_only_their_input(device, name, shape):
-    input = gaussian(50, *shape, device=device)
-    assert fft.explain(input, axes=len(shape), precision="bf16") == ("vendor", "bf16", [])
-    assert 1e-3 < error_of(name, input, "bf16") < 2e-3
-    halves = input.to(torch.complex32)
-    assert fft.explain(halves, axes=len(shape)) == ("vendor", "fp32", [])
-    assert error_of(name, halves) < 3e-4
+@pytest.mark.parametrize("precision", ["fp16", "bf16", "e4m3"])
+@pytest.mark.parametrize(
+    ("name", "shape"),
+    [
+        ("ifft", (1009,)),
+        ("ifft", (4099,)),
+        ("fft2", (37, 16)),
+        ("fft2", (421, 421)),
+        ("fftn", (6, 41, 10)),
+    ],
+)
+def test_other_lengths_are_transformed_in_the_precision_too(device, name, shape, precision):
+    input = gaussian(max(20000 // math.prod(shape), 1), *shape, device=device)
+    plan = fft.explain(input, axes=len(shape), precision=precision)
+    assert plan.precision == precision
+    on_gpu = "staged" if shape == (4099,) else "fused"
+    assert plan.engine == (on_gpu if device == "cuda" and precision != "e4m3" else "simulated")
+    options = {} if name == "ifft" else {"dim": tuple(range(1, input.dim()))}
+    result = getattr(fft, name)(input, **options, precision=precision)
+    found = error(result, getattr(torch.fft, name)(wide(input), **options))
+    # Rounding only the input would give 0.42 of a roundoff.
+    roundoff = {"fp16": 2**-11, "bf16": 2**-8, "e4m3": 2**-4}[precision]
+    assert 0.5 * roundoff < found < 3 * roundoff
+
+
+def test_auto_leaves_other_lengths_to_the_vendor(device):
+    halves = gaussian(50, 1009, device=device, dtype=torch.complex32)
+    assert fft.explain(halves) == ("vendor", "fp32", [])
+    assert error_of("fft", halves) < 3e-4
+
+
+def test_one_point_is_only_rounded(device):
+    input = gaussian(50, 1, device=device)
+    assert 1e-3 < error_of("fft", input, "bf16") < 2e-3
 
 
 @pytest.mark.parametrize(
@@ -284,7 +310,7 @@ def test_opcheck_passes(device, dtype):
         (lambda: fft.fft2(torch.ones(0, 4)), ValueError, "must not be empty"),
         (lambda: fft.fft(torch.ones(4), norm="none"), ValueError, "norm must be"),
         (lambda: fft.fft(torch.ones(4), precision="fp7"), ValueError, "precision must be"),
-        (lambda: fft.explain(torch.ones(2, 2, 2), axes=3), ValueError, "axes must be"),
+        (lambda: fft.explain(torch.ones(2, 2, 2), axes=0), ValueError, "axes must be"),
         (lambda: fft.fft([1.0]), TypeError, "'input' must be Tensor"),
     ],
 )

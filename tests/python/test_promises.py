@@ -33,6 +33,20 @@ LAYERS = {
         {"padding": "same"},
         {"fused": (BF16, FP16, FP32), "vendor": (BF16, FP32, FP64), "staged": (BF16,)},
     ),
+    "global planes": (
+        (2, 2, 40, 44),
+        (2, 1, 63, 63),
+        {"padding": "same"},
+        {"staged": (BF16, FP16, FP32)},
+    ),
+    "large planes": (
+        (1, 2, 300, 280),
+        (2, 1, 9, 13),
+        {"padding": "same"},
+        {"staged": (BF16, FP32)},
+    ),
+    "large volumes": ((1, 2, 24, 40, 70), (2, 1, 5, 5, 5), {"padding": 2}, {"staged": (BF16,)}),
+    "wide dense": ((2, 3, 12, 200), (2, 3, 3, 141), {"padding": "same"}, {"staged": (BF16, FP32)}),
     "tiled planes": ((1, 2, 150, 141), (2, 1, 13, 13), {}, {"fused": (BF16, FP32)}),
     "reflected": (
         (2, 3, 40, 44),

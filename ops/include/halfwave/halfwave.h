@@ -6,4 +6,5 @@
 #include <halfwave/nn.h>
 #include <halfwave/sequences.h>
 #include <halfwave/signals.h>
+#include <halfwave/spectral_conv.h>
 #include <halfwave/streaming.h>

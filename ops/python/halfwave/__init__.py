@@ -31,6 +31,7 @@ from halfwave.signals import (
     filter_bank,
     filter_bank_error_bound,
 )
+from halfwave.spectral import spectral_conv, spectral_conv_error_bound
 from halfwave.warming import warmup
 
 __all__ = [
@@ -64,5 +65,7 @@ __all__ = [
     "revert",
     "round_to",
     "set_workspace_limit",
+    "spectral_conv",
+    "spectral_conv_error_bound",
     "warmup",
 ]

@@ -77,3 +77,9 @@ def _fftconvolve(x: Tensor, y: Tensor, mode: str, dims: Sizes | None, *rest: Any
         for each in (x, y)
     ]
     return _norms(x, rest[-1], torch.broadcast_shapes(*kept), *kept)
+
+
+@_infers(ops.spectral_conv_error_bound.default)
+def _spectral_conv(input: Tensor, weight: Tensor, *rest: Any) -> Any:
+    filters = weight.shape[: 2 - input.dim()]
+    return _norms(input, rest[2], (input.shape[0], filters[-1]), input.shape[:2], filters)

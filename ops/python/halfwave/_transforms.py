@@ -76,7 +76,7 @@ def mapped_count(info: Any) -> Any:
     return info.batch_size
 
 
-def _merged(tensor: Any, dim: int | None, count: int, into: int) -> Any:
+def merged(tensor: Any, dim: int | None, count: int, into: int) -> Any:
     """The mapped axis becomes the outer part of axis `into`. An unmapped tensor is repeated."""
     if tensor is None:
         return None
@@ -85,7 +85,7 @@ def _merged(tensor: Any, dim: int | None, count: int, into: int) -> Any:
     return tensor.movedim(dim, into).flatten(into, into + 1)
 
 
-def _split(tensor: Any, count: int, axis: int) -> Any:
+def split(tensor: Any, count: int, axis: int) -> Any:
     return None if tensor is None else tensor.unflatten(axis, (count, tensor.shape[axis] // count))
 
 
@@ -122,10 +122,10 @@ class _Convolution(torch.autograd.Function):
         count, (input, weight, bias), settings = mapped_count(info), arguments[:3], arguments[3:]
         axis = int(dims[1] is not None or dims[2] is not None)
         if axis == 1:
-            weight, bias = _merged(weight, dims[1], count, 0), _merged(bias, dims[2], count, 0)
+            weight, bias = merged(weight, dims[1], count, 0), merged(bias, dims[2], count, 0)
             settings = _with_more_groups(settings, count)
-        input = _merged(input, dims[0], count, axis)
-        return _split(ops.convolution.default(input, weight, bias, *settings), count, axis), axis
+        input = merged(input, dims[0], count, axis)
+        return split(ops.convolution.default(input, weight, bias, *settings), count, axis), axis
 
 
 class _ConvolutionBackward(torch.autograd.Function):
@@ -176,13 +176,13 @@ class _ConvolutionBackward(torch.autograd.Function):
         count, (weight, addend, mask), settings = mapped_count(info), arguments[2:5], arguments[5:]
         axis = int(dims[2] is not None or dims[3] is not None or mask[1] or mask[2])
         if axis == 1:
-            weight, addend = _merged(weight, dims[2], count, 0), _merged(addend, dims[3], count, 0)
+            weight, addend = merged(weight, dims[2], count, 0), merged(addend, dims[3], count, 0)
             settings = _with_more_groups(settings, count)
-        grad_output, input = (_merged(arguments[i], dims[i], count, axis) for i in range(2))
+        grad_output, input = (merged(arguments[i], dims[i], count, axis) for i in range(2))
         gradients = _gradients((grad_output, input, weight), mask, settings, addend)
         axes = axis, 0, 0
         return (
-            tuple(_split(each, count, at) for each, at in zip(gradients, axes, strict=True)),
+            tuple(split(each, count, at) for each, at in zip(gradients, axes, strict=True)),
             tuple(at if wanted else None for at, wanted in zip(axes, mask, strict=True)),
         )
 
@@ -250,3 +250,8 @@ def stand_in(name: str, function: Any) -> None:
     """Sends another operator to a Python function while a transform is active."""
     kernel = _kernel(getattr(ops, name).default, function)
     _LIBRARY.impl(name, kernel, "FuncTorchDynamicLayerFrontMode")
+
+
+def decompose(name: str) -> None:
+    """Lets a transform see the operators that this one is made of."""
+    _LIBRARY.impl(name, getattr(ops, name).default.decompose, "FuncTorchDynamicLayerFrontMode")

@@ -1,28 +1,61 @@
-"""Complex transforms of the last axis, or the last two, in a chosen precision."""
+"""The transforms of `torch.fft`, at any size and in a chosen precision.
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+They take its arguments, and:
+
+    precision: the format of the operands, as for `conv2d`. "auto" takes fp16 for a complex
+        transform of complex32 on tensor cores, and otherwise fp32, or fp64 for doubles.
+
+complex32 input stays complex32, float64 and complex128 give complex128, and any other dtype gives
+complex64. The inverses of the real transforms give the real dtype of that.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Protocol
 
 import torch
 from torch import Tensor
 
 from halfwave import _arguments, _transforms
+from halfwave._arguments import Extents
 from halfwave._library import ops
 
-__all__ = ["Explanation", "explain", "fft", "fft2", "ifft", "ifft2"]
-
-_fft: Callable[..., Tensor] = ops.fft.default
-
+__all__ = [
+    "ArgumentError",
+    "Explanation",
+    "explain",
+    "fft",
+    "fft2",
+    "fftn",
+    "ifft",
+    "ifft2",
+    "ifftn",
+    "irfft",
+    "irfft2",
+    "irfftn",
+    "rfft",
+    "rfft2",
+    "rfftn",
+]
 
 _ADJOINT_NORMS = {"backward": "forward", "ortho": "ortho", "forward": "backward"}
 
 
+class ArgumentError(ValueError, IndexError, RuntimeError):
+    """A bad argument. It is caught as Halfwave's other errors are, and as those of `torch.fft`."""
+
+
+def _last_axes(*arguments: Any) -> Tensor:
+    """Only the real transform has a length among its settings."""
+    result: Tensor = (ops.rfft if len(arguments) > 5 else ops.fft).default(*arguments)
+    return result
+
+
 class _Fft(torch.autograd.Function):
-    """Stands in for the operator's own derivative under `torch.func`."""
+    """Stands in for the operators' own derivative under `torch.func`."""
 
     @staticmethod
     def forward(*arguments: Any) -> Tensor:
-        return _fft(*arguments)
+        return _last_axes(*arguments)
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
@@ -30,61 +63,130 @@ class _Fft(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *given: Any) -> tuple[Any, ...]:
-        axes, inverse, norm, precision = ctx.settings
-        gradient = _fft(*given, axes, not inverse, _ADJOINT_NORMS[norm], precision)
-        return gradient if ctx.complex else gradient.real, None, None, None, None
+        axes, inverse, norm, precision, *rows = ctx.settings
+        rows = [rows[0], not rows[1]] if rows else []
+        gradient = _last_axes(*given, axes, not inverse, _ADJOINT_NORMS[norm], precision, *rows)
+        return gradient if ctx.complex else gradient.real, *[None] * len(ctx.settings)
 
     @staticmethod
     def jvp(ctx: Any, *tangents: Any) -> Tensor:
-        return _fft(tangents[0], *ctx.settings)
+        with _transforms.outer_tangents(ctx):
+            return _last_axes(tangents[0], *ctx.settings)
 
     @staticmethod
     def vmap(info: Any, dims: Any, *arguments: Any) -> tuple[Tensor, int]:
-        input, axes, *rest = arguments
-        if input.dim() <= axes:
-            raise ValueError(f"input must have {axes} or more axes beside the mapped one")
-        return _fft(input.movedim(dims[0], 0), axes, *rest), 0
+        return _last_axes(arguments[0].movedim(dims[0], 0), *arguments[1:]), 0
 
 
 _transforms.stand_in("fft", _Fft)
+_transforms.stand_in("rfft", _Fft)
+_transforms.decompose("_transform")
 
 
-def _transform(input: Tensor, axes: int, inverse: bool, norm: str | None, precision: str) -> Tensor:
-    return _fft(
-        _arguments.tensor("input", input),
-        axes,
-        inverse,
-        "backward" if norm is None else _arguments.string("norm", norm),
-        _arguments.string("precision", precision),
-    )
+def _lengths(name: str, given: Extents | None) -> Sequence[int] | None:
+    if given is None:
+        return None
+    each = given if isinstance(given, (tuple, list)) else [given]
+    return [one if isinstance(one, torch.SymInt) else _arguments.integer(name, one) for one in each]
 
 
-def fft(input: Tensor, *, norm: str | None = None, precision: str = "auto") -> Tensor:
-    """The transform of the last axis, at any length.
+def _transform(
+    kind: tuple[int, bool, bool],
+    input: Tensor,
+    s: Sequence[int] | None,
+    dims: Sequence[int] | None,
+    norm: str | None,
+    precision: str,
+    out: Tensor | None,
+) -> Tensor:
+    norm = "backward" if norm is None else _arguments.string("norm", norm)
+    operands = _arguments.tensor("input", input), s, dims, norm
+    try:
+        result: Tensor = ops._transform.default(
+            *operands, _arguments.string("precision", precision), *kind
+        )
+    except (ValueError, IndexError) as error:
+        raise ArgumentError(*error.args) from None
+    if out is None:
+        return result
+    if _arguments.tensor("out", out).dtype != result.dtype:
+        raise ArgumentError(f"out must be {result.dtype}, but is {out.dtype}")
+    return out.resize_(result.shape).copy_(result)
 
-    Args:
-        input: complex32 stays complex32, float64 and complex128 give complex128, and any other
-            dtype gives complex64.
-        norm: "backward" (the default), "ortho" or "forward", as in `torch.fft`.
-        precision: the format of the operands, as for `conv2d`. "auto" takes fp16 for complex32 on
-            tensor cores, and otherwise fp32, or fp64 for doubles.
-    """
-    return _transform(input, 1, False, norm, precision)
+
+class _OfOneAxis(Protocol):
+    def __call__(
+        self,
+        input: Tensor,
+        n: int | None = None,
+        dim: int = -1,
+        norm: str | None = None,
+        *,
+        precision: str = "auto",
+        out: Tensor | None = None,
+    ) -> Tensor: ...
 
 
-def ifft(input: Tensor, *, norm: str | None = None, precision: str = "auto") -> Tensor:
-    """The inverse of `fft`."""
-    return _transform(input, 1, True, norm, precision)
+class _OfAxes(Protocol):
+    def __call__(
+        self,
+        input: Tensor,
+        s: Extents | None = None,
+        dim: Extents | None = ...,
+        norm: str | None = None,
+        *,
+        precision: str = "auto",
+        out: Tensor | None = None,
+    ) -> Tensor: ...
 
 
-def fft2(input: Tensor, *, norm: str | None = None, precision: str = "auto") -> Tensor:
-    """`fft` of the last two axes."""
-    return _transform(input, 2, False, norm, precision)
+def _named(function: Callable[..., Tensor], name: str) -> Any:
+    function.__name__ = function.__qualname__ = name
+    function.__doc__ = f"`torch.fft.{name}`, with a `precision`: see `halfwave.fft`."
+    return function
 
 
-def ifft2(input: Tensor, *, norm: str | None = None, precision: str = "auto") -> Tensor:
-    """The inverse of `fft2`."""
-    return _transform(input, 2, True, norm, precision)
+def _of_one_axis(name: str) -> _OfOneAxis:
+    kind = 1, "r" in name, name.startswith("i")
+
+    def transform(
+        input: Tensor,
+        n: int | None = None,
+        dim: int = -1,
+        norm: str | None = None,
+        *,
+        precision: str = "auto",
+        out: Tensor | None = None,
+    ) -> Tensor:
+        s = _lengths("n", None if n is None else [n])
+        return _transform(kind, input, s, [_arguments.integer("dim", dim)], norm, precision, out)
+
+    function: _OfOneAxis = _named(transform, name)
+    return function
+
+
+def _of_axes(name: str) -> _OfAxes:
+    kind = 0, "r" in name, name.startswith("i")
+    usual = (-2, -1) if name.endswith("2") else None
+
+    def transform(
+        input: Tensor,
+        s: Extents | None = None,
+        dim: Extents | None = usual,
+        norm: str | None = None,
+        *,
+        precision: str = "auto",
+        out: Tensor | None = None,
+    ) -> Tensor:
+        return _transform(kind, input, _lengths("s", s), _lengths("dim", dim), norm, precision, out)
+
+    function: _OfAxes = _named(transform, name)
+    return function
+
+
+fft, ifft, rfft, irfft = map(_of_one_axis, ("fft", "ifft", "rfft", "irfft"))
+fft2, ifft2, rfft2, irfft2 = map(_of_axes, ("fft2", "ifft2", "rfft2", "irfft2"))
+fftn, ifftn, rfftn, irfftn = map(_of_axes, ("fftn", "ifftn", "rfftn", "irfftn"))
 
 
 class Explanation(NamedTuple):
@@ -93,11 +195,14 @@ class Explanation(NamedTuple):
     radices: list[list[int]]  # For each pass through main memory. The last axis comes first.
 
 
-def explain(input: Tensor, *, axes: int = 1, precision: str = "auto") -> Explanation:
-    """How the last `axes` axes, 1 or 2, would be transformed."""
+def explain(
+    input: Tensor, *, axes: int = 1, real: bool = False, precision: str = "auto"
+) -> Explanation:
+    """How the last `axes` axes would be transformed: by `fftn`, or if `real` by `rfftn`."""
     fields = ops.fft_explain.default(
         _arguments.tensor("input", input),
         _arguments.integer("axes", axes),
         _arguments.string("precision", precision),
+        real,
     )
     return Explanation(*fields)

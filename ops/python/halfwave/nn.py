@@ -10,6 +10,7 @@ from halfwave import functional
 from halfwave._arguments import Extents, Padding
 from halfwave._calling import convolve
 from halfwave.sequences import StreamingConv1d
+from halfwave.spectral import SpectralConv1d, SpectralConv2d, SpectralConv3d
 
 __all__ = [
     "Conv1d",
@@ -18,6 +19,9 @@ __all__ = [
     "ConvTranspose1d",
     "ConvTranspose2d",
     "ConvTranspose3d",
+    "SpectralConv1d",
+    "SpectralConv2d",
+    "SpectralConv3d",
     "StreamingConv1d",
 ]
 

@@ -20,7 +20,7 @@
 namespace halfwave {
 namespace {
 
-std::atomic<int64_t> workspace_limit{Request().workspace_limit};
+std::atomic<int64_t> current_limit{Request().workspace_limit};
 
 Request checked_request(std::string_view precision, std::string_view algorithm) {
   try {
@@ -36,11 +36,13 @@ Device describe(at::Device device) {
   return device.is_cpu() ? cpu::describe_host() : gpu::describe(device);
 }
 
+int64_t workspace_limit() { return current_limit; }
+
 Request request_for(std::string_view precision, std::string_view algorithm,
                     const at::Tensor& input) {
   const at::Context& flags = at::globalContext();
   Request request = checked_request(precision, algorithm);
-  request.workspace_limit = workspace_limit;
+  request.workspace_limit = current_limit;
   // Timings vary from run to run, and the results' bits would vary with them.
   request.timed = !request.engine && flags.benchmarkCuDNN() && !flags.deterministicCuDNN() &&
                   !flags.deterministicAlgorithms();
@@ -180,7 +182,7 @@ void check_settings(std::string_view precision, std::string_view algorithm) {
 
 int64_t set_workspace_limit(int64_t bytes) {
   TORCH_CHECK_VALUE(bytes > 0, "the workspace limit must be positive, but got ", bytes);
-  return workspace_limit.exchange(bytes);
+  return current_limit.exchange(bytes);
 }
 
 }  // namespace halfwave

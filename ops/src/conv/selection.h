@@ -14,6 +14,8 @@ namespace halfwave {
 
 // As the planners are to see the device, and the arguments with torch's flags.
 Device describe(at::Device device);
+
+int64_t workspace_limit();
 Request request_for(std::string_view precision, std::string_view algorithm,
                     const at::Tensor& input);
 

@@ -1,14 +1,20 @@
-// A direct sum's time grows with the filter. Beyond 4096 taps, a transform in fp64 may stand in.
+// A direct sum's time grows with the filter. Beyond 4096 taps, a wider transform may stand in.
 #include <ATen/ops/ones_like.h>
 #include <ATen/ops/where.h>
 
 #include <cmath>
 
+#include "kernels/core/lru_cache.h"
+#include "kernels/repair/launch.h"
+#include "ops/src/engines/passes/engine.h"
 #include "ops/src/engines/repair.h"
 #include "ops/src/engines/run.h"
+#include "ops/src/gpu.h"
 
 namespace halfwave {
 namespace {
+
+constexpr int64_t kLongestDirect = 4096;
 
 // `tensors` are in fp64, and of one group.
 at::Tensor transformed(const Plan& plan, Role made, const PerResult<at::Tensor>& tensors) {
@@ -54,7 +60,6 @@ at::Tensor wide_result(const Plan& plan, Role made, PerResult<at::Tensor> tensor
 
 void redo_long_sums(const Job& job, Role made, const PerResult<at::Tensor>& tensors,
                     const at::Tensor& bias, const at::Tensor& flags) {
-  constexpr int64_t kLongestDirect = 4096;
   constexpr double kTermsAPoint = 4000;  // That are summed in the time of the transforms.
   Problem problem = job.problem;
   if (problem.plane_size(Role::kTaps) <= kLongestDirect) return;
@@ -100,6 +105,36 @@ void redo_long_sums(const Job& job, Role made, const PerResult<at::Tensor>& tens
       own(made, flags).masked_fill_(spoilt, 0);
     }
   }
+}
+
+at::Tensor redo_long_sums(const Job& job, Role made, const PerResult<at::Tensor>& tensors,
+                          const at::Tensor& bias, const Check& check, const at::Tensor& flags) {
+  constexpr double kTermsAPoint = 40;  // That are summed in the time of the transforms.
+  const Problem& problem = job.problem;
+  if (made == Role::kTaps || problem.plane_size(Role::kTaps) <= kLongestDirect) return flags;
+  const Format precision = is_16_bit(problem.dtype) ? kFp32 : kFp64;
+  const Job wide{problem,
+                 {.precision = precision, .workspace_limit = job.request.workspace_limit},
+                 job.device,
+                 Engine::kStaged,
+                 precision};
+  using Found = Supported<passes::Plan>;
+  static LruCache<std::tuple<Problem, Request, Device>, Found> plans(256);
+  const auto found = plans.get({problem, wide.request, job.device}, /*pin=*/false,
+                               [&] { return std::make_shared<Found>(passes::plan(wide)); });
+  if (!found->plan || found->plan->chunks[made].workspace > job.request.workspace_limit)
+    return flags;
+
+  const Tiling& tiling = found->plan->tilings.making(made);
+  const double points = real(tiling.count() * point_count(tiling.fft_sizes));
+  const double least =
+      kTermsAPoint * points * check.sum.made / real(64 * problem.plane_size(Role::kTaps));
+  at::Tensor as_they_were = flags.clone();
+  const at::Tensor wanted = flags.new_zeros(1 + (1 + problem.batch) * problem.groups, at::kBool);
+  on_gpu::choose_stand_ins(check, static_cast<int>(std::ceil(least)), wanted.data_ptr<bool>(),
+                           gpu::launcher(flags.device()));
+  passes::stand_in(wide, *found->plan, made, tensors, bias, wanted);
+  return as_they_were;
 }
 
 }  // namespace halfwave

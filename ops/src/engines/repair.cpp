@@ -72,13 +72,15 @@ void sum_flagged(const Job& job, Role made, const SumTask& task, at::Device devi
 
 }  // namespace
 
-at::Tensor repair(const Job& job, Role made, const Noise& noise, const SumTask& task) {
+at::Tensor repair(const Job& job, Role made, const Noise& noise, const SumTask& task,
+                  const std::function<at::Tensor(const Check&, at::Tensor)>& before_sums) {
   const CheckedResult result(job, made, noise, task);
   const at::Device device = noise.levels.device();
   (made == Role::kTaps ? on_gpu::check_filters : on_gpu::check_blocks)(result.check, task.format,
                                                                        gpu::launcher(device));
+  at::Tensor flags = before_sums ? before_sums(result.check, result.flags()) : result.flags();
   sum_flagged(job, made, {result.check.sum, task.format, task.may_use_tensor_cores}, device);
-  return result.flags();
+  return flags;
 }
 
 at::Tensor repair(const Job& job, Role made, const Noise& noise, PerResult<at::Tensor> tensors,
@@ -103,7 +105,11 @@ at::Tensor repair(const Job& job, Role made, const Noise& noise, PerResult<at::T
   SumTask task = direct_sum(job.problem, made, operands);
   task.format.result_gate = false;
   task.sum.multiplies_padding &= job.request.multiplies_padding;
-  if (!device.is_cpu()) return repair(job, made, noise, task);
+  if (!device.is_cpu()) {
+    return repair(job, made, noise, task, [&](const Check& check, const at::Tensor& flags) {
+      return redo_long_sums(job, made, tensors, addends, check, flags);
+    });
+  }
 
   const CheckedResult result(job, made, noise, task);
   const cpu::Workers workers{cpu::instruction_set(cpu::describe_host().vector_lanes),

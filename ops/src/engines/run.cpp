@@ -5,6 +5,7 @@
 #include "ops/src/engines/dense/engine.h"
 #include "ops/src/engines/direct/engine.h"
 #include "ops/src/engines/line/engine.h"
+#include "ops/src/engines/passes/engine.h"
 #include "ops/src/engines/plane/engine.h"
 #include "ops/src/engines/repair.h"
 #include "ops/src/engines/spectral/engine.h"

@@ -40,8 +40,11 @@ struct Pass {
 // A stage applies a rounded matrix, sums inexactly, may apply twiddles, and may underflow.
 RelativeError matrix_stage_error(const Tiles& tiles, Pass pass, int axis, int stage) {
   const FftJob& job = tiles.job();
+  const AxisPlan& plan = job.fft_sizes[axis];
   const Matrix table =
-      stage_matrix(job.problem.axes()[axis], job.fft_sizes[axis], pass.role, stage);
+      plan.complex
+          ? butterfly_matrix(plan.radices[stage], stage == 0 && axis + 1 == job.problem.rank)
+          : stage_matrix(job.problem.axes()[axis], plan, pass.role, stage);
   return cropped(table_error(job, table, pass.ifft()) + roundings(job.sums(), kTwiddleRoundoffs, 1),
                  tiles, pass.result, axis, axis) +
          RelativeError{underflow_error(job)};
@@ -74,9 +77,9 @@ RelativeError butterflies_error(const Tiles& tiles, Format format, Role result) 
   const FftJob& job = tiles.job();
   RelativeError error = roundings(format, 1, 0);
   for (int axis = 0; axis < job.problem.rank; ++axis) {
-    const RelativeError own = job.runs_cpu_kernels()
-                                  ? cpu_axis_error(job, axis)
-                                  : library_axis_error(format, job.fft_sizes[axis].fft_size);
+    const RelativeError own = job.engine == Engine::kVendor
+                                  ? library_axis_error(format, job.fft_sizes[axis].fft_size)
+                                  : folded_axis_error(job, axis);
     error = error + cropped(own, tiles, result, axis, kMaxRank);
   }
   return error;
@@ -84,7 +87,7 @@ RelativeError butterflies_error(const Tiles& tiles, Format format, Role result) 
 
 RelativeError transform_error(const Tiles& tiles, Pass pass) {
   const FftJob& job = tiles.job();
-  const Format format = job.splits_operands() ? kSplitPair : job.precision;
+  const Format format = job.splits_operands() && !job.runs_passes() ? kSplitPair : job.precision;
   const auto operand = [&](int first_spread_axis) {
     // Samples that are not yet transformed on any axis may be exact already.
     const bool exact = first_spread_axis == job.problem.rank &&
@@ -96,7 +99,7 @@ RelativeError transform_error(const Tiles& tiles, Pass pass) {
   // The folding of padding on the way out, or a cast to the sums' format on the way in.
   const double gain = ifft_gain(job.problem, pass.role);
   RelativeError error = roundings(job.sums(), pass.ifft() ? gain * gain : 1, 0);
-  if (job.engine == Engine::kVendor || job.runs_cpu_kernels()) {
+  if (job.has_butterflies(job.precision)) {
     return error + operand(pass.ifft() ? 0 : job.problem.rank) +
            butterflies_error(tiles, job.precision, pass.result) +
            RelativeError{underflow_error(job)};
@@ -106,6 +109,13 @@ RelativeError transform_error(const Tiles& tiles, Pass pass) {
       error = error + operand(pass.ifft() || stage > 0 ? axis : axis + 1) +
               matrix_stage_error(tiles, pass, axis, stage);
     }
+  }
+  // Passes hold their results as operands too, but for a spectrum that is multiplied at once.
+  const bool fused = !pass.ifft() && job.problem.depthwise() && pass.result != Role::kTaps;
+  if (job.runs_passes() && !fused) {
+    error =
+        error + RelativeError{underflow_error(job)} +
+        cropped(roundings(format, 1, 1), tiles, pass.result, pass.ifft() ? kMaxRank : 0, kMaxRank);
   }
   return error;
 }
@@ -204,8 +214,7 @@ double ifft_gain(const Problem& problem, Role role) {
 
 RelativeError taps_error(const Tiles& tiles, Role result) {
   const FftJob& job = tiles.job();
-  if (job.engine == Engine::kVendor || job.runs_cpu_kernels())
-    return butterflies_error(tiles, job.sums(), result);
+  if (job.has_butterflies(job.sums())) return butterflies_error(tiles, job.sums(), result);
 
   const bool split = job.engine == Engine::kFused;
   const int rank = job.sums_along_depth() ? 2 : job.problem.rank;
@@ -243,17 +252,21 @@ RelativeError product_error(const Tiles& tiles, int64_t terms, Role result) {
 
 double underflow_error(const FftJob& job) {
   if (job.runs_cpu_kernels()) return 0;  // Its family adds its own.
-  const Format format = stored_format(job);
+  const Format format = job.runs_passes() ? job.precision : stored_format(job);
   const double half_step = format.smallest_subnormal() / 2;
   // cuFFT's operand is scaled to a norm of 2^13.5 / sqrt(points) or more, and its levels grow the
   // signal faster than they add errors.
   if (job.engine == Engine::kVendor) return 8 * half_step * covered_points(job) * 0x1p-13;
+  if (job.runs_passes()) {
+    // They scale a plane by its norm.
+    return std::ldexp(half_step, format == kFp16 ? -14 : 8) * std::sqrt(covered_points(job));
+  }
   const int peak =
       is_narrow(format) ? format.max_exponent() - 1 : peak_exponent(job.problem, job.fft_sizes);
   return std::ldexp(half_step, -peak) * std::sqrt(covered_points(job));
 }
 
-RelativeError cpu_axis_error(const FftJob& tile, int axis) {
+RelativeError folded_axis_error(const FftJob& tile, int axis) {
   // The last axis is real, and takes a complex transform of half its length.
   const int64_t length = tile.fft_sizes[axis].fft_size / (axis + 1 == tile.problem.rank ? 2 : 1);
   // One more is for the factor that normalises.

@@ -60,9 +60,9 @@ RelativeError product_error(const Tiles& tiles, int64_t terms, Role result);
 // What underflow adds at one stage, relative to the peak that the stage's scale was chosen for.
 double underflow_error(const FftJob& job);
 
-// Of the CPU's transform along one axis of a tile, either way. The bound holds in the L2 norm, and
-// for each result relative to the operand's L1 norm.
-RelativeError cpu_axis_error(const FftJob& tile, int axis);
+// Of our own butterflies in fp32 along one axis of a tile, either way. The bound holds in the L2
+// norm, and for each result relative to the operand's L1 norm.
+RelativeError folded_axis_error(const FftJob& tile, int axis);
 
 // Each is [tiles * items, groups, channels], or [groups, out, in] for the taps.
 struct Magnitudes {

@@ -64,7 +64,15 @@ class Model {
     const auto room = static_cast<double>(std::bit_ceil<uint64_t>(depth_taps(job)));
     const double unscaled =
         job.engine == Engine::kFused ? 8 * room * underflow_error(job) * (1 + beta.bound) : 0;
-    const at::Tensor underflow = over_channels(signal.l2, taps.peak.add(peak_error)).mul(unscaled);
+    at::Tensor underflow = over_channels(signal.l2, taps.peak.add(peak_error)).mul(unscaled);
+    if (job.runs_passes()) {
+      // They scale it by the filter's L1 norm, with room for the sum over channels.
+      int roundings = 1;
+      for (const AxisPlan& axis : job.fft_sizes) roundings += axis.stages;
+      underflow = over_channels(signal.l2, taps.l1)
+                      .mul(4 * roundings * real(signal.l2.size(2)) * underflow_error(job) *
+                           (1 + beta.bound));
+    }
     const double gain = ifft_gain(job.problem, result_);
     at::Tensor error = over_tiles(tiles_, spectrum_error.add(underflow).mul(gain).add(
                                               uncropped.add(spectrum_error), beta.bound));

@@ -29,7 +29,8 @@ Magnitudes measure(const Tiles& tiles, const at::Tensor& tensor, Role role) {
   const FftJob& job = tiles.job();
   const auto wrap = [&](int64_t axis) {
     const bool cyclic =
-        job.engine == Engine::kVendor || (job.runs_cpu_kernels() && axis + 1 < job.problem.rank);
+        job.engine == Engine::kVendor ||
+        ((job.runs_cpu_kernels() || job.runs_passes()) && axis + 1 < job.problem.rank);
     return cyclic ? Wrap::kCyclic : Wrap::kNegacyclic;
   };
   at::Tensor periodic = tensor.to(at::kDouble);

@@ -1,4 +1,4 @@
-// The fft operator, its derivative, and the public functions.
+// The operators that transform a tensor's last axes, and their derivatives.
 #include <ATen/core/LegacyTypeDispatch.h>
 #include <ATen/ops/real.h>
 #include <halfwave/fft.h>
@@ -6,6 +6,7 @@
 #include <torch/library.h>
 
 #include "kernels/core/lru_cache.h"
+#include "ops/src/fft/operator.h"
 #include "ops/src/fft/route.h"
 #include "ops/src/gpu.h"
 #include "ops/src/operators.h"
@@ -26,56 +27,84 @@ at::Tensor meta(const at::Tensor& input, int64_t axes, bool inverse, std::string
 at::Tensor kernel(const at::Tensor& input, int64_t axes, bool inverse, std::string_view norm,
                   std::string_view precision) {
   if (input.numel() == 0) return meta(input, axes, inverse, norm, precision);
-  const Request request = Request::checked(input, axes, inverse, norm, precision);
-  const std::shared_ptr<const Route> route = route_of(input, request);
-  const at::Tensor samples = input.to(result_dtype(input));
-  if (route->engine == Route::kTensorCores && samples.scalar_type() != at::kComplexDouble)
-    return on_tensor_cores(samples, request, route->passes);
-  return with_aten(samples, request, *route);
+  return complex_transform(input.to(result_dtype(input)),
+                           Request::checked(input, axes, inverse, norm, precision));
 }
 
-at::Tensor dispatch(const at::Tensor& input, int64_t axes, bool inverse, std::string_view norm,
-                    std::string_view precision) {
-  return call_operator<kernel>("halfwave::fft", input, axes, inverse, norm, precision);
+// `length` is that of the real rows.
+at::Tensor real_meta(const at::Tensor& input, int64_t axes, bool inverse, std::string_view norm,
+                     std::string_view precision, c10::SymInt length, bool /*adjoint*/) {
+  Request::checked(input, axes, inverse, norm, precision);
+  c10::SymDimVector sizes(input.sym_sizes().begin(), input.sym_sizes().end());
+  const c10::SymInt columns = length / 2 + 1;
+  TORCH_CHECK_VALUE(length > 0 && sizes.back() == (inverse ? columns : length) &&
+                        (inverse || !input.is_complex()),
+                    "input ", input.scalar_type(), " ", input.sym_sizes(),
+                    " does not suit real rows of length ", length);
+  sizes.back() = inverse ? std::move(length) : columns;
+  const at::ScalarType dtype = result_dtype(input);
+  return input.new_empty_symint(sizes, inverse ? c10::toRealValueType(dtype) : dtype);
+}
+
+at::Tensor real_kernel(const at::Tensor& input, int64_t axes, bool inverse, std::string_view norm,
+                       std::string_view precision, c10::SymInt length, bool adjoint) {
+  const RealRows rows{length.expect_int(), adjoint};
+  const bool suits = input.numel() > 0 && input.dim() > 0 && rows.length > 0 &&
+                     (inverse ? input.size(-1) == rows.length / 2 + 1
+                              : input.size(-1) == rows.length && !input.is_complex());
+  if (!suits) return real_meta(input, axes, inverse, norm, precision, std::move(length), adjoint);
+  return real_transform(input, Request::checked(input, axes, inverse, norm, precision), rows);
 }
 
 // The adjoint is the transform the other way, with the same scale. No tensor is saved.
 struct Fft : torch::autograd::Function<Fft> {
   static constexpr bool is_traceable = true;
 
+  // A length of 0 is for the complex transform.
   static at::Tensor forward(AutogradContext* context, const at::Tensor& input, int64_t axes,
-                            bool inverse, std::string_view norm, std::string_view precision) {
+                            bool inverse, std::string_view norm, std::string_view precision,
+                            const c10::SymInt& length, bool adjoint) {
     auto& saved = context->saved_data;
     saved["axes"] = axes;
     saved["inverse"] = !inverse;
     saved["norm"] = norm == "ortho" ? "ortho" : norm == "forward" ? "backward" : "forward";
     saved["precision"] = precision;
+    saved["length"] = length;
+    saved["adjoint"] = !adjoint;
     saved["complex"] = input.is_complex();
     const at::AutoDispatchBelowADInplaceOrView below_autograd;
-    return dispatch(input, axes, inverse, norm, precision);
+    return dispatch(input, axes, inverse, norm, precision, length, adjoint);
   }
 
   static variable_list backward(AutogradContext* context, const variable_list& gradients) {
     auto& saved = context->saved_data;
     const at::Tensor gradient =
         dispatch(gradients[0], saved["axes"].toInt(), saved["inverse"].toBool(),
-                 saved["norm"].toStringView(), saved["precision"].toStringView());
-    return {saved["complex"].toBool() ? gradient : at::real(gradient), {}, {}, {}, {}};
+                 saved["norm"].toStringView(), saved["precision"].toStringView(),
+                 saved["length"].toSymInt(), saved["adjoint"].toBool());
+    return {saved["complex"].toBool() ? gradient : at::real(gradient), {}, {}, {}, {}, {}, {}};
   }
 };
 
+at::Tensor real_with_autograd(const at::Tensor& input, int64_t axes, bool inverse,
+                              std::string_view norm, std::string_view precision, c10::SymInt length,
+                              bool adjoint) {
+  if (is_tracked(input)) return Fft::apply(input, axes, inverse, norm, precision, length, adjoint);
+  const at::AutoDispatchBelowADInplaceOrView below_autograd;
+  return dispatch(input, axes, inverse, norm, precision, length, adjoint);
+}
+
 at::Tensor with_autograd(const at::Tensor& input, int64_t axes, bool inverse, std::string_view norm,
                          std::string_view precision) {
-  if (is_tracked(input)) return Fft::apply(input, axes, inverse, norm, precision);
-  const at::AutoDispatchBelowADInplaceOrView below_autograd;
-  return dispatch(input, axes, inverse, norm, precision);
+  return real_with_autograd(input, axes, inverse, norm, precision, 0, false);
 }
 
 std::tuple<std::string, std::string, FftRadices> explain_fields(const at::Tensor& input,
                                                                 int64_t axes,
-                                                                std::string_view precision) {
+                                                                std::string_view precision,
+                                                                bool real) {
   const auto [engine, format, radices] =
-      explain(input, axes, FftOptions().precision(std::string(precision)));
+      explain(input, axes, FftOptions().precision(std::string(precision)), real);
   return {engine, format, radices};
 }
 
@@ -104,33 +133,18 @@ at::Tensor with_radices(const at::Tensor& input, const FftRadices& radices) {
 
 }  // namespace
 
-at::Tensor fft(const at::Tensor& input, const FftOptions& options) {
-  return dispatch(input, 1, false, options.norm(), options.precision());
+at::Tensor dispatch(const at::Tensor& input, int64_t axes, bool inverse, std::string_view norm,
+                    std::string_view precision, const c10::SymInt& length, bool adjoint) {
+  if (length == 0)
+    return call_operator<kernel>("halfwave::fft", input, axes, inverse, norm, precision);
+  return call_operator<real_kernel>("halfwave::rfft", input, axes, inverse, norm, precision, length,
+                                    adjoint);
 }
 
-at::Tensor ifft(const at::Tensor& input, const FftOptions& options) {
-  return dispatch(input, 1, true, options.norm(), options.precision());
-}
-
-at::Tensor fft2(const at::Tensor& input, const FftOptions& options) {
-  return dispatch(input, 2, false, options.norm(), options.precision());
-}
-
-at::Tensor ifft2(const at::Tensor& input, const FftOptions& options) {
-  return dispatch(input, 2, true, options.norm(), options.precision());
-}
-
-Explanation explain(const at::Tensor& input, int64_t axes, const FftOptions& options) {
-  const std::shared_ptr<const Route> route =
-      route_of(input, Request::checked(input, axes, false, options.norm(), options.precision()));
-  Explanation explanation{"fused", route->precision.name(), {}};
-  for (const FftRadices& axis : route->axes) {
-    explanation.radices.insert(explanation.radices.end(), axis.begin(), axis.end());
-    if (axis.size() > 1) explanation.engine = "staged";
-  }
-  if (route->engine != Route::kTensorCores)
-    explanation.engine = route->engine == Route::kVendor ? "vendor" : "simulated";
-  return explanation;
+Explanation explain(const at::Tensor& input, int64_t axes, const FftOptions& options, bool real) {
+  const Request request = Request::checked(input, axes, false, options.norm(), options.precision());
+  return real ? explain_real(input, request)
+              : explain_complex(input, request.sizes(input), request.precision);
 }
 
 TORCH_LIBRARY_FRAGMENT(halfwave, library) {
@@ -139,8 +153,16 @@ TORCH_LIBRARY_FRAGMENT(halfwave, library) {
   library.impl("fft", c10::DispatchKey::CompositeExplicitAutograd, TORCH_FN(kernel));
   library.impl("fft", c10::DispatchKey::Meta, TORCH_FN(meta));
   library.impl("fft", c10::DispatchKey::Autograd, TORCH_FN(with_autograd));
-  library.def("fft_explain(Tensor input, int axes, str precision) -> (str, str, int[][])",
-              TORCH_FN(explain_fields));
+  library.def(
+      "rfft(Tensor input, int axes, bool inverse, str norm, str precision, SymInt length, "
+      "bool adjoint) -> Tensor",
+      {at::Tag::pt2_compliant_tag});
+  library.impl("rfft", c10::DispatchKey::CompositeExplicitAutograd, TORCH_FN(real_kernel));
+  library.impl("rfft", c10::DispatchKey::Meta, TORCH_FN(real_meta));
+  library.impl("rfft", c10::DispatchKey::Autograd, TORCH_FN(real_with_autograd));
+  library.def(
+      "fft_explain(Tensor input, int axes, str precision, bool real) -> (str, str, int[][])",
+      TORCH_FN(explain_fields));
   library.def("_fft_choices(Tensor input) -> int[][][]", TORCH_FN(choices));
   library.def("_fft_with_radices(Tensor input, int[][] radices) -> Tensor");
   library.impl("_fft_with_radices", c10::DispatchKey::CompositeExplicitAutograd,

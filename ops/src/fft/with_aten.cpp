@@ -1,28 +1,27 @@
-// The FFT by ATen's operators: the vendor's, and the kernel's stages simulated in any format.
-#include <ATen/ops/aminmax.h>
+// The complex FFT by ATen's operators: the kernel's stages simulated in any format, and the routes
+// that are made of other transforms.
 #include <ATen/ops/arange.h>
-#include <ATen/ops/fft_fftn.h>
-#include <ATen/ops/fft_ifftn.h>
-#include <ATen/ops/linalg_vector_norm.h>
+#include <ATen/ops/constant_pad_nd.h>
+#include <ATen/ops/fft_fft.h>
+#include <ATen/ops/mm.h>
+#include <ATen/ops/mul.h>
 #include <ATen/ops/ones_like.h>
 #include <ATen/ops/polar.h>
+#include <ATen/ops/stack.h>
 #include <ATen/ops/view_as_complex.h>
 #include <ATen/ops/view_as_real.h>
 #include <c10/util/accumulate.h>
 
 #include <numbers>
+#include <utility>
 
+#include "ops/src/engines/common/lasting.h"
 #include "ops/src/engines/common/numerics.h"
 #include "ops/src/fft/route.h"
 #include "ops/src/formats.h"
 
 namespace halfwave::fft {
 namespace {
-
-// Of real [items, ...]: for each item, a power of two just below its peak.
-at::Tensor units_of(const at::Tensor& parts) {
-  return power_of_two_below(parts.abs().amax(1, true), format_of(parts).smallest_normal());
-}
 
 at::Tensor parts_of(const at::Tensor& items) {
   return at::view_as_real(items.contiguous()).view({items.size(0), -1});
@@ -32,13 +31,17 @@ at::Tensor complex_like(const at::Tensor& parts, const at::Tensor& items) {
   return at::view_as_complex(parts.view({-1, 2})).view(items.sizes());
 }
 
-// Each item is rounded under a scale of its own, which puts its peak high in the format's range.
 at::Tensor rounded(const at::Tensor& items, Format format) {
-  const at::Tensor parts = parts_of(items);
-  const at::Tensor units = units_of(parts);
-  const double top = std::ldexp(1.0, std::min(format.max_exponent() - 1, 64));
-  return complex_like(round_values(parts.div(units).mul_(top), format).div_(top).mul_(units),
-                      items);
+  return complex_like(round_under_scale(parts_of(items), format), items);
+}
+
+at::Tensor roots(int64_t rows, int64_t columns, int64_t fft_size, bool inverse, at::Device device) {
+  const auto options = at::dtype(at::kDouble).device(device);
+  const at::Tensor angles = at::arange(rows, options)
+                                .outer(at::arange(columns, options))
+                                .remainder_(fft_size)
+                                .mul_((inverse ? 2 : -2) * std::numbers::pi / fft_size);
+  return at::polar(at::ones_like(angles), angles);
 }
 
 class Simulation {
@@ -66,7 +69,8 @@ class Simulation {
       data = transform(data.reshape({sizes[0], sizes[1], factors[i], -1}), i)
                  .reshape({sizes[0], sizes[1], factors[i], later, -1});
       if (later > 1) {
-        const at::Tensor twiddles = roots(factors[i], later, factors[i] * later, data.device());
+        const at::Tensor twiddles =
+            roots(factors[i], later, factors[i] * later, inverse_, data.device());
         data = data.mul(twiddles.to(data.scalar_type()).unsqueeze(-1)).transpose(2, 3);
       }
     }
@@ -75,50 +79,65 @@ class Simulation {
 
   [[nodiscard]] at::Tensor stage(const at::Tensor& data) const {
     const int64_t radix = data.size(2);
-    const at::Tensor exact = at::view_as_real(roots(radix, radix, radix, data.device()));
+    const at::Tensor exact = at::view_as_real(roots(radix, radix, radix, inverse_, data.device()));
     const at::Tensor table = at::view_as_complex(round_values(exact, format_));
     return exact_matmul(rounded(data.transpose(2, 3), format_), table.to(data.scalar_type()))
         .transpose(2, 3);
-  }
-
-  [[nodiscard]] at::Tensor roots(int64_t rows, int64_t columns, int64_t fft_size,
-                                 at::Device device) const {
-    const auto options = at::dtype(at::kDouble).device(device);
-    const at::Tensor angles = at::arange(rows, options)
-                                  .outer(at::arange(columns, options))
-                                  .remainder_(fft_size)
-                                  .mul_((inverse_ ? 2 : -2) * std::numbers::pi / fft_size);
-    return at::polar(at::ones_like(angles), angles);
   }
 
   Format format_;
   bool inverse_;
 };
 
-at::Tensor by_vendor(const at::Tensor& planes, const Request& request) {
-  constexpr std::array<int64_t, 2> kAxes{-2, -1};
-  const at::IntArrayRef axes = at::IntArrayRef(kAxes).slice(2 - request.axes);
-  const auto unscaled = [&](const at::Tensor& data) {
-    return request.inverse ? at::fft_ifftn(data, std::nullopt, axes, "forward")
-                           : at::fft_fftn(data, std::nullopt, axes, "backward");
-  };
-  const int64_t points = planes.size(-1) * (request.axes == 2 ? planes.size(-2) : 1);
-  const double scale = request.scale(points);
-  if (scale == 1) return unscaled(planes);
-  // Scaling last could overflow a loud item's sums, and scaling first underflow a quiet item.
-  const at::Tensor parts = at::view_as_real(planes);
-  const double loud = std::sqrt(format_of(parts).largest());
-  if (planes.is_cpu()) {
-    const auto [least, most] = at::aminmax(parts);
-    if (most.maximum(least.neg()).item<double>() < loud) return unscaled(planes).mul_(scale);
-  }
-  constexpr std::array<int64_t, 3> kItem{-3, -2, -1};
-  const at::Tensor peaks =
-      at::linalg_vector_norm(parts, INFINITY, at::IntArrayRef(kItem).slice(2 - request.axes), true);
-  const at::Tensor first = at::ones_like(peaks).masked_fill_(peaks.gt(loud), scale);
-  at::Tensor result = unscaled(at::view_as_complex(parts.mul(first).contiguous()));
-  at::view_as_real(result).mul_(first.reciprocal().mul_(scale));
-  return result;
+// Of lines whose peaks are near 1. The matrix is real, and padded for cuBLAS's quickest kernels.
+at::Tensor by_matrix(const at::Tensor& lines, const Request& request, at::ScalarType operand) {
+  constexpr double kTop = 0x1p14;
+  const int64_t length = lines.size(-1);
+  const int64_t spare = round_up(2 * length, 8) - 2 * length;
+  static auto& cache = *new TableCache<std::tuple<int64_t, bool, at::ScalarType>>();
+  const at::Tensor table = cache.get({length, request.inverse, operand}, lines.device(), [&] {
+    const at::Tensor exact = roots(length, length, length, request.inverse, at::kCPU);
+    const at::Tensor rows =
+        at::view_as_real(at::stack({exact, exact.mul(c10::complex<double>(0, 1))}, 1));
+    const at::Tensor matrix = round_values(rows.view({2 * length, -1}), format_of(operand));
+    return std::vector{at::constant_pad_nd(matrix, {0, spare, 0, spare}).to(operand)};
+  })[0];
+  const at::Tensor operands = lines.new_zeros({lines.size(0), table.size(0)}, operand);
+  at::Tensor own = operands.narrow(1, 0, 2 * length);
+  at::mul_out(own, parts_of(lines), lines.new_full({}, kTop, at::kFloat));
+  const at::Tensor sums = at::mm(operands, table, at::kFloat).narrow(1, 0, 2 * length);
+  return complex_like(sums.mul(request.scale(length) / kTop), lines);
+}
+
+// Bluestein's: 2 n k = n² + k² - (k - n)², so a DFT is a convolution with a chirp. The chirp's own
+// spectrum is a table, and is made in fp64.
+at::Tensor by_chirp(const at::Tensor& lines, const Request& request) {
+  const int64_t length = lines.size(-1);
+  const int64_t size = chirp_size(length);
+  const at::Tensor positions = at::arange(size, lines.options().dtype(at::kLong));
+  const at::Tensor distances = positions.minimum(positions.neg().add_(size));
+  const at::Tensor angles =
+      distances.square()
+          .remainder_(2 * length)
+          .to(at::kDouble)
+          .mul_((request.inverse ? 1 : -1) * std::numbers::pi / static_cast<double>(length));
+  const at::Tensor chirp = at::polar(distances.lt(length).to(at::kDouble), angles);
+  const at::Tensor spectrum = at::fft_fft(chirp.conj_physical()).mul_(request.scale(length));
+  const at::Tensor ends = chirp.narrow(0, 0, length).to(lines.scalar_type());
+
+  Request each{1, false, Norm::kOrtho, request.precision};
+  at::Tensor data =
+      complex_transform(at::constant_pad_nd(lines.mul(ends), {0, size - length}), each);
+  each.inverse = true;
+  data = complex_transform(data.mul_(spectrum.to(lines.scalar_type())), each);
+  return data.narrow(-1, 0, length).mul(ends);
+}
+
+at::Tensor by_axis(at::Tensor data, Request request) {
+  const int64_t axes = std::exchange(request.axes, 1);
+  for (int64_t turn = 0; turn < axes; ++turn)
+    data = complex_transform(data, request).movedim(-1, -axes);
+  return data;
 }
 
 }  // namespace
@@ -132,9 +151,9 @@ at::Tensor with_aten(const at::Tensor& input, const Request& request, const Rout
     return by_vendor(input.to(sums), request).to(input.scalar_type()).contiguous();
 
   // Each item is brought to a peak near 1, where `sums` holds it and all of its partial sums.
-  const int64_t width = input.size(-1);
-  const int64_t height = request.axes == 2 ? input.size(-2) : 1;
-  const at::Tensor items = input.to(wide).reshape({-1, height, width});
+  at::DimVector sizes{-1};
+  sizes.append(request.sizes(input).begin(), request.sizes(input).end());
+  const at::Tensor items = input.to(wide).reshape(sizes);
   const at::Tensor parts = parts_of(items);
   const at::Tensor units = units_of(parts);
   at::Tensor data = complex_like(parts.div(units), items).to(sums);
@@ -142,9 +161,17 @@ at::Tensor with_aten(const at::Tensor& input, const Request& request, const Rout
     data = on_tensor_cores(data, request, route.passes);
   } else if (route.engine == Route::kSimulated) {
     const Simulation simulation(format, request.inverse);
-    data = simulation.axis(data.unsqueeze(3), route.axes[0]);
+    const int64_t width = input.size(-1);
+    const int64_t height = parts.size(1) / (2 * width);
+    data = simulation.axis(data.reshape({-1, height, width, 1}), route.axes[0]);
     data = simulation.axis(data.reshape({-1, 1, height, width}), route.axes[1])
                .mul(request.scale(height * width));
+  } else if (route.engine == Route::kMatrix) {
+    data = by_matrix(data, request, dtype_of(format));
+  } else if (route.engine == Route::kChirp) {
+    data = by_chirp(data, request);
+  } else if (route.engine == Route::kByAxis) {
+    data = by_axis(data, request);
   } else {
     data = by_vendor(rounds ? rounded(data, format) : data, request);
   }

@@ -26,8 +26,11 @@ Noise empty_noise(const Job& job, const Tiling& tiling, Role made, const at::Ten
 }
 
 at::Tensor plane_energies(const at::Tensor& spectra, double gain) {
-  const at::Tensor norms =
-      at::linalg_vector_norm(at::view_as_real(spectra.resolve_conj()), 2, at::IntArrayRef{-2, -1});
+  const at::Tensor parts = at::view_as_real(spectra.resolve_conj());
+  // A CPU is quick only along one axis.
+  const at::Tensor norms = spectra.stride(-1) == 1
+                               ? at::linalg_vector_norm(parts.flatten(-2), 2, -1)
+                               : at::linalg_vector_norm(parts, 2, at::IntArrayRef{-2, -1});
   return norms.to(at::kDouble).square_().div_(gain);
 }
 

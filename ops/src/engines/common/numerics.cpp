@@ -1,7 +1,9 @@
 #include "ops/src/engines/common/numerics.h"
 
 #include <ATen/ops/from_blob.h>
+#include <ATen/ops/linalg_vector_norm.h>
 
+#include "ops/src/formats.h"
 #include "ops/src/tracking.h"
 
 namespace halfwave {
@@ -14,6 +16,23 @@ at::Tensor power_of_two_below(const at::Tensor& magnitudes, double floor) {
       .bitwise_and(exponent_field)
       .view(magnitudes.scalar_type())
       .clamp_min(floor);
+}
+
+at::Tensor peaks_of(const at::Tensor& values, at::IntArrayRef dims, bool keepdim) {
+  // A CPU's norm takes one value at a time.
+  if (values.is_cpu()) return values.amax(dims, keepdim).maximum(values.amin(dims, keepdim).neg_());
+  return at::linalg_vector_norm(values, INFINITY, dims, keepdim);
+}
+
+at::Tensor units_of(const at::Tensor& values) {
+  return power_of_two_below(peaks_of(values, 1, /*keepdim=*/true),
+                            format_of(values).smallest_normal());
+}
+
+at::Tensor round_under_scale(const at::Tensor& values, Format format) {
+  const at::Tensor units = units_of(values);
+  const double top = std::ldexp(1.0, std::min(format.max_exponent() - 1, 64));
+  return round_values(values.div(units).mul_(top), format).div_(top).mul_(units);
 }
 
 std::optional<Format> reduced_format(at::Device device, at::Float32Op operation) {

@@ -19,6 +19,16 @@ struct Scaled {
 // give `floor`: their own plane is lost under any scale, and must not take its neighbours along.
 at::Tensor power_of_two_below(const at::Tensor& magnitudes, double floor);
 
+// The largest magnitudes of real values, with no copy of them.
+at::Tensor peaks_of(const at::Tensor& values, at::IntArrayRef dims, bool keepdim = false);
+
+// Of real [items, values]: for each item, a power of two just below its peak.
+at::Tensor units_of(const at::Tensor& values);
+
+// Rounds each item of those under a scale of its own, which puts its peak high in the format's
+// range.
+at::Tensor round_under_scale(const at::Tensor& values, Format format);
+
 // What torch's flags let this operation round its fp32 operands to, if anything.
 std::optional<Format> reduced_format(at::Device device, at::Float32Op operation);
 

@@ -11,6 +11,13 @@ namespace halfwave {
 struct FftJob : Job {
   AxisPlans fft_sizes;
 
+  // Whether these are the GPU's passes through memory.
+  [[nodiscard]] bool runs_passes() const { return fft_sizes[0].complex; }
+  // Whether values of this format are transformed by plain butterflies, and not by matrices.
+  [[nodiscard]] bool has_butterflies(Format format) const {
+    return engine == Engine::kVendor || runs_cpu_kernels() || (runs_passes() && format == sums());
+  }
+
   // Whether the first axis is a volume's depth, which is not transformed: the products of its
   // planes' spectra are summed. The problem is then depthwise.
   [[nodiscard]] bool sums_along_depth() const {

@@ -10,7 +10,7 @@ namespace halfwave::cpu {
 namespace {
 
 // [items, groups]
-at::Tensor peaks_of(const at::Tensor& tensor, int64_t items, int64_t groups) {
+at::Tensor group_peaks(const at::Tensor& tensor, int64_t items, int64_t groups) {
   return tensor.reshape({items, groups, -1}).abs().amax(2).to(at::kDouble);
 }
 
@@ -20,7 +20,7 @@ at::Tensor underflow(const Job& job, const Plan& plan, Role result, int64_t term
   const Tiles tiles(job, plan.tilings().making(result));
   double roundoffs = 0;
   for (int i = 0; i < job.problem.rank; ++i) {
-    roundoffs += cpu_axis_error(tiles.job(), i).bound / kFp32.unit_roundoff();
+    roundoffs += folded_axis_error(tiles.job(), i).bound / kFp32.unit_roundoff();
   }
   const double points = covered_points(tiles.job());
   const auto count = static_cast<double>(tiles.all().count);
@@ -40,14 +40,14 @@ ErrorNorms error(const Job& job, const Plan& plan, const ErrorQuestion& question
   if (kind == ErrorKind::kEstimate) return norms;
 
   const Problem& problem = job.problem;
-  const at::Tensor x = peaks_of(tensors.input, problem.batch, problem.groups);
-  const at::Tensor w = peaks_of(tensors.weight, 1, problem.groups);
+  const at::Tensor x = group_peaks(tensors.input, problem.batch, problem.groups);
+  const at::Tensor w = group_peaks(tensors.weight, 1, problem.groups);
   norms.output =
       norms.output.add(underflow(job, plan, Role::kOutput, problem.group_inputs, x.mul(w))
                            .repeat_interleave(problem.group_outputs, 1));
   if (!grad_output.defined()) return norms;
 
-  const at::Tensor dy = peaks_of(grad_output, problem.batch, problem.groups);
+  const at::Tensor dy = group_peaks(grad_output, problem.batch, problem.groups);
   norms.grad_input =
       norms.grad_input.add(underflow(job, plan, Role::kInput, problem.group_outputs, dy.mul(w))
                                .repeat_interleave(problem.group_inputs, 1));

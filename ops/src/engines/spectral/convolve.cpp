@@ -2,6 +2,8 @@
 // Tensors are viewed as [items, groups, channels, ...] and filters as [groups, out, in, ...].
 #include <ATen/ops/addcmul.h>
 #include <ATen/ops/mul.h>
+#include <ATen/ops/view_as_complex.h>
+#include <ATen/ops/view_as_real.h>
 
 #include <numeric>
 
@@ -18,6 +20,10 @@ at::DimVector dims_from(int64_t first, const at::Tensor& tensor) {
   at::DimVector dims(tensor.dim() - first);
   std::iota(dims.begin(), dims.end(), first);
   return dims;
+}
+
+bool fits_in(const at::Tensor& scales, Format format) {
+  return scales.clamp(format.smallest_normal(), format.largest()).equal(scales);
 }
 
 // signal [items, groups, j, frequency] times filters [groups, i, j, frequency], summed over j.
@@ -165,18 +171,37 @@ class Spectral {
     const at::Tensor scales = input.scale.mul(gradient.scale);
     const at::Tensor common = scales.amax(0).clamp_min(kFp64.smallest_normal());
     const at::Tensor shares = scales.div(common).to(dtype_of(job_.sums())).unsqueeze(-1);
-    const at::Tensor shared = input.values.mul(shares);
-    const at::Tensor sums = multiply(Role::kTaps, shared, gradient.values);
-    if (levels.defined()) {
+    const double spread =
+        points_ / (2 * transform_->gain());  // From a product's energy to its own.
+    at::Tensor sums;
+    at::Tensor energies;
+    if (problem_.depthwise() && !has_depth_) {
+      if (levels.defined())
+        energies = energy(input.values, Role::kInput).mul_(energy(gradient.values, Role::kOutput));
+      const at::Tensor products = input.values.mul_(gradient.values.conj());
+      if (levels.defined()) {
+        energies.add_(energy(products, Role::kTaps), spread);
+        energies = energies.mul_(shares.squeeze(-1).square()).sum(0).unsqueeze(-1);
+      }
+      sums = at::view_as_complex(at::view_as_real(products).mul_(shares.unsqueeze(-1)).sum(0))
+                 .unsqueeze(2);
+    } else {
+      const at::Tensor shared = input.values.mul(shares);
+      sums = multiply(Role::kTaps, shared, gradient.values);
       // As [groups, channels, items and factors].
       const auto terms = [](const at::Tensor& all) { return all.permute({1, 2, 0, 3}).flatten(2); };
-      const at::Tensor energies =
-          terms(factors(gradient.values, Role::kOutput).amax(3))
-              .matmul(terms(factors(shared, Role::kInput).sum(3)).mT())
-              .add(energy(sums, Role::kTaps).mul(points_ / (2 * transform_->gain())));
-      add_taps_level(levels.select(3, 0), energies.sqrt().mul(common.unsqueeze(-1)));
+      if (levels.defined()) {
+        energies = terms(factors(gradient.values, Role::kOutput).amax(3))
+                       .matmul(terms(factors(shared, Role::kInput).sum(3)).mT());
+      }
     }
-    return transform_->ifft(sums, Role::kTaps).mul(over_planes(common.unsqueeze(-1)));
+    if (levels.defined()) {
+      add_taps_level(
+          levels.select(3, 0),
+          energies.add(energy(sums, Role::kTaps), spread).sqrt_().mul_(common.unsqueeze(-1)));
+    }
+    return transform_->ifft(sums, Role::kTaps)
+        .mul(over_planes(common.unsqueeze(-1).mul(transform_->normalisation())));
   }
 
   // Gives the planes of a volume whose depth is summed an axis of their own.
@@ -236,11 +261,10 @@ class Spectral {
   // The channels of a group are summed, so they share a scale: [items, groups, 1].
   [[nodiscard]] Scaled fft(const at::Tensor& planes, Role role) const {
     const Format wider = job_.unscaled_format();
-    const at::Tensor peaks = planes.abs().amax(dims_from(3, planes)).to(dtype_of(wider));
+    const at::Tensor peaks = peaks_of(planes, dims_from(3, planes)).to(dtype_of(wider));
     at::Tensor scale = power_of_two_below(peaks, wider.smallest_normal());
     if (scale.size(2) > 1) scale = scale.amax(2, /*keepdim=*/true);
-    const at::Tensor values = planes.div(over_planes(scale)).to(dtype_of(job_.sums()));
-    return {transform_->fft(values, role), scale.to(at::kDouble)};
+    return {transform_->fft(planes, over_planes(scale), role), scale.to(at::kDouble)};
   }
 
   [[nodiscard]] Scaled fft_filters(const at::Tensor& weight) const {
@@ -251,10 +275,13 @@ class Spectral {
   void ifft(const Scaled& spectra, Role role, at::Tensor result,
             const at::Tensor& bias = {}) const {
     const at::Tensor planes = transform_->ifft(spectra.values, role);
+    at::Tensor scale = over_planes(spectra.scale.mul(transform_->normalisation()));
+    // A CPU would make copies of everything in fp64.
+    if (planes.is_cpu() && fits_in(scale, job_.sums())) scale = scale.to(planes.scalar_type());
     if (bias.defined()) {
-      at::addcmul_out(result, over_planes(bias), planes, over_planes(spectra.scale));
+      at::addcmul_out(result, over_planes(bias), planes, scale);
     } else {
-      at::mul_out(result, planes, over_planes(spectra.scale));
+      at::mul_out(result, planes, scale);
     }
   }
 

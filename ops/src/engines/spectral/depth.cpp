@@ -25,8 +25,9 @@ class PlaneByPlane : public Transform {
         plane_job_(without_depth(job)),
         planes_(make_simulated_transform(plane_job_, device)) {}
 
-  [[nodiscard]] at::Tensor fft(const at::Tensor& planes, Role role) const override {
-    return planes_->fft(planes, role).flatten(-2);
+  [[nodiscard]] at::Tensor fft(const at::Tensor& planes, const at::Tensor& scale,
+                               Role role) const override {
+    return planes_->fft(planes, scale, role).flatten(-2);
   }
 
   [[nodiscard]] at::Tensor ifft(const at::Tensor& spectra, Role role) const override {

@@ -20,17 +20,22 @@ ErrorNorms error(const Job& job, const Plan& plan, const ErrorQuestion& question
 
 namespace halfwave {
 
-// Maps planes [..., spatial axes] in the job's `sums` format to complex spectra [..., frequency]
+// Maps planes [..., spatial axes] to complex spectra [..., frequency] in the job's `sums` format
 // and back, so that output = input * conj(taps) at each frequency. Input and output are rounded to
 // the job's precision on the way; taps never are.
 class Transform {
  public:
   virtual ~Transform() = default;
 
-  [[nodiscard]] virtual at::Tensor fft(const at::Tensor& planes, Role role) const = 0;
+  // Of the planes over their `scale`.
+  [[nodiscard]] virtual at::Tensor fft(const at::Tensor& planes, const at::Tensor& scale,
+                                       Role role) const = 0;
+  // It may overwrite the spectra.
   [[nodiscard]] virtual at::Tensor ifft(const at::Tensor& spectra, Role role) const = 0;
   // The ratio of a signal's energy as a spectrum to that as a plane, at least.
   [[nodiscard]] virtual double gain() const = 0;
+  // What the results of `ifft` are still to be multiplied by.
+  [[nodiscard]] virtual double normalisation() const { return 1; }
 };
 
 // Both keep a reference to the job.

@@ -82,9 +82,13 @@ class SimulatedTransform : public Transform {
  public:
   SimulatedTransform(const FftJob& job, at::Device device) : job_(job), device_(device) {}
 
-  [[nodiscard]] at::Tensor fft(const at::Tensor& planes, Role role) const override {
+  [[nodiscard]] at::Tensor fft(const at::Tensor& planes, const at::Tensor& scale,
+                               Role role) const override {
     const at::IntArrayRef leading = planes.sizes().slice(0, planes.dim() - rank());
-    at::Tensor values = planes.flatten(0, std::ssize(leading) - 1).movedim(0, -1);
+    at::Tensor values = planes.div(scale)
+                            .to(dtype_of(job_.sums()))
+                            .flatten(0, std::ssize(leading) - 1)
+                            .movedim(0, -1);
     for (int i = 0; i < rank(); ++i) {
       if (plan(i).stages > 1) values = long_axis(i).embed(values, i, role);
     }

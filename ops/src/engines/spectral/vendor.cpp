@@ -1,4 +1,5 @@
 // The vendor engine's transform: cuFFT on the GPU, and ATen's FFT elsewhere.
+#include <ATen/ops/div.h>
 #include <ATen/ops/fft_irfftn.h>
 #include <ATen/ops/fft_rfftn.h>
 #include <ATen/ops/linalg_vector_norm.h>
@@ -22,43 +23,67 @@ class VendorTransform : public Transform {
         fft_sizes_(fft_sizes_of(job.problem, job.fft_sizes)),
         points_(static_cast<double>(point_count(job.fft_sizes))) {}
 
-  [[nodiscard]] at::Tensor fft(const at::Tensor& planes, Role role) const override {
-    at::Tensor periodic = planes;
-    for (int i = rank() - 1; i >= 0; --i) periodic = axis(i).embed(periodic, dim(planes, i), role);
+  [[nodiscard]] at::Tensor fft(const at::Tensor& planes, const at::Tensor& scale,
+                               Role role) const override {
+    at::Tensor samples = planes;
+    at::DimVector sizes(planes.sizes());
+    for (int i = 0; i < rank(); ++i) {
+      if (has_padding(i, role)) samples = pad(samples, dim(planes, i), axis(i));
+      sizes[dim(planes, i)] = fft_sizes_[i];
+    }
+    const at::Tensor periodic = planes.new_zeros(sizes, dtype_of(job_.sums()));
+    at::Tensor place = placed(periodic, role);
+    if (planes.is_cpu() && planes.element_size() < place.element_size()) {
+      place.copy_(samples).div_(scale);  // Or else ATen would cast them to a copy first.
+    } else {
+      at::div_out(place, samples, scale);
+    }
     if (!job_.device.has_cufft()) return at::fft_rfftn(periodic, fft_sizes_).flatten(-rank());
-    const at::Tensor spectra = run_cufft(periodic, role, /*inverse=*/false);
-    return at::view_as_complex(spectra).flatten(-rank());
+    return at::view_as_complex(run_cufft(periodic, role, /*inverse=*/false)).flatten(-rank());
   }
 
   [[nodiscard]] at::Tensor ifft(const at::Tensor& spectra, Role role) const override {
     std::vector<int64_t> frequencies = fft_sizes_;
     frequencies.back() = frequencies.back() / 2 + 1;
     const at::Tensor shaped = spectra.unflatten(-1, frequencies);
-    at::Tensor planes = job_.device.has_cufft()
-                            ? run_cufft(at::view_as_real(shaped), role, /*inverse=*/true)
-                            : at::fft_irfftn(shaped, fft_sizes_);
-    for (int i = 0; i < rank(); ++i) planes = axis(i).extract(planes, dim(planes, i), role);
+    at::Tensor planes = placed(job_.device.has_cufft()
+                                   ? run_cufft(at::view_as_real(shaped), role, /*inverse=*/true)
+                                   : at::fft_irfftn(shaped, fft_sizes_, std::nullopt, "forward"),
+                               role);
+    for (int i = 0; i < rank(); ++i) {
+      if (has_padding(i, role)) planes = fold(planes, dim(planes, i), axis(i));
+    }
     return planes;
   }
 
   [[nodiscard]] double gain() const override { return points_ / 2; }
+  [[nodiscard]] double normalisation() const override { return 1 / points_; }
 
  private:
   [[nodiscard]] int rank() const { return job_.problem.rank; }
   [[nodiscard]] int64_t dim(const at::Tensor& planes, int i) const {
     return planes.dim() - rank() + i;
   }
-  [[nodiscard]] PeriodicAxis axis(int i) const {
-    return {job_.problem.axes()[i], fft_sizes_[i], Wrap::kCyclic};
+  [[nodiscard]] const Axis& axis(int i) const { return job_.problem.axes()[i]; }
+  [[nodiscard]] bool has_padding(int i, Role role) const {
+    return role == Role::kInput && axis(i).repeats_samples();
+  }
+
+  // The input and the taps move along together, until neither wraps. Then each role is a view.
+  [[nodiscard]] at::Tensor placed(at::Tensor periodic, Role role) const {
+    for (int i = 0; i < rank(); ++i) {
+      const Placement own = axis(i).placement(role);
+      const int64_t first =
+          own.first + (role == Role::kOutput ? 0 : std::max<int64_t>(axis(i).before, 0));
+      periodic = periodic.slice(dim(periodic, i), first, first + own.extent(), own.step);
+    }
+    return periodic;
   }
 
   // In the role's precision.
   [[nodiscard]] at::Tensor run_cufft(const at::Tensor& values, Role role, bool inverse) const {
-    const double gain = inverse ? 1 / points_ : 1;
-    if (role == Role::kTaps || job_.precision == job_.sums()) {
-      at::Tensor result = gpu::real_fft(values.contiguous(), fft_sizes_, inverse);
-      return inverse ? result.mul_(gain) : result;
-    }
+    if (role == Role::kTaps || job_.precision == job_.sums())
+      return gpu::real_fft(values.contiguous(), fft_sizes_, inverse);
     // No partial sum exceeds the operand's L1 norm, and so sqrt(2 points) times the L2 norm of what
     // is stored. The scale keeps that under 2^15.
     const at::Tensor lines = values.flatten(-rank() - int{inverse});
@@ -68,7 +93,7 @@ class VendorTransform : public Transform {
     const at::Tensor operand = lines.div(scale.to(at::kFloat)).to(dtype_of(job_.precision));
     const at::Tensor result =
         gpu::real_fft(operand.contiguous().view(values.sizes()), fft_sizes_, inverse);
-    return result.flatten(lines.dim() - 1).mul(scale.mul(gain).to(at::kFloat)).view(result.sizes());
+    return result.flatten(lines.dim() - 1).mul(scale.to(at::kFloat)).view(result.sizes());
   }
 
   const FftJob& job_;

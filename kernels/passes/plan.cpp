@@ -1,0 +1,215 @@
+// Chooses the tiles, their FFT sizes, and the chunks that fit the workspace.
+#include "kernels/passes/plan.h"
+
+#include <limits>
+#include <numeric>
+
+namespace halfwave::passes {
+int knob(const char* name, int otherwise);  // KNOB
+namespace {
+
+constexpr int64_t kMostValues = int64_t{1} << 29;  // So that indices fit 32 bits.
+constexpr int64_t kMostPlanes = int64_t{1} << 24;
+constexpr int64_t kMostBytes = int64_t{1} << 35;
+
+struct AxisOption {
+  AxisTiles tiles;
+  AxisPlan sizes;
+};
+
+bool is_smooth(int64_t size) {
+  for (const int prime : {2, 3, 5, 7}) {
+    while (size % prime == 0) size /= prime;
+  }
+  return size == 1;
+}
+
+// A folded row's points are whole sectors of 16-bit numbers.
+std::optional<AxisPlan> quickest_size(const Job& job, int64_t shortest, bool folded) {
+  constexpr double kOtherCycles = 1;  // What a point costs in the rest of the transform.
+  const Scalar operand = scalar_of(job.precision);
+  const int64_t unit = folded ? 16 : 1;
+  const int64_t first = round_up(std::max<int64_t>(shortest, 2), unit);
+  std::optional<AxisPlan> best;
+  double least = std::numeric_limits<double>::infinity();
+  for (int64_t size = first; size <= first + first / 3 && size < 1 << 16; size += unit) {
+    if (!is_smooth(size)) continue;
+    auto own = radices_for(folded ? size / 2 : size, operand, scalar_of(job.sums()), job.device);
+    if (!own) continue;
+    own->fft_size = size;
+    double cycles = kOtherCycles * scalar_bytes(operand) / 4;
+    for (int i = 0; i < own->stages; ++i) cycles += stage_cycles(own->radices[i], operand);
+    if (cycles * real(size) < least) least = cycles * real(size), best = own;
+  }
+  return best;
+}
+
+// Ever more tiles, while they advance by a fair part of the filter's span.
+std::vector<AxisOption> axis_options(const Job& job, int index, bool backward) {
+  const size_t most = job.problem.rank == 3 ? 5 : 8;
+  const Axis& axis = job.problem.axes()[index];
+  const bool last = index + 1 == job.problem.rank;
+  std::vector<AxisOption> options;
+  const auto add = [&](const AxisTiles& tiles) {
+    if (const auto sizes = quickest_size(job, tiles.tile.shortest_fft_size(), last))
+      options.push_back({tiles, *sizes});
+  };
+  // A whole axis knows nothing of padding that repeats samples.
+  if (!axis.repeats_samples()) add(whole_axis(axis));
+  // The phases of the last axis would share their sectors.
+  const bool interleaved = axis.dilation > 1 && axis.taps > 1 && (!last || axis.span() > axis.size);
+  const int64_t phases = interleaved ? axis.dilation / std::gcd(axis.dilation, axis.stride) : 1;
+  const int alignment = last && !interleaved ? 8 : 1;
+  const int64_t covered = axis.repeats_samples() ? axis.padded() : axis.size;
+  const int64_t outputs =
+      divide_up(std::max(axis.outputs(), backward ? divide_up(covered, axis.stride) : 0), phases);
+  const int64_t least_advance = axis.span() / (4 * phases * axis.stride) + 8;
+  for (int64_t count = options.empty() || interleaved ? 1 : 2; options.size() < most; count *= 2) {
+    const int64_t advance = round_up(divide_up(outputs, count), alignment);
+    if (count > 1 && advance <= least_advance) break;
+    add(cut_axis(axis, {static_cast<int>(advance), backward, interleaved, alignment}));
+  }
+  if (knob("HW_CUT", -1) >= 0)
+    options = {options[std::min<size_t>(knob("HW_CUT", 0), options.size() - 1)]};  // KNOB
+  return options;
+}
+
+// Fewer groups at a time cost only launches. After that, the larger part is halved.
+Chunks chunks_for(const Route& route) {
+  const int64_t limit = std::min(route.job.request.workspace_limit, kMostBytes);
+  Chunks chunk = route.whole();
+  int64_t& channels = route.made == Role::kInput ? chunk.inputs : chunk.outputs;
+  while ((chunk.workspace = Workspace(route, chunk).bytes) > limit) {
+    if (chunk.groups > 1) {
+      chunk.groups = divide_up(chunk.groups, 2);
+    } else if (chunk.items > 1 && (chunk.items >= channels || channels == 1)) {
+      chunk.items = divide_up(chunk.items, 2);
+    } else if (channels > 1) {
+      channels = divide_up(channels, 2);
+    } else {
+      break;
+    }
+  }
+  return chunk;
+}
+
+double seconds_of(const Route& route, const Chunks& chunk) {
+  const Device& device = route.job.device;
+  const Chunks whole = route.whole();
+  const auto turns = [&](int64_t Chunks::* part) {
+    return real(divide_up(whole.*part, chunk.*part));
+  };
+  const double all_turns =
+      turns(&Chunks::groups) * turns(&Chunks::outputs) * turns(&Chunks::inputs);
+  const auto count = [&](Role role, const Chunks& of) {
+    const auto [outers, groups, inners] = route.planes(role, of);
+    return real(outers) * groups * inners;
+  };
+  double seconds = 3 * device.call_seconds();
+  for (const Role role : kResults) {
+    const double launches = all_turns * (role == Role::kTaps ? 1 : turns(&Chunks::items));
+    for (const PassShape& pass : route.passes[role])
+      seconds += launches * pass_seconds(pass, count(role, chunk), device);
+    if (role == route.made) continue;
+    const Problem tile = tile_problem(route.job.problem, route.tiling);
+    seconds +=
+        count(role, whole) * real(tile.plane_size(role)) * tile.dtype.bytes() / device.bandwidth();
+  }
+  const double points = real(route.transforms.taps.points());
+  if (route.fuses()) return seconds + count(Role::kTaps, whole) * points * 8 / device.bandwidth();
+  constexpr double kProductsASecond = 1e12;
+  double bytes = 0;
+  for (const Role role : kResults)
+    bytes += count(role, whole) * points * 2 * scalar_bytes(route.transforms[role].operand);
+  return seconds + bytes / device.bandwidth() +
+         real(whole.items) * count(Role::kTaps, whole) * points / kProductsASecond;
+}
+
+bool is_within_limits(const Problem& problem, const Tiling& tiling) {
+  const double planes = real(problem.batch) * real(tiling.count()) * real(problem.groups) *
+                        real(std::max(problem.group_inputs, problem.group_outputs));
+  double points = 1;
+  for (const AxisPlan& axis : tiling.fft_sizes) points *= real(axis.fft_size);
+  return planes <= kMostPlanes && points <= kMostValues;
+}
+
+// The quickest tiling that fits the workspace, or else the smallest.
+std::optional<Tiling> best_tiling(const Job& job, bool backward) {
+  std::vector<Tiling> tilings(1);
+  for (int i = 0; i < job.problem.rank; ++i) {
+    std::vector<Tiling> longer;
+    for (const auto& [tiles, sizes] : axis_options(job, i, backward)) {
+      for (Tiling tiling : tilings) {
+        tiling.axes[i] = tiles;
+        tiling.fft_sizes[i] = sizes;
+        longer.push_back(tiling);
+      }
+    }
+    tilings = std::move(longer);
+  }
+  std::optional<Tiling> best;
+  std::pair<int64_t, double> least;  // Bytes over the limit, and seconds.
+  for (const Tiling& tiling : tilings) {
+    if (!is_within_limits(job.problem, tiling)) continue;
+    std::pair<int64_t, double> own;
+    for (const Role made : kResults) {
+      if ((made != Role::kOutput) != backward) continue;
+      const Route route(job, tiling, made);
+      const Chunks chunk = chunks_for(route);
+      own = {std::max(own.first, chunk.workspace - job.request.workspace_limit),
+             own.second + seconds_of(route, chunk)};
+    }
+    if (!best || own < least) best = tiling, least = own;
+  }
+  return best;
+}
+
+std::string_view unsupported_reason(const Job& job) {
+  const Problem& problem = job.problem;
+  if (!job.device.has_tensor_cores())
+    return "it needs a GPU of sm_80 or later and a build with CUDA";
+  if (problem.rank == 1) return "it serves only planes and volumes";
+  if (problem.dtype == kFp64) return "it does not read fp64 tensors";
+  if (job.precision != job.sums() && !is_16_bit(job.precision))
+    return "it has only fp32, fp16 and bf16 operands";
+  double points = 1;
+  for (const Axis& axis : problem.axes()) {
+    points *= real(axis.padded());
+    if (std::max(axis.stride, axis.dilation) > 1 << 14)
+      return "it serves strides and dilations of up to 2^14";
+  }
+  if (points > 4 * kMostValues - 1 ||
+      real(problem.groups) * real(problem.group_inputs * problem.group_outputs) > kMostPlanes)
+    return "it serves under 2^31 values in a padded channel, and up to 2^24 filters";
+  return {};
+}
+
+}  // namespace
+
+Supported<Plan> plan(const Job& job) {
+  if (const auto why = unsupported_reason(job); !why.empty()) return why;
+  if (job.problem.empty()) return Plan{};
+  const std::optional<Tiling> forward = best_tiling(job, false);
+  const std::optional<Tiling> backward = best_tiling(job, true);
+  if (!forward || !backward) return "a line of this filter's tile does not fit the card";
+  Plan plan{{{*backward, *backward, *forward}}, {}};
+  for (const Role made : kResults)
+    plan.chunks[made] = chunks_for(Route(job, plan.tilings.making(made), made));
+  if (workspace(job, plan) > kMostBytes) return "one tile's spectra would take over 2^35 bytes";
+  return plan;
+}
+
+PerResult<double> cost(const Job& job, const Plan& plan) {
+  PerResult<double> seconds;
+  if (job.problem.empty()) return seconds;
+  for (const Role made : kResults)
+    seconds[made] = seconds_of(Route(job, plan.tilings.making(made), made), plan.chunks[made]);
+  return seconds;
+}
+
+void describe(std::ostream& text, const Job& job, const Plan& plan, Role made) {
+  describe_tiling(text, job, plan.tilings, made);
+  describe_chunks(text, plan.chunks[made]);
+}
+
+}  // namespace halfwave::passes

@@ -1,0 +1,136 @@
+// One plane of a tensor, as a pass sees it: where its samples lie, and what they are multiplied by.
+#pragma once
+
+#include "kernels/device/scaling.cuh"
+#include "kernels/passes/arguments.h"
+#include "kernels/passes/points.cuh"
+
+namespace halfwave::passes {
+
+// The tile that a block works on.
+struct Tile {
+  Plane plane;  // Its first.
+  int chunk = 0;
+  int origin[kDimensions] = {};
+};
+
+struct Spot {
+  char* address;
+  bool exists;
+  bool negated;  // What wraps around a folded row changes its sign.
+};
+
+template <SideShape S, class Real, bool Stored>
+class View {
+ public:
+  HW_INLINE View(const Side& side, const Planes& planes, Plane plane, bool exists = true)
+      : side_(side), exists_(exists) {
+    if constexpr (S.scaled) {
+      const int exponent = exists ? side.sizes.at<Size>(plane)->exponent * (Stored ? 1 : -1) : 0;
+      // The factor may be out of range where the product is not.
+      gain_ *= power_of_two(exponent >> 1);
+      second_gain_ = power_of_two(exponent - (exponent >> 1));
+    }
+    if constexpr (S.layout == Layout::kFolded) {
+      const auto [item, tile] = planes.item_tile(plane);
+      plane.outer = item;
+      starts_[0] = start<0>(tile[0]);
+      starts_[1] = start<1>(tile[1]);
+      starts_[2] = start<2>(tile[2]);
+    }
+    first_ = side.values.at(plane);
+  }
+
+  // By positions on the FFT's axes.
+  HW_INLINE Spot spot(int depth, int row, int column) const {
+    constexpr int kBytes = (S.layout == Layout::kFolded ? 1 : 2) * scalar_bytes(S.element);
+    Spot spot{first_, exists_, false};
+    const int offset = along<0>(depth, spot) + along<1>(row, spot) + along<2>(column, spot);
+    spot.address += 1LL * kBytes * offset;
+    return spot;
+  }
+
+  HW_INLINE Real multiplied(Real value) const {
+    if constexpr (S.multiplied || S.scaled) value *= gain_;
+    if constexpr (S.scaled) value *= second_gain_;
+    return value;
+  }
+
+  HW_INLINE Point<Real> multiplied(Point<Real> z) const {
+    if constexpr (S.multiplied && !S.scaled)
+      return {z.re * gain_, z.im * (side_.conjugates ? -gain_ : gain_)};
+    return {multiplied(z.re), multiplied(z.im)};
+  }
+
+ private:
+  template <int Axis>
+  static HW_INLINE int start(int tile) {
+    constexpr Window kWindow = S.axes[Axis].cut.window;
+    return kWindow.start(tile);
+  }
+
+  // It is unsigned, since it may overflow where the sample does not exist.
+  template <int Axis>
+  HW_INLINE unsigned along(int position, Spot& spot) const {
+    constexpr SideAxis kAxis = S.axes[Axis];
+    int index = position - kAxis.first;
+    if constexpr (kAxis.wraps()) {
+      const int turns = index < 0 ? 1 : index >= kAxis.period ? -1 : 0;
+      index += turns * kAxis.period;
+      spot.negated = Axis == 2 && turns != 0;
+    }
+    const unsigned sample = static_cast<unsigned>(index) / kAxis.step;
+    spot.exists &= (static_cast<unsigned>(index) % kAxis.step == 0) & (sample < kAxis.count);
+    index = static_cast<int>(sample);
+    if constexpr (!kAxis.cut.whole()) {
+      const int length = side_.lengths[Axis];
+      index = static_cast<int>(starts_[Axis] + sample * kAxis.cut.window.pitch);
+      spot.exists &= (index >= -kAxis.cut.before) & (index < length + kAxis.cut.after);
+      if constexpr (kAxis.cut.mode != PaddingMode::kZeros)
+        index = repeated_sample(kAxis.cut.mode, index, length);
+    }
+    return index * (Axis == 2 && S.vector > 1 ? 1U : side_.strides[Axis]);
+  }
+
+  const Side& side_;
+  bool exists_;
+  char* first_;
+  int starts_[3] = {};
+  Real gain_ = static_cast<Real>(side_.gain);
+  Real second_gain_ = 1;
+};
+
+// The views of a tile's planes. Most tiles have one, which is then made only once.
+template <PassShape S, bool Stored>
+class TileViews {
+ public:
+  using PlaneView = View<Stored ? S.result : S.source, RealOf<S.operand>, Stored>;
+
+  HW_INLINE TileViews(const PassArguments& arguments, const Tile& tile)
+      : arguments_(arguments), tile_(tile), first_(make(0)) {}
+
+  HW_INLINE PlaneView operator[](int plane) const {
+    if constexpr (S.dimension[0].size() == 1) return first_;
+    return make(plane);
+  }
+
+  // By positions within the tile.
+  HW_INLINE Spot spot(const PlaneView& view, const int (&at)[kDimensions], int columns = 0) const {
+    const int* const origin = tile_.origin;
+    return view.spot(origin[1] + at[1], origin[2] + at[2], origin[3] + at[3] + columns);
+  }
+
+ private:
+  HW_INLINE PlaneView make(int index) const {
+    Plane plane = tile_.plane;
+    plane.inner += index;
+    return {Stored ? arguments_.result : arguments_.source, arguments_.planes, plane,
+            index == 0 || plane.inner < arguments_.inners};
+  }
+
+  const PassArguments& arguments_;
+  const Tile& tile_;
+  PlaneView first_;
+};
+
+}  // namespace halfwave::passes

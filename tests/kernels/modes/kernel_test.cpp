@@ -1,0 +1,88 @@
+// The transforms to the lowest modes and back, run on the CPU against float64.
+#include <catch2/catch_test_macros.hpp>
+#include <catch2/generators/catch_generators.hpp>
+#include <complex>
+#include <numbers>
+
+#include "kernels/modes/plan.h"
+#include "tests/kernels/emulator/launch.h"
+#include "tests/kernels/reference.h"
+
+// After the emulator's ptx.h, and only so that the linter reads them.
+#include "kernels/modes/analysis.cuh"
+#include "kernels/modes/synthesis.cuh"
+
+namespace halfwave::modes {
+namespace {
+
+constexpr int kPlanes = 3;
+
+void run(const Task& task, HostTensor& samples, HostTensor& modes, const float* bias = nullptr) {
+  Launch launch(task, kPlanes, kH100);
+  const std::vector<Word> across = launch.across_table();
+  const std::vector<Word> down = launch.down_table();
+  ModesArguments& arguments = launch.arguments;
+  arguments.samples = samples.view().data;
+  arguments.modes = reinterpret_cast<float*>(modes.view().data);
+  arguments.across_table = across.data();
+  arguments.down_table = down.data();
+  arguments.bias = bias;
+  arguments.channels = kPlanes;
+  arguments.doubled = 2;
+  emulator::launch(launch.call(), &arguments);
+}
+
+TEST_CASE("Emulated kernels find the lowest modes, and the samples that have them") {
+  const auto [truncation, dtype] = GENERATE(table<Truncation, Format>({
+      {{20, 40, 6, 5}, kBf16},
+      {{37, 75, 37, 38}, kBf16},
+      {{0, 4500, 1, 70}, kBf16},
+      {{9, 16, 4, 9}, kFp32},
+  }));
+  const auto [height, length, down, across] = truncation;
+  CAPTURE(height, length);
+  REQUIRE(is_supported(truncation, kH100));
+  const int64_t rows = std::max<int64_t>(height, 1);
+  std::mt19937 random(1);
+  // The windows may reach a little beyond the last plane.
+  HostTensor samples(dtype, {kPlanes + 1, 1, 1, rows, length});
+  HostTensor modes(kFp32, {kPlanes, 1, 1, down, 2 * across});
+  samples.fill_gaussian(random, 1e25F);
+  modes.fill_gaussian(random, 1e-25F);
+  const std::array<float, kPlanes> bias{1e-24F, 0, -3e-24F};
+
+  const std::vector<double> x = samples.values();
+  const std::vector<double> z = modes.values();
+  std::vector<double> exact_modes(modes.size());
+  std::vector<double> exact_samples(kPlanes * rows * length);
+  for (int64_t n = 0; n < std::ssize(exact_samples); ++n) {
+    const int64_t plane = n / (rows * length);
+    exact_samples[n] = bias[plane];
+    for (int64_t k = 0; k < down * across; ++k) {
+      const int64_t column = k % across;
+      const double turns = real((k / across - down / 2) * (n / length)) / real(rows) +
+                           real(column * (n % length)) / real(length);
+      const std::complex<double> wave = std::polar(column == 0 || 2 * column == length ? 1.0 : 2.0,
+                                                   -2 * std::numbers::pi * turns);
+      const int64_t at = 2 * (plane * down * across + k);
+      exact_modes[at] += wave.real() * x[n];
+      exact_modes[at + 1] += wave.imag() * x[n];
+      exact_samples[n] += wave.real() * z[at] + wave.imag() * z[at + 1];
+    }
+  }
+
+  Task task{truncation, scalar_of(dtype), Scalar::kFp16, false,
+            length % kRun == 0 && dtype != kFp32};
+  HostTensor parts(kFp32,
+                   {Launch(task, kPlanes, kH100).arguments.parts, kPlanes, 1, down, 2 * across});
+  run(task, samples, parts);
+  CHECK(parts.relative_error(exact_modes) < 5e-4);
+
+  task.inverse = true;
+  HostTensor result(dtype, {kPlanes, 1, 1, rows, length});
+  run(task, result, modes, bias.data());
+  CHECK(result.relative_error(exact_samples) < (dtype == kFp32 ? 5e-4 : 2e-3));
+}
+
+}  // namespace
+}  // namespace halfwave::modes
