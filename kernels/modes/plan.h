@@ -35,22 +35,30 @@ struct Task {
 };
 
 // Whether the kernels take so many modes, both ways.
-bool is_supported(const Truncation& truncation, const Device& device);
+bool is_supported(const Truncation& truncation, Scalar operand, const Device& device);
+
+inline constexpr int64_t kMostPlanes = 1 << 24;  // In one launch.
 
 class Launch {
  public:
   Launch(const Task& task, int64_t planes, const Device& device);
 
-  [[nodiscard]] std::vector<Word> across_table() const;
-  [[nodiscard]] std::vector<Word> down_table() const;
+  [[nodiscard]] std::vector<Word> tables() const;
   [[nodiscard]] KernelCall call() const;
 
   // The caller gives the tensors, the tables and the gains.
   ModesArguments arguments;
 
  private:
+  void shape_analysis();
+  void shape_synthesis();
+  void share_tiles(const Device& device);
+  [[nodiscard]] std::vector<Word> across_table() const;
+  [[nodiscard]] std::vector<Word> down_table() const;
+
   Task task_;
   ModesShape shape_;
+  int shared_bytes_;
 };
 
 }  // namespace halfwave::modes

@@ -9,12 +9,12 @@
 
 namespace halfwave::modes {
 
-inline constexpr int kThreads = 128;
 inline constexpr int kTileRows = 16;
 inline constexpr int kRun = 8;          // The neighbours that a lane moves at once.
 inline constexpr int kChunk = 32;       // The columns that four lanes move.
 inline constexpr int kAcrossModes = 4;  // In one block of a table.
 inline constexpr int kDownModes = 8;
+inline constexpr int kSectorBytes = 32;
 
 struct ModesShape {
   Scalar data = Scalar::kBf16;
@@ -22,34 +22,52 @@ struct ModesShape {
   // The blocks of modes that a warp has. A line has none down.
   int across = 1;
   int down = 0;
-  int chunks = 1;  // That a warp loads at once.
   bool aligned = false;
+  int warps = 1;
+  // Going forward, a warp has so many batches on their way, each of so many chunks.
+  int batches = 0;
+  int chunks = 1;
+  // A hit in L1 waits for the misses before it, so tables are read from there only if they must be.
+  bool shared_tables = false;
 
   [[nodiscard]] constexpr bool line() const { return down == 0; }
-  [[nodiscard]] constexpr bool modes_in_registers() const { return across * down <= 24; }
+  [[nodiscard]] constexpr int parts() const { return operand == Scalar::kSplit ? 2 : 1; }
+  [[nodiscard]] constexpr bool modes_in_registers() const { return across * down * parts() <= 24; }
+  [[nodiscard]] constexpr int batch_words() const {
+    return chunks * kTileRows * kChunk * scalar_bytes(data) / 4;
+  }
+  // Of shared memory, for its batches or for its modes.
+  [[nodiscard]] constexpr int warp_words() const {
+    if (batches > 0) return batches * batch_words();
+    return modes_in_registers() ? 0 : across * down * parts() * 64;
+  }
 };
 
 struct ModesArguments {
   void* samples = nullptr;
   float* modes = nullptr;  // [parts, planes, down, across] of complex numbers. Parts are summed.
-  const Word* across_table = nullptr;
-  const Word* down_table = nullptr;
+  const Word* tables = nullptr;  // The one across, and then the one down.
+  int across_words = 0;
+  int table_words = 0;
   const float* bias = nullptr;
-  int channels = 1;
+  Divisor channels{};
 
-  long long planes = 0;
+  int planes = 0;
   int plane_size = 0;
-  int width = 0;   // Of a row.
-  int period = 0;  // Of the last axis.
+  int width = 0;                // Of a row.
+  int period = 0;               // Of the last axis.
+  unsigned long long step = 0;  // 2^64 over the period.
   int down_modes = 1;
   int across_modes = 1;
   int chunks = 0;  // In a row of the table.
   int tiles = 0;   // Of rows, in a plane.
 
-  // A warp takes some of one plane's tiles, and going forward also some of its modes.
-  int parts = 1;
-  int down_shares = 1;
-  int across_shares = 1;
+  // A job is some of one plane's tiles, and going forward also some of its modes.
+  Divisor parts{};
+  Divisor down_shares{};
+  Divisor across_shares{};
+  int part_tiles = 0;
+  int grid = 0;
 
   int top = 0;  // A peak is scaled into [2^top, 2^(top + 1)).
   float gain = 1;

@@ -2,28 +2,38 @@
 // table's columns are permuted so that a lane's results are neighbours.
 #pragma once
 
-#include "kernels/device/complex.cuh"
 #include "kernels/modes/rows.cuh"
 
 namespace halfwave::modes {
 
+// One job.
 template <ModesShape S>
 class Synthesis {
  public:
-  HW_INLINE explicit Synthesis(const ModesArguments& arguments)
-      : arguments_(arguments),
-        job_(arguments),
-        modes_(reinterpret_cast<const Z*>(arguments.modes) +
-               job_.plane * arguments.down_modes * arguments.across_modes),
-        columns_(ptx::shared_memory() +
-                 ptx::thread_index() / 32 * S.down * S.across * Columns::kWords) {}
+  static HW_INLINE void run(const ModesArguments& arguments) {
+    const Word* const tables = start_tables<S>(arguments);
+    ptx::finish_copies();
+    ptx::sync_block();
+    for (WarpJob<S> job(arguments); job.plane < arguments.planes; job.advance(arguments))
+      Synthesis(arguments, job, tables).synthesise();
+  }
 
-  HW_INLINE void run() {
-    if (job_.plane >= arguments_.planes) return;
-    const int exponent = find_exponent();
-    read_modes(power_of_two(-exponent));
+ private:
+  using Z = Point<float>;
+  using Own = Row<S>;
+  using Columns = FragmentB<S.operand, 2 * kDownModes>;
+  using RowModes = FragmentA<S.operand, 8 * S.across>;
+  // The modes that a lane gives the tensor cores.
+  static constexpr int kOwnModes = S.across * greater(2 * S.down, 1);
+
+  HW_INLINE Synthesis(const ModesArguments& arguments, const WarpJob<S>& job, const Word* tables)
+      : arguments_(arguments), job_(job), tables_(tables), columns_(warp_memory<S>()) {}
+
+  HW_INLINE void synthesise() {
+    int item = job_.plane;
     const float bias =
-        arguments_.bias == nullptr ? 0 : arguments_.bias[job_.plane % arguments_.channels];
+        arguments_.bias == nullptr ? 0 : arguments_.bias[arguments_.channels.split(item)];
+    const int exponent = read_modes();
     // The factor may be out of range where the product is not.
     const float first = arguments_.gain * power_of_two(exponent >> 1);
     const float second = power_of_two(exponent - (exponent >> 1));
@@ -37,57 +47,63 @@ class Synthesis {
     }
   }
 
- private:
-  using Z = Point<float>;
-  using Own = Row<S>;
-  using Columns = FragmentB<S.operand, 2 * kDownModes>;
-  using RowModes = FragmentA<S.operand, 8 * S.across>;
-
-  HW_INLINE int find_exponent() const {
-    float peak = 0;
-    HW_UNROLL_4
-    for (int i = lane(); i < arguments_.down_modes * arguments_.across_modes; i += 32)
-      peak = ptx::max_magnitude(ptx::max_magnitude(peak, modes_[i].re), modes_[i].im);
-    return scale_exponent(ptx::warp_max(__builtin_bit_cast(Word, peak)), arguments_.top);
+  static HW_INLINE int across_mode(int own) {
+    return own % S.across * kAcrossModes + (S.line() ? quarter() : lane_row() / 2);
   }
 
-  HW_INLINE Z mode(int down, int across, float scale) const {
+  HW_INLINE Z own_mode(int own) const {
+    const int down = S.line() ? 0 : own / S.across * 4 + quarter();
+    const Z* const modes = reinterpret_cast<const Z*>(arguments_.modes) +
+                           1LL * job_.plane * arguments_.down_modes * arguments_.across_modes;
     Values<Scalar::kFp32, 2> parts;
-    parts.load_if(down < arguments_.down_modes && across < arguments_.across_modes,
-                  modes_ + down * arguments_.across_modes + across);
-    return Z{parts.get(0), parts.get(1)} * scale * weight_of(arguments_, across);
+    parts.load_if(down < arguments_.down_modes && across_mode(own) < arguments_.across_modes,
+                  modes + down * arguments_.across_modes + across_mode(own));
+    return {parts.get(0), parts.get(1)};
   }
 
-  // A pair of a table's columns are a mode's cosine and sine, so a pair here is what those multiply
-  // to give a real part, or an imaginary one.
-  HW_INLINE void read_modes(float scale) {
+  // A pair of the table's columns are a mode's cosine and sine, so a pair here is what those
+  // multiply to give a real part, or an imaginary one. Returns the exponent of their scale.
+  HW_INLINE int read_modes() {
+    Z modes[kOwnModes];
+    float peak = 0;
+    HW_UNROLL
+    for (int own = 0; own < kOwnModes; ++own) {
+      modes[own] = own_mode(own);
+      peak = ptx::max_magnitude(ptx::max_magnitude(peak, modes[own].re), modes[own].im);
+    }
+    const int exponent =
+        scale_exponent(ptx::warp_max(__builtin_bit_cast(Word, peak)), arguments_.top);
+    const auto scaled = [&](int own) {
+      const Z z = S.modes_in_registers() ? modes[own] : own_mode(own);
+      return z * power_of_two(-exponent) * weight_of(arguments_, across_mode(own));
+    };
     HW_UNROLL
     for (int block = 0; block < S.across; ++block) {
-      if constexpr (S.line()) line_[block] = mode(0, block * kAcrossModes + quarter(), scale);
+      if constexpr (S.line()) line_[block] = scaled(block);
       HW_UNROLL
       for (int down = 0; down < S.down; ++down) {
         Columns columns;
         HW_UNROLL
         for (int half = 0; half < 2; ++half) {
-          const Z z = mode(down * kDownModes + 4 * half + quarter(),
-                           block * kAcrossModes + lane_row() / 2, scale);
+          const Z z = scaled((2 * down + half) * S.across + block);
           const bool imaginary = lane_row() % 2 == 1;
           columns.set(half, imaginary ? z.im : z.re, imaginary ? z.re : -z.im);
         }
         columns_.put(down * S.across + block, columns);
       }
     }
+    return exponent;
   }
 
   HW_INLINE RowModes multiply_down(int tile, const Own (&rows)[2]) const {
-    const Table<FragmentA<S.operand, 2 * kDownModes>> table{arguments_.down_table};
+    const Table<FragmentA<S.operand, 2 * kDownModes>> table{tables_ + arguments_.across_words};
     Accumulator sums[S.across];
     HW_UNROLL
     for (int down = 0; down < S.down; ++down) {
       const auto waves = table.get(tile * S.down + down);
       HW_UNROLL
       for (int block = 0; block < S.across; ++block)
-        add_term(sums[block], waves, columns_.get(down * S.across + block), 0);
+        add_products(sums[block], waves, columns_.get(down * S.across + block));
     }
     RowModes modes;
     HW_UNROLL
@@ -104,9 +120,11 @@ class Synthesis {
   HW_INLINE void multiply_across(const RowModes& modes, const Own (&rows)[2], int chunk,
                                  Finish finish) const {
     constexpr int kBlocks = kChunk / 8;
-    const Table<FragmentB<S.operand, 8 * S.across>> table{arguments_.across_table};
+    const Table<FragmentB<S.operand, 8 * S.across>> table{tables_};
     float samples[2][kRun];
-    for_each_product<kBlocks, (S.across > 16 ? 2 : kBlocks)>(
+    for_each_product<kBlocks, (S.across * S.parts() > 16  ? 1
+                               : S.across * S.parts() > 8 ? 2
+                                                          : kBlocks)>(
         [&](int) { return modes; }, [&](int block) { return table.get(chunk * kBlocks + block); },
         [&](int block, const Accumulator& sums) {
           HW_UNROLL
@@ -132,8 +150,8 @@ class Synthesis {
   }
 
   const ModesArguments& arguments_;
-  const WarpJob job_;
-  const Z* modes_;
+  const WarpJob<S>& job_;
+  const Word* tables_;
   FragmentArray<Columns, greater(S.down, 1) * S.across, S.modes_in_registers()> columns_;
   Z line_[S.across] = {};
 };

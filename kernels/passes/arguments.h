@@ -179,6 +179,8 @@ struct ProductShape {
   bool flat_second = false;  // It has one value for all frequencies.
   bool scaled = false;
   bool measures = false;
+  // A block's teams take neighbouring tiles, and so share their factors in L1.
+  int team = 32;
 
   static constexpr int kThreads = 128;
 };
@@ -198,7 +200,8 @@ struct ProductArguments {
   float term_weight = 0;  // Of each term's own energy, beside the sum's.
   Selection selection{};
 
-  Planes tiles{};  // Of results, that a thread makes.
+  Planes tiles{};   // Of results, that a thread makes.
+  Divisor strip{};  // Tiles are numbered in strips of so many inners.
   int parts = 1;
   int grid = 0;
 };

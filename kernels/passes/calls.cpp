@@ -8,9 +8,10 @@
 
 namespace halfwave::passes {
 
+int knob(const char* name, int otherwise);  // KNOB
 HALFWAVE_MEMBERS(MeasureShape, side, threads)
 HALFWAVE_MEMBERS(ProductShape, first, second, result, outers, inners, vector, conjugates,
-                 flat_second, scaled, measures)
+                 flat_second, scaled, measures, team)
 
 namespace {
 
@@ -203,12 +204,18 @@ void report_levels(const LevelArguments& arguments, const Launcher& launch) {
 
 int multiply_spectra(ProductShape shape, ProductArguments arguments, int most_parts,
                      const Device& device, const Launcher& launch) {
-  const int widest = shape.result == Scalar::kFp64 || shape.measures ? 2 : 4;
-  const auto tile = [&](int count) { return count == 1 ? 1 : count == 2 ? 2 : widest; };
-  shape.outers = tile(arguments.count.outer);
-  shape.inners = tile(arguments.count.inner);
+  const Plane count = arguments.count;
+  // Larger tiles load less, but there must be threads enough to hide the latency of memory.
+  const double sums = real(count.outer) * count.group * count.inner * arguments.frequencies;
+  const bool few = sums < 16.0 * knob("HW_FEW", 400) * device.multiprocessors;
+  const int widest = shape.result == Scalar::kFp64 || shape.measures || few ? 2 : 4;
+  const auto tile = [&](int extent) { return extent <= 2 ? extent : widest; };
+  shape.outers = tile(count.outer);
+  shape.inners = tile(count.inner);
+  if (!shape.measures && count.outer > 2 && count.inner > 2) shape.team = knob("HW_TEAM", 8);
   // A thread with few planes takes more frequencies.
-  int64_t bits = arguments.frequencies | (shape.outers * shape.inners > 4 ? 1 : 4);
+  int64_t bits =
+      arguments.frequencies | (shape.outers * shape.inners > 4 || (few && shape.team < 32) ? 1 : 4);
   const auto admit = [&](const PlaneArray& array, Scalar element) {
     const int64_t bytes = static_cast<int64_t>(reinterpret_cast<uintptr_t>(array.data) % 16) |
                           array.outer | array.group | array.inner | 16;
@@ -219,15 +226,17 @@ int multiply_spectra(ProductShape shape, ProductArguments arguments, int most_pa
   if (!shape.flat_second) admit(arguments.factors.second, shape.second);
   shape.vector = static_cast<int>(bits & -bits);
 
+  const int inners = divide_up(count.inner, shape.inners);
+  arguments.strip = Divisor(lesser(inners, shape.team < 32 ? 4 : 2));
   Planes& tiles = arguments.tiles;
-  tiles.outers = Divisor(divide_up(arguments.count.outer, shape.outers));
-  tiles.inners = Divisor(divide_up(arguments.count.inner, shape.inners));
-  tiles.groups = arguments.count.group;
-  arguments.parts = std::min({divide_up(arguments.frequencies, 32 * shape.vector), most_parts,
-                              divide_up(1 << 30, tiles.count())});
+  tiles = {Divisor(divide_up(count.outer, shape.outers)), count.group,
+           Divisor(divide_up(inners, arguments.strip.value))};
+  arguments.parts = std::min({divide_up(arguments.frequencies, shape.team * shape.vector),
+                              most_parts, divide_up(1 << 27, tiles.count())});
   tiles.groups *= arguments.parts;
-  arguments.grid = lesser(divide_up(tiles.count(), ProductShape::kThreads / 32),
-                          (arguments.selection.any != nullptr ? 8 : 256) * device.multiprocessors);
+  arguments.grid =
+      lesser(divide_up(tiles.count() * arguments.strip.value, ProductShape::kThreads / shape.team),
+             (arguments.selection.any != nullptr ? 8 : 256) * device.multiprocessors);
   launch({.name = "halfwave_spectra_product",
           .header = "kernels/passes/products.cuh",
           .arguments_type = "passes::ProductArguments",

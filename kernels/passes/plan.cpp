@@ -106,6 +106,9 @@ double seconds_of(const Route& route, const Chunks& chunk) {
     return real(outers) * groups * inners;
   };
   double seconds = 3 * device.call_seconds();
+  // Each tensor is copied to or from rows.
+  if (route.job.problem.channels_last)
+    seconds += 2.5 * route.job.problem.signal_bytes() / device.bandwidth();
   for (const Role role : kResults) {
     const double launches = all_turns * (role == Role::kTaps ? 1 : turns(&Chunks::items));
     for (const PassShape& pass : route.passes[role])

@@ -1,7 +1,7 @@
 // Sums products of spectra over channels, or over items, at each frequency.
 //
-// A warp takes neighbouring frequencies of a small tile of the result's planes, so each value that
-// it loads serves a row or a column of that tile.
+// A team of lanes takes neighbouring frequencies of a small tile of the result's planes, so each
+// value that it loads serves a row or a column of that tile.
 #pragma once
 
 #include "kernels/device/reduce.cuh"
@@ -15,16 +15,20 @@ template <ProductShape S>
 class SpectraProduct {
  public:
   static HW_INLINE void run(const ProductArguments& arguments) {
-    constexpr int kWarps = S.kThreads / 32;
+    constexpr int kTeams = S.kThreads / S.team;
     if (!arguments.selection.wants_any()) return;
-    const Planes& tiles = arguments.tiles;
-    // The groups of `tiles` count each part of the frequencies.
-    for (long long job = 1LL * kWarps * ptx::block_index() + ptx::thread_index() / 32;
-         job < tiles.count(); job += kWarps * arguments.grid) {
-      const Plane tile = tiles.at(static_cast<int>(job));
-      SpectraProduct(arguments,
-                     {tile.outer * S.outers, tile.group / arguments.parts, tile.inner * S.inners})
-          .make(tile.group % arguments.parts);
+    // The groups of `tiles` count each part of the frequencies, and its inners count strips.
+    const int jobs = arguments.tiles.count() * arguments.strip.value;
+    for (int job = kTeams * ptx::block_index() + ptx::thread_index() / S.team; job < jobs;
+         job += kTeams * arguments.grid) {
+      int index = job;
+      const int inner = arguments.strip.split(index);
+      const int outer = arguments.tiles.outers.split(index);
+      const int strip = arguments.tiles.inners.split(index);
+      const Plane corner{outer * S.outers, index / arguments.parts,
+                         (strip * arguments.strip.value + inner) * S.inners};
+      if (corner.inner < arguments.count.inner)
+        SpectraProduct(arguments, corner).make(index % arguments.parts);
     }
   }
 
@@ -35,6 +39,8 @@ class SpectraProduct {
   using Second = Points<S.second, S.flat_second ? 1 : S.vector>;
   using Result = Points<S.result, S.vector>;
   static constexpr int kPlanes = S.outers * S.inners;
+  static constexpr int kInFlight =
+      lesser(64 / (S.outers * First::kWords + S.inners * Second::kWords), 8);
 
   HW_INLINE SpectraProduct(const ProductArguments& arguments, Plane corner)
       : arguments_(arguments), corner_(corner) {}
@@ -53,11 +59,15 @@ class SpectraProduct {
   HW_INLINE void make(int part) {
     const int runs = arguments_.frequencies / S.vector;
     HW_ROLLED
-    for (int run = 32 * part + lane(); run < runs; run += 32 * arguments_.parts) {
+    for (int run = S.team * part + lane() % S.team; run < runs; run += S.team * arguments_.parts) {
       Z sums[kPlanes][S.vector] = {};
       if (arguments_.continues) resume(run, sums);
-      HW_UNROLL_4
-      for (int term = 0; term < arguments_.terms; ++term) add_term(run, term, sums);
+      int term = 0;
+      HW_ROLLED
+      for (; term + kInFlight <= arguments_.terms; term += kInFlight)
+        add_terms<kInFlight>(run, term, sums);
+      HW_ROLLED
+      for (; term < arguments_.terms; ++term) add_terms<1>(run, term, sums);
       finish(run, sums);
     }
     if constexpr (S.measures) {
@@ -79,18 +89,30 @@ class SpectraProduct {
     }
   }
 
-  HW_INLINE void add_term(int run, int term, Z (&sums)[kPlanes][S.vector]) {
-    const Terms& factors = arguments_.factors;
-    First first[S.outers];
-    Second second[S.inners];
+  template <int Count>
+  HW_INLINE void add_terms(int run, int from, Z (&sums)[kPlanes][S.vector]) {
+    First first[Count][S.outers];
+    Second second[Count][S.inners];
+    const auto load = [&](auto& points, const PlaneArray& array, int own, int term, int at) {
+      const char* const start = array.at({own, corner_.group, 0}) + at * points.kBytes;
+      points.load_if(true, ptx::opaque(const_cast<char*>(start)) + term * array.inner);
+    };
     HW_UNROLL
-    for (int i = 0; i < S.outers; ++i)
-      first[i] = First::at(factors.first.at<First>({outer(i), corner_.group, term}) + run);
-    HW_UNROLL
-    for (int j = 0; j < S.inners; ++j) {
-      second[j] = Second::at(factors.second.at<Second>({inner(j), corner_.group, term}) +
-                             (S.flat_second ? 0 : run));
+    for (int term = 0; term < Count; ++term) {
+      HW_UNROLL
+      for (int i = 0; i < S.outers; ++i)
+        load(first[term][i], arguments_.factors.first, outer(i), from + term, run);
+      HW_UNROLL
+      for (int j = 0; j < S.inners; ++j)
+        load(second[term][j], arguments_.factors.second, inner(j), from + term,
+             S.flat_second ? 0 : run);
     }
+    HW_UNROLL
+    for (int term = 0; term < Count; ++term) add_term(first[term], second[term], from + term, sums);
+  }
+
+  HW_INLINE void add_term(const First (&first)[S.outers], const Second (&second)[S.inners],
+                          int term, Z (&sums)[kPlanes][S.vector]) {
     HW_UNROLL
     for (int index = 0; index < kPlanes; ++index) {
       const Real share = share_of(plane(index), term);

@@ -38,9 +38,16 @@ void spread_scale(RealPlan& plan) {
   plan.last_gain = std::ldexp(plan.fft.scale, shift);
 }
 
-// Later passes work in place, and the source is not ours to change.
+// Later passes work in place, and the source is not ours to change. A copy's rows are whole lines
+// of the cache, so no store has to read what it does not cover.
+int spare_columns(const RealPlan& plan) {
+  const int columns = plan.transform.points(2) + 1;
+  return round_up(columns, columns > 64 ? 16 : 4);
+}
+
 int64_t spare_bytes(const RealPlan& plan, int64_t items) {
-  return plan.fft.inverse && plan.passes.size() > 1 ? 8 * items * plan.spectrum_points() : 0;
+  const int64_t rows = items * plan.transform.points() / plan.transform.points(2);
+  return plan.fft.inverse && plan.passes.size() > 1 ? 8 * rows * spare_columns(plan) : 0;
 }
 
 }  // namespace
@@ -96,17 +103,18 @@ void run_real_fft(const RealPlan& plan, const void* source, void* result, int64_
                   std::byte* workspace, const Device& device, const Launcher& launch) {
   const RealFft& fft = plan.fft;
   const int rows = plan.transform.points(1);
-  const auto side = [&](const void* data, Scalar element, bool is_spectrum) {
-    const int columns = plan.transform.points(2) + int{is_spectrum};
+  const auto side = [&](const void* data, Scalar element, int columns) {
     const int64_t bytes =
         int64_t{2} * scalar_bytes(element) * plan.transform.points(0) * rows * columns;
     return Side{.values = {const_cast<void*>(data), 0, 0, bytes},
                 .strides = {rows * columns, columns, 1},
                 .doubled = fft.doubled};
   };
-  Side first = side(source, fft.source, fft.inverse);
-  Side last = side(result, fft.result, !fft.inverse);
-  const Side between = side(fft.inverse ? workspace : result, Scalar::kFp32, true);
+  const int half = plan.transform.points(2);
+  Side first = side(source, fft.source, half + int{fft.inverse});
+  Side last = side(result, fft.result, half + int{!fft.inverse});
+  const Side between = fft.inverse ? side(workspace, Scalar::kFp32, spare_columns(plan))
+                                   : side(result, Scalar::kFp32, half + 1);
   first.gain = plan.first_gain;
   last.gain = plan.last_gain;
   const Planes planes{.inners = Divisor(static_cast<int>(items))};

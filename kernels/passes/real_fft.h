@@ -25,9 +25,6 @@ struct RealPlan {
   double first_gain = 1;
   double last_gain = 1;
 
-  [[nodiscard]] int64_t spectrum_points() const {
-    return transform.points() / transform.points(2) * (transform.points(2) + 1);
-  }
   [[nodiscard]] int64_t workspace(int64_t items) const;
 };
 

@@ -78,7 +78,11 @@ PassShape forward_pass(const Transform& transform, const SideAxes& samples, int 
     int most = greater(kTileBytes / bytes, 1);
     int sector = 1;
     if (axis == kColumns) {
+      // Rows that are not aligned waste a sector of each run.
+      const bool aligned = columns * pass.point_bytes() % kSectorBytes == 0;
       most = greater(most, kRunBytes / pass.point_bytes());
+      if (!aligned && 2 * kRunBytes * (bytes / pass.point_bytes()) <= 2 * kTileBytes)
+        most = greater(most, 2 * kRunBytes / pass.point_bytes());
       while (most > 1 && !fits(int64_t{most} * bytes, device)) most /= 2;
       sector = kSectorBytes / pass.point_bytes();
     }

@@ -71,7 +71,7 @@ def operands(layer, device, dtype):
     tensors = (
         torch.randn(input_sizes),
         torch.randn(weight_sizes) * scale,
-        torch.randn(weight_sizes[0]),
+        torch.randn(weight_sizes[0]) / 10,
     )
     groups = input_sizes[1] // weight_sizes[1]
     return [each.to(device, dtype) for each in tensors], options | {"groups": groups}

@@ -161,7 +161,7 @@ TORCH_LIBRARY_FRAGMENT(halfwave, library) {
   library.impl("rfft", c10::DispatchKey::Meta, TORCH_FN(real_meta));
   library.impl("rfft", c10::DispatchKey::Autograd, TORCH_FN(real_with_autograd));
   library.def(
-      "fft_explain(Tensor input, int axes, str precision, bool real) -> (str, str, int[][])",
+      "fft_explain(Tensor input, int axes, str precision, bool real=False) -> (str, str, int[][])",
       TORCH_FN(explain_fields));
   library.def("_fft_choices(Tensor input) -> int[][][]", TORCH_FN(choices));
   library.def("_fft_with_radices(Tensor input, int[][] radices) -> Tensor");

@@ -30,11 +30,11 @@ RelativeError table_error(const at::Tensor& exact, int64_t rows, int64_t period,
   };
   const at::Tensor used = at::view_as_complex(round_values(at::view_as_real(exact), format));
   const int terms = static_cast<int>(std::max(exact.size(0), 2 * exact.size(1)) + rows);
-  // Phases are good to 2^-21 and, for each mode, to 2^-22 more.
-  const double phases = is_16_bit(format) ? 0x1p-21 * real(2 + exact.size(1)) : 0;
+  // It counts the kernels' phases, and in fp32 their split operands.
+  const double phases = format.fits_in(kFp32) ? 0x1p-20 + 0x1p-29 * real(exact.size(1)) : 0;
   const double rounding = format.unit_roundoff() + phases + 8 * sums.unit_roundoff();
   return {norm(used.sub(exact)) + norm(used) * rounding +
-          2 * norm(used.abs()) * stage_sums_error(sums, terms, /*split=*/false).bound};
+          2 * norm(used.abs()) * stage_sums_error(sums, terms, /*split=*/format == kFp32).bound};
 }
 
 // Of either transform, relative to its operand's norm.
@@ -43,8 +43,8 @@ double transform_error(const Transform& transform) {
   const Format sums = format.fits_in(kFp32) ? kFp32 : format_of(modes_dtype(transform.dtype));
   const double points = real(c10::multiply_integers(transform.sizes));
   // The lowest place of a scaled peak is 2^2, or for a narrower format the top of its range.
-  const double underflow =
-      format.smallest_subnormal() * std::sqrt(points) / (format.max_exponent() > 2 ? 4 : 1);
+  const double underflow = (format == kFp32 ? kFp16 : format).smallest_subnormal() *
+                           std::sqrt(points) / (format.max_exponent() > 2 ? 4 : 1);
   RelativeError error{4 * underflow};
   if (transform.by_fft()) {
     // An assumption, as for every FFT library. A large prime takes two transforms and a chirp.
@@ -56,7 +56,7 @@ double transform_error(const Transform& transform) {
     return (error + roundings(sums, 4, 0)).bound;
   }
   const Truncation own = transform.planes();
-  const int64_t window = round_up(own.width() + kRun - 1, kRun);
+  const int64_t window = own.width() + kSectorBytes / 2;
   error = error + table_error(waves(window, 1, 0, own.across_modes, own.length),
                               own.height > 0 ? 1 : own.rows(), own.length, format, sums);
   for (int64_t axis = 0; axis + 1 < transform.rank(); ++axis) {

@@ -8,36 +8,28 @@
 namespace halfwave::modes {
 namespace {
 
-at::Tensor as_tensor(std::vector<Word> words) {
-  return words.empty() ? at::Tensor()
-                       : at::from_blob(words.data(), std::ssize(words), at::kInt).clone();
-}
-
 // `make_modes` takes the number of parts.
 template <class MakeModes>
 at::Tensor launch(const Transform& transform, bool inverse, const at::Tensor& planes,
                   const at::Tensor& bias, MakeModes make_modes) {
   const Truncation truncation = transform.planes();
   const auto address = reinterpret_cast<uintptr_t>(planes.const_data_ptr());
-  const Task task{truncation, scalar_of(format_of(planes)), scalar_of(transform.operands), inverse,
+  const Task task{truncation, scalar_of(format_of(planes)), operand_of(transform.operands), inverse,
                   truncation.length % kRun == 0 && address % (kRun * planes.element_size()) == 0};
   Launch own(task, planes.size(0), gpu::describe(planes.device()));
   static auto& cache = *new TableCache<Task>();
-  const std::vector<at::Tensor> tables = cache.get(task, planes.device(), [&] {
-    return std::vector{as_tensor(own.across_table()), as_tensor(own.down_table())};
-  });
-  const auto words = [](const at::Tensor& table) {
-    return table.defined() ? static_cast<const Word*>(table.const_data_ptr()) : nullptr;
-  };
+  const at::Tensor tables = cache.get(task, planes.device(), [&] {
+    std::vector<Word> words = own.tables();
+    return std::vector{at::from_blob(words.data(), std::ssize(words), at::kInt).clone()};
+  })[0];
   ModesArguments& arguments = own.arguments;
-  at::Tensor modes = make_modes(arguments.parts);
+  at::Tensor modes = make_modes(arguments.parts.value);
   arguments.samples = const_cast<void*>(planes.const_data_ptr());
   arguments.modes = const_cast<float*>(modes.const_data_ptr<float>());
-  arguments.across_table = words(tables[0]);
-  arguments.down_table = words(tables[1]);
+  arguments.tables = static_cast<const Word*>(tables.const_data_ptr());
   if (bias.defined()) {
     arguments.bias = bias.const_data_ptr<float>();
-    arguments.channels = static_cast<int>(bias.numel());
+    arguments.channels = Divisor(static_cast<int>(bias.numel()));
   }
   if (transform.weighted) {
     arguments.gain = 1 / static_cast<float>(arguments.plane_size);

@@ -18,9 +18,10 @@
 namespace halfwave::modes {
 namespace {
 
-bool has_kernels(const Transform& transform) {
+bool has_kernels(const Transform& transform, Format operands) {
   return gpu::serves(transform.device) && transform.dtype != at::kDouble &&
-         is_supported(transform.planes(), gpu::describe(transform.device));
+         (is_16_bit(operands) || operands == kFp32) &&
+         is_supported(transform.planes(), operand_of(operands), gpu::describe(transform.device));
 }
 
 // Returns whether `run` has run.
@@ -35,8 +36,8 @@ bool try_kernels(Run run) {
   }
 }
 
-bool on_tensor_cores(const Transform& transform) {
-  return is_16_bit(transform.operands) && has_kernels(transform);
+bool on_tensor_cores(const Transform& transform, const at::Tensor& planes) {
+  return has_kernels(transform, transform.operands) && planes.size(0) <= kMostPlanes;
 }
 
 // Where the kernels have failed, "auto" has nothing to simulate.
@@ -143,8 +144,9 @@ Transform::Transform(at::IntArrayRef sizes, at::IntArrayRef kept, at::ScalarType
                       "axes of the sizes ", sizes, " do not have the modes ", kept);
   }
   named = format.has_value();
-  operands = format.value_or(
-      is_16_bit(own) && has_kernels(*this) && !by_fft() ? kFp16 : format_of(modes_dtype(dtype)));
+  operands = format.value_or(is_16_bit(own) && has_kernels(*this, kFp16) && !by_fft()
+                                 ? kFp16
+                                 : format_of(modes_dtype(dtype)));
 }
 
 Truncation Transform::planes() const {
@@ -165,7 +167,7 @@ at::Tensor analyse(const Transform& transform, const at::Tensor& samples) {
   const Truncation own = transform.planes();
   const at::Tensor planes = samples.reshape({-1, std::max<int64_t>(own.height, 1), own.length});
   at::Tensor modes;
-  if (!on_tensor_cores(transform) ||
+  if (!on_tensor_cores(transform, planes) ||
       !try_kernels([&] { modes = analyse_on_tensor_cores(transform, planes); })) {
     modes = planes.new_empty({planes.size(0), own.down_modes, own.across_modes, 2}, dtype);
     in_chunks(transform, planes.size(0), planes[0].numel(), [&](Range range) {
@@ -200,7 +202,7 @@ at::Tensor synthesise(const Transform& transform, const at::Tensor& given, const
   }
   modes = modes.view({-1, own.down_modes, own.across_modes, 2});
   const at::Tensor planes = samples.view({modes.size(0), -1, own.length});
-  if (on_tensor_cores(transform) &&
+  if (on_tensor_cores(transform, planes) &&
       try_kernels([&] { synthesise_on_tensor_cores(transform, modes, addends, planes); }))
     return samples;
   if (bias.defined()) addends = addends.repeat(given.size(0)).view({-1, 1, 1});
@@ -244,7 +246,7 @@ at::Tensor mix(const at::Tensor& given_first, const at::Tensor& given_second, bo
                              count(3), gpu::describe(first.device()),
                              gpu::launcher(first.device()));
   };
-  const bool fits = std::max({result.numel() / modes, modes, first.size(2)}) < 1 << 30;
+  const bool fits = std::max({result.numel() / modes, modes, first.size(2)}) < 1 << 28;
   if (gpu::describe(first.device()).has_tensor_cores() && fits && try_kernels(launch))
     return result;
 

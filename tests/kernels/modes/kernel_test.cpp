@@ -17,31 +17,40 @@ namespace {
 
 constexpr int kPlanes = 3;
 
+// Its warps take several jobs each, and large tables do not fit.
+Device small_card() {
+  Device device = kH100;
+  device.multiprocessors = 1;
+  device.shared_bytes_per_block = 99 << 10;
+  return device;
+}
+
 void run(const Task& task, HostTensor& samples, HostTensor& modes, const float* bias = nullptr) {
-  Launch launch(task, kPlanes, kH100);
-  const std::vector<Word> across = launch.across_table();
-  const std::vector<Word> down = launch.down_table();
+  Launch launch(task, kPlanes, small_card());
+  const std::vector<Word> tables = launch.tables();
+  REQUIRE(std::ssize(tables) == launch.arguments.table_words);
   ModesArguments& arguments = launch.arguments;
   arguments.samples = samples.view().data;
   arguments.modes = reinterpret_cast<float*>(modes.view().data);
-  arguments.across_table = across.data();
-  arguments.down_table = down.data();
+  arguments.tables = tables.data();
   arguments.bias = bias;
-  arguments.channels = kPlanes;
+  arguments.channels = Divisor(kPlanes);
   arguments.doubled = 2;
   emulator::launch(launch.call(), &arguments);
 }
 
 TEST_CASE("Emulated kernels find the lowest modes, and the samples that have them") {
   const auto [truncation, dtype] = GENERATE(table<Truncation, Format>({
-      {{20, 40, 6, 5}, kBf16},
-      {{37, 75, 37, 38}, kBf16},
+      {{150, 40, 6, 5}, kBf16},
+      {{83, 75, 73, 36}, kBf16},
       {{0, 4500, 1, 70}, kBf16},
-      {{9, 16, 4, 9}, kFp32},
+      {{9, 18, 4, 9}, kFp32},
+      {{0, 100, 1, 20}, kFp32},
   }));
   const auto [height, length, down, across] = truncation;
   CAPTURE(height, length);
-  REQUIRE(is_supported(truncation, kH100));
+  const Scalar operand = dtype == kFp32 ? Scalar::kSplit : Scalar::kFp16;
+  REQUIRE(is_supported(truncation, operand, kH100));
   const int64_t rows = std::max<int64_t>(height, 1);
   std::mt19937 random(1);
   // The windows may reach a little beyond the last plane.
@@ -71,17 +80,16 @@ TEST_CASE("Emulated kernels find the lowest modes, and the samples that have the
     }
   }
 
-  Task task{truncation, scalar_of(dtype), Scalar::kFp16, false,
-            length % kRun == 0 && dtype != kFp32};
-  HostTensor parts(kFp32,
-                   {Launch(task, kPlanes, kH100).arguments.parts, kPlanes, 1, down, 2 * across});
+  Task task{truncation, scalar_of(dtype), operand, false, length % kRun == 0 && dtype != kFp32};
+  HostTensor parts(kFp32, {Launch(task, kPlanes, small_card()).arguments.parts.value, kPlanes, 1,
+                           down, 2 * across});
   run(task, samples, parts);
-  CHECK(parts.relative_error(exact_modes) < 5e-4);
+  CHECK(parts.relative_error(exact_modes) < (dtype == kFp32 ? 5e-7 : 5e-4));
 
   task.inverse = true;
   HostTensor result(dtype, {kPlanes, 1, 1, rows, length});
   run(task, result, modes, bias.data());
-  CHECK(result.relative_error(exact_samples) < (dtype == kFp32 ? 5e-4 : 2e-3));
+  CHECK(result.relative_error(exact_samples) < (dtype == kFp32 ? 5e-7 : 2e-3));
 }
 
 }  // namespace

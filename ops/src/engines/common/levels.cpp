@@ -25,13 +25,16 @@ Noise empty_noise(const Job& job, const Tiling& tiling, Role made, const at::Ten
           noise_model(job, tiling, made)};
 }
 
-at::Tensor plane_energies(const at::Tensor& spectra, double gain) {
+at::Tensor spectrum_norms(const at::Tensor& spectra, at::Tensor norms) {
   const at::Tensor parts = at::view_as_real(spectra.resolve_conj());
+  if (!norms.defined()) norms = parts.new_empty(0);
   // A CPU is quick only along one axis.
-  const at::Tensor norms = spectra.stride(-1) == 1
-                               ? at::linalg_vector_norm(parts.flatten(-2), 2, -1)
-                               : at::linalg_vector_norm(parts, 2, at::IntArrayRef{-2, -1});
-  return norms.to(at::kDouble).square_().div_(gain);
+  if (spectra.stride(-1) == 1) return at::linalg_vector_norm_out(norms, parts.flatten(-2), 2, -1);
+  return at::linalg_vector_norm_out(norms, parts, 2, at::IntArrayRef{-2, -1});
+}
+
+at::Tensor plane_energies(const at::Tensor& spectra, double gain) {
+  return spectrum_norms(spectra).to(at::kDouble).square_().div_(gain);
 }
 
 at::Tensor energy_factors(const at::Tensor& spectra, double gain, double points, double coherence) {

@@ -18,6 +18,9 @@ Record* records_of(const at::Tensor& levels) {
   return levels.defined() ? static_cast<Record*>(levels.data_ptr()) : nullptr;
 }
 
+// Along the last axis, into `norms` if that is given.
+at::Tensor spectrum_norms(const at::Tensor& spectra, at::Tensor norms = {});
+
 // The rest is in fp64. `gain` is the ratio of a spectrum's energy, along its last axis, to its
 // plane's.
 at::Tensor plane_energies(const at::Tensor& spectra, double gain);

@@ -8,8 +8,8 @@
 
 namespace halfwave {
 
-// The true values are `values * scale`. The scale is a power of two in fp64, where the product of
-// two scales cannot overflow.
+// Values, and the power of two that they are scaled by. Scales are multiplied in fp64, where that
+// cannot overflow.
 struct Scaled {
   at::Tensor values;
   at::Tensor scale;

@@ -2,6 +2,7 @@
 // Tensors are viewed as [items, groups, channels, ...] and filters as [groups, out, in, ...].
 #include <ATen/ops/addcmul.h>
 #include <ATen/ops/mul.h>
+#include <ATen/ops/scalar_tensor.h>
 #include <ATen/ops/view_as_complex.h>
 #include <ATen/ops/view_as_real.h>
 
@@ -26,9 +27,11 @@ bool fits_in(const at::Tensor& scales, Format format) {
   return scales.clamp(format.smallest_normal(), format.largest()).equal(scales);
 }
 
-// signal [items, groups, j, frequency] times filters [groups, i, j, frequency], summed over j.
+// signal [items, groups, j, frequency] times filters [groups, i, j, frequency], summed over j. It
+// may overwrite the signal.
 at::Tensor mix_channels(const at::Tensor& signal, const at::Tensor& filters) {
-  if (signal.size(2) == 1) return signal.mul(filters.squeeze(2));
+  if (signal.size(2) == 1)
+    return filters.size(1) == 1 ? signal.mul_(filters.squeeze(2)) : signal.mul(filters.squeeze(2));
   return exact_matmul(signal.permute({1, 3, 0, 2}), filters.permute({0, 3, 2, 1}))
       .permute({2, 0, 3, 1});
 }
@@ -60,16 +63,58 @@ class Spectral {
     at::Tensor output = tensors.input.new_empty(
         sizes_of(problem_, Role::kOutput, {problem_.batch, tensors.weight.size(0)}));
     const FrozenFilters frozen(job_, tensors.weight);
-    for_each_part(problem_.group_outputs, chunks_.outputs,
-                  [&](Chunk chunk) { forward_chunk(tensors, frozen, chunk, output); });
+    const Scaled input = operand(tensors.input);
+    const Scaled weight{tensors.weight, frozen.get(-1, [&] {
+                          return FilterSpectra{filter_scales(tensors.weight)};
+                        })[0]};
+    const Result result = start(Role::kOutput, output, input, weight);
+    for_each_part(problem_.group_outputs, chunks_.outputs, [&](Chunk chunk) {
+      const auto own = [&](const at::Tensor& tensor) {
+        return chunk.channels(groups(tensor, 0, chunk.group), 1);
+      };
+      const at::Tensor filters =
+          frozen.get(chunk.group * problem_.group_outputs + chunk.first, [&] {
+            return FilterSpectra{
+                fft_filters(own(weight.values), weight.scale, chunk).conj_physical_()};
+          })[0];
+      const at::Tensor bias = tensors.bias.defined() ? own(tensors.bias) : at::Tensor();
+      for (chunk.item = 0; chunk.item < problem_.batch; chunk.item += chunks_.items)
+        filter(result, chunk, fft(part(input, chunk), Role::kInput), filters, bias);
+    });
+    finish(result);
     return output;
   }
 
   [[nodiscard]] GradientList backward(const BackwardTensors& tensors, GradientMask mask) const {
     GradientList gradients = start_gradients(tensors, {false, mask[1], false});
+    const Scaled grad_output = operand(tensors.grad_output);
+    const Scaled input = mask[1] ? operand(tensors.input) : Scaled();
+    const Scaled weight{tensors.weight, mask[0] ? filter_scales(tensors.weight) : at::Tensor()};
     if (mask[0]) gradients[0] = tensors.input.new_empty(tensors.input.sizes());
-    for_each_part(problem_.group_inputs, chunks_.inputs,
-                  [&](Chunk chunk) { backward_chunk(tensors, chunk, gradients[0], gradients[1]); });
+    const Result result =
+        mask[0] ? start(Role::kInput, gradients[0], grad_output, weight) : Result();
+    for_each_part(problem_.group_inputs, chunks_.inputs, [&](Chunk chunk) {
+      const auto own = [&](const at::Tensor& tensor) {
+        return chunk.channels(groups(tensor, 0, chunk.group), 2);
+      };
+      const at::Tensor filters =
+          mask[0] ? fft_filters(own(weight.values), weight.scale, chunk).transpose(1, 2)
+                  : at::Tensor();
+      at::Tensor weight_sum;
+      for (chunk.item = 0; chunk.item < problem_.batch; chunk.item += chunks_.items) {
+        const Scaled gradient = fft(part(grad_output, chunk), Role::kOutput);
+        if (mask[1]) {
+          const Scaled all = part(input, chunk);
+          const at::Tensor term =
+              weight_gradient(fft({chunk.channels(all.values, 2), all.scale}, Role::kInput),
+                              gradient, job_.checked() ? own(levels_.taps) : at::Tensor());
+          weight_sum = chunk.item == 0 ? term : weight_sum.add_(term);
+        }
+        if (mask[0]) filter(result, chunk, gradient, filters);
+      }
+      if (mask[1]) own(gradients[1]).copy_(weight_sum);
+    });
+    if (mask[0]) finish(result);
     return gradients;
   }
 
@@ -79,6 +124,7 @@ class Spectral {
     int64_t group;
     int64_t first;
     int64_t count;
+    int64_t item = 0;
 
     [[nodiscard]] at::Tensor channels(const at::Tensor& tensor, int64_t dim) const {
       return tensor.slice(dim, first, first + count);
@@ -93,82 +139,85 @@ class Spectral {
     });
   }
 
-  void forward_chunk(const ForwardTensors& tensors, const FrozenFilters& frozen, Chunk chunk,
-                     const at::Tensor& output) const {
-    const auto own = [&](const at::Tensor& tensor) {
-      return chunk.channels(groups(tensor, 0, chunk.group), 1);
-    };
-    const int64_t index = chunk.group * problem_.group_outputs + chunk.first;
-    const FilterSpectra spectra = frozen.get(index, [&] {
-      const auto [values, scale] = fft_filters(own(tensors.weight));
-      return FilterSpectra{values, scale};
-    });
-    const Scaled filters{spectra[0], spectra[1]};
-    const at::Tensor bias = tensors.bias.defined() ? own(tensors.bias) : at::Tensor();
-    for (int64_t item = 0; item < problem_.batch; item += chunks_.items) {
-      const Scaled input = fft(items(tensors.input, item, chunk.group), Role::kInput);
-      const auto part = [&](const at::Tensor& all) {
-        return chunk.channels(items(all, item, chunk.group), 2);
-      };
-      const Scaled product{multiply(Role::kOutput, input.values, filters.values),
-                           input.scale.mul(filters.scale)};
-      if (job_.checked())
-        measure(product, input, filters.values, Role::kOutput, part(levels_.output));
-      ifft(product, Role::kOutput, part(output), bias);
+  // The output or the input's gradient. All that is small is worked out for the whole of it at
+  // once, since each of ATen's calls has its price.
+  struct Result {
+    Role role = Role::kOutput;
+    at::Tensor planes;
+    at::Tensor source_scale;
+    at::Tensor scale;   // Of the products.
+    at::Tensor factor;  // Of the inverse transform's planes.
+    // If the job is checked: the norms of the products, and of their one source if they have one.
+    at::Tensor norms;
+  };
+
+  [[nodiscard]] Result start(Role role, const at::Tensor& planes, const Scaled& source,
+                             const Scaled& weight) const {
+    Result result{role,         planes.unflatten(1, {problem_.groups, -1}),
+                  source.scale, source.scale.to(at::kDouble).mul(weight.scale),
+                  {},           {}};
+    result.factor = over_planes(result.scale.mul(transform_->normalisation()));
+    // A CPU would make copies of everything in fp64.
+    if (planes.is_cpu() && fits_in(result.factor, job_.sums()))
+      result.factor = result.factor.to(dtype_of(job_.sums()));
+    if (job_.checked())
+      result.norms = planes.new_zeros({problem_.batch, problem_.groups, result.planes.size(2) + 1},
+                                      dtype_of(job_.sums()));
+    return result;
+  }
+
+  // `filters` are [groups, made channels, summed channels, frequency]. It may overwrite the source.
+  void filter(const Result& result, Chunk chunk, const Scaled& source, const at::Tensor& filters,
+              const at::Tensor& bias = {}) const {
+    const bool forward = result.role == Role::kOutput;
+    const Role from = forward ? Role::kInput : Role::kOutput;
+    const bool single = filters.size(2) == 1 && !has_depth_;
+    const at::Tensor norms = job_.checked() ? part(result.norms, chunk) : at::Tensor();
+    if (norms.defined() && single) spectrum_norms(source.values, norms.slice(2, -1));
+    const at::Tensor product = has_depth_
+                                   ? sum_along_depth(problem_.axes()[0], result.role,
+                                                     forward ? source.values : filters.squeeze(2),
+                                                     forward ? filters.squeeze(2) : source.values)
+                                   : mix_channels(source.values, filters);
+    if (norms.defined() && single) {
+      spectrum_norms(product, chunk.channels(norms, 2));
+    } else if (norms.defined()) {
+      // The channels of a group share a scale, under which one may be lost.
+      const at::Tensor own = factors(source.values, from).amax(3);
+      own.select(-1, 0).add_(own.select(-1, 0).amax(2, /*keepdim=*/true), 0x1p-100);
+      const at::Tensor of_terms = own.flatten(2).transpose(0, 1).matmul(
+          factors(filters, Role::kTaps).sum(3).flatten(2).mT());
+      chunk.channels(norms, 2).copy_(energy(product, result.role)
+                                         .add(of_terms.transpose(0, 1))
+                                         .mul_(transform_->gain())
+                                         .sqrt_());
+    }
+    const at::Tensor planes = transform_->ifft(product, result.role);
+    at::Tensor own = chunk.channels(part(result.planes, chunk), 2);
+    if (bias.defined()) {
+      at::addcmul_out(own, over_planes(bias), planes, part(result.factor, chunk));
+    } else {
+      at::mul_out(own, planes, part(result.factor, chunk));
     }
   }
 
-  void backward_chunk(const BackwardTensors& tensors, Chunk chunk, const at::Tensor& grad_input,
-                      const at::Tensor& grad_weight) const {
-    const auto own_filters = [&](const at::Tensor& weight) {
-      return chunk.channels(groups(weight, 0, chunk.group), 2);
+  void finish(const Result& result) const {
+    if (!job_.checked()) return;
+    const at::Tensor levels = levels_[result.role].unflatten(1, {problem_.groups, -1}).select(3, 0);
+    const at::Tensor norms = result.norms.div_(std::sqrt(transform_->gain()));
+    const auto set = [&](int64_t field, const at::Tensor& values, const at::Tensor& factors) {
+      at::Tensor own = levels.select(-1, field);
+      at::mul_out(own, values.expand_as(own), factors);
     };
-    const Scaled filters =
-        grad_input.defined() ? fft_filters(own_filters(tensors.weight)) : Scaled();
-    at::Tensor weight_sum;
-    for (int64_t item = 0; item < problem_.batch; item += chunks_.items) {
-      const auto own = [&](const at::Tensor& input) {
-        return chunk.channels(items(input, item, chunk.group), 2);
-      };
-      const Scaled gradient = fft(items(tensors.grad_output, item, chunk.group), Role::kOutput);
-      if (grad_input.defined()) {
-        const Scaled product{multiply(Role::kInput, filters.values, gradient.values),
-                             gradient.scale.mul(filters.scale)};
-        if (job_.checked())
-          measure(product, gradient, filters.values.transpose(1, 2), Role::kInput,
-                  own(levels_.input));
-        ifft(product, Role::kInput, own(grad_input));
-      }
-      if (grad_weight.defined()) {
-        const at::Tensor part =
-            weight_gradient(fft(own(tensors.input), Role::kInput), gradient,
-                            job_.checked() ? own_filters(levels_.taps) : at::Tensor());
-        weight_sum = item == 0 ? part : weight_sum.add_(part);
-      }
-    }
-    if (grad_weight.defined()) own_filters(grad_weight).copy_(weight_sum);
-  }
-
-  // The spectra of `result`, from those of the two other roles, in Role's order.
-  [[nodiscard]] at::Tensor multiply(Role result, const at::Tensor& first,
-                                    const at::Tensor& second) const {
-    if (!has_depth_) {
-      if (result == Role::kTaps) return correlate_items(first, second);
-      return result == Role::kOutput ? mix_channels(first, second.conj())
-                                     : mix_channels(second, first.transpose(1, 2));
-    }
-    const Axis& depth = problem_.axes()[0];
-    if (result == Role::kTaps) {
-      return sum_along_depth(depth, result, first, second.conj()).sum(0).unsqueeze(2);
-    }
-    return result == Role::kOutput ? sum_along_depth(depth, result, first, second.squeeze(2).conj())
-                                   : sum_along_depth(depth, result, first.squeeze(2), second);
+    set(0, norms.slice(2, 0, -1), result.scale);
+    set(1, norms.slice(2, -1), result.source_scale);
+    set(2, result.source_scale, at::scalar_tensor(2));
   }
 
   // In fp64, so that chunks add up with no further rounding to speak of.
   [[nodiscard]] at::Tensor weight_gradient(const Scaled& input, const Scaled& gradient,
                                            const at::Tensor& levels) const {
-    const at::Tensor scales = input.scale.mul(gradient.scale);
+    const at::Tensor scales = input.scale.to(at::kDouble).mul(gradient.scale);
     const at::Tensor common = scales.amax(0).clamp_min(kFp64.smallest_normal());
     const at::Tensor shares = scales.div(common).to(dtype_of(job_.sums())).unsqueeze(-1);
     const double spread =
@@ -187,7 +236,11 @@ class Spectral {
                  .unsqueeze(2);
     } else {
       const at::Tensor shared = input.values.mul(shares);
-      sums = multiply(Role::kTaps, shared, gradient.values);
+      sums = has_depth_
+                 ? sum_along_depth(problem_.axes()[0], Role::kTaps, shared, gradient.values.conj())
+                       .sum(0)
+                       .unsqueeze(2)
+                 : correlate_items(shared, gradient.values);
       // As [groups, channels, items and factors].
       const auto terms = [](const at::Tensor& all) { return all.permute({1, 2, 0, 3}).flatten(2); };
       if (levels.defined()) {
@@ -222,34 +275,18 @@ class Spectral {
                           role == Role::kTaps ? kCoherence * kCoherence : 1);
   }
 
-  // `filters` are [groups, made channels, summed channels, frequency].
-  void measure(const Scaled& product, const Scaled& source, const at::Tensor& filters, Role made,
-               const at::Tensor& levels) const {
-    const Role from = made == Role::kOutput ? Role::kInput : Role::kOutput;
-    at::Tensor energies = energy(product.values, made);
-    at::Tensor norms = energies.new_zeros({});
-    if (filters.size(2) == 1 && !has_depth_) {
-      norms = energy(source.values, from).sqrt_().mul_(source.scale);
-    } else {
-      // The channels of a group share a scale, under which one may be lost.
-      const at::Tensor own = factors(source.values, from).amax(3);
-      own.select(-1, 0).add_(own.select(-1, 0).amax(2, /*keepdim=*/true), 0x1p-100);
-      energies = energies.add(own.flatten(2)
-                                  .transpose(0, 1)
-                                  .matmul(factors(filters, Role::kTaps).sum(3).flatten(2).mT())
-                                  .transpose(0, 1));
-    }
-    set_levels(levels.select(3, 0), energies.sqrt_().mul_(product.scale), norms,
-               source.scale.mul(2));
-  }
-
   // Splits the channels at `dim` into groups, and takes one chunk of them.
   [[nodiscard]] at::Tensor groups(const at::Tensor& tensor, int64_t dim, int64_t first) const {
     return tensor.unflatten(dim, {problem_.groups, -1}).slice(dim, first, first + chunks_.groups);
   }
 
-  [[nodiscard]] at::Tensor items(const at::Tensor& tensor, int64_t item, int64_t group) const {
-    return groups(tensor.slice(0, item, item + chunks_.items), 1, group);
+  // Of [items, groups, ...].
+  [[nodiscard]] at::Tensor part(const at::Tensor& tensor, Chunk chunk) const {
+    return tensor.slice(0, chunk.item, chunk.item + chunks_.items)
+        .slice(1, chunk.group, chunk.group + chunks_.groups);
+  }
+  [[nodiscard]] Scaled part(const Scaled& all, Chunk chunk) const {
+    return {part(all.values, chunk), part(all.scale, chunk)};
   }
 
   [[nodiscard]] at::Tensor over_planes(const at::Tensor& tensor) const {
@@ -259,30 +296,28 @@ class Spectral {
   }
 
   // The channels of a group are summed, so they share a scale: [items, groups, 1].
-  [[nodiscard]] Scaled fft(const at::Tensor& planes, Role role) const {
+  [[nodiscard]] Scaled operand(const at::Tensor& tensor) const {
     const Format wider = job_.unscaled_format();
+    const at::Tensor planes = tensor.unflatten(1, {problem_.groups, -1});
     const at::Tensor peaks = peaks_of(planes, dims_from(3, planes)).to(dtype_of(wider));
-    at::Tensor scale = power_of_two_below(peaks, wider.smallest_normal());
-    if (scale.size(2) > 1) scale = scale.amax(2, /*keepdim=*/true);
-    return {transform_->fft(planes, over_planes(scale), role), scale.to(at::kDouble)};
+    const at::Tensor scale = power_of_two_below(peaks, wider.smallest_normal());
+    return {planes, scale.size(2) > 1 ? scale.amax(2, /*keepdim=*/true) : scale};
   }
 
-  [[nodiscard]] Scaled fft_filters(const at::Tensor& weight) const {
-    const Scaled filters = fft(weight.flatten(1, 2).unsqueeze(0), Role::kTaps);
-    return {filters.values.squeeze(0).unflatten(1, weight.sizes().slice(1, 2)), filters.scale};
+  [[nodiscard]] at::Tensor filter_scales(const at::Tensor& weight) const {
+    const at::Tensor scales = operand(weight.transpose(0, 1)).scale;
+    return scales.size(0) > 1 ? scales.amax(0, /*keepdim=*/true) : scales;
   }
 
-  void ifft(const Scaled& spectra, Role role, at::Tensor result,
-            const at::Tensor& bias = {}) const {
-    const at::Tensor planes = transform_->ifft(spectra.values, role);
-    at::Tensor scale = over_planes(spectra.scale.mul(transform_->normalisation()));
-    // A CPU would make copies of everything in fp64.
-    if (planes.is_cpu() && fits_in(scale, job_.sums())) scale = scale.to(planes.scalar_type());
-    if (bias.defined()) {
-      at::addcmul_out(result, over_planes(bias), planes, scale);
-    } else {
-      at::mul_out(result, planes, scale);
-    }
+  [[nodiscard]] Scaled fft(const Scaled& planes, Role role) const {
+    return {transform_->fft(planes.values, over_planes(planes.scale), role), planes.scale};
+  }
+
+  [[nodiscard]] at::Tensor fft_filters(const at::Tensor& weight, const at::Tensor& scales,
+                                       Chunk chunk) const {
+    return fft({weight.flatten(1, 2).unsqueeze(0), part(scales, {chunk.group, 0, 0})}, Role::kTaps)
+        .values.squeeze(0)
+        .unflatten(1, weight.sizes().slice(1, 2));
   }
 
   const FftJob& job_;

@@ -46,10 +46,10 @@ class VendorTransform : public Transform {
     std::vector<int64_t> frequencies = fft_sizes_;
     frequencies.back() = frequencies.back() / 2 + 1;
     const at::Tensor shaped = spectra.unflatten(-1, frequencies);
-    at::Tensor planes = placed(job_.device.has_cufft()
-                                   ? run_cufft(at::view_as_real(shaped), role, /*inverse=*/true)
-                                   : at::fft_irfftn(shaped, fft_sizes_, std::nullopt, "forward"),
-                               role);
+    at::Tensor planes =
+        placed(job_.device.has_cufft() ? run_cufft(at::view_as_real(shaped), role, /*inverse=*/true)
+                                       : at::fft_irfftn(shaped, fft_sizes_),
+               role);
     for (int i = 0; i < rank(); ++i) {
       if (has_padding(i, role)) planes = fold(planes, dim(planes, i), axis(i));
     }
@@ -57,7 +57,9 @@ class VendorTransform : public Transform {
   }
 
   [[nodiscard]] double gain() const override { return points_ / 2; }
-  [[nodiscard]] double normalisation() const override { return 1 / points_; }
+  [[nodiscard]] double normalisation() const override {
+    return job_.device.has_cufft() ? 1 / points_ : 1;
+  }
 
  private:
   [[nodiscard]] int rank() const { return job_.problem.rank; }
