@@ -28,6 +28,15 @@ Supported<Plan> completed(const Job& job, const Supported<Family>& found) {
   return plan;
 }
 
+// If neither has a plan, the second's reason counts.
+Supported<Plan> better(const Supported<Plan>& first, const Supported<Plan>& second) {
+  const auto price = [](const Plan& plan) {
+    return std::pair(plan.workspace > plan.job.request.workspace_limit,
+                     plan.seconds.output + plan.seconds.input + plan.seconds.taps);
+  };
+  return first.plan && (!second.plan || price(*first.plan) <= price(*second.plan)) ? first : second;
+}
+
 Supported<Plan> staged(const Job& job) {
   constexpr int64_t kLeastTaps = 512;  // Smaller filters are for the tiles that stay on the chip.
   const Problem& problem = job.problem;
@@ -40,12 +49,15 @@ Supported<Plan> staged(const Job& job) {
   }
   Supported<Plan> tiled = completed(job, dense::plan(job));
   if (small && tiled.plan) return tiled;
-  Supported<Plan> whole = completed(job, passes::plan(job));
-  const auto price = [&](const Plan& plan) {
-    return std::pair(plan.workspace > job.request.workspace_limit,
-                     plan.seconds.output + plan.seconds.input + plan.seconds.taps);
-  };
-  return tiled.plan && (!whole.plan || price(*tiled.plan) <= price(*whole.plan)) ? tiled : whole;
+  return better(tiled, completed(job, passes::plan(job)));
+}
+
+// Our own kernels around cuFFT take the place of some fifty of ATen's. Its matrix products are the
+// quicker way to sum many channels.
+Supported<Plan> vendor(const Job& job) {
+  Supported<Plan> by_aten = completed(job, spectral::plan(job));
+  if (job.precision != kFp32 || job.request.kernels_failed) return by_aten;
+  return better(completed(job, passes::plan(job)), by_aten);
 }
 
 // Takes the plan of the GPU's kernels where they have one. With no GPU, that is an H100's.
@@ -79,7 +91,7 @@ Supported<Plan> make_plan(const Job& job) {
     case Engine::kStaged:
       return staged(job);
     case Engine::kVendor:
-      return completed(job, spectral::plan(job));
+      return vendor(job);
     case Engine::kSimulated:
       return simulated(job);
     case Engine::kToeplitz:

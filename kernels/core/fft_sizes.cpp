@@ -41,6 +41,15 @@ AxisPlan plan_matrix_axis(int64_t shortest, int tile) {
   return best;
 }
 
+void check_points(const Problem& problem) {
+  if (has_too_many_points(problem)) {
+    throw std::runtime_error("one padded channel has more than the " + std::to_string(kMaxPoints) +
+                             " points that a transform can have");
+  }
+}
+
+}  // namespace
+
 int64_t smooth_fft_size(int64_t shortest) {
   auto best = static_cast<int64_t>(std::bit_ceil<uint64_t>(std::max<int64_t>(shortest, 2)));
   for (int64_t sevens = 2; sevens < best; sevens *= 7) {
@@ -54,15 +63,6 @@ int64_t smooth_fft_size(int64_t shortest) {
   }
   return best;
 }
-
-void check_points(const Problem& problem) {
-  if (has_too_many_points(problem)) {
-    throw std::runtime_error("one padded channel has more than the " + std::to_string(kMaxPoints) +
-                             " points that a transform can have");
-  }
-}
-
-}  // namespace
 
 bool has_too_many_points(const Problem& problem) {
   double points = 1;

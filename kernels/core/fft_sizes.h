@@ -34,7 +34,10 @@ bool has_too_many_points(const Problem& problem);
 // For tensor cores: the fewest stages, and then the smallest FFT size that their tiles allow.
 AxisPlans plan_matrix_axes(const Problem& problem);
 
-// For an FFT library: even FFT sizes with no prime factor above 7, or powers of two.
+// The first even size with no prime factor above 7.
+int64_t smooth_fft_size(int64_t shortest);
+
+// For an FFT library: those, or powers of two.
 AxisPlans plan_library_axes(const Problem& problem, bool powers_of_two);
 
 inline std::vector<int64_t> fft_sizes_of(const Problem& problem, const AxisPlans& axes) {

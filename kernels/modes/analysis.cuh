@@ -2,7 +2,6 @@
 // it gives the tensor cores: the table's columns are permuted to suit.
 #pragma once
 
-#include "kernels/device/reduce.cuh"
 #include "kernels/modes/rows.cuh"
 
 namespace halfwave::modes {
@@ -253,13 +252,30 @@ class Analysis {
     }
   }
 
+  // The eight rows of lanes add up their sums, and halve at each step those that they keep.
   HW_INLINE void write_line() const {
+    constexpr int kEach = divide_up(S.across, 8);
+    Point<float> sums[8 * kEach] = {};
     HW_UNROLL
-    for (int block = 0; block < S.across; ++block) {
-      Point<float> z{sums_[0][block].at[0], sums_[0][block].at[1]};
+    for (int block = 0; block < S.across; ++block)
+      sums[block] = {sums_[0][block].at[0], sums_[0][block].at[1]};
+    HW_UNROLL
+    for (int step = 0; step < 3; ++step) {
+      const int rows = 4 >> step;
+      const bool upper = (lane_row() & rows) != 0;
+      const auto kept = [&](float low, float high) {
+        return (upper ? high : low) + ptx::shuffle_xor(upper ? low : high, 4 * rows);
+      };
       HW_UNROLL
-      for (int mask = 4; mask < 32; mask *= 2) z = z + from_other_lane(z, mask);
-      write(lane_row(), block, z);
+      for (int i = 0; i < 4 * kEach; ++i) {
+        const Point<float> high = sums[i + rows * kEach];
+        if (i < rows * kEach) sums[i] = {kept(sums[i].re, high.re), kept(sums[i].im, high.im)};
+      }
+    }
+    HW_UNROLL
+    for (int i = 0; i < kEach; ++i) {
+      const int block = lane_row() * kEach + i;
+      write(block < S.across ? 0 : -1, block, sums[i]);
     }
   }
 

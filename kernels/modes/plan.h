@@ -61,4 +61,8 @@ class Launch {
   int shared_bytes_;
 };
 
+// It chooses the tiles.
+void launch_mix(MixArguments arguments, bool conjugates_first, bool conjugates_second,
+                const Launcher& launch);
+
 }  // namespace halfwave::modes

@@ -74,4 +74,44 @@ struct ModesArguments {
   float doubled = 1;  // Multiplies the modes that stand for two.
 };
 
+// [outers, groups, terms, modes] times [terms, groups, inners, modes or 1], in complex fp32.
+struct MixShape {
+  int outers = 1;  // Of a thread, as are the inners.
+  int inners = 1;
+  int vector = 1;  // Modes that one copy moves.
+  bool conjugates[2] = {};
+
+  static constexpr int kModes = 8;
+  static constexpr int kSide = 4;  // A block has so many teams along the outers, and the inners.
+  static constexpr int kThreads = kModes * kSide * kSide;
+  static constexpr int kStepTerms = 4;
+  static constexpr int kSteps = 5;  // That are in shared memory, or on their way.
+
+  [[nodiscard]] constexpr int planes() const { return kSide * (outers + inners); }
+  [[nodiscard]] constexpr int step_words() const { return kStepTerms * planes() * kModes * 2; }
+};
+
+// Strides count complex numbers.
+struct MixFactor {
+  const float* data = nullptr;
+  long long own = 0;
+  long long group = 0;
+  long long term = 0;
+  int mode = 1;
+  int count = 0;
+};
+
+struct MixArguments {
+  MixFactor first;
+  MixFactor second;
+  float* result = nullptr;  // Contiguous.
+  int groups = 1;
+  int terms = 0;
+  int modes = 0;
+  // The blocks along each.
+  Divisor outer_tiles{};
+  Divisor inner_tiles{};
+  Divisor mode_tiles{};
+};
+
 }  // namespace halfwave::modes

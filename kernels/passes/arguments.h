@@ -119,6 +119,29 @@ struct PassArguments {
   int grid = 0;
 };
 
+struct EmbedShape {
+  SideShape side;
+  bool stored = false;
+
+  static constexpr int kThreads = 256;
+  static constexpr int kRuns = 4;  // Of a thread.
+
+  // Every position is written on the way in, and only the samples on the way out.
+  [[nodiscard]] constexpr int extent(int axis) const {
+    return stored ? side.axes[axis].count : side.axes[axis].period;
+  }
+  [[nodiscard]] constexpr int runs() const {
+    return extent(0) * extent(1) * extent(2) / side.vector;
+  }
+  [[nodiscard]] constexpr int parts() const { return divide_up(runs(), kRuns * kThreads); }
+};
+
+struct EmbedArguments {
+  Planes planes;
+  Side side;
+  PlaneArray periods;
+};
+
 struct MeasureShape {
   SideShape side;
   int threads = 32;
@@ -176,11 +199,9 @@ struct ProductShape {
   int inners = 1;
   int vector = 1;
   bool conjugates[2] = {};
-  bool flat_second = false;  // It has one value for all frequencies.
+
   bool scaled = false;
   bool measures = false;
-  // A block's teams take neighbouring tiles, and so share their factors in L1.
-  int team = 32;
 
   static constexpr int kThreads = 128;
 };
@@ -200,8 +221,8 @@ struct ProductArguments {
   float term_weight = 0;  // Of each term's own energy, beside the sum's.
   Selection selection{};
 
-  Planes tiles{};   // Of results, that a thread makes.
-  Divisor strip{};  // Tiles are numbered in strips of so many inners.
+  Planes tiles{};  // Of results, that a thread makes.
+
   int parts = 1;
   int grid = 0;
 };

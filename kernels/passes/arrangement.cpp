@@ -113,21 +113,26 @@ void pad(PassShape& pass, const Device& device) {
   set_pitches(pass, gaps);
 }
 
-// As many as the registers allow beside the other blocks, while each has points enough.
-int threads_for(const PassShape& pass, const Device& device) {
+// As many threads as the registers allow beside the other blocks, while each has points enough.
+void size_block(PassShape& pass, const Device& device) {
   constexpr int kRegisters = 1 << 16;
   int radix = 1;
   for (const Dimension& each : pass.dimension) {
     for (int i = 0; i < each.stages; ++i) radix = greater(radix, each.stage[i].radix);
   }
-  const int registers = (radix > 20                     ? 128
-                         : pass.forward && pass.inverse ? knob("HW_REGS", 80)
-                                                        : 64) *
+  const int filtering = pass.on_tensor_cores() ? knob("HW_REGS", 102) : 80;
+  const int registers = (radix > 20     ? 102
+                         : pass.filters ? filtering
+                                        : 64) *
                         (pass.operand == Scalar::kFp64 ? 2 : 1);
   const int points = pass.shared_bytes() / pass.point_bytes();
-  const int blocks = std::clamp(resident_blocks(pass, device), 1, knob("HW_BLOCKS", 4));
-  const int most = lesser(kRegisters / registers / blocks, points / greater(radix, 8));
-  return static_cast<int>(std::bit_floor<unsigned>(std::clamp(most, 32, 1024)));
+  const int blocks = std::clamp(resident_blocks(pass, device), 1, 16);
+  const int most = lesser(kRegisters / registers / lesser(blocks, knob("HW_BLOCKS", 8)),
+                          points / greater(radix, 8));
+  // A block of fewer threads would take too long over its tile.
+  const int least = std::clamp(points / 64, 32, lesser(kRegisters / registers, 256));
+  pass.threads = static_cast<int>(std::bit_floor<unsigned>(std::clamp(most, least, 1024)));
+  pass.blocks = lesser(blocks, kRegisters / registers / pass.threads);
 }
 
 }  // namespace
@@ -140,9 +145,7 @@ PassShape arranged(const PassShape& pass, const Device& device) {
   return *cache.get({key, device}, /*pin=*/false, [&] {
     auto own = std::make_shared<PassShape>(pass);
     pad(*own, device);
-    own->threads = threads_for(*own, device);
-    own->blocks = std::clamp(resident_blocks(*own, device), 1,
-                             lesser(knob("HW_BLOCKS", 4), 1024 / own->threads));
+    size_block(*own, device);
     return own;
   });
 }

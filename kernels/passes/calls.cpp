@@ -8,10 +8,10 @@
 
 namespace halfwave::passes {
 
-int knob(const char* name, int otherwise);  // KNOB
+HALFWAVE_MEMBERS(EmbedShape, side, stored)
 HALFWAVE_MEMBERS(MeasureShape, side, threads)
-HALFWAVE_MEMBERS(ProductShape, first, second, result, outers, inners, vector, conjugates,
-                 flat_second, scaled, measures, team)
+HALFWAVE_MEMBERS(ProductShape, first, second, result, outers, inners, vector, conjugates, scaled,
+                 measures)
 
 namespace {
 
@@ -88,14 +88,10 @@ class Tables {
   int count_ = 0;
 };
 
-int column_bytes(const SideShape& shape) {
-  return (shape.layout == Layout::kFolded ? 1 : 2) * scalar_bytes(shape.element);
-}
-
 int vector_for(const PassShape& pass, bool stored, const Side& side) {
   const SideShape& shape = stored ? pass.result : pass.source;
   if (shape.layout == Layout::kHalfSpectrum) return 1;
-  const int most = 16 / greater(column_bytes(shape), pass.point_bytes());
+  const int most = 16 / greater(shape.column_bytes(), pass.point_bytes());
   return widest_vector(shape, side,
                        pass.side_walk(stored).widest_run(most) | pass.dimension[kColumns].size());
 }
@@ -124,8 +120,8 @@ int widest_vector(const SideShape& shape, const Side& side, int most) {
   const PlaneArray& values = side.values;
   const int64_t bytes = static_cast<int64_t>(reinterpret_cast<uintptr_t>(values.data) % 16) |
                         values.outer | values.group | values.inner | 16;
-  int64_t bits = (bytes & -bytes) / column_bytes(shape) | most | side.strides[0] | side.strides[1] |
-                 axis.first | axis.count;
+  int64_t bits = (bytes & -bytes) / shape.column_bytes() | most | side.strides[0] |
+                 side.strides[1] | axis.first | axis.count;
   if (!axis.cut.whole()) bits |= window.first | window.step | side.lengths[2];
   return static_cast<int>(bits & -bits);
 }
@@ -141,7 +137,7 @@ void launch_pass(PassShape pass, PassArguments arguments, const Device& device,
   arguments.grid = planes.count() * pass.chunks();
   if (pass.selective) arguments.grid = lesser(arguments.grid, pass.blocks * device.multiprocessors);
   launch({.name = !pass.inverse  ? "halfwave_pass_forward"
-                  : pass.forward ? "halfwave_pass_filter"
+                  : pass.filters ? "halfwave_pass_filter"
                                  : "halfwave_pass_inverse",
           .header = "kernels/passes/kernel.cuh",
           .arguments_type = "passes::PassArguments",
@@ -162,12 +158,25 @@ void launch_pass(PassShape pass, PassArguments arguments, const Device& device,
          &arguments);
 }
 
+void embed_planes(EmbedShape shape, const EmbedArguments& arguments, const Launcher& launch) {
+  shape.side.vector = widest_vector(shape.side, arguments.side, 4 | shape.side.axes[2].period);
+  launch({.name = shape.stored ? "halfwave_extract" : "halfwave_embed",
+          .header = "kernels/passes/embed.cuh",
+          .arguments_type = "passes::EmbedArguments",
+          .body = "passes::embed<kShape>(arguments)",
+          .shape_type = "passes::EmbedShape",
+          .shape = fields(shape),
+          .threads = EmbedShape::kThreads,
+          .blocks = int64_t{arguments.planes.count()} * shape.parts()},
+         &arguments);
+}
+
 void measure_planes(SideShape shape, MeasureArguments arguments, const Device& device,
                     const Launcher& launch) {
-  shape.layout = Layout::kFolded;
+  shape.layout = Layout::kReal;
   shape.scaled = shape.multiplied = false;
   for (SideAxis& axis : shape.axes) axis = {0, 1, axis.count, axis.count, axis.cut};
-  shape.vector = widest_vector(shape, arguments.side, 16 / column_bytes(shape));
+  shape.vector = widest_vector(shape, arguments.side, 16 / shape.column_bytes());
   MeasureShape own{shape};
   if (own.batches() > 4) own.threads = 256;
   const int planes = arguments.planes.count();
@@ -205,17 +214,12 @@ void report_levels(const LevelArguments& arguments, const Launcher& launch) {
 int multiply_spectra(ProductShape shape, ProductArguments arguments, int most_parts,
                      const Device& device, const Launcher& launch) {
   const Plane count = arguments.count;
-  // Larger tiles load less, but there must be threads enough to hide the latency of memory.
-  const double sums = real(count.outer) * count.group * count.inner * arguments.frequencies;
-  const bool few = sums < 16.0 * knob("HW_FEW", 400) * device.multiprocessors;
-  const int widest = shape.result == Scalar::kFp64 || shape.measures || few ? 2 : 4;
+  const int widest = shape.result == Scalar::kFp64 || shape.measures ? 2 : 4;
   const auto tile = [&](int extent) { return extent <= 2 ? extent : widest; };
   shape.outers = tile(count.outer);
   shape.inners = tile(count.inner);
-  if (!shape.measures && count.outer > 2 && count.inner > 2) shape.team = knob("HW_TEAM", 8);
   // A thread with few planes takes more frequencies.
-  int64_t bits =
-      arguments.frequencies | (shape.outers * shape.inners > 4 || (few && shape.team < 32) ? 1 : 4);
+  int64_t bits = arguments.frequencies | (shape.outers * shape.inners > 4 ? 1 : 4);
   const auto admit = [&](const PlaneArray& array, Scalar element) {
     const int64_t bytes = static_cast<int64_t>(reinterpret_cast<uintptr_t>(array.data) % 16) |
                           array.outer | array.group | array.inner | 16;
@@ -223,20 +227,17 @@ int multiply_spectra(ProductShape shape, ProductArguments arguments, int most_pa
   };
   admit(arguments.factors.first, shape.first);
   admit(arguments.result, shape.result);
-  if (!shape.flat_second) admit(arguments.factors.second, shape.second);
+  admit(arguments.factors.second, shape.second);
   shape.vector = static_cast<int>(bits & -bits);
 
-  const int inners = divide_up(count.inner, shape.inners);
-  arguments.strip = Divisor(lesser(inners, shape.team < 32 ? 4 : 2));
   Planes& tiles = arguments.tiles;
   tiles = {Divisor(divide_up(count.outer, shape.outers)), count.group,
-           Divisor(divide_up(inners, arguments.strip.value))};
-  arguments.parts = std::min({divide_up(arguments.frequencies, shape.team * shape.vector),
-                              most_parts, divide_up(1 << 27, tiles.count())});
+           Divisor(divide_up(count.inner, shape.inners))};
+  arguments.parts = std::min({divide_up(arguments.frequencies, 32 * shape.vector), most_parts,
+                              divide_up(1 << 30, tiles.count())});
   tiles.groups *= arguments.parts;
-  arguments.grid =
-      lesser(divide_up(tiles.count() * arguments.strip.value, ProductShape::kThreads / shape.team),
-             (arguments.selection.any != nullptr ? 8 : 256) * device.multiprocessors);
+  arguments.grid = lesser(divide_up(tiles.count(), ProductShape::kThreads / 32),
+                          (arguments.selection.any != nullptr ? 8 : 256) * device.multiprocessors);
   launch({.name = "halfwave_spectra_product",
           .header = "kernels/passes/products.cuh",
           .arguments_type = "passes::ProductArguments",

@@ -21,7 +21,7 @@ class HalfSpectrum {
 
   HW_INLINE void load() const {
     constexpr int kRounds = divide_up(kLines * (kHalf / 2), S.threads);
-    constexpr int kBatch = divide_up(kRounds, divide_up(kRounds, 4));
+    constexpr int kBatch = divide_up(kRounds, divide_up(kRounds, 8));
     HW_ROLLED
     for (int first = 0; first < kRounds; first += kBatch) {
       Pair pairs[kBatch];

@@ -7,70 +7,82 @@
 namespace halfwave::passes {
 namespace {
 
+struct Part {
+  Chunks first;
+  Chunks count;
+};
+
 class Launches {
  public:
-  Launches(const Job& job, const Plan& plan, Role made, const Tensors& tensors,
-           const Launcher& launch)
+  // One that follows a `leader` takes the signal's spectra from it, and the workspace after its.
+  Launches(const Job& job, const Plan& plan, Role made, const Chunks& chunk, const Tensors& tensors,
+           const Runner& runner, const Launches* leader = nullptr)
       : job_(job),
-        route_(job, plan.tilings.making(made), made),
-        chunk_(plan.chunks[made]),
+        route_(job, plan.tilings.making(made), made, leader != nullptr),
+        chunk_(chunk),
         workspace_(route_, chunk_),
         tensors_(tensors),
-        launch_(launch) {
+        runner_(runner),
+        leader_(leader),
+        memory_(runner.workspace + (leader != nullptr ? leader->workspace_.bytes : 0)) {
     for (const Role role : kResults) {
       for (PassShape& pass : route_.passes[role]) {
-        if (pass.result.layout == Layout::kFolded)
-          pass.result.element = tensors.values[made].element;
         pass.selective = tensors.wanted != nullptr;
         pass = arranged(pass, job.device);
       }
     }
   }
 
-  void run() const {
-    const Chunks whole = route_.whole();
-    const Part all{{}, whole};
-    measure(route_.signal, all);
-    measure(route_.filter, all);
-    size_results(level_arguments(all), launch_);
-    for_each_chunk(whole.groups, chunk_.groups, [&](Range groups) {
-      for_each_chunk(whole.outputs, chunk_.outputs, [&](Range outputs) {
-        for_each_chunk(whole.inputs, chunk_.inputs, [&](Range inputs) {
-          make({{0, groups.first, outputs.first, inputs.first},
-                {0, groups.count, outputs.count, inputs.count}});
+  // The filters' spectra serve all the items; or their gradient's sums over them.
+  static void run(std::span<const Launches* const> results) {
+    const Chunks whole = results[0]->route_.whole();
+    const Chunks& chunk = results[0]->chunk_;
+    for (const Launches* each : results) each->find_sizes({{}, whole});
+    for_each_chunk(whole.groups, chunk.groups, [&](Range groups) {
+      for_each_chunk(whole.outputs, chunk.outputs, [&](Range outputs) {
+        for_each_chunk(whole.inputs, chunk.inputs, [&](Range inputs) {
+          for_each_chunk(whole.items, chunk.items, [&](Range items) {
+            for (const Launches* each : results) {
+              each->make({{items.first, groups.first, outputs.first, inputs.first},
+                          {items.count, groups.count, outputs.count, inputs.count}});
+            }
+          });
         });
       });
     });
   }
 
  private:
-  struct Part {
-    Chunks first;
-    Chunks count;
-  };
+  void find_sizes(const Part& all) const {
+    if (leader_ == nullptr) measure(route_.signal, all);
+    measure(route_.filter, all);
+    size_results(level_arguments(all), launch_);
+  }
 
-  // The filters' spectra serve all the items; or their gradient's sums over them.
-  void make(Part part) const {
+  void make(const Part& part) const {
     const bool of_taps = made_ == Role::kTaps;
+    if (of_taps || part.first.items == 0) transform(route_.filter, part);
+    if (leader_ == nullptr) transform(route_.signal, part);
     int energies = 0;
-    if (!of_taps) transform(Role::kTaps, part);
-    for_each_chunk(route_.whole().items, chunk_.items, [&](Range items) {
-      part.first.items = items.first;
-      part.count.items = items.count;
-      energies = transform(route_.signal, part);
-      if (of_taps) transform(route_.filter, part);
-      if (!route_.fuses()) energies = multiply(part);
-      if (!of_taps) finish(part, energies);
-    });
-    if (of_taps) finish(part, energies);
+    if (route_.fuses()) {
+      const PassShape& middle = route_.passes[made_].front();
+      energies = middle.chunks() * middle.threads / 32;
+    } else {
+      energies = multiply(part);
+    }
+    if (!of_taps || is_last(part)) finish(part, energies);
+  }
+
+  [[nodiscard]] bool is_last(const Part& part) const {
+    return part.first.items + part.count.items == route_.whole().items;
   }
 
   void measure(Role role, const Part& all) const {
     const bool narrow_range = route_.transforms[role].operand == Scalar::kFp16;
-    measure_planes(route_.passes[role].front().source,
+    measure_planes(route_.tensors[role],
                    {.planes = planes(role, all),
                     .side = tensor(role, all),
-                    .partial = reinterpret_cast<Totals*>(tensors_.workspace),
+                    .partial = reinterpret_cast<Totals*>(memory_),
                     .top = role == Role::kTaps ? -1
                            : narrow_range      ? 14
                                                : 0,
@@ -79,28 +91,43 @@ class Launches {
                    job_.device, launch_);
   }
 
-  // Every pass works in place. Returns how many energies each plane's product has left.
-  int transform(Role role, const Part& part) const {
-    int energies = 0;
+  // Every pass works in place, but for one that weaves.
+  void transform(Role role, const Part& part) const {
+    if (route_.uses_library()) return call_library(role, part);
     const Transform& own = route_.transforms[role];
-    const Side spectrum{.values = spectra(role),
-                        .strides = {own.points(1) * own.points(2), own.points(2), 1},
-                        .conjugates = made_ == Role::kOutput};
+    const PlaneArray values = spectra(route_.fuses() && role == made_ ? route_.signal : role, part);
+    const PlaneArray taps = spectra(Role::kTaps, part);
+    const PlaneArray filters{memory_ + workspace_.filters, 0, taps.group};
+    const auto side = [&](const SideShape& shape) {
+      if (shape.layout == Layout::kFolded) return tensor(role, part);
+      return Side{.values = shape.woven > 0 ? filters : values,
+                  .strides = {own.points(1) * own.points(2), own.points(2), 1},
+                  .conjugates = made_ == Role::kOutput};
+    };
     for (const PassShape& pass : route_.passes[role]) {
-      const auto side = [&](const SideShape& shape, Role of) {
-        return shape.layout == Layout::kFolded ? tensor(of, part) : spectrum;
-      };
-      if (pass.forward && pass.inverse) energies = pass.chunks() * pass.threads / 32;
+      const bool reads_signal = pass.filters && pass.source.layout == Layout::kFolded;
       launch_pass(pass,
                   {.planes = planes(role, part),
-                   .source = side(pass.source, role),
-                   .result = side(pass.result, made_),
-                   .filters = {spectra(Role::kTaps).data, 0, spectra(Role::kTaps).group},
-                   .energies = this->energies(),
+                   .source = reads_signal ? tensor(route_.signal, part) : side(pass.source),
+                   .result = side(pass.result),
+                   .filters = filters,
+                   .energies = energies(),
                    .selection = selection(role, part)},
                   job_.device, launch_);
     }
-    return energies;
+  }
+
+  void call_library(Role role, const Part& part) const {
+    const Launches& owner = leader_ != nullptr ? *leader_ : *this;
+    const EmbedArguments arguments{
+        planes(role, part), tensor(role, part),
+        dense_array(owner.memory_ + owner.workspace_.periods, route_.planes(role, part.count),
+                    4 * route_.positions())};
+    const bool inverse = role == made_;
+    if (!inverse) embed_planes({route_.tensors[role], false}, arguments, launch_);
+    runner_.library(arguments.periods.data, spectra(role, part).data, arguments.planes.count(),
+                    inverse);
+    if (inverse) embed_planes({route_.tensors[role], true}, arguments, launch_);
   }
 
   [[nodiscard]] int multiply(const Part& part) const {
@@ -112,18 +139,18 @@ class Launches {
         {.first = operand(route_.signal),
          .second = operand(route_.filter),
          .result = operand(made_),
-         .conjugates = {of_taps, false},
+         .conjugates = {of_taps, made_ == Role::kOutput},
          .scaled = true,
          .measures = job_.checked()},
-        {.factors = as_terms(spectra(route_.signal), spectra(route_.filter)),
-         .result = spectra(made_),
+        {.factors = as_terms(spectra(route_.signal, part), spectra(route_.filter, part)),
+         .result = spectra(made_, part),
          .count = route_.planes(made_, part.count),
          .terms = static_cast<int>(terms),
          .frequencies = static_cast<int>(route_.transforms.taps.points()),
          .factor_sizes = as_terms(sizes(route_.signal, part), sizes(route_.filter, part)),
          .sizes = sizes(made_, part),
          .continues = of_taps && part.first.items > 0,
-         .ends = !of_taps || part.first.items + terms == route_.whole().items,
+         .ends = !of_taps || is_last(part),
          .energies = energies(),
          .term_weight = !sums     ? 0
                         : of_taps ? 1
@@ -137,9 +164,10 @@ class Launches {
     if (!job_.checked()) return;
     LevelArguments arguments = level_arguments(part);
     arguments.parts = energies;
-    const double points = real(route_.transforms.taps.points());
-    arguments.energy_gain =
-        (made_ == Role::kTaps ? points / round_trip_gain() : 1) / round_trip_gain();
+    const double spread =
+        made_ == Role::kTaps ? real(route_.transforms.taps.points()) / round_trip_gain() : 1;
+    // A library's half spectrum stands for at most twice its energy.
+    arguments.energy_gain = (route_.uses_library() ? 2 : spread) / round_trip_gain();
     const int64_t tiles = made_ == Role::kTaps ? 1 : route_.tiling.count();
     arguments.levels = dense_array(tensors_.levels, route_.planes(made_, route_.whole()),
                                    tiles * int64_t{sizeof(Levels<float>)}, made_ == Role::kTaps)
@@ -148,21 +176,22 @@ class Launches {
   }
 
   [[nodiscard]] LevelArguments level_arguments(const Part& part) const {
-    const double positions = 2 * real(route_.transforms.taps.points());
+    const bool sees_peaks = made_ != Role::kTaps && !route_.uses_library();
     return {.planes = planes(made_, part),
             .factors = as_terms(sizes(route_.signal, part), sizes(route_.filter, part)),
             .terms = static_cast<int>(terms_of(part.count)),
             .sizes = sizes(made_, part),
             .of_taps = made_ == Role::kTaps,
             .peak_weight =
-                made_ == Role::kTaps ? 0 : kPeakWeight * std::sqrt(static_cast<float>(positions)),
+                sees_peaks ? kPeakWeight * std::sqrt(static_cast<float>(route_.positions())) : 0,
             .energies = energies(),
             .selection = selection(made_, part)};
   }
 
   // Stages on tensor cores are unitary, and the others are not normalised.
   [[nodiscard]] double round_trip_gain() const {
-    return is_16_bit(job_.precision) ? 1 : real(route_.transforms.taps.points());
+    return is_16_bit(job_.precision) ? 1
+                                     : real(route_.positions()) / (route_.uses_library() ? 1 : 2);
   }
 
   [[nodiscard]] int64_t terms_of(const Chunks& count) const {
@@ -194,20 +223,22 @@ class Launches {
     return {data, as_weight ? row : count.group * row, as_weight ? count.outer * row : row, bytes};
   }
 
-  [[nodiscard]] PlaneArray spectra(Role role) const {
+  [[nodiscard]] PlaneArray spectra(Role role, const Part& part) const {
+    if (leader_ != nullptr && role == route_.signal) return leader_->spectra(role, part);
     const Transform& own = route_.transforms[role];
-    return dense_array(tensors_.workspace + workspace_.spectra[role], route_.planes(role, chunk_),
+    return dense_array(memory_ + workspace_.spectra[role], route_.planes(role, part.count),
                        own.points() * 2 * scalar_bytes(own.operand));
   }
 
   [[nodiscard]] PlaneArray sizes(Role role, const Part& part) const {
-    return dense_array(tensors_.workspace + workspace_.sizes[role],
-                       route_.planes(role, route_.whole()), sizeof(Size))
+    if (leader_ != nullptr && role == route_.signal) return leader_->sizes(role, part);
+    return dense_array(memory_ + workspace_.sizes[role], route_.planes(role, route_.whole()),
+                       sizeof(Size))
         .from(route_.planes(role, part.first));
   }
 
   [[nodiscard]] PlaneArray energies() const {
-    return dense_array(tensors_.workspace + workspace_.energies, route_.planes(made_, chunk_),
+    return dense_array(memory_ + workspace_.energies, route_.planes(made_, chunk_),
                        int64_t{4} * workspace_.energy_parts);
   }
 
@@ -249,14 +280,26 @@ class Launches {
   const Chunks& chunk_;
   Workspace workspace_;
   const Tensors& tensors_;
-  const Launcher& launch_;
+  const Runner& runner_;
+  const Launcher& launch_ = runner_.launch;
+  const Launches* leader_;
+  std::byte* memory_;
 };
 
 }  // namespace
 
 void convolve(const Job& job, const Plan& plan, Role made, const Tensors& tensors,
-              const Launcher& launch) {
-  Launches(job, plan, made, tensors, launch).run();
+              const Runner& runner) {
+  const Launches only(job, plan, made, plan.chunks[made], tensors, runner);
+  Launches::run(std::array{&only});
+}
+
+void make_gradients(const Job& job, const Plan& plan, const Tensors& of_taps,
+                    const Tensors& of_input, const Runner& runner) {
+  const Chunks& chunk = plan.joint.value();
+  const Launches leader(job, plan, Role::kTaps, chunk, of_taps, runner);
+  const Launches follower(job, plan, Role::kInput, chunk, of_input, runner, &leader);
+  Launches::run(std::array{&leader, &follower});
 }
 
 }  // namespace halfwave::passes

@@ -17,23 +17,20 @@ struct AxisOption {
   AxisPlan sizes;
 };
 
-bool is_smooth(int64_t size) {
-  for (const int prime : {2, 3, 5, 7}) {
-    while (size % prime == 0) size /= prime;
-  }
-  return size == 1;
-}
-
 // A folded row's points are whole sectors of 16-bit numbers.
 std::optional<AxisPlan> quickest_size(const Job& job, int64_t shortest, bool folded) {
+  if (job.engine == Engine::kVendor) return AxisPlan{smooth_fft_size(shortest)};
   constexpr double kOtherCycles = 1;  // What a point costs in the rest of the transform.
   const Scalar operand = scalar_of(job.precision);
   const int64_t unit = folded ? 16 : 1;
   const int64_t first = round_up(std::max<int64_t>(shortest, 2), unit);
   std::optional<AxisPlan> best;
   double least = std::numeric_limits<double>::infinity();
-  for (int64_t size = first; size <= first + first / 3 && size < 1 << 16; size += unit) {
-    if (!is_smooth(size)) continue;
+  const auto smooth_from = [&](int64_t size) {
+    return smooth_fft_size(2 * size / unit) / 2 * unit;
+  };
+  for (int64_t size = smooth_from(first); size <= first + first / 3;
+       size = smooth_from(size + unit)) {
     auto own = radices_for(folded ? size / 2 : size, operand, scalar_of(job.sums()), job.device);
     if (!own) continue;
     own->fft_size = size;
@@ -75,22 +72,37 @@ std::vector<AxisOption> axis_options(const Job& job, int index, bool backward) {
 }
 
 // Fewer groups at a time cost only launches. After that, the larger part is halved.
-Chunks chunks_for(const Route& route) {
+Chunks chunks_for(const Route& route, const Route* follower = nullptr) {
   const int64_t limit = std::min(route.job.request.workspace_limit, kMostBytes);
   Chunks chunk = route.whole();
   int64_t& channels = route.made == Role::kInput ? chunk.inputs : chunk.outputs;
-  while ((chunk.workspace = Workspace(route, chunk).bytes) > limit) {
+  const auto bytes = [&] {
+    const Workspace own(route, chunk);
+    return own.bytes + own.library_bytes +
+           (follower != nullptr ? Workspace(*follower, chunk).bytes : 0);
+  };
+  while ((chunk.workspace = bytes()) > limit) {
     if (chunk.groups > 1) {
       chunk.groups = divide_up(chunk.groups, 2);
-    } else if (chunk.items > 1 && (chunk.items >= channels || channels == 1)) {
+    } else if (chunk.items > 1 && (chunk.items >= channels || follower != nullptr)) {
       chunk.items = divide_up(chunk.items, 2);
-    } else if (channels > 1) {
+    } else if (channels > 1 && follower == nullptr) {
       channels = divide_up(channels, 2);
     } else {
       break;
     }
   }
   return chunk;
+}
+
+// With the copy into its periods, or out of them.
+double library_seconds(const Route& route, double planes) {
+  const Device& device = route.job.device;
+  int passes = 1;
+  for (const AxisPlan& axis : route.tiling.fft_sizes)
+    passes += axis.fft_size == 1 ? 0 : axis.fft_size > 1024 ? 2 : 1;
+  return passes *
+         (device.call_seconds() / 2 + planes * 7 * real(route.positions()) / device.bandwidth());
 }
 
 double seconds_of(const Route& route, const Chunks& chunk) {
@@ -113,6 +125,7 @@ double seconds_of(const Route& route, const Chunks& chunk) {
     const double launches = all_turns * (role == Role::kTaps ? 1 : turns(&Chunks::items));
     for (const PassShape& pass : route.passes[role])
       seconds += launches * pass_seconds(pass, count(role, chunk), device);
+    if (route.uses_library()) seconds += launches * library_seconds(route, count(role, chunk));
     if (role == route.made) continue;
     const Problem tile = tile_problem(route.job.problem, route.tiling);
     seconds +=
@@ -120,7 +133,7 @@ double seconds_of(const Route& route, const Chunks& chunk) {
   }
   const double points = real(route.transforms.taps.points());
   if (route.fuses()) return seconds + count(Role::kTaps, whole) * points * 8 / device.bandwidth();
-  constexpr double kProductsASecond = 1e12;
+  constexpr double kProductsASecond = 5e11;
   double bytes = 0;
   for (const Role role : kResults)
     bytes += count(role, whole) * points * 2 * scalar_bytes(route.transforms[role].operand);
@@ -163,6 +176,8 @@ std::optional<Tiling> best_tiling(const Job& job, bool backward) {
              own.second + seconds_of(route, chunk)};
     }
     if (!best || own < least) best = tiling, least = own;
+    // The vendor engine cuts only what it must.
+    if (job.engine == Engine::kVendor && own.first == 0 && tiling.count() == 1) return tiling;
   }
   return best;
 }
@@ -171,7 +186,8 @@ std::string_view unsupported_reason(const Job& job) {
   const Problem& problem = job.problem;
   if (!job.device.has_tensor_cores())
     return "it needs a GPU of sm_80 or later and a build with CUDA";
-  if (problem.rank == 1) return "it serves only planes and volumes";
+  if (problem.rank == 1 && job.engine != Engine::kVendor)
+    return "it serves only planes and volumes";
   if (problem.dtype == kFp64) return "it does not read fp64 tensors";
   if (job.precision != job.sums() && !is_16_bit(job.precision))
     return "it has only fp32, fp16 and bf16 operands";
@@ -198,6 +214,9 @@ Supported<Plan> plan(const Job& job) {
   Plan plan{{{*backward, *backward, *forward}}, {}};
   for (const Role made : kResults)
     plan.chunks[made] = chunks_for(Route(job, plan.tilings.making(made), made));
+  const Route follower(job, *backward, Role::kInput, /*follows=*/true);
+  const Chunks joint = chunks_for(Route(job, *backward, Role::kTaps), &follower);
+  if (joint.workspace <= job.request.workspace_limit) plan.joint = joint;
   if (workspace(job, plan) > kMostBytes) return "one tile's spectra would take over 2^35 bytes";
   return plan;
 }

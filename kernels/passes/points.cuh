@@ -28,6 +28,13 @@ struct Points : Values<Element, 2 * Count> {
 
   HW_INLINE void put(void* address) const { store_words<kWords>(this->words, address); }
 
+  HW_INLINE Points times(float factor) const {
+    Point<RealOf<Element>> points[Count];
+    HW_UNROLL
+    for (int i = 0; i < Count; ++i) points[i] = point(i) * factor;
+    return of(points);
+  }
+
   template <class Real = RealOf<Element>>
   HW_INLINE Point<Real> point(int i = 0) const {
     return {this->get(2 * i), this->get(2 * i + 1)};

@@ -1,7 +1,7 @@
 // Sums products of spectra over channels, or over items, at each frequency.
 //
-// A team of lanes takes neighbouring frequencies of a small tile of the result's planes, so each
-// value that it loads serves a row or a column of that tile.
+// A warp takes neighbouring frequencies of a small tile of the result's planes, so each value that
+// it loads serves a row or a column of that tile.
 #pragma once
 
 #include "kernels/device/reduce.cuh"
@@ -15,20 +15,16 @@ template <ProductShape S>
 class SpectraProduct {
  public:
   static HW_INLINE void run(const ProductArguments& arguments) {
-    constexpr int kTeams = S.kThreads / S.team;
+    constexpr int kWarps = S.kThreads / 32;
     if (!arguments.selection.wants_any()) return;
-    // The groups of `tiles` count each part of the frequencies, and its inners count strips.
-    const int jobs = arguments.tiles.count() * arguments.strip.value;
-    for (int job = kTeams * ptx::block_index() + ptx::thread_index() / S.team; job < jobs;
-         job += kTeams * arguments.grid) {
-      int index = job;
-      const int inner = arguments.strip.split(index);
-      const int outer = arguments.tiles.outers.split(index);
-      const int strip = arguments.tiles.inners.split(index);
-      const Plane corner{outer * S.outers, index / arguments.parts,
-                         (strip * arguments.strip.value + inner) * S.inners};
-      if (corner.inner < arguments.count.inner)
-        SpectraProduct(arguments, corner).make(index % arguments.parts);
+    const Planes& tiles = arguments.tiles;
+    // The groups of `tiles` count each part of the frequencies.
+    for (long long job = 1LL * kWarps * ptx::block_index() + ptx::thread_index() / 32;
+         job < tiles.count(); job += kWarps * arguments.grid) {
+      const Plane tile = tiles.at(static_cast<int>(job));
+      SpectraProduct(arguments,
+                     {tile.outer * S.outers, tile.group / arguments.parts, tile.inner * S.inners})
+          .make(tile.group % arguments.parts);
     }
   }
 
@@ -36,11 +32,9 @@ class SpectraProduct {
   using Real = RealOf<S.result>;
   using Z = Point<Real>;
   using First = Points<S.first, S.vector>;
-  using Second = Points<S.second, S.flat_second ? 1 : S.vector>;
+  using Second = Points<S.second, S.vector>;
   using Result = Points<S.result, S.vector>;
   static constexpr int kPlanes = S.outers * S.inners;
-  static constexpr int kInFlight =
-      lesser(64 / (S.outers * First::kWords + S.inners * Second::kWords), 8);
 
   HW_INLINE SpectraProduct(const ProductArguments& arguments, Plane corner)
       : arguments_(arguments), corner_(corner) {}
@@ -59,15 +53,11 @@ class SpectraProduct {
   HW_INLINE void make(int part) {
     const int runs = arguments_.frequencies / S.vector;
     HW_ROLLED
-    for (int run = S.team * part + lane() % S.team; run < runs; run += S.team * arguments_.parts) {
+    for (int run = 32 * part + lane(); run < runs; run += 32 * arguments_.parts) {
       Z sums[kPlanes][S.vector] = {};
       if (arguments_.continues) resume(run, sums);
-      int term = 0;
-      HW_ROLLED
-      for (; term + kInFlight <= arguments_.terms; term += kInFlight)
-        add_terms<kInFlight>(run, term, sums);
-      HW_ROLLED
-      for (; term < arguments_.terms; ++term) add_terms<1>(run, term, sums);
+      HW_UNROLL_4
+      for (int term = 0; term < arguments_.terms; ++term) add_term(run, term, sums);
       finish(run, sums);
     }
     if constexpr (S.measures) {
@@ -89,37 +79,24 @@ class SpectraProduct {
     }
   }
 
-  template <int Count>
-  HW_INLINE void add_terms(int run, int from, Z (&sums)[kPlanes][S.vector]) {
-    First first[Count][S.outers];
-    Second second[Count][S.inners];
-    const auto load = [&](auto& points, const PlaneArray& array, int own, int term, int at) {
-      const char* const start = array.at({own, corner_.group, 0}) + at * points.kBytes;
-      points.load_if(true, ptx::opaque(const_cast<char*>(start)) + term * array.inner);
-    };
+  HW_INLINE void add_term(int run, int term, Z (&sums)[kPlanes][S.vector]) {
+    const Terms& factors = arguments_.factors;
+    First first[S.outers];
+    Second second[S.inners];
     HW_UNROLL
-    for (int term = 0; term < Count; ++term) {
-      HW_UNROLL
-      for (int i = 0; i < S.outers; ++i)
-        load(first[term][i], arguments_.factors.first, outer(i), from + term, run);
-      HW_UNROLL
-      for (int j = 0; j < S.inners; ++j)
-        load(second[term][j], arguments_.factors.second, inner(j), from + term,
-             S.flat_second ? 0 : run);
+    for (int i = 0; i < S.outers; ++i)
+      first[i] = First::at(factors.first.at<First>({outer(i), corner_.group, term}) + run);
+    HW_UNROLL
+    for (int j = 0; j < S.inners; ++j) {
+      second[j] = Second::at(factors.second.at<Second>({inner(j), corner_.group, term}) + run);
     }
-    HW_UNROLL
-    for (int term = 0; term < Count; ++term) add_term(first[term], second[term], from + term, sums);
-  }
-
-  HW_INLINE void add_term(const First (&first)[S.outers], const Second (&second)[S.inners],
-                          int term, Z (&sums)[kPlanes][S.vector]) {
     HW_UNROLL
     for (int index = 0; index < kPlanes; ++index) {
       const Real share = share_of(plane(index), term);
       HW_UNROLL
       for (int v = 0; v < S.vector; ++v) {
         Z x = first[index / S.inners].template point<Real>(v);
-        const Z y = second[index % S.inners].template point<Real>(S.flat_second ? 0 : v);
+        const Z y = second[index % S.inners].template point<Real>(v);
         if constexpr (S.conjugates[0]) x = x.conjugate();
         if constexpr (S.scaled) x = x * share;
         if constexpr (S.measures) {

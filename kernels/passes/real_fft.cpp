@@ -28,10 +28,13 @@ void spread_scale(RealPlan& plan) {
       points *= stage->radix;
       const int more = lesser(std::bit_width<uint64_t>(points - 1), most) - shift;
       shift += more;
-      if (earlier != nullptr)
+      if (earlier != nullptr) {
         earlier->shift = more;
-      else
+      } else if (pass.inverse && pass.source.layout == Layout::kComplex) {
+        pass.first_shift = more;  // So that the load is a plain copy.
+      } else {
         plan.first_gain = std::exp2(-more);
+      }
       earlier = stage;
     }
   }

@@ -30,39 +30,57 @@ SideAxes samples_of(const Problem& problem, const Tiling& tiling, Role role, boo
 
 }  // namespace
 
-Route::Route(const Job& job, const Tiling& tiling, Role made)
+Route::Route(const Job& job, const Tiling& tiling, Role made, bool follows)
     : job(job),
       tiling(tiling),
       made(made),
       signal(made == Role::kOutput ? Role::kInput : Role::kOutput),
-      filter(made == Role::kTaps ? Role::kInput : Role::kTaps) {
+      filter(made == Role::kTaps ? Role::kInput : Role::kTaps),
+      follows(follows) {
   const Problem& problem = job.problem;
   for (const Role role : kResults) {
+    const SideAxes samples = samples_of(problem, tiling, role, role == made);
+    const bool folds = role == made && role == Role::kInput && folds_gradient(problem, tiling);
+    tensors[role] = {.layout = uses_library() ? Layout::kReal : Layout::kFolded,
+                     .element = scalar_of(folds ? kFp32 : problem.dtype),
+                     .scaled = true,
+                     .axes = {samples[0], samples[1], samples[2]}};
     Transform& transform = transforms[role];
     transform = {scalar_of(role == Role::kTaps ? job.sums() : job.precision), true};
     std::copy_n(tiling.fft_sizes.begin(), problem.rank, transform.axes.end() - problem.rank);
+    if (uses_library()) {
+      for (int axis = 0; axis < kMaxRank; ++axis)
+        transform.axes[axis] = {
+            .stages = 1,
+            .radices = {axis == 2 ? samples[axis].period / 2 + 1 : samples[axis].period}};
+      continue;
+    }
     std::vector<PassShape>& own = passes[role];
-    own = forward_passes(transform, samples_of(problem, tiling, role, role == made),
-                         transform.points(2), job.device);
-    SideShape& tensor = own.front().source;
-    tensor.layout = Layout::kFolded;
-    tensor.element = scalar_of(problem.dtype);
-    tensor.scaled = true;
-    if (role == Role::kTaps && role != made) own.back().result.multiplied = true;
+    own = forward_passes(transform, samples, transform.points(2), job.device);
+    SideShape& end = own.front().source;
+    end.layout = Layout::kFolded;
+    end.element = tensors[role].element;
+    end.scaled = true;
     if (role == made) own = inverted(std::move(own));
   }
+  if (uses_library()) return;
   passes[made].back().measures = job.checked() && made != Role::kTaps;
+  const PassShape last = passes[signal].back();
+  if (follows) passes[signal].clear();
   if (!fuses()) return;
 
-  PassShape& middle = passes[signal].back();
-  const PassShape& mirror = passes[made].front();
-  middle.inverse = true;
+  PassShape& middle = passes[made].front();
+  middle.filters = true;
   middle.measures = job.checked();
-  middle.result = mirror.result;
-  for (int axis = 0; axis < kDimensions; ++axis)
-    middle.dimension[axis].reach[1] = mirror.dimension[axis].reach[1];
-  passes[signal].insert(passes[signal].end(), passes[made].begin() + 1, passes[made].end());
-  passes[made].clear();
+  if (!follows) {
+    middle.forward = true;
+    middle.source = last.source;
+    for (int axis = 0; axis < kDimensions; ++axis)
+      middle.dimension[axis].reach[0] = last.dimension[axis].reach[0];
+    passes[signal].pop_back();
+  }
+  passes.taps.back().result.multiplied = true;
+  passes.taps.back().result.woven = middle.weaves_filter() ? middle.outermost() : 0;
 }
 
 Plane Route::planes(Role role, const Chunks& chunk) const {
@@ -83,24 +101,39 @@ Workspace::Workspace(const Route& route, const Chunks& chunk) {
   };
   const auto take = [&](int64_t size) { return std::exchange(bytes, bytes + round_up(size, 256)); };
   take(kPartialBytes);
+  const int64_t points = route.transforms.taps.points();
+  int64_t most_planes = 0;
   for (const Role role : kResults) {
-    sizes[role] = take(count(role, route.whole()) * int64_t{sizeof(Size)});
-    const Transform& transform = route.transforms[role];
-    // A tile that is filtered in one pass never leaves the chip.
-    const bool in_memory =
-        route.fuses() && role != Role::kTaps ? route.passes[role].size() > 1 : true;
-    spectra[role] = take(in_memory ? count(role, chunk) * transform.points() * 2 *
-                                         scalar_bytes(transform.operand)
-                                   : 0);
+    const bool borrowed = route.follows && role == route.signal;
+    // A route that fuses goes on in the signal's place, and one pass alone never leaves the chip.
+    const bool in_memory = !route.fuses() || role == Role::kTaps ||
+                           (role == route.signal && !route.passes[role].empty());
+    const int64_t plane = points * 2 * scalar_bytes(route.transforms[role].operand);
+    sizes[role] = take(borrowed ? 0 : count(role, route.whole()) * int64_t{sizeof(Size)});
+    spectra[role] = take(in_memory && !borrowed ? count(role, chunk) * plane : 0);
+    most_planes = std::max(most_planes, count(role, chunk));
+  }
+  const std::vector<PassShape>& of_taps = route.passes.taps;
+  const bool weaves = of_taps.size() > 1 && of_taps.back().result.woven > 0;
+  filters = weaves ? take(count(Role::kTaps, chunk) * points * 8) : spectra.taps;
+  if (route.uses_library()) {
+    library_bytes = route.follows ? 0 : most_planes * points * 8;
+    periods = take(library_bytes);
   }
   constexpr int kMostWarps = 32;
   constexpr int kPointsAPart = 256;
-  const std::vector<PassShape>& own = route.passes[route.signal];
-  energy_parts = route.fuses()
-                     ? kMostWarps * own[own.size() / 2].chunks()
-                     : narrow(std::min<int64_t>(
-                           divide_up(route.transforms.taps.points(), kPointsAPart), 8192));
+  energy_parts = route.fuses() ? kMostWarps * route.passes[route.made].front().chunks()
+                               : narrow(std::min<int64_t>(divide_up(points, kPointsAPart), 8192));
   energies = take(route.job.checked() ? 4 * count(route.made, chunk) * energy_parts : 0);
+}
+
+int64_t allocation(const Job& job, const Plan& plan, Role made, bool joint) {
+  const auto bytes = [&](Role role, bool follows) {
+    return Workspace(Route(job, plan.tilings.making(role), role, follows),
+                     joint ? plan.joint.value() : plan.chunks[role])
+        .bytes;
+  };
+  return bytes(made, false) + (joint ? bytes(Role::kInput, true) : 0);
 }
 
 }  // namespace halfwave::passes

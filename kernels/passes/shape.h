@@ -118,6 +118,7 @@ struct SideAxis {
 
 enum class Layout : unsigned char {
   kComplex,
+  kReal,
   kFolded,        // Real. A row's first half gives the real parts, and its second the imaginary.
   kHalfSpectrum,  // Of real rows, whose pairs of neighbours the tile holds as complex points.
 };
@@ -130,13 +131,24 @@ struct SideShape {
   bool natural = false;     // Its frequencies are in order, where a tile's digits are reversed.
   bool multiplied = false;  // By the side's gain.
   bool scaled = false;      // The tile holds its values over 2^exponent, from its Size.
+  // If not 0, the sectors of each four lines along this dimension lie in turn. The four lanes that
+  // share a butterfly then read one line of the cache.
+  int woven = 0;
   SideAxis axes[3] = {};
+
+  [[nodiscard]] constexpr bool is_real() const {
+    return layout == Layout::kReal || layout == Layout::kFolded;
+  }
+  [[nodiscard]] constexpr int column_bytes() const {
+    return (is_real() ? 1 : 2) * scalar_bytes(element);
+  }
 };
 
-// A pass that goes both ways multiplies by a filter's spectrum in between.
 struct PassShape {
   Scalar operand = Scalar::kFp32;  // 16-bit ones go through tensor cores.
   bool forward = false;
+  bool filters =
+      false;  // It multiplies by a spectrum, after the way forward and before the way back.
   bool inverse = false;
   bool twisted = false;    // The columns are folded, so their frequencies are a quarter less.
   bool measures = false;   // The product's energy, and the result's peak.
@@ -144,7 +156,8 @@ struct PassShape {
   Dimension dimension[kDimensions] = {};
   SideShape source{};
   SideShape result{};
-  int untangling = 0;  // Where a half spectrum's twiddles start in the tables.
+  int first_shift = 0;  // An inverse's first points are halved so often.
+  int untangling = 0;   // Where a half spectrum's twiddles start in the tables.
   int threads = 32;
   int blocks = 1;  // On a multiprocessor.
 
@@ -165,9 +178,26 @@ struct PassShape {
     return axis;
   }
 
+  [[nodiscard]] constexpr bool weaves_filter() const {
+    const Dimension& own = dimension[outermost()];
+    return on_tensor_cores() && own.stage[own.stages - 1].radix % 4 == 0;
+  }
+
   // The tiles in a plane.
   [[nodiscard]] constexpr int chunks() const {
     return dimension[1].chunks * dimension[2].chunks * dimension[3].chunks;
+  }
+
+  // A bit for each of a side's axes that has a sample at every position of every tile.
+  [[nodiscard]] constexpr int inside(const SideShape& side) const {
+    int bits = 0;
+    for (int axis = 0; axis < 3; ++axis) {
+      const SideAxis& own = side.axes[axis];
+      const int halves = axis == 2 && side.layout == Layout::kFolded ? 2 : 1;
+      const int positions = halves * dimension[axis + 1].chunks * dimension[axis + 1].size();
+      bits |= (own.first == 0 && own.step == 1 && own.count >= positions) << axis;
+    }
+    return bits;
   }
 
   // Over the points that are loaded, or else over those that are stored.

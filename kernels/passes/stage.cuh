@@ -1,8 +1,8 @@
 // One stage of a transform, in place in shared memory. The twiddles between two stages are applied
 // by the one that runs first, so a 16-bit point is rounded once on its way.
 //
-// Where a pass goes both ways, the last stage forward and the first back are one, and the product
-// with the filter's spectrum lies between them in registers.
+// Where a pass filters, the last stage forward and the first back are one, and the product with the
+// filter's spectrum lies between them in registers.
 #pragma once
 
 #include "kernels/device/reduce.cuh"
@@ -31,7 +31,7 @@ class StageSweep {
       HW_ROLLED
       for (int round = 0; round < kRounds; ++round) transform(round);
     }
-    if constexpr (Forward && Inverse && S.measures) {
+    if constexpr (kFilters && S.measures) {
       const float energy = over_lanes(energy_, Plus());
       const int part = (tile_.chunk * S.threads + ptx::thread_index()) / 32;
       if (lane() == 0) arguments_.energies.at<float>(tile_.plane)[part] = energy;
@@ -62,6 +62,12 @@ class StageSweep {
   static constexpr int kSlots = kOwn * divide_up(kRadix, kLanes);
   static constexpr int kRun = S.butterfly_run(Axis, Index, Inverse);
   using Run = Points<S.operand, kRun>;
+
+  static constexpr bool kInnermost = Axis == S.outermost() && Index + 1 == S.dimension[Axis].stages;
+
+  static constexpr bool kFilters = S.filters && kInnermost;
+  static constexpr int kTogether = kOwn == 2 ? kRun : 1;
+  using Factors = Points<S.operand == Scalar::kFp64 ? Scalar::kFp64 : Scalar::kFp32, kTogether>;
 
   // A thread's part in its butterflies.
   struct Share {
@@ -96,9 +102,11 @@ class StageSweep {
     const Share share(first);
     Held held[kSlots];
     Z z[kSlots];
+    Factors factors[kSlots / kTogether];
+    if constexpr (kFilters) fetch_filter(share, factors);
     read(share, held);
     if constexpr (Forward) forward_(held, z);
-    if constexpr (Forward && Inverse) filter(share, z, held);
+    if constexpr (kFilters) filter(factors, z, held);
     if constexpr (Inverse) inverse_(held, z);
     HW_UNROLL
     for (int slot = 0; slot < kSlots; ++slot) z[slot] = twiddled(share, slot, z[slot]);
@@ -113,34 +121,42 @@ class StageSweep {
     for (int slot = 0; slot < kSlots; slot += kRun) {
       Run run;
       if (share.has(slot, kRead)) run = Run::at(share.address(slot));
+      if constexpr (kInnermost && S.first_shift > 0) run = run.times(1.F / (1 << S.first_shift));
       HW_UNROLL
       for (int i = 0; i < Run::kWords; ++i)
         held[slot + i / Held::kWords].words[i % Held::kWords] = run.words[i];
     }
   }
 
-  // The filter's spectrum is contiguous, with its digits in the tile's order.
-  HW_INLINE void filter(const Share& share, const Z (&z)[kSlots], Held (&products)[kSlots]) {
+  // The filter's spectrum has its digits in the tile's order.
+  HW_INLINE void fetch_filter(const Share& share, Factors (&factors)[kSlots / kTogether]) const {
     constexpr int kWidth = S.dimension[3].size() * S.dimension[3].chunks;
     constexpr int kHeight = S.dimension[2].size() * S.dimension[2].chunks;
-    constexpr int kStride = Axis == 1 ? kHeight * kWidth : Axis == 2 ? kWidth : 1;
-    constexpr int kTogether = kOwn == 2 ? kRun : 1;
-    using Factors = Points<S.operand == Scalar::kFp64 ? Scalar::kFp64 : Scalar::kFp32, kTogether>;
-    const auto offset = [](const int (&at)[kDimensions]) {
-      return (at[1] * kHeight + at[2]) * kWidth + at[3];
-    };
-    const Z* const spectrum = arguments_.filters.at<Z>(tile_.plane) + offset(tile_.origin);
+    constexpr int kStride = Axis == 1 ? kHeight * kWidth : kWidth;
+    const Z* const spectrum = arguments_.filters.at<Z>(tile_.plane);
     HW_UNROLL
     for (int slot = 0; slot < kSlots; slot += kTogether) {
-      Factors factors;
-      factors.load_if(share.point(slot) < kRadix,
-                      spectrum + offset(share.place(slot).at) + share.point(slot) * kStride);
-      HW_UNROLL
-      for (int i = 0; i < kTogether; ++i) {
-        const Z product = z[slot + i] * factors.point(i);
-        if constexpr (S.measures) energy_ = add_energy(energy_, product);
-        products[slot + i] = Held::of(&product);
-      }
+      const int* const at = share.place(slot).at;
+      const unsigned within =
+          (Axis == 1 ? (tile_.origin[2] + at[2]) * kWidth : 0) + tile_.origin[3] + at[3];
+      const unsigned lane = thread_in<kLanes>();
+      const Z* const first =
+          spectrum + (at[Axis] * kStride +
+                      (S.weaves_filter() ? woven_offset(lane, within) : lane * kStride + within));
+      factors[slot / kTogether].load_if(share.point(slot) < kRadix,
+                                        first + slot / kOwn * kLanes * kStride);
+    }
+  }
+
+  // With no way forward, the points are a spectrum already.
+  HW_INLINE void filter(const Factors (&factors)[kSlots / kTogether], const Z (&z)[kSlots],
+                        Held (&held)[kSlots]) {
+    HW_UNROLL
+    for (int slot = 0; slot < kSlots; ++slot) {
+      const Z product = (Forward ? z[slot] : held[slot].point()) *
+                        factors[slot / kTogether].point(slot % kTogether);
+      if constexpr (S.measures) energy_ = add_energy(energy_, product);
+      held[slot] = Held::of(&product);
     }
   }
 

@@ -55,7 +55,8 @@ int chunk_of(int extent, int most, bool divides, int sector) {
 // It transforms the dimensions from `first` to `last`.
 PassShape forward_pass(const Transform& transform, const SideAxes& samples, int columns, int first,
                        int last, const Device& device) {
-  const int kTileBytes = knob("HW_TILE", 32) << 10;
+  // Small tiles overlap each other best, but a tile of columns should take long runs of each row.
+  const int kTileBytes = (last == kColumns ? knob("HW_TILE", 16) : knob("HW_TILE2", 32)) << 10;
   const int kRunBytes = knob("HW_RUN", 64);  // Of a row, where the tile takes only some columns.
   constexpr int kSectorBytes = 32;
   PassShape pass{.operand = transform.operand, .forward = true, .twisted = transform.twisted};
@@ -107,7 +108,7 @@ PassShape forward_pass(const Transform& transform, const SideAxes& samples, int 
 }
 
 double side_bytes(const SideShape& side) {
-  double bytes = (side.layout == Layout::kFolded ? 1 : 2) * scalar_bytes(side.element);
+  double bytes = side.column_bytes();
   for (const SideAxis& axis : side.axes) bytes *= axis.count;
   return bytes;
 }

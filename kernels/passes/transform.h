@@ -13,11 +13,11 @@
 namespace halfwave::passes {
 
 HALFWAVE_MEMBERS(SideAxis, first, step, count, period, cut)
-HALFWAVE_MEMBERS(SideShape, layout, element, vector, natural, multiplied, scaled, axes)
+HALFWAVE_MEMBERS(SideShape, layout, element, vector, natural, multiplied, scaled, woven, axes)
 HALFWAVE_MEMBERS(Stage, radix, pitch, shift, twiddles, matrix)
 HALFWAVE_MEMBERS(Dimension, chunks, stages, stage, reach)
-HALFWAVE_MEMBERS(PassShape, operand, forward, inverse, twisted, measures, selective, dimension,
-                 source, result, untangling, threads, blocks)
+HALFWAVE_MEMBERS(PassShape, operand, forward, filters, inverse, twisted, measures, selective,
+                 dimension, source, result, first_shift, untangling, threads, blocks)
 
 // The quickest stages for so many complex points, if a line of them fits the card in `widest`.
 // The caller sets the FFT size.
@@ -65,6 +65,9 @@ void measure_planes(SideShape shape, MeasureArguments arguments, const Device& d
                     const Launcher& launch);
 inline constexpr int kMostPartialTotals = 2048;
 inline constexpr int64_t kPartialBytes = kMostPartialTotals * sizeof(Totals);
+
+// Between a real tensor and the whole periods that an FFT library takes.
+void embed_planes(EmbedShape shape, const EmbedArguments& arguments, const Launcher& launch);
 
 // It chooses the tiles and the vector. Returns the parts, of at most `most_parts`.
 int multiply_spectra(ProductShape shape, ProductArguments arguments, int most_parts,

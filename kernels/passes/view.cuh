@@ -14,13 +14,19 @@ struct Tile {
   int origin[kDimensions] = {};
 };
 
+// Within four lines that are woven: see SideShape.
+HW_INLINE unsigned woven_offset(unsigned line, unsigned point) {
+  return 4 * (point / 4 * 4 + line) + point % 4;
+}
+
 struct Spot {
   char* address;
   bool exists;
-  bool negated;  // What wraps around a folded row changes its sign.
+  bool negated = false;  // What wraps around a folded row changes its sign.
 };
 
-template <SideShape S, class Real, bool Stored>
+// `Inside` has a bit for each axis on which every position that is asked for has a sample.
+template <SideShape S, class Real, bool Stored, int Inside = 0>
 class View {
  public:
   HW_INLINE View(const Side& side, const Planes& planes, Plane plane, bool exists = true)
@@ -31,7 +37,7 @@ class View {
       gain_ *= power_of_two(exponent >> 1);
       second_gain_ = power_of_two(exponent - (exponent >> 1));
     }
-    if constexpr (S.layout == Layout::kFolded) {
+    if constexpr (S.is_real()) {
       const auto [item, tile] = planes.item_tile(plane);
       plane.outer = item;
       starts_[0] = start<0>(tile[0]);
@@ -43,11 +49,26 @@ class View {
 
   // By positions on the FFT's axes.
   HW_INLINE Spot spot(int depth, int row, int column) const {
-    constexpr int kBytes = (S.layout == Layout::kFolded ? 1 : 2) * scalar_bytes(S.element);
-    Spot spot{first_, exists_, false};
-    const int offset = along<0>(depth, spot) + along<1>(row, spot) + along<2>(column, spot);
-    spot.address += 1LL * kBytes * offset;
+    constexpr long long kBytes = S.column_bytes();
+    Spot spot{first_, exists_};
+    unsigned offset = along<2>(column, spot);
+    if constexpr (S.woven == 0) {
+      offset += along<0>(depth, spot) + along<1>(row, spot);
+    } else if constexpr (S.woven == 1) {
+      offset = along<0>(depth & ~3, spot) + woven_offset(depth & 3, offset + along<1>(row, spot));
+    } else {
+      offset = along<1>(row & ~3, spot) + woven_offset(row & 3, offset);
+    }
+    spot.address += kBytes * static_cast<int>(offset);
     return spot;
+  }
+
+  // Of a later plane, which has no scale of its own.
+  HW_INLINE View shifted(int planes, bool exists) const {
+    View view = *this;
+    view.first_ += planes * static_cast<int>(side_.values.inner);
+    view.exists_ = exists;
+    return view;
   }
 
   HW_INLINE Real multiplied(Real value) const {
@@ -77,10 +98,11 @@ class View {
     if constexpr (kAxis.wraps()) {
       const int turns = index < 0 ? 1 : index >= kAxis.period ? -1 : 0;
       index += turns * kAxis.period;
-      spot.negated = Axis == 2 && turns != 0;
+      if constexpr (S.layout == Layout::kFolded && Axis == 2) spot.negated = turns != 0;
     }
     const unsigned sample = static_cast<unsigned>(index) / kAxis.step;
-    spot.exists &= (static_cast<unsigned>(index) % kAxis.step == 0) & (sample < kAxis.count);
+    if constexpr ((Inside >> Axis & 1) == 0)
+      spot.exists &= (static_cast<unsigned>(index) % kAxis.step == 0) & (sample < kAxis.count);
     index = static_cast<int>(sample);
     if constexpr (!kAxis.cut.whole()) {
       const int length = side_.lengths[Axis];
@@ -89,7 +111,10 @@ class View {
       if constexpr (kAxis.cut.mode != PaddingMode::kZeros)
         index = repeated_sample(kAxis.cut.mode, index, length);
     }
-    return index * (Axis == 2 && S.vector > 1 ? 1U : side_.strides[Axis]);
+    constexpr bool kLone = kAxis.count == 1 && kAxis.cut.whole();
+    return index * (kLone                                         ? 0U
+                    : Axis == 2 && (S.vector > 1 || !S.is_real()) ? 1U
+                                                                  : side_.strides[Axis]);
   }
 
   const Side& side_;
@@ -104,14 +129,20 @@ class View {
 template <PassShape S, bool Stored>
 class TileViews {
  public:
-  using PlaneView = View<Stored ? S.result : S.source, RealOf<S.operand>, Stored>;
+  static constexpr SideShape kSide = Stored ? S.result : S.source;
+  using PlaneView = View<kSide, RealOf<S.operand>, Stored, S.inside(kSide)>;
 
   HW_INLINE TileViews(const PassArguments& arguments, const Tile& tile)
       : arguments_(arguments), tile_(tile), first_(make(0)) {}
 
   HW_INLINE PlaneView operator[](int plane) const {
-    if constexpr (S.dimension[0].size() == 1) return first_;
-    return make(plane);
+    if constexpr (S.dimension[0].size() == 1) {
+      return first_;
+    } else if constexpr (kSide.scaled) {
+      return make(plane);
+    } else {
+      return first_.shifted(plane, plane < arguments_.inners - tile_.plane.inner);
+    }
   }
 
   // By positions within the tile.

@@ -1,12 +1,12 @@
 #include "ops/src/gpu.h"
 
+#include <ATen/ops/empty.h>
 #include <c10/cuda/CUDACachingAllocator.h>
 #include <c10/cuda/CUDAGraphsC10Utils.h>
 #include <c10/cuda/CUDAGuard.h>
 
 #include "kernels/jit/cufft_plan.h"
 #include "kernels/jit/kernel.h"
-#include "ops/src/formats.h"
 
 namespace halfwave::gpu {
 namespace {
@@ -40,28 +40,17 @@ bool capturing(at::Device device) {
   return c10::cuda::currentStreamCaptureStatusMayInitCtx() != c10::cuda::CaptureStatus::None;
 }
 
-at::Tensor real_fft(const at::Tensor& input, std::span<const int64_t> fft_sizes, bool inverse) {
-  const at::IntArrayRef leading = input.sizes().slice(0, input.dim() - fft_sizes.size() - inverse);
-  at::DimVector sizes(leading);
-  sizes.append(fft_sizes.begin(), fft_sizes.end());
-  if (!inverse) {
-    sizes.back() = sizes.back() / 2 + 1;
-    sizes.push_back(2);
-  }
-  at::Tensor output = input.new_empty(sizes);
-
-  const at::Device device = input.device();
+void real_fft(const RealFft& fft, at::Device device) {
   // cuFFT needs a current context, which a new thread, such as autograd's, may lack.
   cuda::check(cudaSetDevice(device.index()), "select the GPU");
   const auto plan = cuda::FftPlan::get({.device = device.index(),
-                                        .format = format_of(input),
-                                        .fft_sizes = {fft_sizes.begin(), fft_sizes.end()},
-                                        .batch = c10::multiply_integers(leading),
-                                        .inverse = inverse},
+                                        .format = fft.format,
+                                        .fft_sizes = {fft.sizes.begin(), fft.sizes.end()},
+                                        .batch = fft.count,
+                                        .inverse = fft.inverse},
                                        capturing(device));
-  const at::Tensor work = input.new_empty(plan->work_bytes(), input.options().dtype(at::kByte));
-  plan->run(input.data_ptr(), output.data_ptr(), work.data_ptr(), current_stream(device));
-  return output;
+  const at::Tensor work = at::empty(plan->work_bytes(), at::device(device).dtype(at::kByte));
+  plan->run(fft.source, fft.result, work.data_ptr(), current_stream(device));
 }
 
 void load(const KernelCall& call, at::Device device) {

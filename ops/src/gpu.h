@@ -25,9 +25,18 @@ void keep_for_stream(const at::Tensor& tensor);
 // Whether the device's current stream is being captured into a graph.
 bool capturing(at::Device device);
 
-// The unnormalised transform of the last `fft_sizes.size()` axes, by cuFFT in the tensor's
-// precision. A spectrum is real, with a last axis of (real, imaginary). It may overwrite its input.
-at::Tensor real_fft(const at::Tensor& input, std::span<const int64_t> fft_sizes, bool inverse);
+// So many contiguous real planes to their half spectra, or back, with no normalisation.
+struct RealFft {
+  void* source;  // It may be overwritten.
+  void* result;
+  Format format;
+  std::span<const int64_t> sizes;
+  int64_t count;
+  bool inverse;
+};
+
+// By cuFFT.
+void real_fft(const RealFft& fft, at::Device device);
 
 // These throw KernelError if the kernel cannot be compiled or loaded.
 void load(const KernelCall& call, at::Device device);

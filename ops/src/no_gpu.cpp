@@ -13,10 +13,7 @@ Device describe(at::Device device) { return device.is_meta() ? kH100 : Device{!d
 int64_t memory_bytes(at::Device /*device*/) { refuse(); }
 void keep_for_stream(const at::Tensor& /*tensor*/) { refuse(); }
 bool capturing(at::Device /*device*/) { refuse(); }
-at::Tensor real_fft(const at::Tensor& /*input*/, std::span<const int64_t> /*fft_sizes*/,
-                    bool /*inverse*/) {
-  refuse();
-}
+void real_fft(const RealFft& /*fft*/, at::Device /*device*/) { refuse(); }
 void load(const KernelCall& /*call*/, at::Device /*device*/) { refuse(); }
 void launch(const KernelCall& /*call*/, const void* /*argument*/, at::Device /*device*/) {
   refuse();

@@ -1,4 +1,4 @@
-"""Tests the choices of algorithm="auto" on random shapes, against torch and against each engine."""
+"""Tests algorithm="auto" on random shapes, against torch's two ways and against each engine."""
 
 import argparse
 import itertools
@@ -14,15 +14,17 @@ from torch import Tensor
 import halfwave
 from benchmark import command
 from benchmark.meters import Call, Meter, meter_for
-from benchmark.shapes import Shape, random_shapes, tensors_for
+from benchmark.peers import fft_layer
+from benchmark.shapes import Shape, random_shapes, tensors_for, wide_shapes
 from benchmark.warm_up import warm_up
 
-LEAST_OF_DIRECT = 0.95  # Of torch's speed, on every shape.
+PEERS = "torch", "torch.fft"
+LEAST_OF_PEER = 0.9  # Of the better one's speed, on every shape.
 MOST_OF_BEST = 1.2  # Times the best engine's time, on nine shapes in ten.
 
 _LIMITS = {"cuda": (1 << 26, 2.5e10), "cpu": (1 << 21, 3e8)}  # Values in a tensor, and work.
 _ROUNDS = 41
-_NO_CHANCE = 2  # An engine's estimate over torch's measured time.
+_NO_CHANCE = 2  # An engine's estimate over the better peer's measured time.
 _HOPELESS = 1.5  # An engine this much slower than the best gets few samples.
 # So many rounds are enough, once "auto" has run for so many ms. Events jitter by about 0.5 us.
 _ENOUGH = {3: 10, 7: 0.4}
@@ -35,13 +37,15 @@ _PASSES: dict[Wanted, list[str]] = {(): ["output"], (0, 1): ["output", "grad_inp
 class Row:
     shape: str
     backward: bool
-    ms: dict[str, float]  # Of torch, of each engine with a chance, and of "auto" and "timed".
+    ms: dict[
+        str, float
+    ]  # Of the peers and of each engine with a chance, and of "auto" and "timed".
     host_ms: dict[str, float]
     estimated_ms: dict[str, list[float]]  # Of each engine that was compared, for each result.
     choices: dict[str, list[str]]  # The engines of the output and the gradients.
 
-    def of_direct(self, way: str) -> float:
-        return self.ms["torch"] / self.ms[way]
+    def of_peer(self, way: str) -> float:
+        return min(self.ms[name] for name in PEERS if name in self.ms) / self.ms[way]
 
     def of_best(self, way: str) -> float:
         return self.ms[way] / min(ms for name, ms in self.ms.items() if name not in self.choices)
@@ -58,13 +62,9 @@ def _flags(shape: Shape, timed: bool) -> Iterator[None]:
 
 def _call(shape: Shape, tensors: list[Tensor], way: str, wanted: Wanted) -> Call:
     name = f"conv{len(shape.size)}d"
-    convolve: Callable[..., Tensor] = (
-        partial(getattr(torch, name), **shape.options)
-        if way == "torch"
-        else partial(
-            getattr(halfwave, name), **shape.options, algorithm=way.replace("timed", "auto")
-        )
-    )
+    peers = {"torch": getattr(torch, name), "torch.fft": fft_layer}
+    ours = partial(getattr(halfwave, name), algorithm=way.replace("timed", "auto"))
+    convolve: Callable[..., Tensor] = partial(peers.get(way, ours), **shape.options)
     input, weight = (tensors[i].detach().requires_grad_(i in wanted) for i in range(2))
     leaves = [(input, weight)[i] for i in wanted]
     if not wanted:
@@ -72,20 +72,28 @@ def _call(shape: Shape, tensors: list[Tensor], way: str, wanted: Wanted) -> Call
     return lambda: torch.autograd.grad(convolve(input, weight), leaves, tensors[2])
 
 
-def _rivals(shape: Shape, meter: Meter) -> dict[str, list[Wanted]]:
-    """The FFT engines that have a chance against torch, and the passes in which they have one.
+def _peers(shape: Shape, device: str) -> list[str]:
+    """Those that take neither minutes nor all of the memory. There is always one."""
+    most_values, most_work = _LIMITS[device]
+    by_fft = shape.spectra <= 4 * most_values
+    return ["torch"] * (shape.work <= most_work or not by_fft) + ["torch.fft"] * by_fft
 
-    Compiling and running the others would take most of the time. torch is measured for this, so no
+
+def _rivals(shape: Shape, meter: Meter) -> dict[str, list[Wanted]]:
+    """The FFT engines that have a chance against the peers, and the passes in which they have one.
+
+    Compiling and running the others would take most of the time. The peers are measured, so no
     fault in the model of direct convolution can hide an engine.
     """
     tensors = tensors_for(shape, meter.device)
     plan = halfwave.explain(tensors[0], tensors[1], **shape.options, algorithm="fft")
     rivals: dict[str, list[Wanted]] = {engine: [] for engine in plan.output.seconds}
     for wanted, results in _PASSES.items():
-        call = _call(shape, tensors, "torch", wanted)
+        calls = [_call(shape, tensors, way, wanted) for way in _peers(shape, meter.device)]
         with _flags(shape, timed=False):
-            call()
-            seconds = 1e-3 * meter.sample(call).ms
+            for call in calls:
+                call()
+            seconds = 1e-3 * min(meter.sample(call).ms for call in calls)
         for engine, passes in rivals.items():
             if sum(getattr(plan, each).seconds[engine] for each in results) < _NO_CHANCE * seconds:
                 passes.append(wanted)
@@ -96,7 +104,7 @@ def _warm_up_calls(
     shape: Shape, rivals: dict[str, list[Wanted]], device: str, timed: bool
 ) -> Iterator[Call]:
     tensors = tensors_for(shape, device)
-    for way, passes in {**rivals, "auto": list(_PASSES), "vendor": []}.items():
+    for way, passes in {**rivals, "auto": list(_PASSES)}.items():
         alone = [(0,), (1,)] if timed and passes and way != "auto" else []
         for wanted in (*passes, *alone):
             yield _call(shape, tensors, way, wanted)
@@ -116,7 +124,8 @@ def _measure(
     tensors = tensors_for(shape, meter.device)
     for wanted in _PASSES:
         backward = bool(wanted)
-        ways = ["torch", *autos, *(engine for engine in rivals if wanted in rivals[engine])]
+        engines = (engine for engine in rivals if wanted in rivals[engine])
+        ways = [*_peers(shape, meter.device), *autos, *engines]
         calls = {way: _call(shape, tensors, way, wanted) for way in ways}
         ms: dict[str, list[float]] = {way: [] for way in ways}
         host_ms: dict[str, list[float]] = {way: [] for way in ways}
@@ -150,8 +159,8 @@ def _measure(
 def _line(row: Row) -> str:
     times = " ".join(f"{way} {ms:.4f}" for way, ms in row.ms.items() if way not in row.choices)
     verdicts = (
-        f"{way} ({' '.join(engines)}) {row.of_direct(way):.2f}"
-        + " MISS" * (row.of_direct(way) < LEAST_OF_DIRECT)
+        f"{way} ({' '.join(engines)}) {row.of_peer(way):.2f}"
+        + " MISS" * (row.of_peer(way) < LEAST_OF_PEER)
         + f" {row.of_best(way):.2f}"
         + " FAR" * (row.of_best(way) > MOST_OF_BEST)
         for way, engines in row.choices.items()
@@ -160,12 +169,13 @@ def _line(row: Row) -> str:
 
 
 def _summary(rows: list[Row], way: str) -> str:
-    speeds = [row.of_direct(way) for row in rows]
+    speeds = [row.of_peer(way) for row in rows]
+    worst = min(rows, key=lambda row: row.of_peer(way))
     return (
         f"{way:6}{'fwd+bwd' if rows[0].backward else 'fwd':8}"
-        f"of direct's speed: least {min(speeds):.2f}, geometric mean "
+        f"of the peer's speed: least {min(speeds):.2f} ({worst.shape}), geometric mean "
         f"{statistics.geometric_mean(speeds):.2f}, "
-        f"{sum(each < LEAST_OF_DIRECT for each in speeds)} under {LEAST_OF_DIRECT}; "
+        f"{sum(each < LEAST_OF_PEER for each in speeds)} under {LEAST_OF_PEER}; "
         f"{sum(row.of_best(way) <= MOST_OF_BEST for row in rows)} of {len(rows)} "
         f"within {MOST_OF_BEST} of the best engine, "
         f"worst {max(row.of_best(way) for row in rows):.2f}"
@@ -178,16 +188,19 @@ def _parser() -> argparse.ArgumentParser:
     add("--seed", type=int, default=0, help="default: %(default)s")
     add("--count", type=command.positive, default=100, help="of shapes; default: %(default)s")
     add("--timed", action="store_true", help="also choose by timing, as cudnn.benchmark does")
+    add("--peers-only", action="store_true", help="time no engine by name, which is far quicker")
     return parser
 
 
 def _sweep(options: argparse.Namespace) -> None:
     device = command.chosen_device(options)
-    shapes = list(itertools.islice(random_shapes(options.seed, *_LIMITS[device]), options.count))
+    layers = random_shapes(options.seed, *_LIMITS[device])
+    both = zip(layers, wide_shapes(options.seed, _LIMITS[device][0]), strict=True)
+    shapes = list(itertools.islice(itertools.chain.from_iterable(both), options.count))
     autos = ["auto", "timed"] if options.timed else ["auto"]
     print(f"{command.describe(device)}, torch {torch.__version__}: medians in ms", flush=True)
     meter = meter_for(device)
-    rivals = {shape: _rivals(shape, meter) for shape in shapes}
+    rivals = {shape: {} if options.peers_only else _rivals(shape, meter) for shape in shapes}
     for tf32 in (False, True):
         with torch.backends.cudnn.flags(enabled=True, allow_tf32=tf32):
             warm_up(

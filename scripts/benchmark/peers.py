@@ -43,6 +43,12 @@ def installed() -> list[str]:
     return [*TORCH, TOEPLITZ, *(name for name, module in LIBRARIES.items() if _imports(module))]
 
 
+def in_layout(tensor: Tensor, channels_last: bool) -> Tensor:
+    if not channels_last:
+        return tensor.detach()
+    return tensor.movedim(1, -1).clone(memory_format=torch.contiguous_format).movedim(-1, 1)
+
+
 def fast_size(least: int) -> int:
     """The first size from `least` with no prime factor above 7."""
     return next(n for n in itertools.count(least) if pow(2 * 3 * 5 * 7, n.bit_length(), n) == 0)
@@ -78,6 +84,33 @@ def fft_convolve(case: Case, dtype: torch.dtype, input: Tensor, weight: Tensor) 
     product = signal * filters.squeeze(1) if case.depthwise else _sum_channels(signal, filters)
     whole: Tensor = torch.fft.irfftn(product, sizes, axes)
     return whole[tuple(kept)].to(input.dtype).contiguous()
+
+
+def fft_layer(
+    input: Tensor, weight: Tensor, *, stride: int, dilation: int, padding: list[int], groups: int
+) -> Tensor:
+    """Any of torch's convolutions by `torch.fft`, in fp32 or better, and in the input's layout."""
+    axes = tuple(range(2, input.dim()))
+    wide = torch.promote_types(input.dtype, torch.float32)
+    taps = weight.flip(axes).to(wide)
+    spans = [dilation * (count - 1) + 1 for count in weight.shape[2:]]
+    if dilation > 1:
+        spread = taps.new_zeros(*taps.shape[:2], *spans)
+        spread[(..., *[slice(None, None, dilation)] * len(axes))] = taps
+        taps = spread
+    sizes, kept = [], [slice(None), slice(None)]
+    for size, span, pad in zip(input.shape[2:], spans, padding, strict=True):
+        sizes.append(fast_size(max(size + pad, span)))
+        kept.append(slice(span - 1 - pad, size + pad, stride))
+    signal = torch.fft.rfftn(input.to(wide), sizes, axes).unflatten(1, (groups, -1))
+    filters = torch.fft.rfftn(taps, sizes, axes).unflatten(0, (groups, -1))
+    if weight.shape[1] == 1:
+        product = signal * filters.squeeze(2)
+    else:
+        product = torch.einsum("bgi...,goi...->bgo...", signal, filters)
+    whole: Tensor = torch.fft.irfftn(product.flatten(1, 2), sizes, axes)[tuple(kept)]
+    last = not input.is_contiguous() and len(axes) > 1
+    return in_layout(whole.to(input.dtype), last)
 
 
 def _flash_fft_conv(case: Case, dtype: torch.dtype) -> Callable[[Tensor, Tensor], Tensor]:

@@ -9,9 +9,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from benchmark.workload import in_layout
+from benchmark.peers import in_layout
 
-DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16, "fp32": torch.float32}
+DTYPES = {
+    "bf16": torch.bfloat16,
+    "fp16": torch.float16,
+    "fp32": torch.float32,
+    "fp64": torch.float64,
+}
 
 _KERNELS = (1, 2, 3, 3, 4, 5, 5, 7, 7, 9, 11, 13, 15, 17, 21, 25, 27, 31, 41, 51, 63)
 _SIZES = {
@@ -65,9 +70,15 @@ class Shape:
     def work(self) -> float:
         """Multiply-adds, counting for less where matrix units can share them."""
         _, weight, output = self.tensors
-        most = 8 if self.dtype == "fp32" else 48
+        most = 8 if DTYPES[self.dtype].itemsize > 2 else 48
         sharing = min(math.sqrt(self.group_inputs * self.group_outputs), most)
         return math.prod(output) * math.prod(weight[1:]) / sharing
+
+    @property
+    def spectra(self) -> int:
+        """About how many values a convolution by `torch.fft` holds."""
+        points = math.prod(size + pad for size, pad in zip(self.size, self.padding, strict=True))
+        return points * sum(math.prod(sizes[:2]) for sizes in self.tensors)
 
     def __str__(self) -> str:
         size, kernel = ("x".join(map(str, each)) for each in (self.size, self.kernel))
@@ -104,7 +115,7 @@ def _shape(draw: random.Random, rank: int, channels: tuple[int, int, int], taps:
         size[0] = draw.choice(_SIZES[rank])
     if rank > 1 and draw.random() < 0.15:
         kernel[draw.randrange(rank)] = draw.choice((1, 3, 5))
-    dtype = draw.choices(list(DTYPES), (55, 15, 30))[0]
+    dtype = draw.choices(list(DTYPES), (55, 15, 30, 0))[0]
     return Shape(
         draw.choice(_BATCHES),
         *channels,
@@ -138,5 +149,41 @@ def random_shapes(
                 and max(map(math.prod, shape.tensors)) <= most_values
                 and shape.work <= most_work
             ):
+                yield shape
+                break
+
+
+def _wide_shape(draw: random.Random, rank: int, channels: tuple[int, int, int]) -> Shape:
+    def spread(least: float, most: float) -> int:
+        return round(math.exp(draw.uniform(math.log(least), math.log(most))))
+
+    side = spread(*{1: (64, 1 << 19), 2: (12, 2048), 3: (8, 256)}[rank])
+    size = [spread(side / 2, 2 * side) if draw.random() < 0.3 else side for _ in range(rank)]
+    dilation = draw.choices((1, 2, 3, 8), (80, 10, 5, 5))[0]
+    taps = spread(3, 2 * side)
+    kernel = [max(min(taps, 2 * each // dilation - 1) | 1, 3) for each in size]
+    return Shape(
+        draw.choice(_BATCHES),
+        *channels,
+        tuple(size),
+        tuple(kernel),
+        stride=draw.choices((1, 2), (90, 10))[0],
+        dilation=dilation,
+        channels_last=rank > 1 and draw.random() < 0.4,
+        dtype=draw.choices(list(DTYPES), (40, 15, 35, 10))[0],
+        tf32=False,
+    )
+
+
+def wide_shapes(seed: int, most_values: int) -> Iterator[Shape]:
+    """Kernels have from 3 taps an axis to twice the input, evenly on a logarithmic scale."""
+    draw = random.Random(seed)
+    while True:
+        rank = draw.choices((1, 2, 3), (30, 50, 20))[0]
+        few = (draw.choice((1, 2, 3, 4)), 1, 1), (1, draw.choice((1, 2, 3)), draw.choice((2, 3, 8)))
+        channels = draw.choice((*few, _channels(draw), _channels(draw)))
+        for _ in range(50):
+            shape = _wide_shape(draw, rank, channels)
+            if shape.spectra <= 2 * most_values:
                 yield shape
                 break

@@ -10,8 +10,9 @@ import pytest
 import torch
 
 from benchmark import auto, calibrate_cpu, direct_times, fit
-from benchmark.shapes import random_shapes, tensors_for
-from support import run_python
+from benchmark.peers import fft_layer
+from benchmark.shapes import random_shapes, tensors_for, wide_shapes
+from support import relative_error, run_python
 
 TIMES = {
     each: Path(fit.__file__).with_name(f"{each}_direct_times.jsonl") for each in ("cpu", "gpu")
@@ -32,6 +33,17 @@ def test_the_sweep_is_varied():
         input, weight, output = tensors_for(shape, "meta")
         convolve = getattr(torch, f"conv{len(shape.size)}d")
         assert convolve(input, weight, **shape.options).shape == output.shape
+
+
+def test_the_wide_shapes_reach_twice_the_input_and_their_peer_is_right():
+    shapes = list(itertools.islice(wide_shapes(0, 1 << 12), 60))
+    assert {shape.dtype for shape in shapes} == {"bf16", "fp16", "fp32", "fp64"}
+    assert any(shape.kernel[0] > 1.5 * shape.size[0] for shape in shapes)
+    assert any(shape.kernel[0] == 3 for shape in shapes)
+    for shape in shapes:
+        input, weight, _ = (each.double() for each in tensors_for(shape, "cpu"))
+        exact = getattr(torch, f"conv{len(shape.size)}d")(input, weight, **shape.options)
+        assert relative_error(fft_layer(input, weight, **shape.options), exact) < 1e-13
 
 
 @pytest.mark.parametrize(("kind", "device"), [("cpu", "cpu"), ("gpu", "cuda")])
@@ -92,14 +104,14 @@ def test_the_sweep_times_torch_each_engine_and_both_choices(tmp_path, monkeypatc
     assert auto.main(["--device=cpu", "--count=2", "--timed", f"--out={out}"]) == 0
     rows = json.loads(out.read_text())["rows"]
     assert [len(row["choices"]["timed"]) for row in rows] == [1, 3, 1, 3]
-    assert all({"torch", "auto", "timed", "vendor"} < row["ms"].keys() for row in rows)
+    assert all({"torch.fft", "auto", "timed", "vendor"} < row["ms"].keys() for row in rows)
     assert capsys.readouterr().out.count(" of 2 within 1.2 of the best engine") == 4
 
 
 def test_a_choice_is_judged_against_torch_and_the_engines_alone():
-    ms = {"torch": 4.0, "fused": 2.0, "auto": 3.0, "timed": 1.9}
+    ms = {"torch": 5.0, "torch.fft": 4.0, "fused": 2.0, "auto": 3.0, "timed": 1.9}
     row = auto.Row("", False, ms, {}, {}, {"auto": ["direct"], "timed": ["fused"]})
-    assert (row.of_direct("auto"), row.of_best("auto")) == (4 / 3, 1.5)
+    assert (row.of_peer("auto"), row.of_best("auto")) == (4 / 3, 1.5)
 
 
 def test_the_fit_finds_factors_and_ignores_rare_cliffs():

@@ -92,7 +92,9 @@ class Selection::Entry {
     return timed.choice;
   }
 
-  [[nodiscard]] bool can_fall_back() const { return !request_.engine && !request_.kernels_failed; }
+  [[nodiscard]] bool can_fall_back() const {
+    return request_.engine.value_or(Engine::kVendor) == Engine::kVendor && !request_.kernels_failed;
+  }
 
   Problem problem;
   std::atomic<bool> kernels_failed;

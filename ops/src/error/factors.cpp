@@ -111,7 +111,7 @@ RelativeError transform_error(const Tiles& tiles, Pass pass) {
     }
   }
   // Passes hold their results as operands too, but for a spectrum that is multiplied at once.
-  const bool fused = !pass.ifft() && job.problem.depthwise() && pass.result != Role::kTaps;
+  const bool fused = !pass.ifft() && job.problem.depthwise() && pass.result == Role::kOutput;
   if (job.runs_passes() && !fused) {
     error =
         error + RelativeError{underflow_error(job)} +

@@ -24,7 +24,7 @@ constexpr double kRootOf2 = std::numbers::sqrt2;
 
 // One product with a table, whose operand is rounded to `format`. The table serves so many `rows`.
 RelativeError table_error(const at::Tensor& exact, int64_t rows, int64_t period, Format format,
-                          Format sums) {
+                          Format sums, bool split) {
   const auto norm = [&](const at::Tensor& table) {
     return at::linalg_matrix_norm(table, 2).item<double>() * std::sqrt(real(rows) / real(period));
   };
@@ -34,17 +34,18 @@ RelativeError table_error(const at::Tensor& exact, int64_t rows, int64_t period,
   const double phases = format.fits_in(kFp32) ? 0x1p-20 + 0x1p-29 * real(exact.size(1)) : 0;
   const double rounding = format.unit_roundoff() + phases + 8 * sums.unit_roundoff();
   return {norm(used.sub(exact)) + norm(used) * rounding +
-          2 * norm(used.abs()) * stage_sums_error(sums, terms, /*split=*/format == kFp32).bound};
+          2 * norm(used.abs()) * stage_sums_error(sums, terms, split).bound};
 }
 
 // Of either transform, relative to its operand's norm.
 double transform_error(const Transform& transform) {
   const Format format = transform.operands;
   const Format sums = format.fits_in(kFp32) ? kFp32 : format_of(modes_dtype(transform.dtype));
+  const bool split = format == kFp32 && !transform.device.is_cpu();
   const double points = real(c10::multiply_integers(transform.sizes));
   // The lowest place of a scaled peak is 2^2, or for a narrower format the top of its range.
-  const double underflow = (format == kFp32 ? kFp16 : format).smallest_subnormal() *
-                           std::sqrt(points) / (format.max_exponent() > 2 ? 4 : 1);
+  const double underflow = (split ? kFp16 : format).smallest_subnormal() * std::sqrt(points) /
+                           (format.max_exponent() > 2 ? 4 : 1);
   RelativeError error{4 * underflow};
   if (transform.by_fft()) {
     // An assumption, as for every FFT library. A large prime takes two transforms and a chirp.
@@ -58,12 +59,12 @@ double transform_error(const Transform& transform) {
   const Truncation own = transform.planes();
   const int64_t window = own.width() + kSectorBytes / 2;
   error = error + table_error(waves(window, 1, 0, own.across_modes, own.length),
-                              own.height > 0 ? 1 : own.rows(), own.length, format, sums);
+                              own.height > 0 ? 1 : own.rows(), own.length, format, sums, split);
   for (int64_t axis = 0; axis + 1 < transform.rank(); ++axis) {
     const int64_t size = transform.sizes[axis];
     const int64_t kept = transform.kept[axis];
     error = error + table_error(waves(size, 1, -(kept / 2), kept, size), 1, size,
-                                axis + 2 == transform.rank() ? format : sums, sums);
+                                axis + 2 == transform.rank() ? format : sums, sums, split);
   }
   return error.bound;
 }

@@ -1,6 +1,7 @@
 // Launches the kernels of kernels/modes.
 #include <ATen/ops/from_blob.h>
 
+#include "kernels/passes/transform.h"
 #include "ops/src/engines/common/lasting.h"
 #include "ops/src/formats.h"
 #include "ops/src/modes/transform.h"
@@ -53,6 +54,35 @@ at::Tensor analyse_on_tensor_cores(const Transform& transform, const at::Tensor&
 void synthesise_on_tensor_cores(const Transform& transform, const at::Tensor& modes,
                                 const at::Tensor& bias, const at::Tensor& planes) {
   launch(transform, true, planes, bias, [&](int /*parts*/) { return modes; });
+}
+
+void mix_by_kernel(const at::Tensor& first, const at::Tensor& second, bool conjugates_first,
+                   bool conjugates_second, const at::Tensor& result) {
+  const auto count = [&](int64_t dim) { return static_cast<int>(result.size(dim)); };
+  const auto factor = [](const at::Tensor& own) {
+    const auto stride = [&](int64_t dim) { return own.size(dim) > 1 ? own.stride(dim) / 2 : 0; };
+    return MixFactor{
+        own.const_data_ptr<float>(),  stride(0), stride(1), stride(2), static_cast<int>(stride(3)),
+        static_cast<int>(own.size(0))};
+  };
+  const MixArguments arguments{
+      factor(first), factor(second.transpose(0, 2)),  result.data_ptr<float>(),
+      count(1),      static_cast<int>(first.size(2)), count(3)};
+  const Launcher launch = gpu::launcher(first.device());
+  if (count(2) > 1 || second.size(3) < count(3))
+    return launch_mix(arguments, conjugates_first, conjugates_second, launch);
+  // With one channel in a group there is nothing for a tile to share.
+  const auto array = [](const MixFactor& own) {
+    return passes::PlaneArray{const_cast<float*>(own.data), 8 * own.own, 8 * own.group,
+                              8 * own.term};
+  };
+  passes::multiply_spectra({.conjugates = {conjugates_first, conjugates_second}},
+                           {.factors = {array(arguments.first), array(arguments.second)},
+                            .result = array(factor(result)),
+                            .count = {count(0), count(1), 1},
+                            .terms = arguments.terms,
+                            .frequencies = count(3)},
+                           count(3), gpu::describe(first.device()), launch);
 }
 
 }  // namespace halfwave::modes

@@ -7,7 +7,6 @@
 #include <c10/util/accumulate.h>
 
 #include "kernels/core/chunks.h"
-#include "kernels/passes/transform.h"
 #include "ops/src/conv/selection.h"
 #include "ops/src/engines/common/lasting.h"
 #include "ops/src/engines/common/numerics.h"
@@ -223,31 +222,11 @@ at::Tensor mix(const at::Tensor& given_first, const at::Tensor& given_second, bo
   const at::Tensor second = pairs_of(given_second);
   const int64_t modes = first.size(3);
   at::Tensor result = first.new_empty({first.size(0), first.size(1), second.size(2), modes, 2});
-  const auto launch = [&] {
-    const auto array = [](const at::Tensor& each) {
-      const auto bytes = [&](int64_t dim) {
-        return each.size(dim) > 1 ? each.stride(dim) * each.element_size() : 0;
-      };
-      return passes::PlaneArray{const_cast<void*>(each.const_data_ptr()), bytes(0), bytes(1),
-                                bytes(2)};
-    };
-    const auto count = [&](int64_t dim) { return static_cast<int>(result.size(dim)); };
-    const Scalar element = scalar_of(format_of(first));
-    passes::multiply_spectra({.first = element,
-                              .second = element,
-                              .result = element,
-                              .conjugates = {conjugates_first, conjugates_second},
-                              .flat_second = second.size(3) < modes},
-                             {.factors = {array(first), array(second).transposed()},
-                              .result = array(result),
-                              .count = {count(0), count(1), count(2)},
-                              .terms = static_cast<int>(first.size(2)),
-                              .frequencies = count(3)},
-                             count(3), gpu::describe(first.device()),
-                             gpu::launcher(first.device()));
-  };
   const bool fits = std::max({result.numel() / modes, modes, first.size(2)}) < 1 << 28;
-  if (gpu::describe(first.device()).has_tensor_cores() && fits && try_kernels(launch))
+  if (first.scalar_type() == at::kFloat && gpu::describe(first.device()).has_tensor_cores() &&
+      fits && try_kernels([&] {
+        mix_by_kernel(first, second, conjugates_first, conjugates_second, result);
+      }))
     return result;
 
   const auto factor = [](const at::Tensor& parts, bool conjugated) {

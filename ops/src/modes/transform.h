@@ -54,6 +54,9 @@ at::Tensor synthesise(const Transform& transform, const at::Tensor& modes, const
 at::Tensor mix(const at::Tensor& first, const at::Tensor& second, bool conjugates_first,
                bool conjugates_second);
 
+void mix_by_kernel(const at::Tensor& first, const at::Tensor& second, bool conjugates_first,
+                   bool conjugates_second, const at::Tensor& result);
+
 // The rest are for planes [count, height or 1, length], and their modes.
 
 // exp(-2 pi i frequency position / period), in complex128 on the CPU, as [positions, frequencies].

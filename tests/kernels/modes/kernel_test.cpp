@@ -10,6 +10,7 @@
 
 // After the emulator's ptx.h, and only so that the linter reads them.
 #include "kernels/modes/analysis.cuh"
+#include "kernels/modes/mix.cuh"
 #include "kernels/modes/synthesis.cuh"
 
 namespace halfwave::modes {
@@ -90,6 +91,41 @@ TEST_CASE("Emulated kernels find the lowest modes, and the samples that have the
   HostTensor result(dtype, {kPlanes, 1, 1, rows, length});
   run(task, result, modes, bias.data());
   CHECK(result.relative_error(exact_samples) < (dtype == kFp32 ? 5e-7 : 2e-3));
+}
+
+TEST_CASE("The emulated mix sums channels at each mode") {
+  const auto [outers, inners, modes] = GENERATE(table<int, int, int>({{19, 6, 10}, {3, 17, 9}}));
+  constexpr int kGroups = 2;
+  constexpr int kTerms = 22;
+  std::mt19937 random(1);
+  HostTensor first(kFp32, {outers, kGroups, kTerms, modes, 2});
+  HostTensor second(kFp32, {kTerms, kGroups, inners, modes, 2});
+  HostTensor result(kFp32, {outers, kGroups, inners, modes, 2});
+  first.fill_gaussian(random, 1);
+  second.fill_gaussian(random, 1);
+  std::vector<double> exact;
+  for (int i = 0; i < result.size() / 2; ++i) {
+    const int group = i / modes / inners % kGroups;
+    std::complex<double> sum;
+    for (int term = 0; term < kTerms; ++term) {
+      const int a = 2 * ((i / modes / inners * kTerms + term) * modes + i % modes);
+      const int b = 2 * ((term * kGroups + group) * inners * modes + i % (inners * modes));
+      sum += std::complex(first[a], -first[a + 1]) * std::complex(second[b], second[b + 1]);
+    }
+    exact.insert(exact.end(), {sum.real(), sum.imag()});
+  }
+  const auto floats = [](HostTensor& tensor) {
+    return reinterpret_cast<float*>(tensor.view().data);
+  };
+  const int64_t row = modes;
+  launch_mix({{floats(first), row * kTerms * kGroups, row * kTerms, row, 1, outers},
+              {floats(second), row, row * inners, row * inners * kGroups, 1, inners},
+              floats(result),
+              kGroups,
+              kTerms,
+              modes},
+             true, false, emulator::launch);
+  CHECK(result.relative_error(exact) < 3e-7);
 }
 
 }  // namespace

@@ -5,6 +5,7 @@
 #include <numbers>
 
 #include "kernels/core/levels.h"
+#include "kernels/core/tables.h"
 #include "kernels/passes/plan.h"
 #include "kernels/passes/real_fft.h"
 #include "tests/kernels/emulator/launch.h"
@@ -12,6 +13,7 @@
 #include "tests/kernels/reference.h"
 
 // After the emulator's ptx.h, and only so that the linter reads them.
+#include "kernels/passes/embed.cuh"
 #include "kernels/passes/kernel.cuh"
 #include "kernels/passes/products.cuh"
 #include "kernels/passes/sizes.cuh"
@@ -32,6 +34,25 @@ double norm_of(std::span<const double> values) {
   return norm;
 }
 
+// Stands for the library, on lines.
+auto summed_dft(int64_t length) {
+  return [length](void* periods, void* spectra, int64_t count, bool inverse) {
+    const int64_t columns = length / 2 + 1;
+    const std::span samples(static_cast<float*>(periods), count * length);
+    const std::span bins(static_cast<std::complex<float>*>(spectra), count * columns);
+    if (inverse) std::ranges::fill(samples, 0);
+    if (!inverse) std::ranges::fill(bins, 0);
+    for (int64_t i = 0; i < count * length * columns; ++i) {
+      const int64_t k = i % columns;
+      float& sample = samples[i / columns];
+      std::complex<float>& bin = bins[i / columns / length * columns + k];
+      const std::complex<float> root(root_of_unity(k * (i / columns), length));
+      if (inverse) sample += (k == 0 || 2 * k == length ? 1 : 2) * (bin * std::conj(root)).real();
+      if (!inverse) bin += sample * root;
+    }
+  };
+}
+
 struct Convolution {
   explicit Convolution(const Job& given, float input_scale = 1)
       : job(given),
@@ -40,31 +61,45 @@ struct Convolution {
 
   [[nodiscard]] bool pads(int axis) const { return job.problem.all_axes[axis].repeats_samples(); }
 
-  void make(Role made, HostTensor& result, const bool* wanted = nullptr) {
-    std::vector<std::byte> memory(own.chunks[made].workspace, std::byte{0xff});
-    levels.assign(exact.w.size() + exact.x.size() + exact.dy.size(), {NAN, NAN, NAN});
-    Tensors tensors{{exact.dy.view(), exact.x.view(), exact.w.view()},
-                    made == Role::kOutput ? exact.bias.view() : TensorView(),
-                    memory.data(),
-                    levels.data(),
-                    wanted};
-    tensors.values[made] = result.view();
-    TensorView& weight = tensors.values.taps;
+  Tensors tensors(Role made, HostTensor& result, std::vector<Levels<float>>& room) {
+    room.assign(exact.w.size() + exact.x.size() + exact.dy.size(), {NAN, NAN, NAN});
+    Tensors all{{exact.dy.view(), exact.x.view(), exact.w.view()},
+                made == Role::kOutput ? exact.bias.view() : TensorView(),
+                room.data()};
+    all.values[made] = result.view();
+    TensorView& weight = all.values.taps;
     weight.item_stride = job.problem.group_inputs * weight.channel_stride;
-    convolve(job, own, made, tensors, emulator::launch);
+    return all;
   }
 
-  void check(double limit) {
+  Runner runner(Role made, bool joint = false) {
+    memory.assign(allocation(job, own, made, joint), std::byte{0xff});
+    return {emulator::launch, summed_dft(fft_sizes(own, made)[0].fft_size), memory.data()};
+  }
+
+  void make(Role made, HostTensor& result, const bool* wanted = nullptr) {
+    Tensors all = tensors(made, result, levels);
+    all.wanted = wanted;
+    convolve(job, own, made, all, runner(made));
+  }
+
+  void check(double limit, bool joint) {
     const Problem& problem = job.problem;
     HostTensor y(problem.dtype, exact.sizes(Role::kOutput));
     make(Role::kOutput, y);
     CHECK(y.relative_error(exact.y) < limit);
     const bool folds = folds_gradient(problem, own.tilings.making(Role::kInput));
     HostTensor dx(folds ? kFp32 : problem.dtype, exact.gradient_sizes());
-    make(Role::kInput, dx);
-    CHECK(dx.relative_error(exact.dx) < limit);
     HostTensor dw(problem.dtype, exact.sizes(Role::kTaps));
-    make(Role::kTaps, dw);
+    if (joint) {
+      std::vector<Levels<float>> of_input;
+      make_gradients(job, own, tensors(Role::kTaps, dw, levels),
+                     tensors(Role::kInput, dx, of_input), runner(Role::kTaps, true));
+    } else {
+      make(Role::kInput, dx);
+      make(Role::kTaps, dw);
+    }
+    CHECK(dx.relative_error(exact.dx) < limit);
     CHECK(dw.relative_error(exact.dw) < limit);
     if (!job.checked()) return;
     // A filter's level has the whole correlation's norm, and its terms'.
@@ -77,18 +112,20 @@ struct Convolution {
   Plan own;
   Reference exact;
   std::vector<Levels<float>> levels;
+  std::vector<std::byte> memory;
 };
 
 TEST_CASE("Emulated passes filter whole planes on tensor cores") {
-  const Problem problem = depthwise_planes(2, 2, same_axis(20, 39), same_axis(24, 47));
+  const Problem problem = depthwise_planes(2, 2, same_axis(24, 47), same_axis(20, 39));
   const Device device = GENERATE(kH100, cramped());
-  Convolution({problem, {}, device, Engine::kStaged, kFp16}, 1e20F).check(2.5e-3);
+  Convolution({problem, {}, device, Engine::kStaged, kFp16}, 1e20F).check(2.5e-3, /*joint=*/true);
 }
 
 TEST_CASE("Emulated passes filter volumes in fp32") {
   const Problem problem =
       depthwise_volumes(2, 1, same_axis(9, 4), same_axis(28, 15), same_axis(75, 9), kFp32);
-  Convolution({problem, {}, cramped(), Engine::kStaged, kFp32}, 1e-30F).check(4e-7);
+  Convolution({problem, {}, cramped(), Engine::kStaged, kFp32}, 1e-30F)
+      .check(4e-7, /*joint=*/false);
 }
 
 TEST_CASE("Emulated passes sum over channels, in tiles and chunks") {
@@ -100,7 +137,13 @@ TEST_CASE("Emulated passes sum over channels, in tiles and chunks") {
                      0.1F);
   REQUIRE(tested.own.tilings.making(Role::kOutput).count() > 2);
   REQUIRE(workspace(tested.job, tested.own) <= 150 << 10);
-  tested.check(1e-3);
+  tested.check(1e-3, /*joint=*/false);
+}
+
+TEST_CASE("Emulated kernels around an FFT library convolve lines") {
+  const Axis axis{.size = 100, .taps = 21, .dilation = 2, .before = 12, .after = 28};
+  Convolution({{3, 2, 2, 1, 1, {axis}, kFp32}, {}, kH100, Engine::kVendor, kFp32}, 1e30F)
+      .check(1e-6, /*joint=*/true);
 }
 
 TEST_CASE("Emulated passes in fp64 stand in only where they are wanted") {

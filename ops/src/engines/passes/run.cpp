@@ -29,21 +29,39 @@ Job contiguous(Job job) {
   return job;
 }
 
-void run(const Job& job, const Plan& plan, Role made, const PerResult<at::Tensor>& tensors,
-         Tensors rest) {
-  const at::Tensor workspace = tensors.taps.new_empty(plan.chunks[made].workspace, at::kByte);
-  for (const Role role : kResults) rest.values[role] = view_of(tensors[role]);
-  rest.workspace = static_cast<std::byte*>(workspace.data_ptr());
-  convolve(job, plan, made, rest, gpu::launcher(workspace.device()));
+// It holds the workspace.
+class GpuRunner : public Runner {
+ public:
+  GpuRunner(const Job& job, const Plan& plan, Role made, const at::Tensor& like, bool joint = false)
+      : Runner{gpu::launcher(like.device())},
+        memory_(like.new_empty(allocation(job, plan, made, joint), at::kByte)) {
+    workspace = static_cast<std::byte*>(memory_.data_ptr());
+    library = [sizes = fft_sizes_of(job.problem, fft_sizes(plan, made)), device = like.device()](
+                  void* periods, void* spectra, int64_t count, bool inverse) {
+      gpu::real_fft(
+          {inverse ? spectra : periods, inverse ? periods : spectra, kFp32, sizes, count, inverse},
+          device);
+    };
+  }
+
+ private:
+  at::Tensor memory_;
+};
+
+Tensors views_of(const PerResult<at::Tensor>& tensors, const at::Tensor& bias = {}) {
+  return {{view_of(tensors.output), view_of(tensors.input), view_of(tensors.taps)}, view_of(bias)};
 }
 
-void make(const Job& job, const Plan& plan, Role made, const PerResult<at::Tensor>& tensors,
-          Noises& noises, const at::Tensor& bias = {}) {
+Tensors with_levels(const Job& job, const Plan& plan, Role made,
+                    const PerResult<at::Tensor>& tensors, Noises& noises,
+                    const at::Tensor& bias = {}) {
   const Tiling& tiling = plan.tilings.making(made);
   Noise& noise = noises[made] = empty_noise(job, tiling, made, tensors.taps);
-  noise.model.margins = margins_of(job, made, real(point_count(tiling.fft_sizes)), true);
-  run(job, plan, made, tensors,
-      {.values = {}, .bias = view_of(bias), .levels = records_of<void>(noise.levels)});
+  noise.model.margins =
+      margins_of(job, made, real(point_count(tiling.fft_sizes)), job.engine != Engine::kVendor);
+  Tensors views = views_of(tensors, bias);
+  views.levels = records_of<void>(noise.levels);
+  return views;
 }
 
 }  // namespace
@@ -51,8 +69,10 @@ void make(const Job& job, const Plan& plan, Role made, const PerResult<at::Tenso
 at::Tensor forward(const Job& job, const Plan& plan, const ForwardTensors& tensors,
                    Noises& noises) {
   const at::Tensor output = empty_output(contiguous(job).problem, tensors.input);
-  make(job, plan, Role::kOutput, {output, readable(tensors.input), readable(tensors.weight)},
-       noises, tensors.bias);
+  const PerResult<at::Tensor> all{output, readable(tensors.input), readable(tensors.weight)};
+  convolve(job, plan, Role::kOutput,
+           with_levels(job, plan, Role::kOutput, all, noises, tensors.bias),
+           GpuRunner(job, plan, Role::kOutput, output));
   return job.problem.channels_last ? in_layout(output, true) : output;
 }
 
@@ -61,13 +81,28 @@ GradientList backward(const Job& job, const Plan& plan, const BackwardTensors& t
   GradientList gradients = start_gradients(tensors, mask);
   if (!mask[0] && !mask[1]) return gradients;
   const at::Tensor grad_output = readable(tensors.grad_output);
-  if (mask[1])
-    make(job, plan, Role::kTaps, {grad_output, readable(tensors.input), gradients[1]}, noises);
+  const at::Tensor input = mask[1] ? readable(tensors.input) : at::Tensor();
+  const at::Tensor weight = mask[0] ? readable(tensors.weight) : at::Tensor();
+  const Tiling& tiling = plan.tilings.making(Role::kInput);
+  if (mask[0]) gradients[0] = empty_input_gradient(contiguous(job), tiling, grad_output);
+  const auto of = [&](Role made) {
+    return with_levels(job, plan, made,
+                       made == Role::kTaps
+                           ? PerResult<at::Tensor>{grad_output, input, gradients[1]}
+                           : PerResult<at::Tensor>{grad_output, gradients[0], weight},
+                       noises);
+  };
+  if (mask[0] && mask[1] && plan.joint) {
+    make_gradients(job, plan, of(Role::kTaps), of(Role::kInput),
+                   GpuRunner(job, plan, Role::kTaps, input, /*joint=*/true));
+  } else {
+    for (const Role made : {Role::kInput, Role::kTaps}) {
+      if (mask[made == Role::kTaps])
+        convolve(job, plan, made, of(made), GpuRunner(job, plan, made, grad_output));
+    }
+  }
   if (mask[0]) {
-    const Tiling& tiling = plan.tilings.making(Role::kInput);
-    const at::Tensor written = empty_input_gradient(contiguous(job), tiling, grad_output);
-    make(job, plan, Role::kInput, {grad_output, written, readable(tensors.weight)}, noises);
-    gradients[0] = in_layout(finished_input_gradient(job, tiling, written, grad_output),
+    gradients[0] = in_layout(finished_input_gradient(job, tiling, gradients[0], grad_output),
                              job.problem.channels_last);
   }
   return gradients;
@@ -82,17 +117,21 @@ void stand_in(const Job& job, const Plan& plan, Role made, const PerResult<at::T
   for (const Role role : kResults) {
     if (role != made && !is_addressable(own[role])) own[role] = own[role].contiguous();
   }
-  const Tensors rest{.values = {}, .bias = view_of(bias), .wanted = wanted.const_data_ptr<bool>()};
+  const auto run = [&](const at::Tensor& addends) {
+    Tensors views = views_of(own, addends);
+    views.wanted = wanted.const_data_ptr<bool>();
+    convolve(job, plan, made, views, GpuRunner(job, plan, made, result));
+  };
   // With a stride, interleaved tiles may leave inputs out.
   const bool covers = std::ranges::none_of(
       tiling.axes, [](const AxisTiles& axis) { return axis.input.phases < axis.input.pitch; });
   const bool forward = made == Role::kOutput;
   if (is_addressable(result) && (forward || (covers && !folds_gradient(problem, tiling))))
-    return run(job, plan, made, own, rest);
+    return run(bias);
 
   own[made] = forward ? empty_output(contiguous(job).problem, result)
                       : empty_input_gradient(contiguous(job), tiling, result);
-  run(job, plan, made, own, {.values = {}, .wanted = rest.wanted});
+  run({});
   const at::Tensor wide = forward ? own[made] : Tiles(job, tiling).folded(own[made]);
   if (bias.defined()) wide.movedim(1, -1).add_(bias);
   const auto grouped = [&](const at::Tensor& planes) {

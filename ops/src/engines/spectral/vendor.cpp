@@ -82,10 +82,26 @@ class VendorTransform : public Transform {
     return periodic;
   }
 
+  // In the tensor's precision. A spectrum has a last axis of (real, imaginary).
+  [[nodiscard]] at::Tensor cufft(const at::Tensor& source, bool inverse) const {
+    at::DimVector sizes(source.sizes().slice(0, source.dim() - rank() - int{inverse}));
+    const int64_t count = c10::multiply_integers(sizes);
+    sizes.append(fft_sizes_.begin(), fft_sizes_.end());
+    if (!inverse) {
+      sizes.back() = sizes.back() / 2 + 1;
+      sizes.push_back(2);
+    }
+    at::Tensor result = source.new_empty(sizes);
+    gpu::real_fft(
+        {source.data_ptr(), result.data_ptr(), format_of(source), fft_sizes_, count, inverse},
+        source.device());
+    return result;
+  }
+
   // In the role's precision.
   [[nodiscard]] at::Tensor run_cufft(const at::Tensor& values, Role role, bool inverse) const {
     if (role == Role::kTaps || job_.precision == job_.sums())
-      return gpu::real_fft(values.contiguous(), fft_sizes_, inverse);
+      return cufft(values.contiguous(), inverse);
     // No partial sum exceeds the operand's L1 norm, and so sqrt(2 points) times the L2 norm of what
     // is stored. The scale keeps that under 2^15.
     const at::Tensor lines = values.flatten(-rank() - int{inverse});
@@ -93,8 +109,7 @@ class VendorTransform : public Transform {
     const at::Tensor scale =
         power_of_two_below(norms.mul(std::sqrt(2 * points_) * 0x1p-14), kFp32.smallest_normal());
     const at::Tensor operand = lines.div(scale.to(at::kFloat)).to(dtype_of(job_.precision));
-    const at::Tensor result =
-        gpu::real_fft(operand.contiguous().view(values.sizes()), fft_sizes_, inverse);
+    const at::Tensor result = cufft(operand.contiguous().view(values.sizes()), inverse);
     return result.flatten(lines.dim() - 1).mul(scale.to(at::kFloat)).view(result.sizes());
   }
 
