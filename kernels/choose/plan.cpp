@@ -1,14 +1,57 @@
 #include "kernels/choose/plan.h"
 
+#include <numeric>
+
 namespace halfwave {
 namespace {
 
+// A stride can leave whole planes of a volume's gradient zero, and those are repaired term by term.
+double gap_seconds(const Job& job) {
+  const Problem& problem = job.problem;
+  const Axis& depth = problem.axes()[0];
+  if (problem.rank < 3 || depth.stride == 1) return 0;
+  const int64_t met = std::min(depth.taps, depth.stride / std::gcd(depth.stride, depth.dilation));
+  const double terms =
+      real(problem.batch * problem.groups * problem.group_inputs * problem.group_outputs) *
+      real(problem.plane_size(Role::kInput)) * real(problem.plane_size(Role::kTaps));
+  return (1 - real(met) / real(depth.stride)) * terms *
+         (job.device.gpu ? 6e-12 : 3e-9 / job.request.threads);
+}
+
+// A block that a plane's edge cuts short is often flagged in 16 bits. In a dense layer one thread
+// block then goes through all the terms of its sums.
+double edge_seconds(const Job& job, Role made) {
+  constexpr std::array<double, 8> kFlagged{0, 1, 0.5,
+                                           0.2};  // By the rows or columns that are left.
+  constexpr double kTermSeconds = 3e-8;
+  const Problem& problem = job.problem;
+  if (!is_16_bit(job.precision) || problem.depthwise() || problem.rank == 1 || made == Role::kTaps)
+    return 0;
+  const bool forward = made == Role::kOutput;
+  double share = 0;
+  for (const Axis& axis : problem.axes().last(2))
+    share += kFlagged[axis.length(made) % 8] / real(divide_up(axis.length(made), 8));
+  const int64_t runs = divide_up(forward ? problem.group_outputs : problem.group_inputs, 64);
+  const double units =
+      share * real(problem.batch * problem.groups * runs) * real(problem.plane_size(made)) / 64;
+  const double terms = real(forward ? problem.group_inputs : problem.group_outputs) *
+                       real(problem.plane_size(Role::kTaps));
+  // The larger a filter beside the plane, the more of it hangs over the edge.
+  const Axis& last = problem.axes().back();
+  const double overhang = std::min(2 * real(last.span()) / real(last.size), 1.0);
+  return share > 0 ? overhang * std::max(units / (3 * job.device.multiprocessors), 1.0) * terms *
+                         kTermSeconds
+                   : 0;
+}
+
 // The check's launches, and what it and the levels add to an engine's own time.
-double check_seconds(const Job& job, double unchecked) {
+double check_seconds(const Job& job, Role made, double unchecked) {
   constexpr double kCalls = 1.5;
   const Problem& problem = job.problem;
-  const double always =
-      (job.device.gpu ? 0.2 : 0.1) * unchecked + kCalls * job.device.call_seconds();
+  const double always = (job.device.gpu ? 0.2 : 0.1) * unchecked +
+                        kCalls * job.device.call_seconds() +
+                        (made == Role::kInput ? gap_seconds(job) : 0) +
+                        (job.device.gpu ? edge_seconds(job, made) : 0);
   if (!job.device.gpu || !problem.channels_last || !problem.depthwise()) return always;
   // Here repairs gather sample by sample, so the few of ordinary data take as long as a copy.
   return always + problem.signal_bytes() / job.device.bandwidth();
@@ -23,7 +66,7 @@ Supported<Plan> completed(const Job& job, const Supported<Family>& found) {
   Plan plan{job, own, workspace(job, own), cost(job, own)};
   for (const Role made : kResults) {
     if (job.checked() && !job.problem.empty())
-      plan.seconds[made] += check_seconds(job, plan.seconds[made]);
+      plan.seconds[made] += check_seconds(job, made, plan.seconds[made]);
   }
   return plan;
 }
@@ -37,12 +80,17 @@ Supported<Plan> better(const Supported<Plan>& first, const Supported<Plan>& seco
   return first.plan && (!second.plan || price(*first.plan) <= price(*second.plan)) ? first : second;
 }
 
+// Error bounds and audits ask for fp64 once for each shape, which is not worth compiling for.
+bool is_reference(const Job& job) { return job.request.precision == kFp64; }
+
 Supported<Plan> staged(const Job& job) {
+  if (is_reference(job) && !job.request.engine)
+    return "it compiles kernels for fp64 only when it is named";
   constexpr int64_t kLeastTaps = 512;  // Smaller filters are for the tiles that stay on the chip.
   const Problem& problem = job.problem;
   if (problem.rank == 1)
     return problem.depthwise() ? completed(job, line::plan(job)) : completed(job, dense::plan(job));
-  const bool small = problem.plane_size(Role::kTaps) < kLeastTaps;
+  const bool small = problem.plane_size(Role::kTaps) < kLeastTaps && problem.dtype != kFp64;
   if (problem.depthwise()) {
     if (small && !job.request.engine) return "it is not meant for small depthwise filters";
     return completed(job, passes::plan(job));
@@ -56,7 +104,8 @@ Supported<Plan> staged(const Job& job) {
 // quicker way to sum many channels.
 Supported<Plan> vendor(const Job& job) {
   Supported<Plan> by_aten = completed(job, spectral::plan(job));
-  if (job.precision != kFp32 || job.request.kernels_failed) return by_aten;
+  if (job.precision != job.sums() || is_reference(job) || job.request.kernels_failed)
+    return by_aten;
   return better(completed(job, passes::plan(job)), by_aten);
 }
 

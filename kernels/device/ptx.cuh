@@ -71,6 +71,7 @@ HW_INLINE float magnitude(float value) { return fabsf(value); }
 
 // The larger magnitude; a NaN loses.
 HW_INLINE float max_magnitude(float peak, float value) { return fmaxf(peak, fabsf(value)); }
+HW_INLINE double max_magnitude(double peak, double value) { return fmax(peak, fabs(value)); }
 
 // The same for each half of a pair, with any sign.
 template <Scalar S>

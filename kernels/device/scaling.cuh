@@ -10,6 +10,15 @@ HW_INLINE float power_of_two(int exponent) {
   return __builtin_bit_cast(float, (lesser(greater(exponent, -126), 127) + 127) << 23);
 }
 
+template <class Real>
+HW_INLINE Real power_of_two_as(int exponent) {
+  if constexpr (sizeof(Real) == 4) {
+    return power_of_two(exponent);
+  } else {
+    return __builtin_bit_cast(double, 1ULL * (lesser(greater(exponent, -1022), 1023) + 1023) << 52);
+  }
+}
+
 inline constexpr int kLeastExponent = -127;
 
 // The e for which peak / 2^e lies in [2^top, 2^(top + 1)), or below that if 2^-e would overflow.

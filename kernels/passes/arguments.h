@@ -71,29 +71,16 @@ struct Selection {
   }
 };
 
-// Of a plane that is transformed. A result's are made from its terms', before it is.
-struct Size {
-  double norm = 0;    // L2. Of a result, that of its sources' noise, in roundoffs.
-  double sum = 0;     // L1. Of a result, a ceiling on its samples.
-  float peak = 0;     // Of a result, that of its sources.
-  float largest = 0;  // Of a result, once it is written.
-  int exponent = 0;
-};
-
 // So low that a plane of zeros never sets the scale of a sum.
-inline constexpr int kExponentOfZeros = -1000;
+inline constexpr int kExponentOfZeros = -10000;
 
-// What a Size is made from. Doubles hold the squares of any floats.
-struct Totals {
-  double squares = 0;
-  double sum = 0;
-  float peak = 0;
+// Of a plane that is transformed, in units of 2^exponent, so that no square leaves its range. A
+// result's are made from its terms', before it is.
+struct Size {
+  float squares = 0;  // Of a result, those of its sources' noise, in roundoffs.
+  float sum = 0;      // Of magnitudes. Of a result, a ceiling on its samples.
+  float peak = 0;     // Of a result, its own, once it is written.
   int exponent = 2 * kExponentOfZeros;
-
-  constexpr Totals operator+(const Totals& other) const {
-    return {squares + other.squares, sum + other.sum, peak < other.peak ? other.peak : peak,
-            greater(exponent, other.exponent)};
-  }
 };
 
 struct Side {
@@ -121,6 +108,7 @@ struct PassArguments {
 
 struct EmbedShape {
   SideShape side;
+  Scalar periods = Scalar::kFp32;
   bool stored = false;
 
   static constexpr int kThreads = 256;
@@ -158,7 +146,7 @@ struct MeasureShape {
 struct MeasureArguments {
   Planes planes;
   Side side;
-  Totals* partial = nullptr;  // For each part of each plane, if there are several.
+  Size* partial = nullptr;  // For each part of each plane, if there are several.
   Divisor parts{};
   // The L2 norm is scaled into [2^top, 2^(top + 1)), or if `by_sum` the L1 norm.
   int top = 0;
@@ -185,7 +173,7 @@ struct LevelArguments {
   float peak_weight = 0;  // The norm that a plane counts as, at least, for a peak of 1.
   PlaneArray energies{};
   int parts = 0;
-  double energy_gain = 1;
+  float energy_gain = 1;
   PlaneArray levels{};  // By item. Each has a record for every tile.
   Selection selection{};
 };

@@ -6,7 +6,6 @@
 #include "kernels/passes/transform.h"
 
 namespace halfwave::passes {
-int knob(const char* name, int otherwise);  // KNOB
 namespace {
 
 constexpr int kBankBytes = 128;  // What all the banks give in a cycle.
@@ -120,15 +119,14 @@ void size_block(PassShape& pass, const Device& device) {
   for (const Dimension& each : pass.dimension) {
     for (int i = 0; i < each.stages; ++i) radix = greater(radix, each.stage[i].radix);
   }
-  const int filtering = pass.on_tensor_cores() ? knob("HW_REGS", 102) : 80;
+
   const int registers = (radix > 20     ? 102
-                         : pass.filters ? filtering
+                         : pass.filters ? 80
                                         : 64) *
                         (pass.operand == Scalar::kFp64 ? 2 : 1);
   const int points = pass.shared_bytes() / pass.point_bytes();
   const int blocks = std::clamp(resident_blocks(pass, device), 1, 16);
-  const int most = lesser(kRegisters / registers / lesser(blocks, knob("HW_BLOCKS", 8)),
-                          points / greater(radix, 8));
+  const int most = lesser(kRegisters / registers / lesser(blocks, 8), points / greater(radix, 8));
   // A block of fewer threads would take too long over its tile.
   const int least = std::clamp(points / 64, 32, lesser(kRegisters / registers, 256));
   pass.threads = static_cast<int>(std::bit_floor<unsigned>(std::clamp(most, least, 1024)));
@@ -139,10 +137,7 @@ void size_block(PassShape& pass, const Device& device) {
 
 PassShape arranged(const PassShape& pass, const Device& device) {
   static LruCache<std::pair<std::vector<int>, Device>, PassShape> cache(1024);
-  std::vector<int> key = fields(pass);
-  key.push_back(knob("HW_REGS", 0));
-  key.push_back(knob("HW_BLOCKS", 0));  // KNOB
-  return *cache.get({key, device}, /*pin=*/false, [&] {
+  return *cache.get({fields(pass), device}, /*pin=*/false, [&] {
     auto own = std::make_shared<PassShape>(pass);
     pad(*own, device);
     size_block(*own, device);

@@ -8,7 +8,7 @@
 
 namespace halfwave::passes {
 
-HALFWAVE_MEMBERS(EmbedShape, side, stored)
+HALFWAVE_MEMBERS(EmbedShape, side, periods, stored)
 HALFWAVE_MEMBERS(MeasureShape, side, threads)
 HALFWAVE_MEMBERS(ProductShape, first, second, result, outers, inners, vector, conjugates, scaled,
                  measures)
@@ -159,7 +159,8 @@ void launch_pass(PassShape pass, PassArguments arguments, const Device& device,
 }
 
 void embed_planes(EmbedShape shape, const EmbedArguments& arguments, const Launcher& launch) {
-  shape.side.vector = widest_vector(shape.side, arguments.side, 4 | shape.side.axes[2].period);
+  shape.side.vector = widest_vector(shape.side, arguments.side,
+                                    16 / scalar_bytes(shape.periods) | shape.side.axes[2].period);
   launch({.name = shape.stored ? "halfwave_extract" : "halfwave_embed",
           .header = "kernels/passes/embed.cuh",
           .arguments_type = "passes::EmbedArguments",
@@ -180,7 +181,7 @@ void measure_planes(SideShape shape, MeasureArguments arguments, const Device& d
   MeasureShape own{shape};
   if (own.batches() > 4) own.threads = 256;
   const int planes = arguments.planes.count();
-  arguments.parts = Divisor(std::clamp(kMostPartialTotals / planes, 1, own.batches()));
+  arguments.parts = Divisor(std::clamp(kMostPartialSizes / planes, 1, own.batches()));
   arguments.grid = planes * arguments.parts.value;
   if (arguments.selection.any != nullptr)
     arguments.grid = lesser(arguments.grid, 4 * device.multiprocessors);
@@ -202,13 +203,17 @@ void size_results(const LevelArguments& arguments, const Launcher& launch) {
          &arguments);
 }
 
-void report_levels(const LevelArguments& arguments, const Launcher& launch) {
-  const bool few = arguments.parts <= 512;
-  launch(small_call(
-             "halfwave_report_levels", "passes::LevelArguments",
-             few ? "passes::report_levels<32>(arguments)" : "passes::report_levels<512>(arguments)",
-             few ? 32 : 512, arguments.planes.count()),
-         &arguments);
+void report_levels(const LevelArguments& arguments, bool in_doubles, const Launcher& launch) {
+  constexpr std::array kBodies{"passes::report_levels<32, float>(arguments)",
+                               "passes::report_levels<32, double>(arguments)",
+                               "passes::report_levels<512, float>(arguments)",
+                               "passes::report_levels<512, double>(arguments)"};
+  const bool many = arguments.parts > 512;
+  KernelCall call = small_call("halfwave_report_levels", "passes::LevelArguments",
+                               kBodies[2 * int{many} + int{in_doubles}], many ? 512 : 32,
+                               arguments.planes.count());
+  call.key.push_back(int{in_doubles});
+  launch(call, &arguments);
 }
 
 int multiply_spectra(ProductShape shape, ProductArguments arguments, int most_parts,

@@ -1,4 +1,4 @@
-// Around an FFT library: scales a tensor's planes into whole periods in fp32, and takes them back.
+// Around an FFT library: scales a tensor's planes into whole periods, and takes them back.
 #pragma once
 
 #include "kernels/passes/view.cuh"
@@ -15,6 +15,7 @@ HW_INLINE int position_of(int index) {
 
 template <EmbedShape S>
 HW_INLINE void embed(const EmbedArguments& arguments) {
+  using Real = RealOf<S.periods>;
   constexpr int kVector = S.side.vector;
   constexpr unsigned kParts = S.parts();
   constexpr unsigned kColumns = S.extent(2) / kVector;
@@ -23,11 +24,11 @@ HW_INLINE void embed(const EmbedArguments& arguments) {
   constexpr int kWidth = S.side.axes[2].period;
   constexpr int kHeight = S.side.axes[1].period;
   const Plane plane = arguments.planes.at(ptx::block_index() / kParts);
-  const View<S.side, float, S.stored> view(arguments.side, arguments.planes, plane);
+  const View<S.side, Real, S.stored> view(arguments.side, arguments.planes, plane);
   const PlaneArray& biases = arguments.side.bias;
-  const float bias = biases.data == nullptr ? 0 : load_scalar<S.side.element>(biases.at(plane), 0);
+  const Real bias = biases.data == nullptr ? 0 : load_scalar<S.side.element>(biases.at(plane), 0);
 
-  Values<S.stored ? Scalar::kFp32 : S.side.element, kVector> runs[S.kRuns];
+  Values<S.stored ? S.periods : S.side.element, kVector> runs[S.kRuns];
   Spot targets[S.kRuns];
   HW_UNROLL
   for (int i = 0; i < S.kRuns; ++i) {
@@ -38,19 +39,19 @@ HW_INLINE void embed(const EmbedArguments& arguments) {
     const int column = position_of<S, 2>(run % kColumns * kVector);
     Spot sample = view.spot(depth, row, column);
     sample.exists &= run < kAll;
-    const Spot period{
-        arguments.periods.at(plane) + 4LL * ((depth * kHeight + row) * kWidth + column),
-        run < kAll};
+    const Spot period{arguments.periods.at(plane) + 1LL * scalar_bytes(S.periods) *
+                                                        ((depth * kHeight + row) * kWidth + column),
+                      run < kAll};
     runs[i].load_if(sample.exists, (S.stored ? period : sample).address);
     targets[i] = S.stored ? sample : period;
   }
   HW_UNROLL
   for (int i = 0; i < S.kRuns; ++i) {
-    float values[kVector];
+    Real values[kVector];
     HW_UNROLL
-    for (int v = 0; v < kVector; ++v) values[v] = view.multiplied(runs[i].get(v)) + bias;
-    Values<S.stored ? S.side.element : Scalar::kFp32, kVector>::of(values).store_if(
-        targets[i].exists, targets[i].address);
+    for (int v = 0; v < kVector; ++v) values[v] = view.multiplied(Real{runs[i].get(v)}) + bias;
+    Values<S.stored ? S.side.element : S.periods, kVector>::of(values).store_if(targets[i].exists,
+                                                                                targets[i].address);
   }
 }
 

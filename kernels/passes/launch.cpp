@@ -82,7 +82,7 @@ class Launches {
     measure_planes(route_.tensors[role],
                    {.planes = planes(role, all),
                     .side = tensor(role, all),
-                    .partial = reinterpret_cast<Totals*>(memory_),
+                    .partial = reinterpret_cast<Size*>(memory_),
                     .top = role == Role::kTaps ? -1
                            : narrow_range      ? 14
                                                : 0,
@@ -122,12 +122,14 @@ class Launches {
     const EmbedArguments arguments{
         planes(role, part), tensor(role, part),
         dense_array(owner.memory_ + owner.workspace_.periods, route_.planes(role, part.count),
-                    4 * route_.positions())};
+                    job_.sums().bytes() * route_.positions())};
     const bool inverse = role == made_;
-    if (!inverse) embed_planes({route_.tensors[role], false}, arguments, launch_);
+    if (!inverse)
+      embed_planes({route_.tensors[role], scalar_of(job_.sums()), false}, arguments, launch_);
     runner_.library(arguments.periods.data, spectra(role, part).data, arguments.planes.count(),
                     inverse);
-    if (inverse) embed_planes({route_.tensors[role], true}, arguments, launch_);
+    if (inverse)
+      embed_planes({route_.tensors[role], scalar_of(job_.sums()), true}, arguments, launch_);
   }
 
   [[nodiscard]] int multiply(const Part& part) const {
@@ -167,12 +169,13 @@ class Launches {
     const double spread =
         made_ == Role::kTaps ? real(route_.transforms.taps.points()) / round_trip_gain() : 1;
     // A library's half spectrum stands for at most twice its energy.
-    arguments.energy_gain = (route_.uses_library() ? 2 : spread) / round_trip_gain();
+    arguments.energy_gain =
+        static_cast<float>((route_.uses_library() ? 2 : spread) / round_trip_gain());
     const int64_t tiles = made_ == Role::kTaps ? 1 : route_.tiling.count();
     arguments.levels = dense_array(tensors_.levels, route_.planes(made_, route_.whole()),
-                                   tiles * int64_t{sizeof(Levels<float>)}, made_ == Role::kTaps)
+                                   tiles * 3 * job_.sums().bytes(), made_ == Role::kTaps)
                            .from(within_item(made_, part));
-    report_levels(arguments, launch_);
+    report_levels(arguments, job_.sums() == kFp64, launch_);
   }
 
   [[nodiscard]] LevelArguments level_arguments(const Part& part) const {

@@ -5,7 +5,6 @@
 #include <numeric>
 
 namespace halfwave::passes {
-int knob(const char* name, int otherwise);  // KNOB
 namespace {
 
 constexpr int64_t kMostValues = int64_t{1} << 29;  // So that indices fit 32 bits.
@@ -66,8 +65,6 @@ std::vector<AxisOption> axis_options(const Job& job, int index, bool backward) {
     if (count > 1 && advance <= least_advance) break;
     add(cut_axis(axis, {static_cast<int>(advance), backward, interleaved, alignment}));
   }
-  if (knob("HW_CUT", -1) >= 0)
-    options = {options[std::min<size_t>(knob("HW_CUT", 0), options.size() - 1)]};  // KNOB
   return options;
 }
 
@@ -101,8 +98,8 @@ double library_seconds(const Route& route, double planes) {
   int passes = 1;
   for (const AxisPlan& axis : route.tiling.fft_sizes)
     passes += axis.fft_size == 1 ? 0 : axis.fft_size > 1024 ? 2 : 1;
-  return passes *
-         (device.call_seconds() / 2 + planes * 7 * real(route.positions()) / device.bandwidth());
+  return passes * (device.call_seconds() / 2 + planes * 1.75 * route.job.sums().bytes() *
+                                                   real(route.positions()) / device.bandwidth());
 }
 
 double seconds_of(const Route& route, const Chunks& chunk) {
@@ -137,8 +134,14 @@ double seconds_of(const Route& route, const Chunks& chunk) {
   double bytes = 0;
   for (const Role role : kResults)
     bytes += count(role, whole) * points * 2 * scalar_bytes(route.transforms[role].operand);
-  return seconds + bytes / device.bandwidth() +
-         real(whole.items) * count(Role::kTaps, whole) * points / kProductsASecond;
+  // A thread goes through a sum's terms one by one.
+  const double term_seconds = route.job.sums() == kFp64 ? 1.8e-6 : 6e-7;
+  const double terms =
+      real(PerResult<int64_t>{whole.inputs, whole.outputs, whole.items}[route.made]);
+  return seconds +
+         std::max(bytes / device.bandwidth() +
+                      real(whole.items) * count(Role::kTaps, whole) * points / kProductsASecond,
+                  terms * term_seconds);
 }
 
 bool is_within_limits(const Problem& problem, const Tiling& tiling) {
@@ -188,9 +191,10 @@ std::string_view unsupported_reason(const Job& job) {
     return "it needs a GPU of sm_80 or later and a build with CUDA";
   if (problem.rank == 1 && job.engine != Engine::kVendor)
     return "it serves only planes and volumes";
-  if (problem.dtype == kFp64) return "it does not read fp64 tensors";
+  if (problem.dtype == kFp64 && job.precision != kFp64)
+    return "it transforms fp64 tensors only in fp64";
   if (job.precision != job.sums() && !is_16_bit(job.precision))
-    return "it has only fp32, fp16 and bf16 operands";
+    return "it has only fp64, fp32, fp16 and bf16 operands";
   double points = 1;
   for (const Axis& axis : problem.axes()) {
     points *= real(axis.padded());

@@ -63,7 +63,7 @@ class SpectraProduct {
     if constexpr (S.measures) {
       HW_UNROLL
       for (int index = 0; index < kPlanes; ++index) {
-        const Real energy = over_lanes(energies_[index], Plus());
+        const float energy = over_lanes(static_cast<float>(energies_[index]), Plus());
         float& total = arguments_.energies.at<float>(plane(index))[part];
         if (lane() == 0 && exists(index)) total = (arguments_.continues ? total : 0) + energy;
       }

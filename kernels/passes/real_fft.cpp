@@ -126,7 +126,7 @@ void run_real_fft(const RealPlan& plan, const void* source, void* result, int64_
     // A half spectrum stands for twice its energy, and tangling doubles each point.
     constexpr int kTop = 12;
     std::byte* const rest = workspace + spare_bytes(plan, items);
-    auto* const partial = reinterpret_cast<Totals*>(rest);
+    auto* const partial = reinterpret_cast<Size*>(rest);
     first.sizes = last.sizes = {rest + kPartialBytes, 0, 0, sizeof(Size)};
     SideShape flat{.element = fft.source};
     flat.axes[2].count = static_cast<int>(first.values.inner / scalar_bytes(fft.source));

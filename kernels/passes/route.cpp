@@ -42,11 +42,12 @@ Route::Route(const Job& job, const Tiling& tiling, Role made, bool follows)
     const SideAxes samples = samples_of(problem, tiling, role, role == made);
     const bool folds = role == made && role == Role::kInput && folds_gradient(problem, tiling);
     tensors[role] = {.layout = uses_library() ? Layout::kReal : Layout::kFolded,
-                     .element = scalar_of(folds ? kFp32 : problem.dtype),
+                     .element = scalar_of(folds && problem.dtype != kFp64 ? kFp32 : problem.dtype),
                      .scaled = true,
                      .axes = {samples[0], samples[1], samples[2]}};
     Transform& transform = transforms[role];
-    transform = {scalar_of(role == Role::kTaps ? job.sums() : job.precision), true};
+    transform = {scalar_of(role == Role::kTaps ? job.sums() : job.precision), true,
+                 fuses() && !follows && problem.rank == 2};
     std::copy_n(tiling.fft_sizes.begin(), problem.rank, transform.axes.end() - problem.rank);
     if (uses_library()) {
       for (int axis = 0; axis < kMaxRank; ++axis)
@@ -117,7 +118,7 @@ Workspace::Workspace(const Route& route, const Chunks& chunk) {
   const bool weaves = of_taps.size() > 1 && of_taps.back().result.woven > 0;
   filters = weaves ? take(count(Role::kTaps, chunk) * points * 8) : spectra.taps;
   if (route.uses_library()) {
-    library_bytes = route.follows ? 0 : most_planes * points * 8;
+    library_bytes = route.follows ? 0 : most_planes * points * 2 * route.job.sums().bytes();
     periods = take(library_bytes);
   }
   constexpr int kMostWarps = 32;

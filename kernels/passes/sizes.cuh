@@ -7,26 +7,35 @@
 
 namespace halfwave::passes {
 
+// Of a magnitude. A subnormal one counts as a little larger than it is.
+HW_INLINE int exponent_of(float value) {
+  return static_cast<int>(__builtin_bit_cast(Word, value) >> 23 & 0xff) - 127;
+}
 HW_INLINE int exponent_of(double value) {
   return static_cast<int>(__builtin_bit_cast(unsigned long long, value) >> 52 & 0x7ff) - 1023;
 }
 
-HW_INLINE double as_power_of_two(int exponent) {
-  return __builtin_bit_cast(double, 1ULL * (lesser(greater(exponent, -1022), 1023) + 1023) << 52);
+HW_INLINE Size in_units(Size size, int exponent) {
+  const float factor = power_of_two(size.exponent - exponent);
+  return {size.squares * factor * factor, size.sum * factor, size.peak * factor, exponent};
 }
 
-HW_INLINE void set_size(const MeasureArguments& arguments, Plane plane, Totals totals) {
-  const double norm = ptx::square_root(totals.squares);
-  const int exponent = exponent_of(arguments.by_sum ? totals.sum : norm) - arguments.top;
-  *arguments.side.sizes.at<Size>(plane) = {norm, totals.sum, totals.peak, 0,
-                                           norm == 0         ? kExponentOfZeros
-                                           : is_finite(norm) ? exponent
-                                                             : 0};
+HW_INLINE Size operator+(Size a, Size b) {
+  a = in_units(a, greater(a.exponent, b.exponent));
+  b = in_units(b, a.exponent);
+  return {a.squares + b.squares, a.sum + b.sum, ptx::max_magnitude(a.peak, b.peak), a.exponent};
 }
 
-// A batch is summed in fp32, under the scale of its own peak.
+HW_INLINE void set_size(const MeasureArguments& arguments, Plane plane, Size size) {
+  const float norm = arguments.by_sum ? size.sum : ptx::square_root(size.squares);
+  const int shift = is_finite(norm) && norm > 0 ? exponent_of(norm) - arguments.top : 0;
+  *arguments.side.sizes.at<Size>(plane) = in_units(size, size.exponent + shift);
+}
+
+// In units of its own peak.
 template <MeasureShape S, class PlaneView>
-HW_INLINE Totals measure_batch(const PlaneView& view, int batch) {
+HW_INLINE Size measure_batch(const PlaneView& view, int batch) {
+  using Real = RealOf<S.side.element>;
   constexpr int kVector = S.side.vector;
   constexpr int kLoads = S.loads();
   constexpr unsigned kColumns = S.side.axes[2].count / kVector;
@@ -39,20 +48,20 @@ HW_INLINE Totals measure_batch(const PlaneView& view, int batch) {
         view.spot(run / kColumns / kRows, run / kColumns % kRows, run % kColumns * kVector);
     runs[i].load_if(spot.exists, spot.address);
   }
-  float peak = 0;
+  Real peak = 0;
   HW_UNROLL
   for (int i = 0; i < kLoads * kVector; ++i)
     peak = ptx::max_magnitude(peak, runs[i / kVector].get(i % kVector));
-  const int exponent = lesser(scale_exponent(__builtin_bit_cast(Word, peak), 0), 126);
-  float squares = 0;
-  float sum = 0;
+  const int exponent = lesser(exponent_of(peak), sizeof(Real) == 8 ? 1022 : 126);
+  const Real scale = power_of_two_as<Real>(-exponent);
+  Size size{0, 0, static_cast<float>(peak * scale), peak == 0 ? kExponentOfZeros : exponent};
   HW_UNROLL
   for (int i = 0; i < kLoads * kVector; ++i) {
-    const float value = runs[i / kVector].get(i % kVector) * power_of_two(-exponent);
-    squares += value * value;
-    sum += ptx::magnitude(value);
+    const auto value = static_cast<float>(runs[i / kVector].get(i % kVector) * scale);
+    size.squares += value * value;
+    size.sum += ptx::magnitude(value);
   }
-  return {squares * as_power_of_two(2 * exponent), sum * as_power_of_two(exponent), peak};
+  return size;
 }
 
 // A block takes a part of a plane at a time.
@@ -68,16 +77,16 @@ HW_INLINE void measure(const MeasureArguments& arguments) {
     const Plane plane = arguments.planes.at(index);
     if (!arguments.selection.wants(arguments.planes, plane)) continue;
     const View<S.side, float, false> view(arguments.side, arguments.planes, plane);
-    Totals totals;
+    Size size;
     HW_ROLLED
     for (int batch = part; batch < kBatches; batch += parts)
-      totals = totals + measure_batch<S>(view, batch);
-    totals = S.threads == 32 ? over_lanes(totals, Plus()) : over_block<S.threads>(totals, Plus());
+      size = size + measure_batch<S>(view, batch);
+    size = S.threads == 32 ? over_lanes(size, Plus()) : over_block<S.threads>(size, Plus());
     if (ptx::thread_index() > 0) continue;
     if (parts == 1) {
-      set_size(arguments, plane, totals);
+      set_size(arguments, plane, size);
     } else {
-      arguments.partial[job] = totals;
+      arguments.partial[job] = size;
     }
   }
 }
@@ -86,11 +95,11 @@ HW_INLINE void measure(const MeasureArguments& arguments) {
 HW_INLINE void join_parts(const MeasureArguments& arguments) {
   ptx::let_next_kernel_start();
   if (!arguments.selection.wants_any()) return;
-  Totals totals;
+  Size size;
   for (int part = lane(); part < arguments.parts.value; part += 32)
-    totals = totals + arguments.partial[ptx::block_index() * arguments.parts.value + part];
-  totals = over_lanes(totals, Plus());
-  if (lane() == 0) set_size(arguments, arguments.planes.at(ptx::block_index()), totals);
+    size = size + arguments.partial[ptx::block_index() * arguments.parts.value + part];
+  size = over_lanes(size, Plus());
+  if (lane() == 0) set_size(arguments, arguments.planes.at(ptx::block_index()), size);
 }
 
 // No filter's spectrum exceeds 1, so this scale keeps the result's norm under its sources'.
@@ -99,52 +108,59 @@ HW_INLINE void size_results(const LevelArguments& arguments) {
   const int index = ptx::block_index() * kResultsABlock + ptx::thread_index() / 32;
   if (index >= arguments.planes.count() || !arguments.selection.wants_any()) return;
   const Plane plane = arguments.planes.at(index);
-  Totals totals;
+  Size size;
   for (int term = lane(); term < arguments.terms; term += 32) {
     const Size& source = *arguments.factors.first.at<Size>({plane.outer, plane.group, term});
     const Size& filter = *arguments.factors.second.at<Size>({plane.inner, plane.group, term});
-    const double loud = double{arguments.peak_weight} * source.peak;
-    const double noise = (loud > source.norm ? loud : source.norm) * filter.norm;
-    const double by_norms = source.norm * filter.norm;
-    const double by_peak = source.peak * filter.sum;
-    totals = totals + Totals{noise * noise, by_peak < by_norms ? by_peak : by_norms, source.peak,
-                             source.exponent + filter.exponent};
+    const float loud = arguments.peak_weight * source.peak;
+    const float by_norms = ptx::square_root(source.squares * filter.squares);
+    const float by_peak = source.peak * filter.sum;
+    size =
+        size + Size{(loud * loud > source.squares ? loud * loud : source.squares) * filter.squares,
+                    by_peak < by_norms ? by_peak : by_norms, 0, source.exponent + filter.exponent};
   }
-  totals = over_lanes(totals, Plus());
-  if (lane() > 0) return;
-  *arguments.sizes.at<Size>(plane) = {ptx::square_root(totals.squares), totals.sum, totals.peak, 0,
-                                      totals.exponent + exponent_of(2.0 * arguments.terms - 1)};
+  size = over_lanes(size, Plus());
+  const int room = exponent_of(2.F * static_cast<float>(arguments.terms) - 1);
+  if (lane() == 0) *arguments.sizes.at<Size>(plane) = in_units(size, size.exponent + room);
 }
 
 // A block takes a plane. The sources' noise is counted with the product's, since each term has a
 // filter of its own.
-template <int Threads>
+template <int Threads, class Real>
 HW_INLINE void report_levels(const LevelArguments& arguments) {
   ptx::let_next_kernel_start();
   const Planes& planes = arguments.planes;
   const Plane plane = planes.at(ptx::block_index());
   const float* const energies = arguments.energies.at<float>(plane);
+  Size sources;
   float energy = 0;
   HW_UNROLL_4
   for (int part = ptx::thread_index(); part < arguments.parts; part += Threads)
     energy += energies[part];
   energy = Threads == 32 ? over_lanes(energy, Plus()) : over_block<Threads>(energy, Plus());
-  if (ptx::thread_index() > 0) return;
+  if (ptx::thread_index() >= 32) return;
+  for (int term = lane(); term < arguments.terms && !arguments.of_taps; term += 32)
+    sources = sources + *arguments.factors.first.at<Size>({plane.outer, plane.group, term});
+  sources = over_lanes(sources, Plus());
+  if (lane() > 0) return;
 
-  const Size& size = *arguments.sizes.at<Size>(plane);
-  const double own =
-      ptx::square_root(energy * arguments.energy_gain) * as_power_of_two(size.exponent);
-  const double loud = double{arguments.peak_weight} * size.largest;
-  const double product = loud > own ? loud : own;
-  const auto noise =
-      static_cast<float>(ptx::square_root(product * product + size.norm * size.norm));
+  const auto unscaled = [](float value, int exponent) {
+    return value * power_of_two_as<Real>(exponent >> 1) *
+           power_of_two_as<Real>(exponent - (exponent >> 1));
+  };
+  const Size size = *arguments.sizes.at<Size>(plane);
+  const float own = energy * arguments.energy_gain;
+  const float loud = arguments.peak_weight * size.peak;
+  const Real noise = unscaled(
+      ptx::square_root((loud * loud > own ? loud * loud : own) + size.squares), size.exponent);
   const auto [item, tile] = planes.item_tile(plane);
   const Plane of_item{item, plane.group, plane.inner};
   if (arguments.of_taps) {
-    *arguments.levels.at<TapsLevels<float>>(of_item) = {0, 0, noise};
+    *arguments.levels.at<TapsLevels<Real>>(of_item) = {0, 0, noise};
   } else {
     const int index = (tile[0] * planes.tiles[1].value + tile[1]) * planes.tiles[2].value + tile[2];
-    arguments.levels.at<Levels<float>>(of_item)[index] = {noise, 0, size.peak};
+    arguments.levels.at<Levels<Real>>(of_item)[index] = {noise, 0,
+                                                         unscaled(sources.peak, sources.exponent)};
   }
 }
 

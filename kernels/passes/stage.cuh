@@ -32,7 +32,7 @@ class StageSweep {
       for (int round = 0; round < kRounds; ++round) transform(round);
     }
     if constexpr (kFilters && S.measures) {
-      const float energy = over_lanes(energy_, Plus());
+      const float energy = over_lanes(static_cast<float>(energy_), Plus());
       const int part = (tile_.chunk * S.threads + ptx::thread_index()) / 32;
       if (lane() == 0) arguments_.energies.at<float>(tile_.plane)[part] = energy;
     }

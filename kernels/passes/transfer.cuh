@@ -131,11 +131,11 @@ class Transfer {
     constexpr double kNoise = 16 * (S.operand == Scalar::kFp64 ? 0x1p-53 : 0x1p-24);
     const Side& side = arguments_.result;
     Size& size = *side.sizes.at<Size>(tile_.plane);
-    const auto floor = static_cast<Real>(S.selective ? kNoise * size.sum : 0);
+    const auto floor = static_cast<Real>(S.selective ? kNoise * size.sum / side.gain : 0);
     const Real bias =
         side.bias.data == nullptr ? 0 : load_scalar<kElement>(side.bias.at(tile_.plane), 0);
     const auto view = views_[0];
-    float largest = 0;
+    Real largest = 0;
     for_each_held([&](const Place& place, const Held& held) {
       HW_UNROLL
       for (int half = 0; half < kHalves; ++half) {
@@ -143,18 +143,18 @@ class Transfer {
         Real samples[kVector];
         HW_UNROLL
         for (int i = 0; i < kVector; ++i) {
-          const Real own = held.get(2 * i + half);
+          Real own = held.get(2 * i + half);
           if constexpr (S.measures) largest = ptx::max_magnitude(largest, own);
-          samples[i] = view.multiplied(spot.negated ? -own : own);
-          if constexpr (S.selective) samples[i] = absolute(samples[i]) < floor ? 0 : samples[i];
-          samples[i] += bias;
+          if constexpr (S.selective) own = absolute(own) < floor ? 0 : own;
+          samples[i] = view.multiplied(spot.negated ? -own : own) + bias;
         }
         Run::of(samples).store_if(spot.exists, spot.address);
       }
     });
     if constexpr (S.measures) {
-      const Word bits = ptx::warp_max(__builtin_bit_cast(Word, view.multiplied(largest)));
-      if (lane() == 0) ptx::atomic_max(&size.largest, bits);
+      const Word bits = ptx::warp_max(
+          __builtin_bit_cast(Word, static_cast<float>(largest * static_cast<Real>(side.gain))));
+      if (lane() == 0) ptx::atomic_max(&size.peak, bits);
     }
   }
 

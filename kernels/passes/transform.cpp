@@ -2,14 +2,9 @@
 
 #include <algorithm>
 #include <bit>
-#include <cstdlib>
 #include <limits>
 
 namespace halfwave::passes {
-int knob(const char* name, int otherwise) {
-  const char* v = std::getenv(name);
-  return v ? std::atoi(v) : otherwise;
-}  // KNOB
 namespace {
 
 struct Factors {
@@ -56,8 +51,8 @@ int chunk_of(int extent, int most, bool divides, int sector) {
 PassShape forward_pass(const Transform& transform, const SideAxes& samples, int columns, int first,
                        int last, const Device& device) {
   // Small tiles overlap each other best, but a tile of columns should take long runs of each row.
-  const int kTileBytes = (last == kColumns ? knob("HW_TILE", 16) : knob("HW_TILE2", 32)) << 10;
-  const int kRunBytes = knob("HW_RUN", 64);  // Of a row, where the tile takes only some columns.
+  const int tile_bytes = (last == kColumns ? 16 : 32) << 10;
+  constexpr int kRunBytes = 64;  // Of a row, where the tile takes only some columns.
   constexpr int kSectorBytes = 32;
   PassShape pass{.operand = transform.operand, .forward = true, .twisted = transform.twisted};
   pass.source.element = pass.result.element = pass.operand;
@@ -76,13 +71,13 @@ PassShape forward_pass(const Transform& transform, const SideAxes& samples, int 
   }
   for (int axis = kColumns; axis >= 0; --axis) {
     if (axis >= first && axis <= last) continue;
-    int most = greater(kTileBytes / bytes, 1);
+    int most = greater(tile_bytes / bytes, 1);
     int sector = 1;
     if (axis == kColumns) {
       // Rows that are not aligned waste a sector of each run.
       const bool aligned = columns * pass.point_bytes() % kSectorBytes == 0;
       most = greater(most, kRunBytes / pass.point_bytes());
-      if (!aligned && 2 * kRunBytes * (bytes / pass.point_bytes()) <= 2 * kTileBytes)
+      if (!aligned && 2 * kRunBytes * (bytes / pass.point_bytes()) <= 2 * tile_bytes)
         most = greater(most, 2 * kRunBytes / pass.point_bytes());
       while (most > 1 && !fits(int64_t{most} * bytes, device)) most /= 2;
       sector = kSectorBytes / pass.point_bytes();
@@ -119,7 +114,7 @@ double side_bytes(const SideShape& side) {
 double stage_cycles(int radix, Scalar operand) {
   if (scalar_bytes(operand) == 2)
     return (0.1 + 0.0015 * radix + (radix > 16 ? 0.05 : 0)) * round_up(radix, 4) / radix;
-  double instructions = 12 + 16.0 / radix + radix / 8.0 + (radix > 20 ? knob("HW_BIG", 3) : 0);
+  double instructions = 12 + 16.0 / radix + radix / 8.0 + (radix > 20 ? 3 : 0);
   for (int prime = 2, rest = radix; rest > 1; ++prime) {
     for (; rest % prime == 0; rest /= prime) instructions += prime + (prime == 2 ? 0.6 : 2);
   }
@@ -148,8 +143,10 @@ int Transform::points(int axis) const {
 
 std::vector<PassShape> forward_passes(const Transform& transform, const SideAxes& samples,
                                       int columns, const Device& device) {
-  // The first pass takes whole planes or volumes while a multiprocessor holds three.
-  const int64_t room = knob("HW_PLANE", device.shared_bytes_per_multiprocessor / 3 >> 10) << 10;
+  // The first pass takes whole planes or volumes while a multiprocessor holds three, so that one's
+  // arithmetic hides another's loads.
+  const int64_t room = device.shared_bytes_per_multiprocessor /
+                       (transform.round_trip && scalar_bytes(transform.operand) == 2 ? 3 : 6) * 2;
   int first = kColumns;
   int64_t bytes = int64_t{2} * scalar_bytes(transform.operand) * transform.points(2);
   while (first > 1 && transform.axes[first - 2].stages > 0) {
@@ -202,8 +199,9 @@ double pass_seconds(const PassShape& pass, double planes, const Device& device) 
       planes * (side_bytes(pass.source) + side_bytes(pass.result)) * scatter / device.bandwidth();
   // Blocks overlap each other's loads and arithmetic, if a multiprocessor holds several.
   const int blocks = device.shared_bytes_per_multiprocessor / (points * pass.point_bytes());
-  return device.call_seconds() / 2 + std::max(arithmetic, traffic) +
-         std::min(arithmetic, traffic) / std::clamp(blocks, 1, 4);
+  const double overlapped =
+      std::max(arithmetic, traffic) + std::min(arithmetic, traffic) / std::clamp(blocks, 1, 4);
+  return device.call_seconds() * 0.6 + 0.8 * overlapped;
 }
 
 }  // namespace halfwave::passes

@@ -30,6 +30,8 @@ double stage_cycles(int radix, Scalar operand);
 struct Transform {
   Scalar operand = Scalar::kFp32;
   bool twisted = false;
+  // Its planes go there and back in one pass, if they fit. That pays for a large tile.
+  bool round_trip = false;
   AxisPlans axes{};  // Depth, rows and columns. One that is not there has no stages.
 
   [[nodiscard]] int points(int axis) const;
@@ -63,8 +65,8 @@ void launch_pass(PassShape pass, PassArguments arguments, const Device& device,
 // Gives every plane of a real tensor its Size. Its samples lie together.
 void measure_planes(SideShape shape, MeasureArguments arguments, const Device& device,
                     const Launcher& launch);
-inline constexpr int kMostPartialTotals = 2048;
-inline constexpr int64_t kPartialBytes = kMostPartialTotals * sizeof(Totals);
+inline constexpr int kMostPartialSizes = 2048;
+inline constexpr int64_t kPartialBytes = kMostPartialSizes * sizeof(Size);
 
 // Between a real tensor and the whole periods that an FFT library takes.
 void embed_planes(EmbedShape shape, const EmbedArguments& arguments, const Launcher& launch);
@@ -75,6 +77,6 @@ int multiply_spectra(ProductShape shape, ProductArguments arguments, int most_pa
 
 // The steps before and after the products: see sizes.cuh.
 void size_results(const LevelArguments& arguments, const Launcher& launch);
-void report_levels(const LevelArguments& arguments, const Launcher& launch);
+void report_levels(const LevelArguments& arguments, bool in_doubles, const Launcher& launch);
 
 }  // namespace halfwave::passes

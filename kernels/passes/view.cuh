@@ -34,8 +34,8 @@ class View {
     if constexpr (S.scaled) {
       const int exponent = exists ? side.sizes.at<Size>(plane)->exponent * (Stored ? 1 : -1) : 0;
       // The factor may be out of range where the product is not.
-      gain_ *= power_of_two(exponent >> 1);
-      second_gain_ = power_of_two(exponent - (exponent >> 1));
+      gain_ *= power_of_two_as<Real>(exponent >> 1);
+      second_gain_ = power_of_two_as<Real>(exponent - (exponent >> 1));
     }
     if constexpr (S.is_real()) {
       const auto [item, tile] = planes.item_tile(plane);

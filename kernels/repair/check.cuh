@@ -31,7 +31,7 @@ template <CheckShape S>
 HW_INLINE void describe_filters(const CheckArguments& arguments) {
   ptx::let_next_kernel_start();
   using Real = RealOf<S.format.source>;
-  constexpr int kInFlight = 4;
+  constexpr int kInFlight = S.team == 1024 && S.vector == 1 && sizeof(Real) == 4 ? 16 : 4;
   const Check& check = arguments.check;
   int index = Team<S>::index();
   if (index >= arguments.count) return;
@@ -48,8 +48,8 @@ HW_INLINE void describe_filters(const CheckArguments& arguments) {
     HW_UNROLL
     for (int i = 0; i < kInFlight; ++i) {
       const unsigned own = first + i * S.vector * S.team;
-      int summed = static_cast<int>(own);
-      const int tap = check.run_taps.split(summed);
+      int summed = S.layout.depthwise ? 0 : static_cast<int>(own);
+      const int tap = S.layout.depthwise ? static_cast<int>(own) : check.run_taps.split(summed);
       DeviceIo::load_if<S.format.filters, S.vector>(
           own < count, start, summed * filters.item_stride + tap * filters.strides[2],
           taps + i * S.vector);

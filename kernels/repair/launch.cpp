@@ -64,7 +64,8 @@ void check_blocks(const Check& check, SumFormat format, const Launcher& launch) 
   const int taps = widest_vector(check.runs, format.filters, check.run_taps.value);
   const int team = team_for(terms_of(sum) / taps, channels);
   launch_check("halfwave_describe_filters", "describe_filters<kShape>(arguments)", check,
-               {{format.source, format.filters}, taps, team}, channels, team, launch);
+               {{format.source, format.filters}, taps, team, {.depthwise = check.run_count == 1}},
+               channels, team, launch);
   int vector = Blocks::kSide;
   for (const SumTensor& tensor :
        {sum.result.values, sum.result.gate, sum.second_result.values, sum.second_result.gate}) {

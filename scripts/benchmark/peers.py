@@ -43,12 +43,6 @@ def installed() -> list[str]:
     return [*TORCH, TOEPLITZ, *(name for name, module in LIBRARIES.items() if _imports(module))]
 
 
-def in_layout(tensor: Tensor, channels_last: bool) -> Tensor:
-    if not channels_last:
-        return tensor.detach()
-    return tensor.movedim(1, -1).clone(memory_format=torch.contiguous_format).movedim(-1, 1)
-
-
 def fast_size(least: int) -> int:
     """The first size from `least` with no prime factor above 7."""
     return next(n for n in itertools.count(least) if pow(2 * 3 * 5 * 7, n.bit_length(), n) == 0)
@@ -109,8 +103,9 @@ def fft_layer(
     else:
         product = torch.einsum("bgi...,goi...->bgo...", signal, filters)
     whole: Tensor = torch.fft.irfftn(product.flatten(1, 2), sizes, axes)[tuple(kept)]
-    last = not input.is_contiguous() and len(axes) > 1
-    return in_layout(whole.to(input.dtype), last)
+    if input.is_contiguous() or len(axes) == 1:
+        return whole.to(input.dtype).contiguous()
+    return whole.movedim(1, -1).to(input.dtype).contiguous().movedim(-1, 1)
 
 
 def _flash_fft_conv(case: Case, dtype: torch.dtype) -> Callable[[Tensor, Tensor], Tensor]:

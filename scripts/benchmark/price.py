@@ -14,9 +14,8 @@ from benchmark import cases, command, peers, runner
 from benchmark.activations import Operands, convnext_operands
 from benchmark.cases import Case
 from benchmark.meters import Call, Meter, meter_for
-from benchmark.peers import in_layout
 from benchmark.warm_up import warm_up
-from benchmark.workload import LAYOUTS, Workload
+from benchmark.workload import LAYOUTS, Workload, in_layout
 
 _DATA = ("gaussian", "convnext", "flagged")
 _TURNS = 3

@@ -11,8 +11,8 @@ import halfwave
 from benchmark import peers
 from benchmark.cases import Case
 from benchmark.meters import Call, Meter
-from benchmark.peers import Way, in_layout
-from benchmark.workload import Workload
+from benchmark.peers import Way
+from benchmark.workload import Workload, in_layout
 
 OURS = "halfwave"
 

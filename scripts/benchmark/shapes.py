@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from benchmark.peers import in_layout
+from benchmark.workload import in_layout
 
 DTYPES = {
     "bf16": torch.bfloat16,

@@ -9,12 +9,18 @@ from torch import Tensor
 
 from benchmark.cases import Case
 from benchmark.meters import Call
-from benchmark.peers import Way, fft_convolve, in_layout
+from benchmark.peers import Way, fft_convolve
 
 LAYOUTS = ("contiguous", "channels-last")
 
 _CHECKED_CHANNELS = 8
 _RESULTS = {"output": 1, "grad_input": 1, "grad_weight": 0}  # The channel axis of each.
+
+
+def in_layout(tensor: Tensor, channels_last: bool) -> Tensor:
+    if not channels_last:
+        return tensor.detach()
+    return tensor.movedim(1, -1).clone(memory_format=torch.contiguous_format).movedim(-1, 1)
 
 
 class Workload:

@@ -111,7 +111,9 @@ at::Tensor redo_long_sums(const Job& job, Role made, const PerResult<at::Tensor>
                           const at::Tensor& bias, const Check& check, const at::Tensor& flags) {
   constexpr double kTermsAPoint = 40;  // That are summed in the time of the transforms.
   const Problem& problem = job.problem;
-  if (made == Role::kTaps || problem.plane_size(Role::kTaps) <= kLongestDirect) return flags;
+  if (made == Role::kTaps || problem.plane_size(Role::kTaps) <= kLongestDirect ||
+      problem.dtype == kFp64)
+    return flags;
   const Format precision = is_16_bit(problem.dtype) ? kFp32 : kFp64;
   const Job wide{problem,
                  {.precision = precision, .workspace_limit = job.request.workspace_limit},

@@ -270,8 +270,8 @@ RelativeError folded_axis_error(const FftJob& tile, int axis) {
   // The last axis is real, and takes a complex transform of half its length.
   const int64_t length = tile.fft_sizes[axis].fft_size / (axis + 1 == tile.problem.rank ? 2 : 1);
   // One more is for the factor that normalises.
-  return {std::expm1((axis_roundoffs(length) + 1) * kFp32.unit_roundoff()),
-          2 * std::log2(length) * rounding_variance(kFp32)};
+  return {std::expm1((axis_roundoffs(length) + 1) * tile.sums().unit_roundoff()),
+          2 * std::log2(length) * rounding_variance(tile.sums())};
 }
 
 }  // namespace halfwave

@@ -60,7 +60,7 @@ RelativeError product_error(const Tiles& tiles, int64_t terms, Role result);
 // What underflow adds at one stage, relative to the peak that the stage's scale was chosen for.
 double underflow_error(const FftJob& job);
 
-// Of our own butterflies in fp32 along one axis of a tile, either way. The bound holds in the L2
+// Of our own butterflies along one axis of a tile, either way. The bound holds in the L2
 // norm, and for each result relative to the operand's L1 norm.
 RelativeError folded_axis_error(const FftJob& tile, int axis);
 

@@ -50,7 +50,6 @@ std::shared_ptr<const Found> find_passes(const at::Tensor& input, const Request&
                                                          : 2};
   const Device device = gpu::describe(input.device());
   static LruCache<std::tuple<passes::RealFft, std::vector<int64_t>, Device>, Found> plans(1024);
-  if (std::getenv("HW_LAB")) plans.clear();  // KNOB
   return plans.get({fft, sizes, device}, /*pin=*/false, [&] {
     return std::make_shared<Found>(passes::plan_real_fft(fft, sizes, device));
   });

@@ -11,7 +11,7 @@ import torch
 import halfwave
 from benchmark.measure import common, counters
 from benchmark.meters import synchronize
-from benchmark.peers import in_layout
+from benchmark.workload import in_layout
 
 _CHANNELS, _SIZE = 128, 56
 _BATCH = {"cuda": 64, "cpu": 8}

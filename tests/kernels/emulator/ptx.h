@@ -169,7 +169,10 @@ inline void atomic_max(float* address, Word magnitude) {
 inline int atomic_add(int* count, int more) { return std::exchange(*count, *count + more); }
 inline void fence() {}
 inline float magnitude(float value) { return std::abs(value); }
-inline float max_magnitude(float peak, float value) { return std::fmax(peak, std::abs(value)); }
+template <class Real>
+Real max_magnitude(Real peak, Real value) {
+  return std::fmax(peak, std::abs(value));
+}
 
 template <Scalar S>
 Word narrow(float value) {

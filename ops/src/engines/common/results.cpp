@@ -102,8 +102,11 @@ at::Tensor empty_input_gradient(const Job& job, const Tiling& tiling, const at::
     const Window& window = tiles.tiling().axes[i].input;
     has_gaps = has_gaps || window.phases < window.pitch;
   }
-  const at::Tensor gradient = tiles.pads() ? at::empty(sizes, like.options().dtype(at::kFloat))
-                                           : at::empty(sizes, like.options(), layout_of(problem));
+  const at::Tensor gradient =
+      tiles.pads()
+          ? at::empty(sizes,
+                      like.options().dtype(c10::promoteTypes(like.scalar_type(), at::kFloat)))
+          : at::empty(sizes, like.options(), layout_of(problem));
   return has_gaps ? gradient.zero_() : gradient;
 }
 

@@ -31,7 +31,7 @@ void sum_slices(const at::Tensor& parts, const at::Tensor& grad_taps,
                 const at::Tensor& grad_bias = {});
 
 // Where a cut axis has padding that repeats samples, this is the padded input's gradient,
-// contiguous and in fp32. Samples that no tile writes are zeros.
+// contiguous and in fp32 or better. Samples that no tile writes are zeros.
 at::Tensor empty_input_gradient(const Job& job, const Tiling& tiling, const at::Tensor& like);
 // Folds such padding back, and gives the gradient the problem's layout and `like`'s dtype.
 at::Tensor finished_input_gradient(const Job& job, const Tiling& tiling, const at::Tensor& written,

@@ -36,10 +36,10 @@ class GpuRunner : public Runner {
       : Runner{gpu::launcher(like.device())},
         memory_(like.new_empty(allocation(job, plan, made, joint), at::kByte)) {
     workspace = static_cast<std::byte*>(memory_.data_ptr());
-    library = [sizes = fft_sizes_of(job.problem, fft_sizes(plan, made)), device = like.device()](
-                  void* periods, void* spectra, int64_t count, bool inverse) {
+    library = [format = job.sums(), sizes = fft_sizes_of(job.problem, fft_sizes(plan, made)),
+               device = like.device()](void* periods, void* spectra, int64_t count, bool inverse) {
       gpu::real_fft(
-          {inverse ? spectra : periods, inverse ? periods : spectra, kFp32, sizes, count, inverse},
+          {inverse ? spectra : periods, inverse ? periods : spectra, format, sizes, count, inverse},
           device);
     };
   }

@@ -32,14 +32,15 @@ bool fits_in(const at::Tensor& scales, Format format) {
 at::Tensor mix_channels(const at::Tensor& signal, const at::Tensor& filters) {
   if (signal.size(2) == 1)
     return filters.size(1) == 1 ? signal.mul_(filters.squeeze(2)) : signal.mul(filters.squeeze(2));
-  return exact_matmul(signal.permute({1, 3, 0, 2}), filters.permute({0, 3, 2, 1}))
+  return exact_matmul(signal.permute({1, 3, 0, 2}).contiguous(),
+                      filters.permute({0, 3, 2, 1}).contiguous())
       .permute({2, 0, 3, 1});
 }
 
 // [groups, out, in, frequency]: input times conj(grad_output), summed over the items.
 at::Tensor correlate_items(const at::Tensor& input, const at::Tensor& grad_output) {
-  if (input.size(2) == 1) return input.mul(grad_output.conj()).sum(0).unsqueeze(2);
-  return exact_matmul(grad_output.conj().permute({1, 3, 2, 0}), input.permute({1, 3, 0, 2}))
+  return exact_matmul(grad_output.permute({1, 3, 2, 0}).contiguous().conj(),
+                      input.permute({1, 3, 0, 2}).contiguous())
       .permute({0, 2, 3, 1});
 }
 
@@ -224,10 +225,10 @@ class Spectral {
         points_ / (2 * transform_->gain());  // From a product's energy to its own.
     at::Tensor sums;
     at::Tensor energies;
-    if (problem_.depthwise() && !has_depth_) {
+    if (problem_.group_inputs == 1 && !has_depth_) {
       if (levels.defined())
-        energies = energy(input.values, Role::kInput).mul_(energy(gradient.values, Role::kOutput));
-      const at::Tensor products = input.values.mul_(gradient.values.conj());
+        energies = energy(gradient.values, Role::kOutput).mul_(energy(input.values, Role::kInput));
+      const at::Tensor products = gradient.values.conj_physical().mul_(input.values);
       if (levels.defined()) {
         energies.add_(energy(products, Role::kTaps), spread);
         energies = energies.mul_(shares.squeeze(-1).square()).sum(0).unsqueeze(-1);

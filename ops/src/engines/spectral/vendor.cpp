@@ -1,5 +1,7 @@
 // The vendor engine's transform: cuFFT on the GPU, and ATen's FFT elsewhere.
 #include <ATen/ops/div.h>
+#include <ATen/ops/fft_fft.h>
+#include <ATen/ops/fft_ifft.h>
 #include <ATen/ops/fft_irfftn.h>
 #include <ATen/ops/fft_rfftn.h>
 #include <ATen/ops/linalg_vector_norm.h>
@@ -29,27 +31,40 @@ class VendorTransform : public Transform {
     at::DimVector sizes(planes.sizes());
     for (int i = 0; i < rank(); ++i) {
       if (has_padding(i, role)) samples = pad(samples, dim(planes, i), axis(i));
-      sizes[dim(planes, i)] = fft_sizes_[i];
+      sizes[dim(planes, i)] = i < pruned_axes(role) ? samples.size(dim(planes, i)) : fft_sizes_[i];
     }
     const at::Tensor periodic = planes.new_zeros(sizes, dtype_of(job_.sums()));
-    at::Tensor place = placed(periodic, role);
+    at::Tensor place = placed(periodic, role, pruned_axes(role), rank());
     if (planes.is_cpu() && planes.element_size() < place.element_size()) {
       place.copy_(samples).div_(scale);  // Or else ATen would cast them to a copy first.
     } else {
       at::div_out(place, samples, scale);
     }
-    if (!job_.device.has_cufft()) return at::fft_rfftn(periodic, fft_sizes_).flatten(-rank());
-    return at::view_as_complex(run_cufft(periodic, role, /*inverse=*/false)).flatten(-rank());
+    if (job_.device.has_cufft())
+      return at::view_as_complex(run_cufft(periodic, role, /*inverse=*/false)).flatten(-rank());
+    at::Tensor spectra =
+        at::fft_rfftn(periodic, at::IntArrayRef(fft_sizes_).slice(pruned_axes(role)));
+    for (int i = pruned_axes(role) - 1; i >= 0; --i) {
+      at::DimVector longer(spectra.sizes());
+      longer[dim(planes, i)] = fft_sizes_[i];
+      const at::Tensor lines = spectra.new_zeros(longer);
+      placed(lines, role, i, i + 1).copy_(spectra);
+      spectra = at::fft_fft(lines, std::nullopt, i - rank());
+    }
+    return spectra.flatten(-rank());
   }
 
   [[nodiscard]] at::Tensor ifft(const at::Tensor& spectra, Role role) const override {
     std::vector<int64_t> frequencies = fft_sizes_;
     frequencies.back() = frequencies.back() / 2 + 1;
-    const at::Tensor shaped = spectra.unflatten(-1, frequencies);
-    at::Tensor planes =
-        placed(job_.device.has_cufft() ? run_cufft(at::view_as_real(shaped), role, /*inverse=*/true)
-                                       : at::fft_irfftn(shaped, fft_sizes_),
-               role);
+    at::Tensor shaped = spectra.unflatten(-1, frequencies);
+    const int pruned = pruned_axes(role);
+    for (int i = 0; i < pruned; ++i)
+      shaped = placed(at::fft_ifft(shaped, std::nullopt, i - rank()), role, i, i + 1);
+    at::Tensor planes = placed(
+        job_.device.has_cufft() ? run_cufft(at::view_as_real(shaped), role, /*inverse=*/true)
+                                : at::fft_irfftn(shaped, at::IntArrayRef(fft_sizes_).slice(pruned)),
+        role, pruned, rank());
     for (int i = 0; i < rank(); ++i) {
       if (has_padding(i, role)) planes = fold(planes, dim(planes, i), axis(i));
     }
@@ -71,9 +86,19 @@ class VendorTransform : public Transform {
     return role == Role::kInput && axis(i).repeats_samples();
   }
 
+  // On a CPU, the first axes are transformed apart where most of their lines are zeros, or dropped.
+  [[nodiscard]] int pruned_axes(Role role) const {
+    int count = 0;
+    while (!job_.device.gpu && count + 1 < rank() &&
+           2 * axis(count).placement(role).count <= fft_sizes_[count])
+      ++count;
+    return count;
+  }
+
   // The input and the taps move along together, until neither wraps. Then each role is a view.
-  [[nodiscard]] at::Tensor placed(at::Tensor periodic, Role role) const {
-    for (int i = 0; i < rank(); ++i) {
+  [[nodiscard]] at::Tensor placed(at::Tensor periodic, Role role, int from_axis,
+                                  int to_axis) const {
+    for (int i = from_axis; i < to_axis; ++i) {
       const Placement own = axis(i).placement(role);
       const int64_t first =
           own.first + (role == Role::kOutput ? 0 : std::max<int64_t>(axis(i).before, 0));
