@@ -7,6 +7,8 @@
 #include "kernels/dense/launch.h"
 #include "kernels/elementwise/launch.h"
 #include "kernels/fft/plan.h"
+#include "kernels/modes/plan.h"
+#include "kernels/passes/real_fft.h"
 #include "kernels/plane/launch.h"
 #include "tests/kernels/causal/harness.h"
 #include "tests/kernels/line/problems.h"
@@ -23,6 +25,8 @@ class Sampler {
     dense();
     direct_sums();
     causal_sums();
+    large_filters();
+    lowest_modes();
     add("bank, filters", filter_spectra_call({}));
     add("bank, power", bank_call(fitted({.power = true, .levels = true}, device), {}));
     add("bank, real fp32", bank_call(fitted({Scalar::kSplit, Scalar::kFp32, true}, device), {}));
@@ -90,32 +94,55 @@ class Sampler {
   }
 
   void direct_sums() {
-    const Launcher note = [&](const KernelCall& call, const void* /*argument*/) {
-      add(std::string(call.name), call);
-    };
     const Axis axis = same_axis(8, 3);
     for (const Role made : {Role::kOutput, Role::kTaps}) {
       DirectResult planes(depthwise_planes(2, 2, axis, axis), made, device_);
-      planes.sum_all(note);
-      planes.check_and_repair(note);
+      planes.sum_all(note_);
+      planes.check_and_repair(note_);
     }
-    DirectResult({1, 2, 1, 1, 1, {axis}, kFp32}, Role::kInput, device_).check_and_repair(note);
-    DirectResult({1, 1, 8, 8, 1, {axis}, kFp16}, Role::kOutput, device_).check_and_repair(note);
+    DirectResult({1, 2, 1, 1, 1, {axis}, kFp32}, Role::kInput, device_).check_and_repair(note_);
+    DirectResult({1, 1, 8, 8, 1, {axis}, kFp16}, Role::kOutput, device_).check_and_repair(note_);
   }
 
   void causal_sums() {
-    const Launcher note = [&](const KernelCall& call, const void* /*argument*/) {
-      add(std::string(call.name), call);
-    };
     causal::HostSum packed({{.backward = true}, 1, 600, 300, {8}, {0, 100, 600}});
-    packed.run({note, 0, device_});
-    packed.run_gradient({note, 0, device_});
+    packed.run({note_, 0, device_});
+    packed.run_gradient({note_, 0, device_});
     causal::HostSum({{Scalar::kBf16, Scalar::kBf16, Scalar::kBf16}, 1, 4, 4})
-        .run({note, 0, device_});
-    causal::launch(causal::OffsetsArguments(), note);
+        .run({note_, 0, device_});
+    causal::launch(causal::OffsetsArguments(), note_);
+  }
+
+  void large_filters() {
+    const Axis axis = same_axis(12, 5);
+    for (const Engine engine : {Engine::kStaged, Engine::kVendor}) {
+      const Job job{depthwise_planes(1, 1, axis, axis),
+                    {},
+                    device_,
+                    engine,
+                    engine == Engine::kStaged ? kFp16 : kFp32};
+      const passes::Plan plan = passes::plan(job).plan.value();
+      std::vector<std::byte> memory(passes::allocation(job, plan, Role::kOutput));
+      const TensorView any{memory.data()};
+      passes::convolve(job, plan, Role::kOutput, {{any, any, any}, {}, any.data},
+                       {note_, [](void*, void*, int64_t, bool) {}, memory.data()});
+    }
+    const std::array<int64_t, 2> sizes{6, 8};
+    passes::run_real_fft(passes::plan_real_fft({.inverse = true}, sizes, device_).value(), nullptr,
+                         nullptr, 1, nullptr, device_, note_);
+  }
+
+  void lowest_modes() {
+    add("modes, analysis", modes::Launch({{20, 36, 6, 5}}, 1, device_).call());
+    const modes::Task back{{0, 100, 1, 8}, Scalar::kFp32, Scalar::kSplit, true};
+    add("modes, synthesis", modes::Launch(back, 1, device_).call());
+    modes::launch_mix({{.count = 4}, {.count = 4}, nullptr, 1, 4, 8}, false, true, note_);
   }
 
   const Device& device_;
+  const Launcher note_ = [this](const KernelCall& call, const void* /*argument*/) {
+    add(std::string(call.name), call);
+  };
   std::set<std::string> seen_;
 };
 

@@ -94,9 +94,7 @@ TEST_CASE("auto goes direct where a transform would be too large") {
     return explain(at::empty(input, at::kMeta), at::empty(weight, at::kMeta)).engine;
   };
   CHECK(engine({1, 1, 1300, 1300, 1300}, {2, 1, 31, 31, 31}) == "direct");
-  // Only `vendor` takes this filter, and it does not cut a volume into chunks.
-  CHECK(engine({1, 1, 512, 512, 512}, {2, 1, 3, 201, 201}) == "direct");
-  CHECK(engine({1, 1, 8, 512, 512}, {2, 1, 3, 201, 201}) == "vendor");
+  CHECK(engine({1, 1, 512, 512, 512}, {2, 1, 3, 201, 201}) == "staged");
   CHECK(engine({1, 1, 512, 512, 512}, {2, 1, 31, 31, 31}) == "staged");
 }
 

@@ -3,6 +3,7 @@
 import math
 import runpy
 
+import pytest
 import torch
 
 from support import ROOT, relative_error
@@ -42,3 +43,24 @@ def test_a_language_model_learns_with_no_leak_and_streams_its_own_logits(device)
     assert torch.equal(outcome.tokens[:, phrase : 2 * phrase], outcome.tokens[:, :phrase])
     whole = outcome.model.double()(outcome.tokens[:, :-1])
     assert relative_error(outcome.logits, whole[:, phrase - 1 :]) < 1e-5
+
+
+def test_the_solver_of_burgers_equation_matches_an_exact_solution():
+    example = runpy.run_path(str(ROOT / "examples/burgers.py"))
+    viscosity, phase = example["VISCOSITY"], torch.arange(256).double() * 2 * math.pi / 256
+
+    def exact(time):  # By the Cole-Hopf transform.
+        height = 0.99 * math.exp(-4 * math.pi**2 * viscosity * time)
+        return 4 * math.pi * viscosity * height * phase.sin() / (1 + height * phase.cos())
+
+    assert relative_error(example["solve"](exact(0)), exact(1)) < 1e-6
+
+
+def test_a_fourier_operator_learns_as_well_in_bf16(device, capsys):
+    main = runpy.run_path(str(ROOT / "examples/burgers.py"))["main"]
+    sizes = ["--samples", "200", "--epochs", "12", "--seeds", "1", "--width", "8"]
+    (stock,), (ours,) = main(["--device", device, *sizes]).values()
+    assert stock.error < 0.2
+    assert ours.error == pytest.approx(stock.error, rel=0.25)
+    assert 0 < ours.peak_bytes < stock.peak_bytes
+    assert f"{ours.error:.4f}" in capsys.readouterr().out

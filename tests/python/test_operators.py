@@ -57,6 +57,11 @@ def images(new):
     return *new((2, 1, 9, 8), (3, 4, 5)), "full", [-2, -1], "auto"
 
 
+def fourier_layer(new):
+    input, bias = new((2, 3, 8, 10), (4,))
+    return input, *new((3, 4, 4, 3), dtype=torch.complex64), bias, "auto"
+
+
 def detached(arguments):
     return tuple(each.detach() if torch.is_tensor(each) else each for each in arguments)
 
@@ -106,6 +111,22 @@ ARGUMENTS = {
     "fftconvolve_error_bound": lambda new: (*images(new), *new((2, 3, 12, 12))),
     "_convolve_bank": lambda new: (*new((2, 1, 50), (1, 3, 8)), 0, False, "auto"),
     "fft": lambda new: (*new((20, 48), dtype=torch.complex64), 2, True, "ortho", "fp16"),
+    "rfft": lambda new: (
+        *new((3, 6, 8), dtype=torch.bfloat16),
+        2,
+        False,
+        "ortho",
+        "auto",
+        8,
+        False,
+    ),
+    "_transform": lambda new: (*new((6, 3, 8)), [5, 10], [0, 2], "ortho", "auto", 0, True, False),
+    "spectral_conv": fourier_layer,
+    "spectral_conv_error_bound": lambda new: (*fourier_layer(new), *new((2, 4, 8, 10))),
+    "to_modes": lambda new: (*new((2, 3, 8, 10), dtype=torch.bfloat16), [4, 3], True, "auto"),
+    "from_modes": lambda new: (*new((2, 3, 4, 3, 2), (3,)), [8, 10], torch.bfloat16, False, "auto"),
+    "mix_modes": lambda new: (*new((2, 1, 3, 5, 2), (3, 1, 4, 5, 2)), True, False),
+    "_spectral_conv_weight": lambda new: (3, 4, [5, 2], False),
     "fft_explain": lambda new: (*new((20, 48)), 1, "fp16"),
     "_fft_choices": lambda new: (halves(new),),
     "_fft_with_radices": lambda new: (halves(new), [[8, 8]]),

@@ -32,7 +32,7 @@ def call(sample):
 torch.save({
     info.name.removeprefix("fft."): (
         [call(each) for dtype in dtypes for each in info.sample_inputs("cpu", dtype)],
-        [(call(each.sample_input), each.error_type, each.error_regex) for each in info.error_inputs("cpu")],
+        [(call(e.sample_input), e.error_type, e.error_regex) for e in info.error_inputs("cpu")],
     )
     for info in op_db if info.error_inputs_func
 }, sys.argv[1])
@@ -267,11 +267,9 @@ def test_they_compile_whole_at_changing_sizes(device, backend):
         assert relative_error(*gradients) < 1e-5
 
 
-@pytest.mark.parametrize("inverse", [False, True])
-def test_opcheck_passes(device, inverse):
-    dtype = torch.complex64 if inverse else torch.bfloat16
-    input = torch.randn(3, 6, 5 if inverse else 8).to(device, dtype).requires_grad_()
-    arguments = input, 2, inverse, "ortho", "auto", 8, False
+def test_opcheck_passes_on_the_inverse(device):
+    input = torch.randn(3, 6, 5).to(device, torch.complex64).requires_grad_()
+    arguments = input, 2, True, "ortho", "auto", 8, False
     results = torch.library.opcheck(torch.ops.halfwave.rfft.default, arguments)
     assert set(results.values()) == {"SUCCESS"}
 

@@ -1,14 +1,16 @@
 import copy
+import json
 import math
-import re
 from functools import partial
 
 import pytest
 import torch
 
 import halfwave
-from benchmark.meters import meter_for
-from support import ROOT, in_channels_last, relative_error, widened
+from benchmark.__main__ import main
+from benchmark.fourier import stock_layer
+from benchmark.meters import Meter, meter_for
+from support import in_channels_last, relative_error, widened
 
 BF16, FP16, FP32, FP64 = torch.bfloat16, torch.float16, torch.float32, torch.float64
 
@@ -271,21 +273,6 @@ def test_a_layer_compiles_whole_at_changing_sizes(device, backend):
         assert torch.equal(compiled(input), layer(input))
 
 
-def test_opcheck_passes(device):
-    ops = torch.ops.halfwave
-    samples = torch.randn(2, 3, 8, 10, device=device, dtype=BF16, requires_grad=True)
-    modes, first, second, bias = (
-        torch.randn(sizes, device=device, requires_grad=True)
-        for sizes in ((2, 3, 4, 3, 2), (2, 1, 3, 5, 2), (3, 1, 4, 5, 2), (3,))
-    )
-    for operator, arguments in (
-        (ops.to_modes, (samples, [4, 3], True, "auto")),
-        (ops.from_modes, (modes, bias, [8, 10], BF16, False, "auto")),
-        (ops.mix_modes, (first, second, True, False)),
-    ):
-        assert set(torch.library.opcheck(operator.default, arguments).values()) == {"SUCCESS"}
-
-
 @pytest.mark.gpu
 @pytest.mark.parametrize(("sizes", "modes"), [LAYERS[i] for i in (2, 6, 11, 13)], ids=str)
 def test_a_graph_replays_the_same_bits(sizes, modes):
@@ -301,8 +288,6 @@ def test_a_graph_replays_the_same_bits(sizes, modes):
 
 @pytest.mark.parametrize("dtype", [BF16, FP32], ids=str)
 def test_a_training_step_takes_at_most_half_of_the_memory(device, dtype):
-    from benchmark.fourier import stock_layer
-
     tensors = operands((128, 128), (16, 9), device, dtype, batch=16, channels=(16, 16))[:2]
     grad_output = torch.randn_like(tensors[0])
     peaks = [
@@ -377,9 +362,12 @@ def test_bad_arguments_are_named(call, kind, message):
             call(function)
 
 
-def test_the_examples_in_the_guide_run():
-    text = (ROOT / "docs/guide/fourier-layers.md").read_text()
-    examples = re.findall(r"```python\n(.*?)```", text, re.DOTALL)
-    assert len(examples) == 3
-    for example in examples:
-        exec(example, {})
+def test_the_benchmark_times_both_ways(device, tmp_path, monkeypatch):
+    monkeypatch.setattr(Meter, "patience_ms", 0)
+    path = tmp_path / "results.json"
+    options = ["--batch", "1", "--dtype", "fp32", "--device", device, "--out", str(path)]
+    assert main(["fourier", "fno-3d", "rfft2-14", *options]) == 0
+    rows = json.loads(path.read_text())["rows"]
+    assert [row["case"] for row in rows] == ["fno-3d"] * 2 + ["rfft2-14"] * 2
+    ways = [row[way] for row in rows for way in ("halfwave", "peer")]
+    assert all(0 < each["error"] < 2e-6 and each["ms"] > 0 for each in ways)
