@@ -104,7 +104,8 @@ def test_the_sweep_times_torch_each_engine_and_both_choices(tmp_path, monkeypatc
     assert auto.main(["--device=cpu", "--count=2", "--timed", f"--out={out}"]) == 0
     rows = json.loads(out.read_text())["rows"]
     assert [len(row["choices"]["timed"]) for row in rows] == [1, 3, 1, 3]
-    assert all({"torch.fft", "auto", "timed", "vendor"} < row["ms"].keys() for row in rows)
+    assert all({"auto", "timed", "vendor"} < row["ms"].keys() for row in rows)
+    assert set(auto.PEERS) < {way for row in rows for way in row["ms"]}
     assert capsys.readouterr().out.count(" of 2 within 1.2 of the best engine") == 4
 
 

@@ -167,7 +167,7 @@ def test_auto_takes_the_passes_within_the_limit(sizes, taps, dtype):
     assert {plan.output.engine, plan.grad_input.engine, plan.grad_weight.engine} == {"staged"}
     assert plan.workspace <= 1 << 30
     doubles = halfwave.explain(input.double(), weight.double(), padding="same", groups=sizes[1])
-    assert doubles.engine == "vendor" or taps[0] > 4000
+    assert doubles.engine == "staged"
 
 
 @pytest.mark.gpu

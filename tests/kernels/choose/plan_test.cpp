@@ -50,7 +50,8 @@ TEST_CASE("auto never simulates, and a named precision is honoured") {
   CHECK(choice(square(56, 31), "auto", "fft", kOldGpu) == "vendor fp32");
   CHECK(choice(square(56, 31), "auto", "fft", kHost) == "vendor fp32");
   CHECK(choice(square(56, 31, kFp32), "auto", "fft", kH100) == "fused fp32");
-  CHECK(choice(square(56, 31, kFp64), "auto", "fft", kH100) == "vendor fp64");
+  CHECK(choice(square(56, 31, kFp64), "auto", "fft", kH100) == "staged fp64");
+  CHECK(choice(square(56, 31, kFp64), "fp64", "fft", kH100) == "vendor fp64");
   CHECK(choice(square(2, 1), "auto", "auto", kH100) == "direct bf16");
   CHECK(choice(square(99, 1), "fp32", "auto", kH100) == "fused fp32");
   CHECK(choice(square(99, 131), "fp32", "auto", kH100) == "staged fp32");
@@ -61,7 +62,7 @@ TEST_CASE("auto never simulates, and a named precision is honoured") {
 
 TEST_CASE(
     "In either layout fft takes the fused engine, and auto takes toeplitz for short filters") {
-  Problem problem = GENERATE(square(56, 7), square(300, 21), cube(48, 7));
+  Problem problem = GENERATE(square(56, 7), square(300, 31), cube(48, 7));
   problem.channels_last = GENERATE(false, true);
   CHECK(plan_for(problem, "auto", "fft").job.engine == Engine::kFused);
   CHECK(plan_for(problem, "auto", "auto").job.engine ==

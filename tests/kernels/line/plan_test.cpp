@@ -53,7 +53,7 @@ TEST_CASE("Every launch of a line fits the card, and the workspace its limit") {
   for (int64_t length = 128; length <= 1 << 22; length *= 2) {
     CAPTURE(device.architecture, dtype.name(), length);
     const Problem problem = causal_lines(5, 37, length, length, dtype);
-    const Plan plan = plan_signals(problem, "fft", device);
+    const Plan plan = plan_signals(problem, length > 1 << 14 ? "staged" : "fft", device);
     REQUIRE(plan.job.runs_kernels());
     CHECK(plan.workspace <= Request().workspace_limit);
     for (const LineGoal goal : {LineGoal{}, {true, true, true}, {true, false, true}}) {
