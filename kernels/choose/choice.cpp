@@ -57,6 +57,9 @@ class Search {
     }
     const size_t too_large = std::erase_if(
         plans, [&](const Plan& plan) { return plan.workspace > request_.workspace_limit; });
+    if (plans.empty()) {
+      if (const auto in_parts = make_plan_in_parts(direct.job).plan) plans.push_back(*in_parts);
+    }
     plans.push_back(direct);
     constexpr int64_t kFirstLayerChannels = 4;
     return {std::move(plans),
@@ -149,16 +152,19 @@ Choice fastest_alone(const Candidates& candidates, Role made) {
 }
 
 // An FFT engine that makes the weight's gradient has `dy`'s spectrum anyway, so `toeplitz` must
-// lead it by more than that. No other engine gives way so: this is also a transposed layer's
-// output.
+// lead it by more than that. Another FFT engine gives way only in a near tie: this is also a
+// transposed layer's output.
 Choice fastest_for_input(const Candidates& candidates) {
   Choice choice = fastest_alone(candidates, Role::kInput);
   const Plan& own = candidates.plans[choice.winner];
   const size_t partner = fastest_alone(candidates, Role::kTaps).winner;
   const Plan& other = candidates.plans[partner];
-  if (own.job.engine == Engine::kToeplitz && !other.job.sums_directly() && other.makes.input &&
-      kEstimatedLead * (other.seconds.input + kUnshared * other.seconds.taps) <
-          own.seconds.input + other.seconds.taps) {
+  const bool gains = kEstimatedLead * (other.seconds.input + kUnshared * other.seconds.taps) <
+                     own.seconds.input + other.seconds.taps;
+  const bool ties = !own.job.sums_directly() && partner != choice.winner &&
+                    other.seconds.input < kEstimatedLead * own.seconds.input;
+  if (!other.job.sums_directly() && other.makes.input &&
+      (own.job.engine == Engine::kToeplitz ? gains : ties)) {
     choice.winner = partner;
     choice.shared = true;
   }

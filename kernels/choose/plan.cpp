@@ -68,6 +68,12 @@ Supported<Plan> completed(const Job& job, const Supported<Family>& found) {
     if (job.checked() && !job.problem.empty())
       plan.seconds[made] += check_seconds(job, made, plan.seconds[made]);
   }
+  if (const std::optional<Job> wide = stand_in_for(job)) {
+    if (const auto passes = passes::plan(*wide).plan) {
+      plan.workspace = std::max(
+          {plan.workspace, passes->chunks.output.workspace, passes->chunks.input.workspace});
+    }
+  }
   return plan;
 }
 
@@ -149,6 +155,19 @@ Supported<Plan> make_plan(const Job& job) {
       break;
   }
   return completed(job, direct::plan(job));
+}
+
+std::optional<Job> stand_in_for(const Job& job) {
+  const Problem& problem = job.problem;
+  if (!job.checked() || !job.device.gpu || problem.rank == 1 || problem.dtype == kFp64 ||
+      problem.plane_size(Role::kTaps) <= kLongestDirect)
+    return std::nullopt;
+  const Format precision = is_16_bit(problem.dtype) ? kFp32 : kFp64;
+  return Job{problem,
+             {.precision = precision, .workspace_limit = job.request.workspace_limit},
+             job.device,
+             Engine::kStaged,
+             precision};
 }
 
 Supported<Plan> make_causal_plan(Job job) {

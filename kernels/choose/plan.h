@@ -4,6 +4,7 @@
 #include <variant>
 
 #include "kernels/causal/plan.h"
+#include "kernels/choose/parts.h"
 #include "kernels/cpu/plan/plan.h"
 #include "kernels/dense/plan.h"
 #include "kernels/direct/plan.h"
@@ -18,15 +19,16 @@ namespace halfwave {
 struct Plan {
   Job job;
   std::variant<direct::Plan, spectral::Plan, plane::Plan, line::Plan, dense::Plan, cpu::Plan,
-               toeplitz::Plan, causal::Plan, passes::Plan>
+               toeplitz::Plan, causal::Plan, passes::Plan, parts::Plan>
       family;
   int64_t workspace = 0;
   PerResult<double> seconds{};
   PerResult<bool> makes{true, true, true};
 
-  // Whether a check follows the engine. Causal sums have their own.
+  // Whether a check follows the engine. Causal sums have their own, and parts need none.
   [[nodiscard]] bool checked() const {
-    return job.checked() && !std::holds_alternative<causal::Plan>(family);
+    return job.checked() && !std::holds_alternative<causal::Plan>(family) &&
+           !std::holds_alternative<parts::Plan>(family);
   }
 };
 
@@ -38,6 +40,15 @@ Supported<Plan> make_plan(const Job& job);
 
 // For the output and the input's gradient, where they must be causal to the bit.
 Supported<Plan> make_causal_plan(Job job);
+
+// A direct sum's time grows with the filter. Beyond so many taps, a wider transform may stand in.
+inline constexpr int64_t kLongestDirect = 4096;
+
+// What stands in for a checked job's repairs on a GPU, by passes.
+std::optional<Job> stand_in_for(const Job& job);
+
+// For a job whose filter is too large for any family.
+Supported<Plan> make_plan_in_parts(const Job& job);
 
 AxisPlans fft_sizes(const Plan& plan, Role made);
 

@@ -53,12 +53,19 @@ std::complex<double> root_of_unity(int64_t turns, int64_t parts) {
   return {static_cast<double>(std::cos(angle)), static_cast<double>(std::sin(angle))};
 }
 
+double butterfly_gain(int radix) {
+  const int places = kBf16.mantissa_bits - std::ilogb(1 / std::sqrt(radix));
+  return std::ldexp(std::ceil(std::ldexp(1 / std::sqrt(radix), places)), -places) *
+         std::sqrt(radix);
+}
+
 Matrix butterfly_matrix(int radix, bool twisted) {
+  const double modulus = butterfly_gain(radix) / std::sqrt(radix);
   Matrix matrix(2 * radix, 2 * radix);
   for (int k = 0; k < radix; ++k) {
     for (int n = 0; n < radix; ++n) {
       const std::complex<double> entry =
-          root_of_unity(int64_t{4 * k - int{twisted}} * n, int64_t{4} * radix) / std::sqrt(radix);
+          root_of_unity(int64_t{4 * k - int{twisted}} * n, int64_t{4} * radix) * modulus;
       add_entry(matrix, k, 2 * n, entry);
       add_entry(matrix, k, 2 * n + 1, {-entry.imag(), entry.real()});
     }

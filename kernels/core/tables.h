@@ -35,8 +35,12 @@ struct Matrix {
 // exp(-2 pi i turns / parts)
 std::complex<double> root_of_unity(int64_t turns, int64_t parts);
 
-// The unitary DFT of so many complex points, each a real and an imaginary part in turn. A twisted
-// one is at the frequencies k - 1/4.
+// At most 1% over 1. It makes the modulus of a butterfly's entries exact in 16 bits. Many entries
+// are that modulus, so their roundings would all fall the same way.
+double butterfly_gain(int radix);
+
+// The unitary DFT of so many complex points, times that gain. Each point is a real and an imaginary
+// part in turn. A twisted one is at the frequencies k - 1/4.
 Matrix butterfly_matrix(int radix, bool twisted);
 
 // The matrix of one stage. Rows 2k and 2k + 1 give the real and imaginary parts at frequency k.

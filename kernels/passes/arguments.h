@@ -95,6 +95,16 @@ struct Side {
   bool conjugates = false;
 };
 
+// The kernels that only copy or measure learn their sizes as they run, so that one serves them all.
+// Their shape's axes say only what kind each is. They go through runs of neighbouring columns.
+struct Runs {
+  SideAxis axes[3] = {};
+  Divisor steps[3] = {Divisor(), Divisor(), Divisor()};
+  Divisor columns{};
+  Divisor rows{};
+  int count = 0;
+};
+
 struct PassArguments {
   Planes planes;  // Its inners count tiles of planes.
   int inners = 1;
@@ -113,21 +123,14 @@ struct EmbedShape {
 
   static constexpr int kThreads = 256;
   static constexpr int kRuns = 4;  // Of a thread.
-
-  // Every position is written on the way in, and only the samples on the way out.
-  [[nodiscard]] constexpr int extent(int axis) const {
-    return stored ? side.axes[axis].count : side.axes[axis].period;
-  }
-  [[nodiscard]] constexpr int runs() const {
-    return extent(0) * extent(1) * extent(2) / side.vector;
-  }
-  [[nodiscard]] constexpr int parts() const { return divide_up(runs(), kRuns * kThreads); }
 };
 
 struct EmbedArguments {
   Planes planes;
   Side side;
   PlaneArray periods;
+  Runs runs{};
+  Divisor parts{};  // The blocks for a plane.
 };
 
 struct MeasureShape {
@@ -136,17 +139,15 @@ struct MeasureShape {
 
   static constexpr int kBatch = 32;  // The samples that a thread has in flight.
 
-  [[nodiscard]] constexpr int runs() const {
-    return side.axes[0].count * side.axes[1].count * side.axes[2].count / side.vector;
-  }
   [[nodiscard]] constexpr int loads() const { return lesser(kBatch / side.vector, 8); }
-  [[nodiscard]] constexpr int batches() const { return divide_up(runs(), loads() * threads); }
+  [[nodiscard]] constexpr int batches(int runs) const { return divide_up(runs, loads() * threads); }
 };
 
 struct MeasureArguments {
   Planes planes;
   Side side;
   Size* partial = nullptr;  // For each part of each plane, if there are several.
+  Runs runs{};
   Divisor parts{};
   // The L2 norm is scaled into [2^top, 2^(top + 1)), or if `by_sum` the L1 norm.
   int top = 0;

@@ -109,6 +109,21 @@ KernelCall small_call(std::string_view name, std::string_view arguments_type, st
           .blocks = blocks};
 }
 
+// Over the axes' `extent`. It leaves the shape's axes only their kinds.
+Runs runs_of(SideShape& shape, int SideAxis::* extent) {
+  Runs runs{.columns = Divisor(shape.axes[2].*extent / shape.vector),
+            .rows = Divisor(shape.axes[1].*extent)};
+  runs.count = shape.axes[0].*extent * runs.rows.value * runs.columns.value;
+  for (int i = 0; i < 3; ++i) {
+    const SideAxis& axis = runs.axes[i] = shape.axes[i];
+    runs.steps[i] = Divisor(axis.step);
+    shape.axes[i] = {-int{axis.wraps()}, lesser(axis.step, 2), lesser(axis.count, 2),
+                     axis.period == 1 ? 1 : 4,
+                     AxisCut{{.step = int{!axis.cut.whole()}}, axis.cut.mode}};
+  }
+  return runs;
+}
+
 }  // namespace
 
 int widest_vector(const SideShape& shape, const Side& side, int most) {
@@ -158,9 +173,12 @@ void launch_pass(PassShape pass, PassArguments arguments, const Device& device,
          &arguments);
 }
 
-void embed_planes(EmbedShape shape, const EmbedArguments& arguments, const Launcher& launch) {
+void embed_planes(EmbedShape shape, EmbedArguments arguments, const Launcher& launch) {
   shape.side.vector = widest_vector(shape.side, arguments.side,
                                     16 / scalar_bytes(shape.periods) | shape.side.axes[2].period);
+  arguments.runs = runs_of(shape.side, shape.stored ? &SideAxis::count : &SideAxis::period);
+  arguments.parts =
+      Divisor(divide_up(arguments.runs.count, EmbedShape::kRuns * EmbedShape::kThreads));
   launch({.name = shape.stored ? "halfwave_extract" : "halfwave_embed",
           .header = "kernels/passes/embed.cuh",
           .arguments_type = "passes::EmbedArguments",
@@ -168,7 +186,7 @@ void embed_planes(EmbedShape shape, const EmbedArguments& arguments, const Launc
           .shape_type = "passes::EmbedShape",
           .shape = fields(shape),
           .threads = EmbedShape::kThreads,
-          .blocks = int64_t{arguments.planes.count()} * shape.parts()},
+          .blocks = int64_t{arguments.planes.count()} * arguments.parts.value},
          &arguments);
 }
 
@@ -178,10 +196,12 @@ void measure_planes(SideShape shape, MeasureArguments arguments, const Device& d
   shape.scaled = shape.multiplied = false;
   for (SideAxis& axis : shape.axes) axis = {0, 1, axis.count, axis.count, axis.cut};
   shape.vector = widest_vector(shape, arguments.side, 16 / shape.column_bytes());
+  arguments.runs = runs_of(shape, &SideAxis::count);
   MeasureShape own{shape};
-  if (own.batches() > 4) own.threads = 256;
+  if (own.batches(arguments.runs.count) > 4) own.threads = 256;
   const int planes = arguments.planes.count();
-  arguments.parts = Divisor(std::clamp(kMostPartialSizes / planes, 1, own.batches()));
+  arguments.parts =
+      Divisor(std::clamp(kMostPartialSizes / planes, 1, own.batches(arguments.runs.count)));
   arguments.grid = planes * arguments.parts.value;
   if (arguments.selection.any != nullptr)
     arguments.grid = lesser(arguments.grid, 4 * device.multiprocessors);

@@ -5,26 +5,26 @@
 
 namespace halfwave::passes {
 
+// Every position is written on the way in, and only the samples on the way out.
 template <EmbedShape S, int Axis>
-HW_INLINE int position_of(int index) {
-  constexpr SideAxis kAxis = S.side.axes[Axis];
+HW_INLINE int position_of(const Runs& runs, int index) {
+  constexpr SideAxis kKind = S.side.axes[Axis];
   if constexpr (!S.stored) return index;
-  const int position = kAxis.first + index * kAxis.step;
-  return position + (position < 0 ? 1 : position >= kAxis.period ? -1 : 0) * kAxis.period;
+  const SideAxis& axis = runs.axes[Axis];
+  const int position = axis.first + index * (kKind.step > 1 ? axis.step : 1);
+  if constexpr (!kKind.wraps()) return position;
+  return position + (position < 0 ? 1 : position >= axis.period ? -1 : 0) * axis.period;
 }
 
 template <EmbedShape S>
 HW_INLINE void embed(const EmbedArguments& arguments) {
   using Real = RealOf<S.periods>;
   constexpr int kVector = S.side.vector;
-  constexpr unsigned kParts = S.parts();
-  constexpr unsigned kColumns = S.extent(2) / kVector;
-  constexpr unsigned kRows = S.extent(1);
-  constexpr unsigned kAll = S.runs();
-  constexpr int kWidth = S.side.axes[2].period;
-  constexpr int kHeight = S.side.axes[1].period;
-  const Plane plane = arguments.planes.at(ptx::block_index() / kParts);
-  const View<S.side, Real, S.stored> view(arguments.side, arguments.planes, plane);
+  const Runs& all = arguments.runs;
+  int index = ptx::block_index();
+  const int part = arguments.parts.split(index);
+  const Plane plane = arguments.planes.at(index);
+  const View<S.side, Real, S.stored> view(arguments.side, arguments.planes, plane, true, &all);
   const PlaneArray& biases = arguments.side.bias;
   const Real bias = biases.data == nullptr ? 0 : load_scalar<S.side.element>(biases.at(plane), 0);
 
@@ -32,16 +32,16 @@ HW_INLINE void embed(const EmbedArguments& arguments) {
   Spot targets[S.kRuns];
   HW_UNROLL
   for (int i = 0; i < S.kRuns; ++i) {
-    const unsigned run =
-        (ptx::block_index() % kParts * S.kRuns + i) * S.kThreads + thread_in<S.kThreads>();
-    const int depth = position_of<S, 0>(run / kColumns / kRows);
-    const int row = position_of<S, 1>(run / kColumns % kRows);
-    const int column = position_of<S, 2>(run % kColumns * kVector);
+    const int run = (part * S.kRuns + i) * S.kThreads + thread_in<S.kThreads>();
+    const Position first = first_of_run<S.side>(all, lesser(run, all.count - 1));
+    const int depth = position_of<S, 0>(all, first.depth);
+    const int row = position_of<S, 1>(all, first.row);
+    const int column = position_of<S, 2>(all, first.column);
     Spot sample = view.spot(depth, row, column);
-    sample.exists &= run < kAll;
-    const Spot period{arguments.periods.at(plane) + 1LL * scalar_bytes(S.periods) *
-                                                        ((depth * kHeight + row) * kWidth + column),
-                      run < kAll};
+    sample.exists &= run < all.count;
+    const long long point = (depth * all.axes[1].period + row) * all.axes[2].period + column;
+    const Spot period{arguments.periods.at(plane) + scalar_bytes(S.periods) * point,
+                      run < all.count};
     runs[i].load_if(sample.exists, (S.stored ? period : sample).address);
     targets[i] = S.stored ? sample : period;
   }

@@ -191,9 +191,9 @@ class Launches {
             .selection = selection(made_, part)};
   }
 
-  // Stages on tensor cores are unitary, and the others are not normalised.
+  // Stages on tensor cores are nearly unitary, and the others are not normalised.
   [[nodiscard]] double round_trip_gain() const {
-    return is_16_bit(job_.precision) ? 1
+    return is_16_bit(job_.precision) ? std::pow(route_.transforms[route_.signal].gain(), 2)
                                      : real(route_.positions()) / (route_.uses_library() ? 1 : 2);
   }
 

@@ -11,9 +11,10 @@ namespace {
 constexpr int64_t kMostPoints = int64_t{1} << 28;
 
 // Each stage's points are scaled down before they are summed, as far as the transform's own scale
-// goes. So nothing overflows or underflows on the way to a result that fits.
+// goes, and far enough for a frequency's sum with its mirror image. So nothing overflows or
+// underflows on the way to a result that fits.
 void spread_scale(RealPlan& plan) {
-  const int most = -std::ilogb(std::min(plan.fft.scale, 1.0));
+  const int most = -std::ilogb(std::min(plan.fft.scale, 0.25));
   int64_t points = 2;
   int shift = 0;
   Stage* earlier = nullptr;
@@ -92,7 +93,7 @@ std::optional<RealPlan> plan_real_fft(const RealFft& fft, std::span<const int64_
   last.element = fft.result;
   if (passes[0].on_tensor_cores()) {
     first.scaled = last.scaled = true;
-    plan.last_gain = fft.scale * std::sqrt(real(plan.transform.points()));
+    plan.last_gain = fft.scale * std::sqrt(real(plan.transform.points())) / plan.transform.gain();
   } else {
     spread_scale(plan);
   }

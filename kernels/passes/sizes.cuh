@@ -34,18 +34,16 @@ HW_INLINE void set_size(const MeasureArguments& arguments, Plane plane, Size siz
 
 // In units of its own peak.
 template <MeasureShape S, class PlaneView>
-HW_INLINE Size measure_batch(const PlaneView& view, int batch) {
+HW_INLINE Size measure_batch(const PlaneView& view, const Runs& all, int batch) {
   using Real = RealOf<S.side.element>;
   constexpr int kVector = S.side.vector;
   constexpr int kLoads = S.loads();
-  constexpr unsigned kColumns = S.side.axes[2].count / kVector;
-  constexpr unsigned kRows = S.side.axes[1].count;
   Values<S.side.element, kVector> runs[kLoads];
   HW_UNROLL
   for (int i = 0; i < kLoads; ++i) {
-    const unsigned run = (batch * kLoads + i) * S.threads + thread_in<S.threads>();
-    const Spot spot =
-        view.spot(run / kColumns / kRows, run / kColumns % kRows, run % kColumns * kVector);
+    const int run = (batch * kLoads + i) * S.threads + thread_in<S.threads>();
+    const auto [depth, row, column] = first_of_run<S.side>(all, run);
+    const Spot spot = view.spot(depth, row, column);
     runs[i].load_if(spot.exists, spot.address);
   }
   Real peak = 0;
@@ -67,7 +65,8 @@ HW_INLINE Size measure_batch(const PlaneView& view, int batch) {
 // A block takes a part of a plane at a time.
 template <MeasureShape S>
 HW_INLINE void measure(const MeasureArguments& arguments) {
-  constexpr int kBatches = S.batches();
+  constexpr MeasureShape kOwn = S;
+  const int batches = kOwn.batches(arguments.runs.count);
   if (!arguments.selection.wants_any()) return;
   const int parts = arguments.parts.value;
   for (int job = ptx::block_index(); job < arguments.planes.count() * parts;
@@ -76,11 +75,12 @@ HW_INLINE void measure(const MeasureArguments& arguments) {
     const int part = arguments.parts.split(index);
     const Plane plane = arguments.planes.at(index);
     if (!arguments.selection.wants(arguments.planes, plane)) continue;
-    const View<S.side, float, false> view(arguments.side, arguments.planes, plane);
+    const View<S.side, float, false> view(arguments.side, arguments.planes, plane, true,
+                                          &arguments.runs);
     Size size;
     HW_ROLLED
-    for (int batch = part; batch < kBatches; batch += parts)
-      size = size + measure_batch<S>(view, batch);
+    for (int batch = part; batch < batches; batch += parts)
+      size = size + measure_batch<S>(view, arguments.runs, batch);
     size = S.threads == 32 ? over_lanes(size, Plus()) : over_block<S.threads>(size, Plus());
     if (ptx::thread_index() > 0) continue;
     if (parts == 1) {

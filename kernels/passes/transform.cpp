@@ -4,6 +4,8 @@
 #include <bit>
 #include <limits>
 
+#include "kernels/core/tables.h"
+
 namespace halfwave::passes {
 namespace {
 
@@ -133,6 +135,14 @@ std::optional<AxisPlan> radices_for(int64_t points, Scalar operand, Scalar wides
       plan.radices.begin(), plan.radices.begin() + plan.stages,
       [](unsigned a, unsigned b) { return std::countr_zero(a) < std::countr_zero(b); });
   return plan;
+}
+
+double Transform::gain() const {
+  double gain = 1;
+  for (const AxisPlan& axis : axes) {
+    for (int i = 0; i < axis.stages; ++i) gain *= butterfly_gain(axis.radices[i]);
+  }
+  return gain;
 }
 
 int Transform::points(int axis) const {

@@ -34,6 +34,8 @@ struct Transform {
   bool round_trip = false;
   AxisPlans axes{};  // Depth, rows and columns. One that is not there has no stages.
 
+  // Of a norm, on tensor cores.
+  [[nodiscard]] double gain() const;
   [[nodiscard]] int points(int axis) const;
   [[nodiscard]] int64_t points() const { return int64_t{points(0)} * points(1) * points(2); }
 };
@@ -69,7 +71,7 @@ inline constexpr int kMostPartialSizes = 2048;
 inline constexpr int64_t kPartialBytes = kMostPartialSizes * sizeof(Size);
 
 // Between a real tensor and the whole periods that an FFT library takes.
-void embed_planes(EmbedShape shape, const EmbedArguments& arguments, const Launcher& launch);
+void embed_planes(EmbedShape shape, EmbedArguments arguments, const Launcher& launch);
 
 // It chooses the tiles and the vector. Returns the parts, of at most `most_parts`.
 int multiply_spectra(ProductShape shape, ProductArguments arguments, int most_parts,

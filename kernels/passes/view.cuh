@@ -25,12 +25,14 @@ struct Spot {
   bool negated = false;  // What wraps around a folded row changes its sign.
 };
 
-// `Inside` has a bit for each axis on which every position that is asked for has a sample.
+// `Inside` has a bit for each axis on which every position that is asked for has a sample. The axes
+// of Layout::kReal are those of its `runs`.
 template <SideShape S, class Real, bool Stored, int Inside = 0>
 class View {
  public:
-  HW_INLINE View(const Side& side, const Planes& planes, Plane plane, bool exists = true)
-      : side_(side), exists_(exists) {
+  HW_INLINE View(const Side& side, const Planes& planes, Plane plane, bool exists = true,
+                 const Runs* runs = nullptr)
+      : side_(side), runs_(runs), exists_(exists) {
     if constexpr (S.scaled) {
       const int exponent = exists ? side.sizes.at<Size>(plane)->exponent * (Stored ? 1 : -1) : 0;
       // The factor may be out of range where the product is not.
@@ -85,29 +87,43 @@ class View {
 
  private:
   template <int Axis>
-  static HW_INLINE int start(int tile) {
-    constexpr Window kWindow = S.axes[Axis].cut.window;
-    return kWindow.start(tile);
+  HW_INLINE SideAxis axis() const {
+    constexpr SideAxis kAxis = S.axes[Axis];
+    if constexpr (S.layout == Layout::kReal) return runs_->axes[Axis];
+    return kAxis;
+  }
+
+  template <int Axis>
+  HW_INLINE int start(int tile) const {
+    constexpr AxisCut kCut = S.axes[Axis].cut;
+    return kCut.whole() ? 0 : axis<Axis>().cut.window.start(tile);
   }
 
   // It is unsigned, since it may overflow where the sample does not exist.
   template <int Axis>
   HW_INLINE unsigned along(int position, Spot& spot) const {
     constexpr SideAxis kAxis = S.axes[Axis];
-    int index = position - kAxis.first;
+    const SideAxis own = axis<Axis>();
+    int index = position - own.first;
     if constexpr (kAxis.wraps()) {
-      const int turns = index < 0 ? 1 : index >= kAxis.period ? -1 : 0;
-      index += turns * kAxis.period;
+      const int turns = index < 0 ? 1 : index >= own.period ? -1 : 0;
+      index += turns * own.period;
       if constexpr (S.layout == Layout::kFolded && Axis == 2) spot.negated = turns != 0;
     }
-    const unsigned sample = static_cast<unsigned>(index) / kAxis.step;
+    unsigned between = 0;
+    if constexpr (S.layout == Layout::kReal && kAxis.step > 1) {
+      between = runs_->steps[Axis].split(index);
+    } else {
+      between = static_cast<unsigned>(index) % kAxis.step;
+      index = static_cast<int>(static_cast<unsigned>(index) / kAxis.step);
+    }
+    const unsigned sample = index;
     if constexpr ((Inside >> Axis & 1) == 0)
-      spot.exists &= (static_cast<unsigned>(index) % kAxis.step == 0) & (sample < kAxis.count);
-    index = static_cast<int>(sample);
+      spot.exists &= (between == 0) & (sample < static_cast<unsigned>(own.count));
     if constexpr (!kAxis.cut.whole()) {
       const int length = side_.lengths[Axis];
-      index = static_cast<int>(starts_[Axis] + sample * kAxis.cut.window.pitch);
-      spot.exists &= (index >= -kAxis.cut.before) & (index < length + kAxis.cut.after);
+      index = static_cast<int>(starts_[Axis] + sample * own.cut.window.pitch);
+      spot.exists &= (index >= -own.cut.before) & (index < length + own.cut.after);
       if constexpr (kAxis.cut.mode != PaddingMode::kZeros)
         index = repeated_sample(kAxis.cut.mode, index, length);
     }
@@ -118,12 +134,27 @@ class View {
   }
 
   const Side& side_;
+  const Runs* runs_;
   bool exists_;
   char* first_;
   int starts_[3] = {};
   Real gain_ = static_cast<Real>(side_.gain);
   Real second_gain_ = 1;
 };
+
+struct Position {
+  int depth;
+  int row;
+  int column;
+};
+
+template <SideShape S>
+HW_INLINE Position first_of_run(const Runs& runs, int run) {
+  constexpr bool kHasRows = S.axes[1].period > 1;
+  const int column = runs.columns.split(run) * S.vector;
+  const int row = kHasRows ? runs.rows.split(run) : 0;
+  return {run, row, column};
+}
 
 // The views of a tile's planes. Most tiles have one, which is then made only once.
 template <PassShape S, bool Stored>

@@ -30,7 +30,15 @@ Supported<Plan> plan(const Job& job) {
 PerResult<double> cost(const Job& job, const Plan& plan) {
   PerResult<double> seconds;
   if (job.problem.empty()) return seconds;
-  for (const Role made : kResults) seconds[made] = launch_making(job, plan, made).seconds;
+  // The transform of a filter of over 64 x 64 taps lacks registers, in every arrangement.
+  constexpr double kSecondsATap = 9e-9;
+  const double excess = std::max(real(job.problem.plane_size(Role::kTaps)) - 64 * 64, 0.0);
+  const double waves = real(divide_up(job.problem.groups, job.device.multiprocessors));
+  for (const Role made : kResults) {
+    seconds[made] =
+        launch_making(job, plan, made).seconds +
+        (made == Role::kTaps || job.problem.rank == 3 ? 0 : waves * excess * kSecondsATap);
+  }
   return seconds;
 }
 

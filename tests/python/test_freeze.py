@@ -16,7 +16,10 @@ def dense_layer(device, algorithm):
 
 @pytest.fixture
 def layer(device):
-    return dense_layer(device, "vendor")
+    layer = dense_layer(device, "vendor")
+    if device == "cuda":
+        layer.precision = "fp64"  # The others have kernels around cuFFT, which keep nothing.
+    return layer
 
 
 @pytest.fixture

@@ -63,10 +63,23 @@ LAYERS = {
         {"padding": (50, 200), "stride": 3, "dilation": 2, "padding_mode": "circular"},
     ),
 }
+# No tile of these filters fits the limit.
+PARTS = {
+    "parts of a plane": (
+        (1, 4, 500, 460),
+        (4, 2, 301, 290),
+        {"padding": (330, 290), "stride": 2, "dilation": 2},
+    ),
+    "parts of a volume": (
+        (2, 1, 50, 60, 60),
+        (1, 1, 71, 85, 77),
+        {"padding": (35, 40, 38), "padding_mode": "reflect"},
+    ),
+}
 
 
 def operands(layer, device, dtype):
-    input_sizes, weight_sizes, options = LAYERS[layer]
+    input_sizes, weight_sizes, options = (LAYERS | PARTS)[layer]
     scale = math.prod(weight_sizes[1:]) ** -0.5
     tensors = (
         torch.randn(input_sizes),
@@ -94,7 +107,7 @@ def ours_and_exact(tensors, options, **settings):
 @pytest.mark.gpu
 @pytest.mark.parametrize(
     ("dtype", "precision", "least", "most"),
-    [(BF16, "auto", 1e-3, 2.2e-3), (FP32, "auto", 0, 1e-6), (FP32, "bf16", 3e-3, 1.2e-2)],
+    [(BF16, "auto", 1e-3, 2.1e-3), (FP32, "auto", 0, 1e-6), (FP32, "bf16", 3e-3, 1.2e-2)],
     ids=str,
 )
 @pytest.mark.parametrize("layer", LAYERS)
@@ -225,3 +238,49 @@ def test_a_graph_replays_the_passes_and_their_stand_in():
         tensors[0].normal_()[0, 0, 0, 0] = scale
         graph.replay()
         assert torch.equal(output, call())
+
+
+@pytest.mark.parametrize(
+    ("layer", "dtype", "limit"),
+    [("parts of a plane", BF16, 1.8e-3), ("parts of a volume", FP32, 4e-8)],
+    ids=str,
+)
+def test_a_filter_that_is_too_large_is_cut_into_parts(device, layer, dtype, limit):
+    tensors, options = operands(layer, device, dtype)
+    tensors[0] = in_channels_last(tensors[0])
+    room = 20_000_000 if device == "cpu" else 3_000_000
+    with workspace_limit(room):
+        plan = halfwave.explain(*tensors, **options)
+        assert " parts" in str(plan)
+        assert "by direct" not in str(plan)
+        assert plan.workspace <= room
+        ours, exact, grad_output = ours_and_exact(tensors, options)
+        bounds = halfwave.error_bound(*tensors, **options, grad_output=grad_output)
+    for result, expected, bound in zip(ours, exact, bounds, strict=False):
+        assert relative_error(result, expected) < limit
+        assert ((result - expected).flatten(2).norm(dim=2) <= bound).all()
+        assert bound.norm() < 10 * limit * expected.norm()
+
+
+def test_parts_keep_zeros_and_confine_a_nan(device):
+    input, weight = torch.zeros(1, 1, 500, 400, device=device), torch.rand(1, 1, 181, 181)
+    input[..., 0, 0], input[..., -1, -1] = 1e20, math.nan
+    expected = torch.zeros(500, 400)
+    expected[:91, :91], expected[-91:, -91:] = 1e20 * weight[0, 0, :91, :91].flip(0, 1), math.nan
+    with workspace_limit(1_000_000):
+        assert " parts" in str(halfwave.explain(input, weight.to(device), padding="same"))
+        output = halfwave.conv2d(input, weight.to(device), padding="same")
+    torch.testing.assert_close(output[0, 0].cpu(), expected, rtol=1e-6, atol=0, equal_nan=True)
+
+
+@pytest.mark.parametrize("place", ["cpu", "meta"])
+@pytest.mark.parametrize(
+    ("sizes", "taps"),
+    [((256,) * 3, (511,) * 3), ((8192, 8192), (8191, 8191)), ((64, 512, 512), (63, 511, 511))],
+    ids=str,
+)
+def test_auto_never_sums_a_huge_filter_directly(place, sizes, taps):
+    input, weight = (torch.empty(1, 1, *each, device=place) for each in (sizes, taps))
+    plan = halfwave.explain(input, weight, padding="same")
+    assert "direct" not in {plan.output.engine, plan.grad_input.engine, plan.grad_weight.engine}
+    assert plan.workspace <= 1 << 30

@@ -107,7 +107,7 @@ def test_no_axes_and_an_out_tensor():
     out = torch.empty(0, dtype=torch.complex64)
     assert fft.rfft(input, out=out) is out
     assert torch.equal(out, fft.rfft(input))
-    with pytest.raises(RuntimeError, match=r"out must be torch\.complex64"):
+    with pytest.raises(RuntimeError, match=r"out must be able to hold torch\.complex64"):
         fft.rfft(input, out=torch.empty(0))
 
 
@@ -180,6 +180,29 @@ def test_nothing_overflows_or_underflows_on_the_way_to_a_result_that_fits(device
     loud = torch.full(sizes, 60000, device=device, dtype=torch.float16)
     total = fft.rfft2(loud, precision=precision)[0, 0].real
     assert total.item() == pytest.approx(60000 * math.prod(sizes), rel=limit)
+
+
+@pytest.mark.parametrize("length", [64, 63, 1031])
+def test_a_spike_at_the_top_of_the_range_has_a_flat_spectrum(device, length):
+    input = torch.zeros(length, device=device, dtype=torch.bfloat16)
+    input[2] = 3e38
+    assert relative_error(fft.rfft(input), torch.fft.rfft(widened(input))) < 1e-6
+    assert relative_error(fft.fft(input), torch.fft.fft(widened(input))) < 1e-6
+
+
+def test_out_follows_torchs_rules():
+    input, out = torch.randn(8), torch.empty(5, dtype=torch.complex128)
+    compiled = torch.compile(lambda: fft.rfft(input, out=out), fullgraph=True, backend="eager")
+    assert relative_error(compiled(), torch.fft.rfft(input.double())) < 1e-6
+    with pytest.raises(RuntimeError, match="must be on cpu"):
+        fft.rfft(input, out=out.to("meta"))
+    with pytest.raises(RuntimeError, match="cannot be differentiated"):
+        fft.rfft(input.requires_grad_(), out=out)
+
+
+def test_a_trace_warns_that_it_keeps_a_size():
+    with pytest.warns(torch.jit.TracerWarning, match="value of s"):
+        torch.jit.trace(lambda each: fft.irfft2(fft.rfft2(each), each.shape), torch.randn(4, 8))
 
 
 @pytest.mark.parametrize("precision", ["auto", "fp16"])

@@ -156,7 +156,8 @@ def test_the_bound_counts_the_cast_of_autocast(device):
     assert output.dtype == BF16
     error = (widened(output) - stock(*map(widened, tensors))).flatten(2).norm(dim=2)
     assert (error <= bound).all()
-    assert (halfwave.spectral_conv_error_bound(*tensors).output.cpu() < error).all()
+    uncast = halfwave.spectral_conv_error_bound(*tensors, precision="fp64")
+    assert (uncast.output.cpu() < error).all()
 
 
 @pytest.mark.parametrize(("sizes", "modes"), [LAYERS[i] for i in (2, 6, 11)], ids=str)
@@ -371,3 +372,11 @@ def test_the_benchmark_times_both_ways(device, tmp_path, monkeypatch):
     assert [row["case"] for row in rows] == ["fno-3d"] * 2 + ["rfft2-14"] * 2
     ways = [row[way] for row in rows for way in ("halfwave", "peer")]
     assert all(0 < each["error"] < 2e-6 and each["ms"] > 0 for each in ways)
+
+
+def test_a_module_takes_a_complex_dtype_a_conjugate_weight_and_a_symbolic_trace():
+    layer = halfwave.nn.SpectralConv1d(2, 3, 4, dtype=torch.complex128)
+    layer.weight = torch.nn.Parameter(layer.weight.conj())
+    input = torch.randn(2, 2, 9, dtype=torch.float64)
+    exact = stock(input, layer.weight, layer.bias)
+    assert relative_error(torch.fx.symbolic_trace(layer.cpu())(input), exact) < 1e-14

@@ -9,6 +9,7 @@ complex32 input stays complex32, float64 and complex128 give complex128, and any
 complex64. The inverses of the real transforms give the real dtype of that.
 """
 
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
@@ -87,6 +88,9 @@ def _lengths(name: str, given: Extents | None) -> Sequence[int] | None:
     if given is None:
         return None
     each = given if isinstance(given, (tuple, list)) else [given]
+    if torch.jit.is_tracing() and any(isinstance(one, Tensor) for one in each):
+        message = f"the trace keeps today's value of {name}, and not how it was computed"
+        warnings.warn(message, torch.jit.TracerWarning, stacklevel=4)
     return [one if isinstance(one, torch.SymInt) else _arguments.integer(name, one) for one in each]
 
 
@@ -109,9 +113,17 @@ def _transform(
         raise ArgumentError(*error.args) from None
     if out is None:
         return result
-    if _arguments.tensor("out", out).dtype != result.dtype:
-        raise ArgumentError(f"out must be {result.dtype}, but is {out.dtype}")
-    return out.resize_(result.shape).copy_(result)
+    out = _arguments.tensor("out", out)
+    if (out.is_complex(), out.is_floating_point()) != (
+        result.is_complex(),
+        not result.is_complex(),
+    ):
+        raise ArgumentError(f"out must be able to hold {result.dtype}, but is {out.dtype}")
+    if out.device != result.device:
+        raise ArgumentError(f"out must be on {result.device}, but is on {out.device}")
+    if result.requires_grad:
+        raise ArgumentError("a call with out cannot be differentiated, but input requires grad")
+    return (out if out.shape == result.shape else out.resize_(result.shape)).copy_(result)
 
 
 class _OfOneAxis(Protocol):

@@ -94,11 +94,11 @@ class _SpectralConv(torch.nn.Module):
 
         def convert(tensor: Tensor) -> Tensor:
             if not tensor.is_complex():
-                return fn(tensor)
+                return fn(tensor).real.contiguous()
             # What becomes of a real tensor shows what is wanted.
             probe = fn(tensor.real.new_empty(0))
             if probe.dtype == tensor.dtype.to_real():
-                parts = torch.view_as_real(tensor)
+                parts = torch.view_as_real(tensor.resolve_conj())
                 moved = fn(parts.flatten()).view_as(parts)
                 return torch.view_as_complex(moved)
             wide = probe.dtype.to_real() == torch.float64
@@ -109,7 +109,7 @@ class _SpectralConv(torch.nn.Module):
         return self
 
     def forward(self, input: Tensor) -> Tensor:
-        if _arguments.tensor("input", input).dim() != self._rank + 2:
+        if isinstance(input, Tensor) and input.dim() != self._rank + 2:
             raise ValueError(
                 f"input must be [batch, channels] and {self._rank} more, but has the sizes "
                 f"{list(input.shape)}"

@@ -1,5 +1,4 @@
-// A direct sum's time grows with the filter. Beyond 4096 taps, a wider transform may stand in.
-#include <ATen/ops/ones_like.h>
+// Has a wider transform stand in for the repairs of a long filter's results.
 #include <ATen/ops/where.h>
 
 #include <cmath>
@@ -8,55 +7,10 @@
 #include "kernels/repair/launch.h"
 #include "ops/src/engines/passes/engine.h"
 #include "ops/src/engines/repair.h"
-#include "ops/src/engines/run.h"
+#include "ops/src/engines/wide.h"
 #include "ops/src/gpu.h"
 
 namespace halfwave {
-namespace {
-
-constexpr int64_t kLongestDirect = 4096;
-
-// `tensors` are in fp64, and of one group.
-at::Tensor transformed(const Plan& plan, Role made, const PerResult<at::Tensor>& tensors) {
-  if (made == Role::kOutput) return run_forward(plan, {tensors.input, tensors.taps, {}});
-  const bool of_input = made == Role::kInput;
-  return run_backward(plan, {tensors.output, tensors.input, tensors.taps},
-                      {of_input, !of_input, false})[of_input ? 0 : 1];
-}
-
-// What lies under the noise becomes zero, and what a sample that is not finite reaches becomes NaN.
-at::Tensor wide_result(const Plan& plan, Role made, PerResult<at::Tensor> tensors,
-                       bool multiplies_padding) {
-  constexpr double kNoise = 0x1p-47;  // For operands of norm 1.
-  double noise = kNoise;
-  bool integers = true;
-  PerResult<at::Tensor> finite = tensors;
-  for (const Role role : kResults) {
-    finite[role] = tensors[role].to(at::kDouble).nan_to_num(0, 0, 0);
-    if (role == made) continue;
-    integers = integers && finite[role].equal(finite[role].round());
-    const double peak = finite[role].abs().max().item<double>();
-    noise *= peak > 0 ? peak * finite[role].div(peak).norm().item<double>() : 0;
-  }
-  at::Tensor result = transformed(plan, made, finite);
-  if (integers) result.round_();
-  result.masked_fill_(result.abs().lt(noise), 0);
-  for (const Role role : kResults) {
-    const at::Tensor lost = tensors[role].isfinite().logical_not();
-    if (role == made || !lost.any().item<bool>()) continue;
-    if (role == Role::kTaps && made == Role::kOutput && multiplies_padding) {
-      result.movedim(1, -1).masked_fill_(lost.flatten(1).any(1), NAN);
-      continue;
-    }
-    PerResult<at::Tensor> marks;
-    for (const Role each : kResults) marks[each] = at::ones_like(finite[each]);
-    marks[role] = lost.to(at::kDouble);
-    result.masked_fill_(transformed(plan, made, marks).gt(0.5), NAN);
-  }
-  return result;
-}
-
-}  // namespace
 
 void redo_long_sums(const Job& job, Role made, const PerResult<at::Tensor>& tensors,
                     const at::Tensor& bias, const at::Tensor& flags) {
@@ -86,10 +40,7 @@ void redo_long_sums(const Job& job, Role made, const PerResult<at::Tensor>& tens
   for (int64_t item = 0; item < job.problem.batch; item += problem.batch) {
     for (int64_t group = 0; group < job.problem.groups; ++group) {
       const auto own = [&](Role role, const at::Tensor& all) {
-        const int64_t width = role == Role::kInput ? problem.group_inputs : problem.group_outputs;
-        return role == Role::kTaps
-                   ? all.narrow(0, group * width, width)
-                   : all.narrow(0, item, problem.batch).narrow(1, group * width, width);
+        return group_of(problem, role, all, {item, problem.batch}, group);
       };
       const at::Tensor spoilt = own(made, flags).ne(static_cast<int>(Flag::kRight));
       // A filter that is not finite is summed term by term, which is far slower.
@@ -98,7 +49,8 @@ void redo_long_sums(const Job& job, Role made, const PerResult<at::Tensor>& tens
       if (!slow && terms * spoilt.sum().item<double>() < transforms) continue;
       PerResult<at::Tensor> slices;
       for (const Role role : kResults) slices[role] = own(role, tensors[role]);
-      const at::Tensor result = wide_result(*plan, made, slices, job.request.multiplies_padding);
+      const at::Tensor result = wide_result(
+          job, made, slices, [&](const auto& wide) { return run_one(*plan, made, wide); });
       if (bias.defined())
         result.movedim(1, -1).add_(bias.narrow(0, group * result.size(1), result.size(1)));
       slices[made].copy_(at::where(flags_by_sample(spoilt, problem, made), result, slices[made]));
@@ -111,15 +63,9 @@ at::Tensor redo_long_sums(const Job& job, Role made, const PerResult<at::Tensor>
                           const at::Tensor& bias, const Check& check, const at::Tensor& flags) {
   constexpr double kTermsAPoint = 40;  // That are summed in the time of the transforms.
   const Problem& problem = job.problem;
-  if (made == Role::kTaps || problem.plane_size(Role::kTaps) <= kLongestDirect ||
-      problem.dtype == kFp64)
-    return flags;
-  const Format precision = is_16_bit(problem.dtype) ? kFp32 : kFp64;
-  const Job wide{problem,
-                 {.precision = precision, .workspace_limit = job.request.workspace_limit},
-                 job.device,
-                 Engine::kStaged,
-                 precision};
+  const std::optional<Job> stand_in = stand_in_for(job);
+  if (made == Role::kTaps || !stand_in) return flags;
+  const Job& wide = *stand_in;
   using Found = Supported<passes::Plan>;
   static LruCache<std::tuple<Problem, Request, Device>, Found> plans(256);
   const auto found = plans.get({problem, wide.request, job.device}, /*pin=*/false,

@@ -5,6 +5,7 @@
 #include "ops/src/engines/dense/engine.h"
 #include "ops/src/engines/direct/engine.h"
 #include "ops/src/engines/line/engine.h"
+#include "ops/src/engines/parts.h"
 #include "ops/src/engines/passes/engine.h"
 #include "ops/src/engines/plane/engine.h"
 #include "ops/src/engines/repair.h"
@@ -57,9 +58,11 @@ GradientList run_backward(const Plan& plan, const BackwardTensors& tensors, Grad
   GradientList gradients = std::visit(
       [&](const auto& own) { return backward(job, own, tensors, mask, noises); }, plan.family);
   if (mask[0]) {
-    // Our direct sums have added it already. The others' results have been rounded without it.
-    const bool added =
-        job.engine == Engine::kToeplitz || std::holds_alternative<causal::Plan>(plan.family);
+    // Our direct and wide sums have added it already. The others' results have been rounded without
+    // it.
+    const bool added = job.engine == Engine::kToeplitz ||
+                       std::holds_alternative<causal::Plan>(plan.family) ||
+                       std::holds_alternative<parts::Plan>(plan.family);
     if (addend.defined() && !added) gradients[0].movedim(1, -1).add_(addend);
     repair_if_checked(plan, Role::kInput, noises, {grad_output, gradients[0], weight}, addend,
                       checking);

@@ -11,6 +11,7 @@
 
 #include <numeric>
 
+#include "kernels/core/fft_sizes.h"
 #include "ops/src/engines/common/numerics.h"
 #include "ops/src/fft/route.h"
 #include "ops/src/formats.h"
@@ -60,9 +61,13 @@ at::Tensor by_vendor(const at::Tensor& input, const Request& request,
     return at::fft_irfftn(data, sizes, dims, name);
   };
   const double scale = request.scale(c10::multiply_integers(sizes));
-  if (scale == 1) return transform(input, request.norm);
+  // The sums of a plain complex transform are means of its results. Others can be far larger.
+  const auto is_smooth = [](int64_t size) { return smooth_fft_size(size) == size; };
+  if (scale == 1 && !rows && std::ranges::all_of(sizes, is_smooth))
+    return transform(input, request.norm);
 
   // Scaling last could overflow a loud item's sums, and scaling first underflow a quiet item.
+  constexpr double kRoom = 0x1p-32;
   const at::Tensor parts = parts_of(input);
   const double loud = std::sqrt(format_of(parts).largest());
   if (input.is_cpu()) {
@@ -70,7 +75,7 @@ at::Tensor by_vendor(const at::Tensor& input, const Request& request,
     if (most.maximum(least.neg()).item<double>() < loud) return transform(input, request.norm);
   }
   const at::Tensor peaks = peaks_of(parts, last_dims(request.axes + int{input.is_complex()}), true);
-  const at::Tensor first = at::ones_like(peaks).masked_fill_(peaks.gt(loud), scale);
+  const at::Tensor first = at::ones_like(peaks).masked_fill_(peaks.gt(loud), kRoom);
   const at::Tensor scaled = parts.mul(first).contiguous();
   at::Tensor result = transform(input.is_complex() ? at::view_as_complex(scaled) : scaled,
                                 request.inverse ? Norm::kForward : Norm::kBackward);

@@ -62,7 +62,7 @@ TEST_CASE("auto never simulates, and a named precision is honoured") {
 
 TEST_CASE(
     "In either layout fft takes the fused engine, and auto takes toeplitz for short filters") {
-  Problem problem = GENERATE(square(56, 7), square(300, 31), cube(48, 7));
+  Problem problem = GENERATE(square(56, 7), square(56, 31), cube(48, 7));
   problem.channels_last = GENERATE(false, true);
   CHECK(plan_for(problem, "auto", "fft").job.engine == Engine::kFused);
   CHECK(plan_for(problem, "auto", "auto").job.engine ==

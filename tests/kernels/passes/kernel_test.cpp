@@ -3,6 +3,7 @@
 #include <catch2/generators/catch_generators.hpp>
 #include <complex>
 #include <numbers>
+#include <set>
 
 #include "kernels/core/levels.h"
 #include "kernels/core/tables.h"
@@ -144,6 +145,27 @@ TEST_CASE("Emulated kernels around an FFT library convolve lines") {
   const Axis axis{.size = 100, .taps = 21, .dilation = 2, .before = 12, .after = 28};
   Convolution({{3, 2, 2, 1, 1, {axis}, kFp32}, {}, kH100, Engine::kVendor, kFp32}, 1e30F)
       .check(1e-6, /*joint=*/true);
+}
+
+TEST_CASE("2000 lengths share a few of the kernels around an FFT library") {
+  std::set<std::pair<std::string_view, std::vector<int>>> kernels;
+  const Launcher note = [&](const KernelCall& call, const void* /*argument*/) {
+    kernels.emplace(call.name, call.shape);
+  };
+  std::vector<std::byte> memory(1 << 20);
+  for (int64_t length = 20; length < 2020; ++length) {
+    const Job job{
+        {2, 2, 1, 1, 1, {same_axis(length, 9)}, kFp32}, {}, kH100, Engine::kVendor, kFp32};
+    const TensorView any{.data = memory.data(), .strides = {0, 0, 1}};
+    convolve(job, plan(job).plan.value(), Role::kOutput, {{any, any, any}, {}, any.data},
+             {note, [](void*, void*, int64_t, bool) {}, memory.data()});
+  }
+  CHECK(kernels.size() <= 24);
+}
+
+TEST_CASE("Emulated passes keep a signal's size through stages whose tables are inexact") {
+  const Problem problem = depthwise_planes(1, 1, same_axis(3, 1), same_axis(5000, 2001));
+  Convolution({problem, {}, kH100, Engine::kStaged, kFp16}).check(2.1e-3, /*joint=*/true);
 }
 
 TEST_CASE("Emulated passes in fp64 stand in only where they are wanted") {

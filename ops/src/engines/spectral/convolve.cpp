@@ -27,21 +27,33 @@ bool fits_in(const at::Tensor& scales, Format format) {
   return scales.clamp(format.smallest_normal(), format.largest()).equal(scales);
 }
 
+// first [i, groups, term, frequency] times second [groups, j, term, frequency], summed over the
+// terms. Matrix products need copies of all three, which a thin one does not repay on a CPU.
+at::Tensor sum_products(const at::Tensor& first, const at::Tensor& second) {
+  const auto terms = first.size(2);
+  const double thinness = 1 / real(first.size(0)) + 1 / real(second.size(1)) + 1 / real(terms);
+  if (!first.is_cpu() || thinness < 0.3) {
+    return exact_matmul(first.permute({1, 3, 0, 2}).contiguous(),
+                        second.permute({0, 3, 2, 1}).contiguous())
+        .permute({2, 0, 3, 1});
+  }
+  at::Tensor sums = first.narrow(2, 0, 1).mul(second.select(2, 0));
+  for (int64_t term = 1; term < terms; ++term)
+    sums.addcmul_(first.narrow(2, term, 1), second.select(2, term));
+  return sums;
+}
+
 // signal [items, groups, j, frequency] times filters [groups, i, j, frequency], summed over j. It
 // may overwrite the signal.
 at::Tensor mix_channels(const at::Tensor& signal, const at::Tensor& filters) {
-  if (signal.size(2) == 1)
-    return filters.size(1) == 1 ? signal.mul_(filters.squeeze(2)) : signal.mul(filters.squeeze(2));
-  return exact_matmul(signal.permute({1, 3, 0, 2}).contiguous(),
-                      filters.permute({0, 3, 2, 1}).contiguous())
-      .permute({2, 0, 3, 1});
+  if (signal.size(2) > 1) return sum_products(signal, filters);
+  return filters.size(1) == 1 ? signal.mul_(filters.squeeze(2)) : signal.mul(filters.squeeze(2));
 }
 
 // [groups, out, in, frequency]: input times conj(grad_output), summed over the items.
 at::Tensor correlate_items(const at::Tensor& input, const at::Tensor& grad_output) {
-  return exact_matmul(grad_output.permute({1, 3, 2, 0}).contiguous().conj(),
-                      input.permute({1, 3, 0, 2}).contiguous())
-      .permute({0, 2, 3, 1});
+  return sum_products(grad_output.conj_physical().transpose(0, 2), input.permute({1, 2, 0, 3}))
+      .transpose(0, 1);
 }
 
 std::unique_ptr<Transform> make_transform(const FftJob& job, at::Device device) {
