@@ -101,7 +101,13 @@ Workspace::Workspace(const Route& route, const Chunks& chunk) {
     return int64_t{outers} * groups * inners;
   };
   const auto take = [&](int64_t size) { return std::exchange(bytes, bytes + round_up(size, 256)); };
-  take(kPartialBytes);
+  int64_t partials = 0;
+  for (const Role role : kResults) {
+    int64_t samples = 1;
+    for (const SideAxis& axis : route.tensors[role].axes) samples *= axis.count;
+    partials = std::max(partials, count(role, route.whole()) * divide_up(samples, kLeastPart));
+  }
+  take(std::min(kPartialBytes, partials * int64_t{sizeof(Size)}));
   const int64_t points = route.transforms.taps.points();
   int64_t most_planes = 0;
   for (const Role role : kResults) {

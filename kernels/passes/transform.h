@@ -67,6 +67,7 @@ void launch_pass(PassShape pass, PassArguments arguments, const Device& device,
 // Gives every plane of a real tensor its Size. Its samples lie together.
 void measure_planes(SideShape shape, MeasureArguments arguments, const Device& device,
                     const Launcher& launch);
+inline constexpr int kLeastPart = 256;  // The samples that a block measures, unless a plane ends.
 inline constexpr int kMostPartialSizes = 2048;
 inline constexpr int64_t kPartialBytes = kMostPartialSizes * sizeof(Size);
 

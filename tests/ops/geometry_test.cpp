@@ -110,7 +110,7 @@ TEMPLATE_TEST_CASE("Tensors may have any strides", "", FFT_ENGINES) {
 
 TEMPLATE_TEST_CASE("A small workspace limit cuts the work into chunks", "", GENERAL_FFT_ENGINES) {
   const Variant variant = TestType::all().at(1);
-  Call call{at::randn({7, 10, 30}), at::randn({15, 2, 5}),
+  Call call{at::randn({7, 10, 300}), at::randn({15, 2, 5}),
             ConvFuncOptions().groups(5).bias(at::randn(15))};
   const Call placed = call.as(variant);
   const int64_t whole = explain(placed.input, placed.weight, placed.options).workspace;
