@@ -44,6 +44,22 @@ double edge_seconds(const Job& job, Role made) {
                    : 0;
 }
 
+// Where stride and dilation share a factor, a corner of the input's gradient may have a single
+// sample that is not zero. Among many planes one such is flagged, and takes a dense layer long.
+double corner_seconds(const Problem& problem) {
+  constexpr double kFlagged = 0.02;
+  constexpr double kTermSeconds = 5e-7;
+  const auto is_sparse = [](const Axis& axis) {
+    const int64_t gap = std::gcd(axis.stride, axis.dilation);
+    return gap > 1 && (axis.size - 1) % 8 < gap;
+  };
+  if (problem.depthwise() || problem.rank == 1 ||
+      !std::ranges::all_of(problem.axes().last(2), is_sparse))
+    return 0;
+  return std::min(kFlagged * real(problem.batch * problem.groups * problem.group_inputs), 1.0) *
+         real(problem.group_outputs * problem.plane_size(Role::kTaps)) * kTermSeconds;
+}
+
 // The check's launches, and what it and the levels add to an engine's own time.
 double check_seconds(const Job& job, Role made, double unchecked) {
   constexpr double kCalls = 1.5;
@@ -51,7 +67,8 @@ double check_seconds(const Job& job, Role made, double unchecked) {
   const double always = (job.device.gpu ? 0.2 : 0.1) * unchecked +
                         kCalls * job.device.call_seconds() +
                         (made == Role::kInput ? gap_seconds(job) : 0) +
-                        (job.device.gpu ? edge_seconds(job, made) : 0);
+                        (job.device.gpu ? edge_seconds(job, made) : 0) +
+                        (job.device.gpu && made == Role::kInput ? corner_seconds(problem) : 0);
   if (!job.device.gpu || !problem.channels_last || !problem.depthwise()) return always;
   // Here repairs gather sample by sample, so the few of ordinary data take as long as a copy.
   return always + problem.signal_bytes() / job.device.bandwidth();

@@ -37,9 +37,7 @@ _PASSES: dict[Wanted, list[str]] = {(): ["output"], (0, 1): ["output", "grad_inp
 class Row:
     shape: str
     backward: bool
-    ms: dict[
-        str, float
-    ]  # Of the peers and of each engine with a chance, and of "auto" and "timed".
+    ms: dict[str, float]  # Of the peers, each engine with a chance, "auto" and "timed".
     host_ms: dict[str, float]
     estimated_ms: dict[str, list[float]]  # Of each engine that was compared, for each result.
     choices: dict[str, list[str]]  # The engines of the output and the gradients.
@@ -95,7 +93,8 @@ def _rivals(shape: Shape, meter: Meter) -> dict[str, list[Wanted]]:
                 call()
             seconds = 1e-3 * min(meter.sample(call).ms for call in calls)
         for engine, passes in rivals.items():
-            if sum(getattr(plan, each).seconds[engine] for each in results) < _NO_CHANCE * seconds:
+            estimates = (getattr(plan, each).seconds.get(engine, 0) for each in results)
+            if sum(estimates) < _NO_CHANCE * seconds:
                 passes.append(wanted)
     return rivals
 
@@ -146,12 +145,13 @@ def _measure(
         medians = ({way: statistics.median(each[way]) for way in ways} for each in (ms, host_ms))
         choices = {way: _choices(shape, tensors, way == "timed", backward) for way in autos}
         estimates = [each.seconds for each in choices["auto"]]
+        for_all = [engine for engine in estimates[0] if all(engine in each for each in estimates)]
         yield Row(
             str(shape),
             backward,
             next(medians),
             next(medians),
-            {engine: [1e3 * each[engine] for each in estimates] for engine in estimates[0]},
+            {engine: [1e3 * each[engine] for each in estimates] for engine in for_all},
             {way: [each.engine for each in chosen] for way, chosen in choices.items()},
         )
 

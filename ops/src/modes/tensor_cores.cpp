@@ -1,6 +1,8 @@
 // Launches the kernels of kernels/modes.
 #include <ATen/ops/from_blob.h>
 
+#include <utility>
+
 #include "kernels/passes/transform.h"
 #include "ops/src/engines/common/lasting.h"
 #include "ops/src/formats.h"
@@ -40,11 +42,22 @@ at::Tensor launch(const Transform& transform, bool inverse, const at::Tensor& pl
   return modes;
 }
 
+// The kernel reads whole pieces of 16 bytes, so the last of them must not end outside the memory.
+at::Tensor in_whole_pieces(const at::Tensor& planes) {
+  constexpr int64_t kPiece = 16;
+  const int64_t end = (planes.storage_offset() + planes.numel()) * planes.element_size();
+  if (planes.is_contiguous() &&
+      std::cmp_less_equal(round_up(end, kPiece), planes.storage().nbytes()))
+    return planes;
+  const at::Tensor room = planes.new_empty(round_up(planes.numel(), kPiece));
+  return room.narrow(0, 0, planes.numel()).view(planes.sizes()).copy_(planes);
+}
+
 }  // namespace
 
 at::Tensor analyse_on_tensor_cores(const Transform& transform, const at::Tensor& planes) {
   const Truncation own = transform.planes();
-  const at::Tensor parts = launch(transform, false, planes.contiguous(), {}, [&](int count) {
+  const at::Tensor parts = launch(transform, false, in_whole_pieces(planes), {}, [&](int count) {
     return planes.new_empty({count, planes.size(0), own.down_modes, own.across_modes, 2},
                             at::kFloat);
   });
