@@ -131,9 +131,10 @@ std::optional<AxisPlan> radices_for(int64_t points, Scalar operand, Scalar wides
   AxisPlan& plan = best.plan;
   if (plan.stages == 0) return std::nullopt;
   // The last digit's points lie together, so it should make the widest vectors.
-  std::stable_sort(
-      plan.radices.begin(), plan.radices.begin() + plan.stages,
-      [](unsigned a, unsigned b) { return std::countr_zero(a) < std::countr_zero(b); });
+  const auto twos = [](unsigned radix) { return std::countr_zero(radix); };
+  for (auto* next = plan.radices.begin(); next != plan.radices.begin() + plan.stages; ++next)
+    std::rotate(std::ranges::upper_bound(plan.radices.begin(), next, twos(*next), {}, twos), next,
+                next + 1);
   return plan;
 }
 

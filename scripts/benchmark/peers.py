@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from importlib import import_module
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -90,7 +91,8 @@ def fft_layer(
     spans = [dilation * (count - 1) + 1 for count in weight.shape[2:]]
     if dilation > 1:
         spread = taps.new_zeros(*taps.shape[:2], *spans)
-        spread[(..., *[slice(None, None, dilation)] * len(axes))] = taps
+        places: tuple[Any, ...] = ..., *[slice(None, None, dilation)] * len(axes)
+        spread[places] = taps
         taps = spread
     sizes, kept = [], [slice(None), slice(None)]
     for size, span, pad in zip(input.shape[2:], spans, padding, strict=True):

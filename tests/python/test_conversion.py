@@ -1,4 +1,6 @@
 import copy
+import pickle
+import warnings
 
 import pytest
 import torch
@@ -7,7 +9,7 @@ from torch import nn
 import halfwave
 from support import relative_error
 
-pytestmark = pytest.mark.filterwarnings("ignore:convert leaves .*Doubled")
+pytestmark = pytest.mark.filterwarnings("ignore:precision .* is simulated")
 
 
 class Doubled(nn.Conv2d):
@@ -33,10 +35,56 @@ def classes(model):
     return [type(module) for module in model.modules() if hasattr(module, "kernel_size")]
 
 
-def test_convert_takes_torchs_layers_and_leaves_subclasses():
+def taken(model):
+    return [name for name, layer in model.named_modules() if hasattr(layer, "algorithm")]
+
+
+def test_layers_chooses():
     model = network()
     assert halfwave.convert(model) is model
-    assert classes(model) == [halfwave.nn.Conv3d, halfwave.nn.Conv2d, Doubled, halfwave.nn.Conv1d]
+    assert classes(model) == [halfwave.nn.Conv3d, halfwave.nn.Conv2d, Doubled, nn.Conv1d]
+    assert taken(halfwave.convert(network(), layers="all")) == ["0", "2.0", "2.2", "4"]
+    chosen = halfwave.convert(
+        network(), layers=lambda name, layer: name[0] == "2" or layer.bias is None
+    )
+    assert taken(chosen) == ["2.0", "2.2", "4"]
+    with pytest.raises(ValueError, match="layers must be"):
+        halfwave.convert(model, layers="some")
+
+
+def test_by_default_only_the_layers_that_can_gain_are_taken():
+    model = nn.Sequential(
+        nn.Conv2d(8, 8, 1),
+        nn.Conv2d(8, 8, 3),
+        nn.Conv2d(3, 8, 16, stride=16),
+        nn.Conv2d(8, 8, 7, groups=8),
+        nn.Conv2d(8, 8, (1, 21)),
+    )
+    assert taken(halfwave.convert(model, precision="fp32")) == ["3", "4"]
+    with pytest.warns(UserWarning, match="took no layer"):
+        halfwave.convert(model[:3], precision="fp32")
+
+
+def test_a_simulation_says_once_that_it_is_slow():
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        halfwave.convert(network(), precision="fp16")(batch())
+        halfwave.convert(network(), precision="fp32")(batch())
+    assert [("slow" in str(each.message), each.filename) for each in caught] == [(True, __file__)]
+
+
+@pytest.mark.parametrize("name", ["Conv2dSame", "StdConv2d"])
+def test_a_subclass_that_calls_torchs_function_converts(name):
+    kind = getattr(pytest.importorskip("timm.layers"), name)
+    stock, input = kind(3, 4, 9, stride=2), torch.randn(2, 3, 21, 20)
+    layer = halfwave.convert(copy.deepcopy(stock), precision="bf16")
+    output = layer(input)
+    assert isinstance(layer, kind)
+    assert 1e-4 < relative_error(output, copy.deepcopy(stock).double()(input.double())) < 2e-2
+    for twin in copy.deepcopy(layer), pickle.loads(pickle.dumps(layer)):
+        assert torch.equal(twin(input), output)
+    assert type(halfwave.revert(layer)) is kind
+    assert torch.equal(layer(input), stock(input))
 
 
 def test_a_bare_layer_converts():
@@ -111,7 +159,7 @@ def test_revert_refuses_a_subclass_and_changes_nothing():
     class Own(halfwave.nn.Conv1d):
         pass
 
-    model = halfwave.convert(nn.Sequential(nn.Conv1d(1, 1, 3)), precision="e4m3").append(
+    model = halfwave.convert(nn.Sequential(nn.Conv1d(1, 1, 5)), precision="e4m3").append(
         Own(1, 1, 3)
     )
     with pytest.raises(ValueError, match=r"'1' \(Own\)"):
@@ -137,26 +185,23 @@ def test_a_parametrization_survives(kind):
 def test_tied_weights_stay_tied():
     stock = nn.Sequential(nn.Conv1d(2, 3, 5), nn.Tanh(), nn.ConvTranspose1d(3, 2, 5)).double()
     stock[2].weight = stock[0].weight
-    model, input = halfwave.convert(copy.deepcopy(stock), algorithm="fft"), torch.randn(2, 2, 9)
+    model, input = (
+        halfwave.convert(copy.deepcopy(stock), layers="all", algorithm="fft"),
+        torch.randn(2, 2, 9),
+    )
     for each in (model, stock):
         each(input.double()).square().sum().backward()
     assert model[2].weight is model[0].weight
     assert relative_error(model[0].weight.grad, stock[0].weight.grad) < 1e-13
 
 
-def test_convert_names_the_subclasses_in_one_warning():
-    model = network().append(nn.LazyConv1d(3, 1))
-    with pytest.warns(UserWarning, match=r": '2.2' \(Doubled\), '5' \(\w+\)$") as caught:
+def test_convert_names_what_it_cannot_take_in_one_warning():
+    model = network().append(nn.LazyConv1d(3, 11))
+    model[0].precision = 32
+    with pytest.warns(UserWarning, match=r"'0': it has its own .*; '5': it is lazy") as caught:
         halfwave.convert(model)
     assert [each.filename for each in caught] == [__file__]
-
-
-def test_a_complex_layer_is_left_alone_and_named():
-    model = nn.Sequential(nn.Conv1d(2, 2, 3, dtype=torch.cfloat))
-    input = torch.randn(1, 2, 9, dtype=torch.cfloat)
-    before = model(input)
-    with pytest.warns(UserWarning, match=r"complex.*'0' \(Conv1d\)"):
-        assert torch.equal(halfwave.convert(model)(input), before)
+    assert taken(model) == ["2.0"]
 
 
 def test_wrong_settings_change_nothing():

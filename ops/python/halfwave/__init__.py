@@ -1,6 +1,6 @@
 """Mixed-precision FFT convolution for PyTorch."""
 
-from halfwave import compat, fft, nn
+from halfwave import _fusion, compat, fft, nn  # noqa: F401  The first registers with torch.
 from halfwave._version import __version__
 from halfwave.auditing import Report, audit
 from halfwave.conversion import convert, revert
@@ -24,6 +24,7 @@ from halfwave.inspection import (
     explain,
     repaired_share,
 )
+from halfwave.overriding import override
 from halfwave.sequences import long_conv, long_conv_error_bound
 from halfwave.signals import (
     fftconvolve,
@@ -61,6 +62,7 @@ __all__ = [
     "long_conv",
     "long_conv_error_bound",
     "nn",
+    "override",
     "repaired_share",
     "revert",
     "round_to",

@@ -15,7 +15,7 @@ from torch._C import _is_tracing
 from torch.compiler import is_dynamo_compiling
 from torch.overrides import has_torch_function_variadic
 
-from halfwave import _arguments, _subclasses
+from halfwave import _arguments, _subclasses, _tools
 from halfwave._library import ops
 from halfwave._subclasses import ORDINARY
 
@@ -82,5 +82,8 @@ def convolve(
             except RuntimeError:
                 _arguments.tensors(input, weight, bias)  # One that is no tensor makes a TypeError.
                 raise
+    if _tools.wants_torchs_own(input, settings[-2]):
+        output = _subclasses.convolve(rank, input, weight, bias, settings, transposed)
+        return output
     checked = _arguments.transposed_settings if transposed else _arguments.settings
     return public(*_arguments.tensors(input, weight, bias), *checked(*settings))

@@ -3,20 +3,25 @@
 A layer keeps its identity and changes only its class, so its Parameters, hooks and state_dict stay.
 """
 
+import math
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import torch
-from torch.nn.utils.parametrize import is_parametrized, type_before_parametrizations
+from torch.nn import Module
+from torch.nn.modules.lazy import LazyModuleMixin
+from torch.nn.utils.parametrize import type_before_parametrizations
 
 from halfwave import nn
+from halfwave._subclass_layers import redirected
 from halfwave.freezing import freeze
-from halfwave.functional import check_settings
+from halfwave.functional import check_settings, warn_if_simulated
 
-Model = TypeVar("Model", bound=torch.nn.Module)
+Model = TypeVar("Model", bound=Module)
+Chooser = Callable[[str, Module], bool]
 
-_CONVERTED: dict[type, type] = {
+CONVERTED: dict[type, type] = {
     torch.nn.Conv1d: nn.Conv1d,
     torch.nn.Conv2d: nn.Conv2d,
     torch.nn.Conv3d: nn.Conv3d,
@@ -24,26 +29,20 @@ _CONVERTED: dict[type, type] = {
     torch.nn.ConvTranspose2d: nn.ConvTranspose2d,
     torch.nn.ConvTranspose3d: nn.ConvTranspose3d,
 }
-_STOCK = {ours: stock for stock, ours in _CONVERTED.items()}
 
 
-def _kind(module: torch.nn.Module) -> type:
-    kind: type = type_before_parametrizations(module)
-    return kind
+def _obstacle(layer: Module) -> str | None:
+    if isinstance(layer, nn.Converted):
+        return None
+    if isinstance(layer, LazyModuleMixin):
+        return "it is lazy, so run the model first"
+    if hasattr(layer, "precision") or hasattr(layer, "algorithm"):
+        return "it has its own attribute precision or algorithm, so use halfwave.override"
+    return None
 
 
-def _become(layer: torch.nn.Module, kind: type) -> None:
-    if is_parametrized(layer):
-        # torch made this layer a subclass, which its copies share, to hold the properties.
-        kind = type(f"Parametrized{kind.__name__}", (kind,), dict(vars(type(layer))))
-    layer.__class__ = kind
-
-
-def is_convertible(module: torch.nn.Module) -> bool:
-    """Whether `convert` takes this layer. A subclass may compute anything, so it takes none."""
-    if _kind(module) in _CONVERTED:
-        return not any(each.is_complex() for each in module.parameters())
-    return _kind(module) in _STOCK
+def is_convertible(module: Module) -> bool:
+    return isinstance(module, tuple(CONVERTED)) and _obstacle(module) is None
 
 
 def weight_shape(layer: Any) -> tuple[int, ...]:
@@ -52,29 +51,67 @@ def weight_shape(layer: Any) -> tuple[int, ...]:
     return whole, split // layer.groups, *layer.kernel_size
 
 
-def _subclassed(model: torch.nn.Module, bases: Iterable[type]) -> str:
-    """Lists the layers whose classes derive from `bases`, and that `convert` does not take."""
-    classes = tuple(bases)
-    return ", ".join(
-        f"'{name}' ({type(layer).__name__})"
-        for name, layer in model.named_modules()
-        if not is_convertible(layer) and isinstance(layer, classes)
-    )
+def can_gain(layer: Any) -> bool:
+    """At some size, on some device. A transform saves only where many taps meet each sample."""
+    steps = zip(layer.kernel_size, layer.stride, strict=True)
+    taps = math.prod(math.ceil(size / stride) for size, stride in steps)
+    depthwise = layer.in_channels == layer.out_channels == layer.groups
+    return taps > (4 if depthwise else 9)
 
 
-def convert(model: Model, *, precision: str = "auto", algorithm: str = "auto") -> Model:
-    """Makes every convolution layer in `model`, transposed or not, run through Halfwave, in place.
+def convert_layer(layer: Module, precision: str = "auto", algorithm: str = "auto") -> None:
+    if not isinstance(layer, nn.Converted):
+        kind: type = type_before_parametrizations(layer)
+        nn.become(layer, CONVERTED.get(kind) or redirected(kind))
+    vars(layer).update(precision=precision, algorithm=algorithm)
 
-    Layers that already do take the new settings. Subclasses and complex layers are left alone, with
-    one warning that names them. Returns `model`.
+
+def _chooser(layers: str | Chooser | None, has_settings: bool) -> Chooser:
+    def by_default(name: str, layer: Any) -> bool:
+        is_meant = has_settings and not name and max(layer.kernel_size) > 1
+        return is_meant or isinstance(layer, nn.Converted) or can_gain(layer)
+
+    if callable(layers):
+        return layers
+    if layers not in (None, "all"):
+        raise ValueError(f"layers must be None, 'all' or a function of (name, module): {layers!r}")
+    return by_default if layers is None else lambda _name, _layer: True
+
+
+def convert(
+    model: Model,
+    *,
+    layers: str | Chooser | None = None,
+    precision: str = "auto",
+    algorithm: str = "auto",
+) -> Model:
+    """Makes convolution layers in `model` run through Halfwave, in place. Returns `model`.
+
+    Args:
+        layers: None for those that can gain and those that are Halfwave's already; "all"; or a
+            function of a layer's name and module, which says whether to take it.
     """
+    if not isinstance(model, Module):
+        raise TypeError(f"argument 'model' must be a torch.nn.Module, not {type(model).__name__}")
     check_settings(precision, algorithm)
-    if names := _subclassed(model, _CONVERTED):
-        message = f"convert leaves convolution subclasses and complex layers as they are: {names}"
+    has_settings = (precision, algorithm) != ("auto", "auto")
+    choose = _chooser(layers, has_settings)
+    chosen = {
+        name: layer
+        for name, layer in model.named_modules()
+        if isinstance(layer, tuple(CONVERTED)) and choose(name, layer)
+    }
+    if left := [f"'{name}': {why}" for name, each in chosen.items() if (why := _obstacle(each))]:
+        warnings.warn(f"convert leaves some layers as they are: {'; '.join(left)}", stacklevel=2)
+    elif has_settings and not chosen:
+        message = "convert took no layer, so its settings change nothing: see its argument layers"
         warnings.warn(message, stacklevel=2)
-    for layer in filter(is_convertible, model.modules()):
-        _become(layer, _CONVERTED.get(_kind(layer), _kind(layer)))
-        vars(layer).update(precision=precision, algorithm=algorithm)
+    taken = list(filter(is_convertible, chosen.values()))
+    for layer in taken:
+        convert_layer(layer, precision, algorithm)
+    for device in {each.device for layer in taken for each in layer.parameters()}:
+        if warn_if_simulated(precision, device, stacklevel=2):
+            break
     return model
 
 
@@ -82,16 +119,17 @@ def revert(model: Model) -> Model:
     """Makes every Halfwave layer in `model` torch's own again, in place. Returns `model`.
 
     Raises ValueError, and changes nothing, if one has "causal" padding, which torch lacks, or is
-    of a subclass, which would go on running through Halfwave.
+    of a subclass of Halfwave's, which would go on running through Halfwave.
     """
-    if names := _subclassed(model, _STOCK):
-        raise ValueError(f"cannot revert subclasses of Halfwave's layers: {names}")
-    layers = {name: layer for name, layer in model.named_modules() if _kind(layer) in _STOCK}
+    layers = {name: each for name, each in model.named_modules() if isinstance(each, nn.Converted)}
     for name, layer in layers.items():
-        if layer.padding == "causal":
-            raise ValueError(f"cannot revert layer '{name}': torch has no 'causal' padding")
+        try:
+            layer.stock_class()
+        except ValueError as error:
+            raise ValueError(
+                f"cannot revert layer '{name}' ({type(layer).__name__}): {error}"
+            ) from None
     freeze(model, False)
     for layer in layers.values():
-        _become(layer, _STOCK[_kind(layer)])
-        del layer.precision, layer.algorithm
+        layer.become_stock()
     return model

@@ -15,6 +15,8 @@ from typing import Any, NamedTuple, Protocol
 
 import torch
 from torch import Tensor
+from torch._C import _is_tracing
+from torch.jit._trace import TracerWarning
 
 from halfwave import _arguments, _transforms
 from halfwave._arguments import Extents
@@ -84,13 +86,13 @@ _transforms.stand_in("rfft", _Fft)
 _transforms.decompose("_transform")
 
 
-def _lengths(name: str, given: Extents | None) -> Sequence[int] | None:
+def _lengths(name: str, given: Extents | None) -> list[Any] | None:
     if given is None:
         return None
     each = given if isinstance(given, (tuple, list)) else [given]
-    if torch.jit.is_tracing() and any(isinstance(one, Tensor) for one in each):
+    if _is_tracing() and any(isinstance(one, Tensor) for one in each):
         message = f"the trace keeps today's value of {name}, and not how it was computed"
-        warnings.warn(message, torch.jit.TracerWarning, stacklevel=4)
+        warnings.warn(message, TracerWarning, stacklevel=4)
     return [one if isinstance(one, torch.SymInt) else _arguments.integer(name, one) for one in each]
 
 
@@ -111,8 +113,10 @@ def _transform(
         )
     except (ValueError, IndexError) as error:
         raise ArgumentError(*error.args) from None
-    if out is None:
-        return result
+    return result if out is None else written(result, out)
+
+
+def written(result: Tensor, out: Tensor) -> Tensor:
     out = _arguments.tensor("out", out)
     if (out.is_complex(), out.is_floating_point()) != (
         result.is_complex(),

@@ -6,7 +6,7 @@ import torch
 from torch.nn.utils.parametrize import is_parametrized
 
 from halfwave._library import ops
-from halfwave.nn import _Layer
+from halfwave.nn import Converted
 
 Model = TypeVar("Model", bound=torch.nn.Module)
 
@@ -18,6 +18,6 @@ def freeze(model: Model, mode: bool = True) -> Model:
     or replacing a weight ends its freeze. Returns `model`.
     """
     for layer in model.modules():
-        if isinstance(layer, _Layer) and not is_parametrized(layer, "weight"):
+        if isinstance(layer, Converted) and not is_parametrized(layer, "weight"):
             ops.freeze.default(layer.weight, bool(mode))
     return model

@@ -1,9 +1,11 @@
 """The convolution functions."""
 
+import warnings
+
 import torch
 from torch import Tensor
 
-from halfwave import _arguments, _flops, _transforms  # noqa: F401  They register with torch.
+from halfwave import _arguments, _compiling, _flops, _transforms  # noqa: F401  They register with torch.
 from halfwave._arguments import Extents, Padding
 from halfwave._calling import convolve
 from halfwave._library import ops
@@ -148,3 +150,14 @@ def check_settings(precision: str, algorithm: str) -> None:
     ops.check_settings.default(
         _arguments.string("precision", precision), _arguments.string("algorithm", algorithm)
     )
+
+
+def warn_if_simulated(precision: str, device: torch.device, stacklevel: int = 1) -> bool:
+    """Returns whether it has warned."""
+    has_kernels = precision in ("fp16", "bf16") and device.type != "cpu"
+    if has_kernels or precision in ("auto", "fp32", "fp64"):
+        return False
+    where = " on a CPU" if precision in ("fp16", "bf16") else ""
+    message = f"precision '{precision}' is simulated{where}: that shows its errors, but is slow"
+    warnings.warn(message, RuntimeWarning, stacklevel=stacklevel + 1)
+    return True

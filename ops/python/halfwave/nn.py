@@ -5,6 +5,7 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 from torch.nn.modules.conv import _ConvNd, _ConvTransposeNd
+from torch.nn.utils.parametrize import is_parametrized, type_before_parametrizations
 
 from halfwave import functional
 from halfwave._arguments import Extents, Padding
@@ -26,16 +27,45 @@ __all__ = [
 ]
 
 
-class _Layer(_ConvNd):
-    """What all the modules share. It comes before torch's class among their bases."""
+def become(layer: torch.nn.Module, kind: type) -> None:
+    if is_parametrized(layer):
+        # torch made this layer a subclass, which its copies share, to hold the properties.
+        kind = type(f"Parametrized{kind.__name__}", (kind,), dict(vars(type(layer))))
+    layer.__class__ = kind
 
-    _rank: ClassVar[int]
+
+class Converted(torch.nn.Module):
+    """What a layer gains beside torch's class, which is the last of its bases."""
+
     precision: str
     algorithm: str
 
     def extra_repr(self) -> str:
         stock: Any = super()
         return f"{stock.extra_repr()}, precision={self.precision}, algorithm={self.algorithm}"
+
+    def stock_class(self) -> type:
+        """Raises ValueError if torch's layer could not stand for this one."""
+        kind: type = type_before_parametrizations(self)
+        if not kind.__module__.startswith("halfwave."):
+            raise ValueError("it is of a subclass of Halfwave's layer")
+        if vars(self).get("padding") == "causal":
+            raise ValueError("torch has no 'causal' padding")
+        return kind.__bases__[1]
+
+    def become_stock(self) -> None:
+        become(self, self.stock_class())
+        del self.precision, self.algorithm
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        # Eager quantisation configures each layer, and then knows only torch's classes.
+        if name == "qconfig" and value is not None:
+            self.become_stock()
+
+
+class _Layer(Converted, _ConvNd):
+    _rank: ClassVar[int]
 
 
 class _Conv(_Layer):

@@ -133,6 +133,8 @@ TORCH_LIBRARY_FRAGMENT(halfwave, library) {
                "(str, str, bool, str[], float[])")
                   .c_str(),
               &Inspecting<choice_fields>::call);
+  library.def(("_is_direct" + tensors + plain + tail + "bool").c_str(),
+              &Inspecting<is_direct>::call);
   const std::string norms =
       tensors + plain + ", Tensor? grad_output" + tail + "(Tensor, Tensor?, Tensor?)";
   define_bound<Inspecting<error_fields<ErrorKind::kBound>>::call>(library, "error_bound" + norms,

@@ -1,6 +1,8 @@
 #include "ops/src/conv/functional.h"
 
+#include <ATen/ops/complex.h>
 #include <ATen/ops/convolution.h>
+#include <ATen/ops/view_as_real.h>
 #include <c10/core/GradMode.h>
 
 #include "ops/src/conv/convolution.h"
@@ -81,6 +83,29 @@ at::Tensor convolve_transposed(const NormalCall& call) {
                                                    {true, false, false}, bias));
 }
 
+// By three real convolutions, as torch does it.
+at::Tensor convolve_complex(int64_t rank, const at::Tensor& input, const at::Tensor& weight,
+                            const Arguments& given) {
+  const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
+  // The real part, the imaginary part, and their sum.
+  const auto parts = [](const at::Tensor& values) -> std::array<at::Tensor, 3> {
+    if (!values.defined()) return {};
+    const std::vector<at::Tensor> both = at::view_as_real(values.resolve_conj()).unbind(-1);
+    return {both[0], both[1], both[0].add(both[1])};
+  };
+  const auto inputs = parts(input);
+  const auto weights = parts(weight);
+  const auto biases = parts(given.bias);
+  const auto product = [&](int part) {
+    Arguments own = given;
+    own.bias = part == 1 ? at::Tensor() : biases[part];
+    return convolve(rank, inputs[part], weights[part], own);
+  };
+  const at::Tensor of_reals = product(0);
+  const at::Tensor of_imaginaries = product(1);
+  return at::complex(of_reals.sub(of_imaginaries), product(2).sub(of_reals).sub(of_imaginaries));
+}
+
 at::Tensor run(int64_t rank, bool transposed, const at::Tensor& input, const at::Tensor& weight,
                const ConvFuncOptions& options) {
   TORCH_CHECK(transposed || !options.transposed(),
@@ -94,12 +119,34 @@ at::Tensor run(int64_t rank, bool transposed, const at::Tensor& input, const at:
 
 at::Tensor convolve(int64_t rank, const at::Tensor& input, const at::Tensor& weight,
                     const Arguments& given) {
+  const auto is_like_input = [&](const at::Tensor& other) {
+    return !other.defined() || other.scalar_type() == input.scalar_type();
+  };
+  if (input.is_complex() && is_like_input(weight) && is_like_input(given.bias))
+    return convolve_complex(rank, input, weight, given);
   const NormalCall call(rank, input, weight, given);
   const std::string_view precision = call.settings().precision;
   TORCH_CHECK_VALUE(!precision.starts_with("auto:"), "there is no precision '", precision, "'");
   if (needs_stock(call, given.transposed))
     return call.as_given(stock_convolution(call, given.transposed));
   return call.as_given(given.transposed ? convolve_transposed(call) : convolve_forward(call));
+}
+
+bool is_direct(const at::Tensor& input, const at::Tensor& weight, const Arguments& given) {
+  if (!input.is_floating_point()) return false;
+  const NormalCall call(rank_of(weight), input, weight, given);
+  const Settings settings = call.settings();
+  const bool may = settings.algorithm == "auto" || settings.algorithm == "direct";
+  if (!may || settings.precision != "auto" || needs_stock(call, given.transposed)) return false;
+  if (given.transposed) {
+    const auto [source, placeholder, filters, bias] = as_input_gradient(call);
+    const ResultShape output = gradient_shapes(settings, source, placeholder, filters)[0];
+    return all_is_direct(call, Selection(settings, placeholder, filters, output.layout),
+                         Role::kInput, Role::kOutput);
+  }
+  const Selection selection = Convolution(settings, call.tensors()).selection;
+  return all_is_direct(call, selection, Role::kOutput, Role::kInput) &&
+         !direct::avoids_cudnn(selection.plan(Role::kOutput).job);
 }
 
 at::Tensor conv1d(const at::Tensor& input, const at::Tensor& weight,

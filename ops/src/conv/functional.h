@@ -9,6 +9,9 @@ namespace halfwave {
 
 at::Tensor convolve(int64_t rank, const at::Tensor& input, const at::Tensor& weight,
                     const Arguments& given);
+// Whether torch's own convolution could make the output, and the gradients that are wanted.
+bool is_direct(const at::Tensor& input, const at::Tensor& weight, const Arguments& given);
+
 Explanation explain(const at::Tensor& input, const at::Tensor& weight, const Arguments& given);
 ErrorNorms error_norms(ErrorKind kind, const at::Tensor& input, const at::Tensor& weight,
                        const Arguments& given, const at::Tensor& grad_output);

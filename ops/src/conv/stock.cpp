@@ -19,14 +19,25 @@ bool engines_read(const at::Tensor& tensor) {
                                              dtype == at::kHalf || dtype == at::kDouble);
 }
 
+// That of torch.autograd.forward_ad. An autograd function in C++ cannot carry one.
+bool has_tangent(const at::Tensor& tensor) {
+  return tensor.defined() && tensor._fw_grad(0).defined() &&
+         !tensor.key_set().has(c10::DispatchKey::FuncTorchGradWrapper);
+}
+
 }  // namespace
 
 bool needs_stock(const NormalCall& call, bool transposed) {
   const auto& [input, weight, bias] = call.tensors();
+  const bool is_default =
+      call.settings().algorithm == "auto" && call.settings().precision == "auto";
   for (const at::Tensor* operand : {&input, &weight, &bias}) {
-    if (engines_read(*operand)) continue;
+    if (engines_read(*operand) && !has_tangent(*operand)) continue;
+    TORCH_CHECK(is_default || !has_tangent(*operand),
+                "torch.autograd.forward_ad cannot follow a named algorithm or precision: use "
+                "torch.func.jvp, or leave both at 'auto'");
     TORCH_CHECK_NOT_IMPLEMENTED(
-        call.settings().algorithm == "auto" && call.settings().precision == "auto",
+        is_default,
         "a named algorithm or precision needs strided float64, float32, float16 or bfloat16 "
         "tensors, but got ",
         operand->scalar_type(), " with layout ", operand->layout());

@@ -31,6 +31,8 @@ at::Tensor kernel(const at::Tensor& input, int64_t axes, bool inverse, std::stri
                            Request::checked(input, axes, inverse, norm, precision));
 }
 
+// NOLINTBEGIN(performance-unnecessary-value-param): the dispatcher passes a SymInt by value.
+
 // `length` is that of the real rows.
 at::Tensor real_meta(const at::Tensor& input, int64_t axes, bool inverse, std::string_view norm,
                      std::string_view precision, c10::SymInt length, bool /*adjoint*/) {
@@ -41,7 +43,7 @@ at::Tensor real_meta(const at::Tensor& input, int64_t axes, bool inverse, std::s
                         (inverse || !input.is_complex()),
                     "input ", input.scalar_type(), " ", input.sym_sizes(),
                     " does not suit real rows of length ", length);
-  sizes.back() = inverse ? std::move(length) : columns;
+  sizes.back() = inverse ? length : columns;
   const at::ScalarType dtype = result_dtype(input);
   return input.new_empty_symint(sizes, inverse ? c10::toRealValueType(dtype) : dtype);
 }
@@ -93,6 +95,8 @@ at::Tensor real_with_autograd(const at::Tensor& input, int64_t axes, bool invers
   const at::AutoDispatchBelowADInplaceOrView below_autograd;
   return dispatch(input, axes, inverse, norm, precision, length, adjoint);
 }
+
+// NOLINTEND(performance-unnecessary-value-param)
 
 at::Tensor with_autograd(const at::Tensor& input, int64_t axes, bool inverse, std::string_view norm,
                          std::string_view precision) {
