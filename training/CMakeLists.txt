@@ -6,9 +6,10 @@ find_package(ZLIB REQUIRED)
 # All that needs no torch.
 add_library(halfwave_training_core STATIC
   console.cpp measures.cpp recipe.cpp
-  data/cifar.cpp data/data_set.cpp data/idx.cpp data/input_file.cpp
-  study/energy.cpp study/files.cpp study/protocol.cpp study/statistics.cpp study/store.cpp
-  study/verdicts.cpp)
+  data/cifar.cpp data/data_set.cpp data/idx.cpp data/images.cpp data/input_file.cpp
+  data/npy.cpp data/numpy_data_set.cpp data/zip.cpp
+  study/energy.cpp study/files.cpp study/protocol.cpp study/store.cpp study/verdicts.cpp
+  ${PROJECT_SOURCE_DIR}/ops/src/study/statistics.cpp)
 target_include_directories(halfwave_training_core PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(halfwave_training_core PUBLIC
   nlohmann_json::nlohmann_json Threads::Threads ZLIB::ZLIB ${CMAKE_DL_LIBS})

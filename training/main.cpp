@@ -10,6 +10,7 @@
 
 #include "training/console.h"
 #include "training/study/study.h"
+#include "training/study/verdicts.h"
 #include "training/train.h"
 
 namespace halfwave::training {
@@ -47,7 +48,7 @@ void read_integers_as_decimal(CLI::App& command) {
 
 void add_shared_options(CLI::App& command, std::filesystem::path& data, std::string& device,
                         std::string& model) {
-  command.add_option("--data", data, "A folder of IDX files or of CIFAR-10 binary batches")
+  command.add_option("--data", data, "An .npz file, or a folder of NumPy, IDX or CIFAR-10 files")
       ->envname("HALFWAVE_DATA")
       ->required();
   command.add_option("--device", device, "auto, cpu, cuda or cuda:N")->capture_default_str();
@@ -128,6 +129,12 @@ void add_study_options(CLI::App& command, StudyOptions& options) {
   command.add_option_function<std::string>(
       "--shard", [&](const std::string& text) { selection.shard = parse_shard(text); },
       "I/N: make every Nth run from the Ith, counting from 0");
+  command
+      .add_option_function<std::vector<std::string>>(
+          "--margin",
+          [&](const std::vector<std::string>& texts) { options.margins = parse_margins(texts); },
+          "MEASURE=VALUE, with commas: the least change that matters")
+      ->delimiter(',');
   add("--images", protocol.images, "Training images in the small settings", range(2, kMaxImages));
   add("--test-images", protocol.test_images, "Test images, at most", range(1, kMaxImages));
   add("--epochs", protocol.epochs, "Of the small settings", range(1, kMaxEpochs));

@@ -4,7 +4,7 @@ import importlib
 import sys
 import warnings
 
-# Only the chosen one is imported, so that plotting needs no library and measuring no matplotlib.
+# Only the chosen one is imported, so that measuring needs no matplotlib.
 _COMMANDS = (
     "auto",
     "bank",

@@ -8,7 +8,7 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from reporting import style
+from halfwave.studying.reporting import style
 
 # Each line is the best of the ways whose names start so.
 _LINES = {
@@ -54,6 +54,7 @@ def draw(results: dict[str, Any]) -> Figure:
     return figure
 
 
+@style.applied()
 def main(arguments: list[str]) -> int:
     parser = argparse.ArgumentParser("scripts/bench plot", description=__doc__)
     add = parser.add_argument
@@ -63,7 +64,7 @@ def main(arguments: list[str]) -> int:
     try:
         figure = draw(json.loads(options.results.read_text()))
         options.out.parent.mkdir(parents=True, exist_ok=True)
-        figure.savefig(options.out, dpi=110)
+        figure.savefig(options.out)
     except OSError as error:
         parser.error(str(error))
     except (LookupError, TypeError, ValueError) as error:

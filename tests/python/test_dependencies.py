@@ -22,7 +22,7 @@ BELOW = {
     "kernels/choose": ["kernels/core", *(f"kernels/{family}/" for family in FAMILIES)],
     "ops": ["kernels"],
     "models": [],
-    "training": ["models"],
+    "training": ["models", "ops/src/study/statistics.h"],
     "examples/dft": [],
 }
 

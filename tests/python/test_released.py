@@ -10,8 +10,8 @@ import torch
 from torch import nn
 
 import halfwave
-from reporting.__main__ import main
-from reporting.results import ResultsError, load_study
+from halfwave.studying.reporting.__main__ import main
+from halfwave.studying.reporting.results import ResultsError, load_results, where
 from support import BUILD, ROOT
 
 RELEASED = ROOT / "tests/released/0.1.0"
@@ -37,12 +37,22 @@ def test_a_study_resumes_with_every_record(study):
     (study / "results.jsonl").unlink()
     shutil.copy(study / "runs/small.e4m3-fft.0.json", study / "runs/run copy.json")
     assert "9 runs are done and 0 are to do" in resume(study).stderr
-    then, now = (load_study(each / "results.jsonl") for each in (RELEASED / "study", study))
+    then, now = (load_results(each / "results.jsonl") for each in (RELEASED / "study", study))
     assert (len(now.runs), len(now.costs), len(now.comparisons)) == (9, 3, 36)
     assert (now.runs, now.costs) == (then.runs, then.costs)
     for ours, theirs in zip(now.comparisons, then.comparisons, strict=True):
         assert ours.pop("test") == pytest.approx(theirs.pop("test"), rel=1e-9)
         assert ours == theirs
+
+
+def test_other_margins_need_no_run(study):
+    result = resume(study, "--margin", "test_nll=7,test_accuracy=0.5")
+    assert "9 runs are done and 0 are to do" in result.stderr
+    assert "test_accuracy=0.5  test_nll=7  train_test_gap=0.2" in result.stdout
+    comparisons = where(load_results(study / "results.jsonl").comparisons, measure="test_nll")
+    assert {(each["margin"], each["verdict"]) for each in comparisons} == {(7, "equivalent")}
+    main([str(study)])
+    assert "Test NLL (nats): 7;" in (study / "report.html").read_text()
 
 
 def test_a_study_says_how_many_runs_it_cannot_check(study):
@@ -99,9 +109,9 @@ def test_a_studys_report_has_every_run_and_figure(study, capsys):
 def test_results_alone_warn_that_they_may_be_cut(study):
     shutil.rmtree(study / "runs")
     path = study / "results.jsonl"
-    assert load_study(path).warning is None
+    assert load_results(path).warning is None
     path.write_text("".join(path.read_text().splitlines(keepends=True)[:4]))
-    assert "cut short" in load_study(path).warning
+    assert "cut short" in load_results(path).warning
 
 
 def test_results_that_were_cut_say_that_runs_are_missing(study):
@@ -110,10 +120,10 @@ def test_results_that_were_cut_say_that_runs_are_missing(study):
     for kept in range(2, len(lines)):
         path.write_text("".join(lines[:kept]))
         if kept <= 4:  # The baseline's runs alone would be a whole study, but for runs/.
-            assert len(load_study(path).left_out) == 10 - kept
+            assert len(load_results(path).left_out) == 10 - kept
         else:
             with pytest.raises(ResultsError, match="runs are missing"):
-                load_study(path)
+                load_results(path)
 
 
 def test_an_audit_loads_with_every_field():

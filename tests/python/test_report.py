@@ -9,9 +9,9 @@ from html.parser import HTMLParser
 
 import pytest
 
-from reporting.__main__ import main
-from reporting.figures import draw_all
-from reporting.results import ResultsError, load_study, where
+from halfwave.studying.reporting.__main__ import main
+from halfwave.studying.reporting.figures import draw_all
+from halfwave.studying.reporting.results import ResultsError, load_results, where
 from support import BUILD
 
 
@@ -62,7 +62,7 @@ def rewrite(folder, change):
 
 
 def figures_of(folder):
-    study = load_study(folder / "results.jsonl")
+    study = load_results(folder / "results.jsonl")
     return {picture.name: picture.figure for picture in draw_all(study)}
 
 
@@ -82,7 +82,7 @@ def test_the_page_holds_every_figure_and_the_programs_numbers(folder):
     assert len(page.links) == len(figures)
     assert all(link.startswith("data:image/svg+xml") for link in page.links)
 
-    comparisons = load_study(folder / "results.jsonl").comparisons
+    comparisons = load_results(folder / "results.jsonl").comparisons
     (nll,) = where(comparisons, measure="test_nll", evaluation="as_trained")
     assert (
         "{}{mean:+.3f} [{low:+.3f}, {high:+.3f}]".format(nll["verdict"], **nll["test"]) in page.text
@@ -114,7 +114,7 @@ def test_a_setting_with_no_pairs_says_so(folder):
 
 
 def test_the_figures_plot_the_results(folder):
-    study = load_study(folder / "results.jsonl")
+    study = load_results(folder / "results.jsonl")
     pictures = figures_of(folder)
 
     (nll,) = where(study.comparisons, measure="test_nll", evaluation="as_trained")
@@ -233,28 +233,28 @@ def test_results_cut_at_any_lines_end_say_that_runs_are_missing(folder, records)
     for kept in range(1, len(lines)):
         (folder / "results.jsonl").write_text("".join(lines[:kept]))
         with pytest.raises(ResultsError, match="runs are missing"):
-            load_study(folder / "results.jsonl")
+            load_results(folder / "results.jsonl")
 
 
 def test_a_repeated_line_is_refused(folder, records):
     (folder / "results.jsonl").write_text(records + records.splitlines()[1])
     with pytest.raises(ResultsError, match="7 lines of type 'run', not 6"):
-        load_study(folder / "results.jsonl")
+        load_results(folder / "results.jsonl")
 
 
 def test_blank_lines_and_an_editors_marks_change_nothing(folder, records):
     path = folder / "results.jsonl"
-    clean = load_study(path)
+    clean = load_results(path)
     for text in (records + "\n", "\ufeff" + records.replace("\n", "\r\n \r\n"), records.strip()):
         path.write_bytes(text.encode())
-        assert load_study(path) == clean
+        assert load_results(path) == clean
 
 
 def test_runs_that_finished_after_the_results_were_written_are_named(folder, capsys):
     (folder / "runs/small.dropout.0.json").mkdir(parents=True)
     for name in ("small.fp16-fft.2", "small.fp16-fft.2 copy", "._small.fp16-fft.2"):
         (folder / f"runs/{name}.json").touch()
-    assert load_study(folder / "results.jsonl").warning is None
+    assert load_results(folder / "results.jsonl").warning is None
     (folder / "runs/small.fp16-fft.3.json").touch()
     main([str(folder)])
     for text in (capsys.readouterr().err, Page(folder / "report.html").text):

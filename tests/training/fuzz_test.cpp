@@ -1,10 +1,14 @@
 // A damaged file must give a FileError or a sound result: no crash, no other exception.
 #include <catch2/generators/catch_generators.hpp>
 #include <functional>
+#include <map>
 
 #include "tests/training/fixtures.h"
 #include "training/data/cifar.h"
 #include "training/data/idx.h"
+#include "training/data/input_file.h"
+#include "training/data/npy.h"
+#include "training/data/zip.h"
 #include "training/file_error.h"
 #include "training/study/store.h"
 
@@ -64,6 +68,45 @@ TEST_CASE("The IDX reader survives damaged files", "[data][fuzz]") {
   const fs::path images = put(folder / name, idx({3, 12, 4, 3}, toy.pixels));
   const fs::path labels = put(folder / "labels", idx({3}, toy.labels));
   fuzz(images, [&] { require_consistent(read_idx_images(images, labels)); });
+}
+
+TEST_CASE("The .npy reader survives damaged files", "[data][fuzz]") {
+  const TemporaryFolder folder;
+  const std::string header = "{'descr': '>f2', 'fortran_order': True, 'shape': (3, 2), }\n";
+  const std::string start{'\x93', 'N', 'U', 'M', 'P', 'Y', 1, 0, static_cast<char>(header.size()),
+                          0};
+  const fs::path path = put(folder / "array.npy", start + header + std::string(12, 'x'));
+  fuzz(path, [&] {
+    InputFile file(path);
+    const NpyArray array = read_npy(path, [&](int64_t count) { return file.read(count); });
+    REQUIRE(array.count() == count_values(path, array.sizes, array.value_bytes));
+  });
+}
+
+TEST_CASE("The zip reader never returns damaged values", "[data][fuzz]") {
+  const TemporaryFolder folder;
+  const fs::path path = folder / "arrays.npz";
+  // The gzip format holds what a zip entry needs: deflated bytes, then their checksum and size.
+  const std::string text(200, 'x');
+  const std::string gzipped = contents(put(folder / "text.gz", text));
+  const std::string packed = gzipped.substr(10, gzipped.size() - 18);
+  const auto record = [](const char* signature, size_t size,
+                         const std::map<size_t, std::string>& fields) {
+    std::string bytes = signature + std::string(size - 4, 0);
+    for (const auto& [offset, field] : fields) bytes.replace(offset, field.size(), field);
+    return bytes;
+  };
+  const std::string entry = record("PK\3\4", 30, {}) + packed;
+  const std::string sums = gzipped.substr(gzipped.size() - 8);
+  put(path, entry +
+                record("PK\1\2", 46, {{10, "\10"}, {16, sums.substr(0, 4)}, {24, sums.substr(4)}}) +
+                record("PK\5\6", 22, {{10, "\1"}, {16, {static_cast<char>(entry.size())}}}));
+  fuzz(path, [&] {
+    for (const ZipEntry& each : list_zip(path)) {
+      const std::vector<uint8_t> bytes = ZipReader(path, each).read(kMaxFileBytes);
+      REQUIRE(std::string(bytes.begin(), bytes.end()) == text);
+    }
+  });
 }
 
 TEST_CASE("The CIFAR-10 reader survives damaged files", "[data][fuzz]") {

@@ -1,4 +1,4 @@
-#include "training/study/statistics.h"
+#include "ops/src/study/statistics.h"
 
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/matchers/catch_matchers_floating_point.hpp>
@@ -6,7 +6,7 @@
 #include <cmath>
 #include <random>
 
-namespace halfwave::training::testing {
+namespace halfwave::statistics {
 
 using Catch::Matchers::WithinAbs;
 
@@ -55,11 +55,13 @@ TEST_CASE("The deviation is at least the measure's resolution", "[statistics]") 
 }
 
 TEST_CASE("A verdict claims no more than its interval", "[statistics]") {
-  const auto judge = [](const std::vector<double>& differences, bool higher_is_better = true) {
-    return std::string(verdict(paired_test(differences, 0.2), 0.2, higher_is_better));
+  const auto judge = [](const std::vector<double>& differences, Better better = Better::kHigher) {
+    return std::string(verdict(paired_test(differences, 0.2), 0.2, better));
   };
   CHECK(judge({1.0, 1.1, 0.9}) == "better");
-  CHECK(judge({1.0, 1.1, 0.9}, false) == "worse");
+  CHECK(judge({1.0, 1.1, 0.9}, Better::kLower) == "worse");
+  CHECK(judge({1.0, 1.1, 0.9}, Better::kUnknown) == "higher");
+  CHECK(judge({-1.0, -1.1, -0.9}, Better::kUnknown) == "lower");
   CHECK(judge({-1.0, -1.1, -0.9}) == "worse");
   CHECK(judge({0.01, -0.01, 0}) == "equivalent");
   CHECK(judge({0, 0, 0}) == "equivalent");
@@ -68,6 +70,18 @@ TEST_CASE("A verdict claims no more than its interval", "[statistics]") {
   CHECK(judge({0.1, -0.1, 0}) == "too few seeds");  // Only the 90% interval is inside the margin.
   CHECK(judge({5, 5}) == "too few seeds");
   CHECK(judge({}) == "too few seeds");
+}
+
+TEST_CASE("The pairs needed match the tables of power", "[statistics]") {
+  const auto needed = [](double mean, double margin, int64_t family_size = 1) {
+    return pairs_needed(paired_test({mean - 1, mean, mean + 1}, margin), margin, family_size);
+  };
+  // For a power of 0.8 against half a deviation, at the levels 0.05 and 0.01.
+  CHECK(needed(0.5, 0.01) == 34);
+  CHECK(std::abs(needed(-0.5, 0.01, 5) - 51) <= 1);
+  CHECK(needed(0.1, 0.6) == 34);  // The margin is as far away.
+  CHECK(needed(0, 1e-6) == kMostSeedsNeeded);
+  CHECK(pairs_needed(paired_test({1}, 0.2), 0.2, 1) == kMinPairs);
 }
 
 TEST_CASE("With no true effect, a family makes a false claim about one time in 20",
@@ -84,10 +98,11 @@ TEST_CASE("With no true effect, a family makes a false claim about one time in 2
       test = paired_test(differences, 0.2);
     }
     correct_family(family);
-    false_claims += std::ranges::any_of(
-        family, [](const PairedTest& test) { return verdict(test, 0.2, true) != "too few seeds"; });
+    false_claims += std::ranges::any_of(family, [](const PairedTest& test) {
+      return verdict(test, 0.2, Better::kHigher) != "too few seeds";
+    });
   }
   CHECK_THAT(1.0 * false_claims / kFamilies, WithinAbs(0.05, 0.015));
 }
 
-}  // namespace halfwave::training::testing
+}  // namespace halfwave::statistics

@@ -46,7 +46,7 @@ std::vector<RunRecord> runs_apart_by(double change, int64_t test_images = 10'000
 
 std::string printed_verdicts(const std::vector<RunRecord>& runs) {
   std::ostringstream out;
-  print_verdicts(runs, compare_arms(runs), out);
+  print_verdicts(runs, compare_arms(runs), {}, out);
   return out.str();
 }
 
@@ -139,6 +139,19 @@ TEST_CASE("The seeds that survive can make an arm worse, but not better or equiv
   CHECK(comparison.test.pairs == 3);
   CHECK(comparison.dropped == 1);
   CHECK(comparison.verdict == after_loss);
+}
+
+TEST_CASE("A margin changes the verdicts of its own measure", "[study]") {
+  const Margins margins = parse_margins({"test_accuracy=1.5", "test_nll=2e-3"});
+  for (const Comparison& each : compare_arms(runs_apart_by(1), margins)) {
+    CAPTURE(each.measure);
+    CHECK(each.margin == (margins.contains(each.measure) ? margins.at(each.measure) : 0.2));
+    CHECK((each.verdict == "equivalent") == (each.measure == "test_accuracy"));
+  }
+  for (const std::string value : {"", "=", "=0", "=-1", "=nan", "=inf", "=1%"}) {
+    CHECK_THROWS_WITH(parse_margins({"test_nll" + value}), ContainsSubstring("a positive number"));
+  }
+  CHECK_THROWS_WITH(parse_margins({"0.5"}), ContainsSubstring("measures are: test_accuracy"));
 }
 
 TEST_CASE("With no pairs, the output says why there is no table", "[study]") {

@@ -9,6 +9,7 @@
 #include "training/data/cifar.h"
 #include "training/data/idx.h"
 #include "training/data/listing.h"
+#include "training/data/numpy_data_set.h"
 #include "training/file_error.h"
 
 namespace halfwave::training {
@@ -61,11 +62,7 @@ DataSet load_idx(const fs::path& folder) {
   const fs::path test_labels = find_idx(folder, {"t10k-labels", "test-labels"}, "1");
   DataSet data{
       read_idx_images(train_images, train_labels), read_idx_images(test_images, test_labels), {}};
-  if (data.test.channels != data.train.channels || data.test.height != data.train.height ||
-      data.test.width != data.train.width) {
-    throw FileError(test_images,
-                    "its images differ in size from those of " + train_images.string());
-  }
+  require_same_size(test_images, data.test, train_images, data.train);
   return data;
 }
 
@@ -78,14 +75,24 @@ DataSet load_cifar10(const fs::path& folder) {
   return {read_cifar10(batches), read_cifar10({test_batch}), {}};
 }
 
+DataSet load_any_format(const fs::path& path) {
+  if (!fs::exists(path)) throw FileError(path, "there is no such folder or file");
+  if (!fs::is_directory(path)) {
+    if (path.extension() != ".npz") throw FileError(path, "is neither a folder nor an .npz file");
+    return load_numpy(path, {path});
+  }
+  if (!find_files(path, {"data_batch_1.bin", "test_batch.bin"}).empty()) return load_cifar10(path);
+  const std::set<fs::path> arrays = find_files(path, {".npy", ".npz"});
+  const bool is_numpy = !arrays.empty() && find_files(path, {"-ubyte"}).empty();
+  return is_numpy ? load_numpy(path, arrays) : load_idx(path);
+}
+
 }  // namespace
 
-DataSet load_data_set(const fs::path& folder) {
-  if (!fs::is_directory(folder)) throw FileError(folder, "there is no such folder");
-  const bool is_cifar = !find_files(folder, {"data_batch_1.bin", "test_batch.bin"}).empty();
-  DataSet data = is_cifar ? load_cifar10(folder) : load_idx(folder);
+DataSet load_data_set(const fs::path& path) {
+  DataSet data = load_any_format(path);
   const auto [lowest, highest] = std::ranges::minmax(data.train.labels);
-  if (lowest == highest) throw FileError(folder, "every training image has the same label");
+  if (lowest == highest) throw FileError(path, "every training image has the same label");
   data.task = {data.train.channels, data.train.height, data.train.width,
                1 + std::max(highest, std::ranges::max(data.test.labels))};
   return data;

@@ -14,8 +14,9 @@ struct DataSet {
   models::Task task;
 };
 
-/// Reads a folder of four IDX files or of CIFAR-10's six batches. Throws FileError.
-DataSet load_data_set(const std::filesystem::path& folder);
+/// Reads an .npz file, or a folder of NumPy's files, four IDX files or CIFAR-10's six batches.
+/// Throws FileError.
+DataSet load_data_set(const std::filesystem::path& path);
 
 /// A CRC-32 of all pixels and labels, which tells one data set from another.
 uint32_t checksum(const DataSet& data);

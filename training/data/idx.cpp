@@ -1,6 +1,5 @@
 #include "training/data/idx.h"
 
-#include <algorithm>
 #include <string>
 #include <utility>
 
@@ -13,12 +12,6 @@ namespace {
 using std::to_string;
 
 constexpr uint8_t kUnsignedByte = 0x08;
-
-std::string describe(const std::vector<int64_t>& sizes) {
-  std::string text;
-  for (const int64_t size : sizes) text += (text.empty() ? "" : " x ") + to_string(size);
-  return text;
-}
 
 std::vector<int64_t> read_sizes(InputFile& file, const std::filesystem::path& path) {
   const auto read_word = [&] {
@@ -58,14 +51,7 @@ std::vector<uint8_t> channels_first(const std::vector<uint8_t>& pixels, int64_t 
 IdxArray read_idx(const std::filesystem::path& path) {
   InputFile file(path);
   IdxArray array{.sizes = read_sizes(file, path), .values = {}};
-  int64_t count = 1;
-  for (const int64_t size : array.sizes) {
-    if (size == 0) throw FileError(path, "is empty: its sizes are " + describe(array.sizes));
-    if (size > kMaxFileBytes / count) {
-      throw FileError(path, "its sizes, " + describe(array.sizes) + ", pass the limit of 4 GiB");
-    }
-    count *= size;
-  }
+  const int64_t count = count_values(path, array.sizes, 1);
   array.values = file.read(count);
   if (std::ssize(array.values) < count) {
     throw FileError(path, "cut off: its header promises " + to_string(count) + " values, but " +
@@ -80,29 +66,15 @@ IdxArray read_idx(const std::filesystem::path& path) {
 
 LabelledImages read_idx_images(const std::filesystem::path& images_path,
                                const std::filesystem::path& labels_path) {
-  IdxArray images = read_idx(images_path);
-  const std::vector<int64_t>& sizes = images.sizes;
-  if (sizes.size() != 3 && sizes.size() != 4) {
-    throw FileError(images_path, "does not hold images: its sizes are " + describe(sizes));
-  }
-  const int64_t channels = sizes.size() == 4 ? sizes[3] : 1;
-  if (std::min(sizes[1], sizes[2]) < kMinImageSide ||
-      std::max(sizes[1], sizes[2]) > kMaxImageSide || channels > kMaxImageChannels) {
-    throw FileError(images_path, "its sizes are " + describe(sizes) + ", but images must be " +
-                                     to_string(kMinImageSide) + " to " + to_string(kMaxImageSide) +
-                                     " pixels a side, with at most " +
-                                     to_string(kMaxImageChannels) + " channels");
-  }
+  IdxArray array = read_idx(images_path);
+  LabelledImages images = outline_images(images_path, array.sizes, /*channels_first=*/false);
   IdxArray labels = read_idx(labels_path);
-  if (labels.sizes.size() != 1) {
-    throw FileError(labels_path, "does not hold labels: its sizes are " + describe(labels.sizes));
-  }
-  if (labels.sizes[0] != sizes[0]) {
-    throw FileError(labels_path, "holds " + to_string(labels.sizes[0]) + " labels for the " +
-                                     to_string(sizes[0]) + " images of " + images_path.string());
-  }
-  if (channels > 1) images.values = channels_first(images.values, channels, sizes[1] * sizes[2]);
-  return {channels, sizes[1], sizes[2], std::move(images.values), std::move(labels.values)};
+  require_labels(labels_path, labels.sizes, images_path, array.sizes[0]);
+  images.pixels = images.channels == 1
+                      ? std::move(array.values)
+                      : channels_first(array.values, images.channels, images.height * images.width);
+  images.labels = std::move(labels.values);
+  return images;
 }
 
 }  // namespace halfwave::training

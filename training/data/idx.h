@@ -10,10 +10,6 @@
 
 namespace halfwave::training {
 
-constexpr int64_t kMinImageSide = 4;
-constexpr int64_t kMaxImageSide = 256;
-constexpr int64_t kMaxImageChannels = 4;
-
 struct IdxArray {
   std::vector<int64_t> sizes;
   std::vector<uint8_t> values;

@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
+#include "ops/src/study/statistics.h"
 #include "training/measures.h"
-#include "training/study/statistics.h"
 
 namespace halfwave::training {
 
@@ -27,6 +27,9 @@ struct CurvePoint {
 
 /// By name. A value that could not be had, such as the NLL of a run that diverged, is NaN.
 using Measures = std::map<std::string, double>;
+
+/// By measure: the least change that matters.
+using Margins = std::map<std::string, double>;
 
 struct RunRecord {
   std::string setting;
@@ -64,7 +67,7 @@ struct Comparison {
   double arm_mean = 0;
   double baseline_mean = 0;
   int64_t dropped = 0;  ///< Seeds left out because a run diverged.
-  PairedTest test;
+  statistics::PairedTest test;
   std::string verdict;
 };
 

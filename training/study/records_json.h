@@ -16,6 +16,12 @@ struct nlohmann::adl_serializer<double> {
   }
 };
 
+namespace halfwave::statistics {
+
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(PairedTest, pairs, mean, low, high, p_difference, p_equivalence)
+
+}  // namespace halfwave::statistics
+
 namespace halfwave::training {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Recipe, model, epochs, batch_size, learning_rate, weight_decay,
@@ -29,7 +35,6 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RunRecord, setting, arm, seed, curve, evaluat
                                    noise_levels, test_images)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(CostRecord, arm, engine, simulated, graphs, step_seconds,
                                    peak_bytes, step_joules)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(PairedTest, pairs, mean, low, high, p_difference, p_equivalence)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Comparison, setting, evaluation, measure, arm, baseline, margin,
                                    arm_mean, baseline_mean, dropped, test, verdict)
 

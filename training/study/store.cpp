@@ -243,11 +243,11 @@ Results Store::read_results() const {
   return results;
 }
 
-Results Store::publish() const {
+Results Store::publish(const Margins& margins) const {
   // Else a shard that read the folder first could write last, and drop another's runs.
   const FolderLock lock(folder_);
   Results results = read_results();
-  results.comparisons = compare_arms(results.runs);
+  results.comparisons = compare_arms(results.runs, margins);
 
   // With these, a reader can tell that the file was cut.
   json header = describe(configuration_, revision_, release_);

@@ -51,7 +51,7 @@ class Store {
   void save_checkpoint(const Run& run, const Checkpoint& checkpoint) const;
 
   /// Compares all finished runs in the folder, whoever made them, and writes results_path().
-  [[nodiscard]] Results publish() const;
+  [[nodiscard]] Results publish(const Margins& margins = {}) const;
   [[nodiscard]] std::filesystem::path results_path() const { return folder_ / "results.jsonl"; }
 
  private:

@@ -64,7 +64,7 @@ class Study {
   }
 
   void conclude(std::ostream& out) const {
-    const Results results = store_.publish();
+    const Results results = store_.publish(options_.margins);
     out << results.runs.size() << " runs are in " << store_.results_path().string() << '\n';
     if (results.unstamped_runs > 0) {
       out << results.unstamped_runs
@@ -72,7 +72,7 @@ class Study {
              "would go unnoticed\n";
     }
     print_costs(results.costs, out);
-    print_verdicts(results.runs, results.comparisons, out);
+    print_verdicts(results.runs, results.comparisons, options_.margins, out);
   }
 
  private:

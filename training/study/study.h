@@ -7,6 +7,7 @@
 #include <string>
 
 #include "training/study/protocol.h"
+#include "training/study/records.h"
 
 namespace halfwave::training {
 
@@ -19,6 +20,7 @@ struct StudyOptions {
   std::string device = "auto";
   Protocol protocol;
   Selection selection;
+  Margins margins;  ///< They change the verdicts, and no run.
   // The rest change no figure but the costs.
   int jobs = 0;  ///< Runs at once. 0 is one for each core, up to 8.
   bool graphs = true;

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <cstdlib>
+#include <stdexcept>
 #include <utility>
 
 #include "training/console.h"
@@ -11,24 +13,27 @@
 namespace halfwave::training {
 namespace {
 
+using statistics::Better;
+
 struct Measure {
   const char* name;
-  double margin;
-  bool higher_is_better;
+  double margin;  ///< By default.
+  Better better;
   bool counts_images = true;  ///< So one test image moves it by a whole step.
 };
 
 constexpr double kMarginPoints = 0.2;
 constexpr double kMarginNats = 0.01;
-constexpr std::array kMeasures{Measure{"test_accuracy", kMarginPoints, true},
-                               Measure{"test_nll", kMarginNats, false, false},
-                               Measure{"train_test_gap", kMarginPoints, false},
-                               Measure{"calibration_error", kMarginPoints, false},
-                               Measure{"noisy_accuracy", kMarginPoints, true},
-                               Measure{"blurred_accuracy", kMarginPoints, true}};
+constexpr std::array kMeasures{Measure{"test_accuracy", kMarginPoints, Better::kHigher},
+                               Measure{"test_nll", kMarginNats, Better::kLower, false},
+                               Measure{"train_test_gap", kMarginPoints, Better::kLower},
+                               Measure{"calibration_error", kMarginPoints, Better::kLower},
+                               Measure{"noisy_accuracy", kMarginPoints, Better::kHigher},
+                               Measure{"blurred_accuracy", kMarginPoints, Better::kHigher}};
 
-using BySeed = std::map<uint32_t, double>;
-using ByArm = std::map<std::string, BySeed>;
+double margin_of(const Measure& measure, const Margins& margins) {
+  return margins.contains(measure.name) ? margins.at(measure.name) : measure.margin;
+}
 
 /// Each is an arm and its baseline.
 std::vector<std::pair<std::string, std::string>> contrasts() {
@@ -40,52 +45,33 @@ std::vector<std::pair<std::string, std::string>> contrasts() {
   return pairs;
 }
 
-/// `comparison` comes with its names and margin. A seed with a NaN has no difference to give.
-Comparison compare_pair(Comparison comparison, const BySeed& arm, const BySeed& baseline,
-                        double resolution) {
-  std::vector<double> differences;
-  for (const auto& [seed, value] : arm) {
-    const bool is_paired = baseline.contains(seed);
-    if (!std::isfinite(value) || (is_paired && !std::isfinite(baseline.at(seed)))) {
-      ++comparison.dropped;
-    } else if (is_paired) {
-      differences.push_back(value - baseline.at(seed));
-      comparison.arm_mean += value;
-    }
-  }
-  comparison.test = paired_test(differences, comparison.margin, resolution);
-  comparison.arm_mean /= static_cast<double>(differences.size());
-  comparison.baseline_mean = comparison.arm_mean - comparison.test.mean;
-  return comparison;
-}
-
 std::vector<Comparison> compare_family(const std::vector<RunRecord>& runs,
                                        const std::string& setting, const std::string& evaluation,
-                                       const Measure& measure) {
-  ByArm values;
+                                       const Measure& measure, double margin) {
+  std::map<std::string, statistics::BySeed> values;
   double resolution = 0;
   for (const RunRecord& run : runs) {
     if (run.setting != setting) continue;
     values[run.arm][run.seed] = run.evaluations.at(evaluation).at(measure.name);
     if (measure.counts_images) resolution = 100 / static_cast<double>(run.test_images);
   }
-  std::vector<Comparison> family;
-  std::vector<PairedTest> tests;
-  for (const auto& [arm, baseline] : contrasts()) {
-    if (!values.contains(arm) || !values.contains(baseline)) continue;
-    family.push_back(compare_pair(
-        {setting, evaluation, measure.name, arm, baseline, measure.margin, 0, 0, 0, {}, {}},
-        values[arm], values[baseline], resolution));
-    tests.push_back(family.back().test);
+  auto names = contrasts();
+  std::erase_if(names, [&](const auto& pair) {
+    return !values.contains(pair.first) || !values.contains(pair.second);
+  });
+  std::vector<statistics::Contrast> family;
+  family.reserve(names.size());
+  for (const auto& [arm, baseline] : names) family.push_back({values[arm], values[baseline]});
+
+  std::vector<Comparison> comparisons;
+  for (const auto& outcome :
+       statistics::compare_family(family, margin, measure.better, resolution)) {
+    const auto& [arm, baseline] = names[comparisons.size()];
+    comparisons.push_back({setting, evaluation, measure.name, arm, baseline, margin,
+                           outcome.arm_mean, outcome.baseline_mean, outcome.dropped, outcome.test,
+                           std::string(outcome.verdict)});
   }
-  correct_family(tests);
-  for (size_t i = 0; i < family.size(); ++i) {
-    family[i].test = tests[i];
-    family[i].verdict = verdict(tests[i], measure.margin, measure.higher_is_better);
-    // The seeds that survived are no fair sample of the arm.
-    if (family[i].dropped > 0 && family[i].verdict != "worse") family[i].verdict = kUndecided;
-  }
-  return family;
+  return comparisons;
 }
 
 bool has_diverged(const RunRecord& run) {
@@ -94,7 +80,7 @@ bool has_diverged(const RunRecord& run) {
   });
 }
 
-std::string interval(const PairedTest& test) {
+std::string interval(const statistics::PairedTest& test) {
   if (std::isnan(test.low)) return "-";
   return "[" + signed_fixed(test.low, 2) + ", " + signed_fixed(test.high, 2) + "]";
 }
@@ -137,13 +123,33 @@ void print_setting(const std::string& setting, const std::vector<Comparison>& co
 
 }  // namespace
 
-std::vector<Comparison> compare_arms(const std::vector<RunRecord>& runs) {
+Margins parse_margins(const std::vector<std::string>& texts) {
+  Margins margins;
+  for (const std::string& text : texts) {
+    const std::string name = text.substr(0, text.find('='));
+    if (std::ranges::count(kMeasures, name, &Measure::name) == 0) {
+      std::string message = "--margin takes MEASURE=VALUE, not \"" + text + "\". The measures are:";
+      for (const Measure& measure : kMeasures) message.append(" ").append(measure.name);
+      throw std::invalid_argument(message);
+    }
+    char* end = nullptr;
+    const double margin = std::strtod(&text[std::min(name.size() + 1, text.size())], &end);
+    if (*end != '\0' || !std::isfinite(margin) || margin <= 0) {
+      throw std::invalid_argument("--margin " + text + ": a margin must be a positive number");
+    }
+    margins[name] = margin;
+  }
+  return margins;
+}
+
+std::vector<Comparison> compare_arms(const std::vector<RunRecord>& runs, const Margins& margins) {
   std::vector<Comparison> comparisons;
   for (const Setting& setting : all_settings({})) {
     for (const char* evaluation : {"as_trained", "fp32"}) {
       for (const Measure& measure : kMeasures) {
-        std::ranges::move(compare_family(runs, setting.name, evaluation, measure),
-                          std::back_inserter(comparisons));
+        std::ranges::move(
+            compare_family(runs, setting.name, evaluation, measure, margin_of(measure, margins)),
+            std::back_inserter(comparisons));
       }
     }
   }
@@ -164,13 +170,17 @@ void print_costs(const std::vector<CostRecord>& costs, std::ostream& out) {
 }
 
 void print_verdicts(const std::vector<RunRecord>& runs, const std::vector<Comparison>& comparisons,
-                    std::ostream& out) {
+                    const Margins& margins, std::ostream& out) {
   if (runs.empty()) {
     out << "\nThere are no verdicts: no run has finished.\n";
     return;
   }
-  out << "\nVerdicts are Holm-corrected. \"Equivalent\" is within " << kMarginPoints
-      << " points, or " << kMarginNats << " nats of NLL.\n";
+  out << "\nVerdicts are Holm-corrected. \"Equivalent\" is within these margins, in points or, for "
+         "NLL, nats:\n";
+  for (const Measure& measure : kMeasures) {
+    out << "  " << measure.name << '=' << margin_of(measure, margins);
+  }
+  out << '\n';
   for (const RunRecord& run : runs) {
     if (!has_diverged(run)) continue;
     out << "Diverged: " << run.arm << " in \"" << run.setting << "\" with seed " << run.seed

@@ -16,7 +16,7 @@ BySeed by_seed(const std::vector<double>& values) {
   return result;
 }
 
-/// Each arm's verdict, and its figures in the order of the fields of Python's `Comparison`.
+/// Each arm's verdict, and its figures in the order in which Python's `compare` reads them.
 std::tuple<std::vector<std::string>, std::vector<std::vector<double>>> compare_arms(
     const std::vector<std::vector<double>>& arms, const std::vector<double>& baseline,
     double margin) {

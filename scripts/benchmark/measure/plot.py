@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from reporting import style
+from halfwave.studying.reporting import style
 
 Results = dict[str, Any]
 
@@ -136,6 +136,7 @@ _FIGURES: dict[str, Callable[[Results], Figure]] = {
 }
 
 
+@style.applied()
 def main(arguments: list[str]) -> int:
     parser = argparse.ArgumentParser("scripts/bench measure plot", description=__doc__)
     folder = Path("build/measure")
@@ -153,7 +154,7 @@ def main(arguments: list[str]) -> int:
             figure.suptitle("; ".join(results["devices"].values()))
             style.add_legend(figure)
             options.out.mkdir(parents=True, exist_ok=True)
-            figure.savefig(picture, dpi=110)
+            figure.savefig(picture)
         except OSError as error:
             parser.error(str(error))
         except (LookupError, StopIteration, TypeError, ValueError) as error:

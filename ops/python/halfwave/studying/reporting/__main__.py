@@ -5,14 +5,14 @@ import sys
 from pathlib import Path
 from urllib.parse import quote
 
-from reporting.figures import draw_all
-from reporting.page import render_page
-from reporting.results import ResultsError, load_study
+from halfwave.studying.reporting.figures import draw_all
+from halfwave.studying.reporting.page import render_page
+from halfwave.studying.reporting.results import ResultsError, load_results
 
 
 def write_report(folder: Path, out: Path, figure_folder: Path | None, image_format: str) -> None:
     source = folder / "results.jsonl"
-    study = load_study(source)
+    study = load_results(source)
     if study.warning:
         print(f"warning: {study.warning}", file=sys.stderr)
     try:

@@ -3,17 +3,18 @@
 import base64
 from html import escape
 
-from reporting.results import (
+from halfwave.studying.reporting.results import (
     BASELINE,
     EVALUATIONS,
     MEASURES,
     Record,
-    Study,
+    Results,
+    change_text,
     contrast_name,
     distinct,
     where,
 )
-from reporting.style import VERDICT_COLOURS, Picture
+from halfwave.studying.reporting.style import VERDICT_COLOURS, Picture
 
 _STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; color: #222; max-width: 1250px; margin: 2em auto;
@@ -39,18 +40,12 @@ def _table(heading: list[str], rows: list[list[str]]) -> str:
     return f'<div class="scroll"><table><tr>{head}</tr>{body}</table></div>'
 
 
-def _verdict_cell(comparison: Record) -> str:
-    test, verdict = comparison["test"], comparison["verdict"]
-    digits = 3 if comparison["measure"] == "test_nll" else 2
-    figures = "" if test["mean"] is None else f"{test['mean']:+.{digits}f}"
-    if test["low"] is not None:
-        figures += f" [{test['low']:+.{digits}f}, {test['high']:+.{digits}f}]"
-    if comparison["dropped"]:
-        figures += f", {int(comparison['dropped'])} left out"
+def _verdict_cell(comparison: Record, number_format: str) -> str:
+    verdict, figures = comparison["verdict"], change_text(comparison, number_format)
     return f'<b style="color: {VERDICT_COLOURS[verdict]}">{verdict}</b><small>{figures}</small>'
 
 
-def _describe(study: Study, name: str) -> str:
+def _describe(study: Results, name: str) -> str:
     setting = study.header["settings"][name]
     recipe = setting["recipe"]
     images = "all" if name == "full" else f"up to {setting['images']:,}"
@@ -74,12 +69,15 @@ def _verdict_table(comparisons: list[Record]) -> str:
         if not rows:
             rows.append([escape(first["baseline"]), seeds, f"{first['baseline_mean']:.2f}%"])
         same = where(comparisons, arm=first["arm"], baseline=first["baseline"])
-        cells = [_verdict_cell(where(same, measure=measure)[0]) for measure in MEASURES]
+        cells = [
+            _verdict_cell(where(same, measure=name)[0], ".3f" if name == "test_nll" else ".2f")
+            for name in MEASURES
+        ]
         rows.append([escape(contrast_name(first)), seeds, f"{first['arm_mean']:.2f}%", *cells])
     return _table(["Arm", "Seeds", "Accuracy", *MEASURES.values()], rows)
 
 
-def _verdicts(study: Study, setting: str) -> str:
+def _verdicts(study: Results, setting: str) -> str:
     html = f"<h2>Verdicts: {escape(setting)}</h2><p>{escape(_describe(study, setting))}</p>"
     comparisons = where(study.comparisons, setting=setting)
     if not any(comparison["test"]["pairs"] for comparison in comparisons):
@@ -97,25 +95,61 @@ def _section(picture: Picture) -> str:
     )
 
 
-def render_page(study: Study, pictures: list[Picture]) -> str:
-    versions = study.header["versions"]
-    summary = (
-        f"{len(study.runs)} runs of {len(distinct(study.runs, 'arm'))} arms. "
-        f"Device: {study.header['device']}. "
-        f"Halfwave {versions['halfwave']}, torch {versions['torch']}. "
-        f"Each arm is paired with {BASELINE} by seed. "
-        '"Too few seeds" means that the runs show neither a difference nor equivalence.'
-    )
+def _page(summary: str, sections: list[str]) -> str:
     title = "What lower precision does to this network"
+    summary += ' "Too few seeds" means that the runs show neither a difference nor equivalence.'
     return "\n".join(
         [
             '<!doctype html><html lang="en"><meta charset="utf-8">',
             '<meta name="viewport" content="width=device-width, initial-scale=1">',
             f"<title>{title}</title><style>{_STYLE}</style>",
             f"<h1>{title}</h1><p>{escape(summary)}</p>",
-            f"<p><b>{escape(study.warning)}</b></p>" if study.warning else "",
-            *map(_section, pictures),
-            *(_verdicts(study, setting) for setting in study.settings),
+            *sections,
             "</html>",
         ]
+    )
+
+
+def _margins(comparisons: list[Record], names: dict[str, str]) -> str:
+    margins = {names[each["measure"]]: each["margin"] for each in comparisons}
+    text = "; ".join(f"{name}: {margin:g}" for name, margin in margins.items())
+    return f"<h2>Margins of equivalence</h2><p>{escape(text)}</p>" if margins else ""
+
+
+def render_page_by_measure(
+    summary: str, comparisons: list[Record], notes: list[str], picture: Picture
+) -> str:
+    """The page of `halfwave.study`."""
+    measures = distinct(comparisons, "measure")
+    rows = [
+        [escape(arm), *(_verdict_cell(each, ".3g") for each in where(comparisons, arm=arm))]
+        for arm in distinct(comparisons, "arm")
+    ]
+    return _page(
+        summary,
+        [
+            _section(picture),
+            _margins(comparisons, {name: name for name in measures}),
+            "<h2>Verdicts</h2>" + _table(["Arm", *measures], rows),
+            *(f"<p>{escape(note)}</p>" for note in notes),
+        ],
+    )
+
+
+def render_page(study: Results, pictures: list[Picture]) -> str:
+    versions = study.header["versions"]
+    summary = (
+        f"{len(study.runs)} runs of {len(distinct(study.runs, 'arm'))} arms. "
+        f"Device: {study.header['device']}. "
+        f"Halfwave {versions['halfwave']}, torch {versions['torch']}. "
+        f"Each arm is paired with {BASELINE} by seed."
+    )
+    return _page(
+        summary,
+        [
+            f"<p><b>{escape(study.warning)}</b></p>" if study.warning else "",
+            *map(_section, pictures),
+            _margins(study.comparisons, MEASURES),
+            *(_verdicts(study, setting) for setting in study.settings),
+        ],
     )

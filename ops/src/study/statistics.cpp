@@ -1,13 +1,16 @@
-#include "training/study/statistics.h"
+#include "ops/src/study/statistics.h"
 
 #include <algorithm>
 #include <cmath>
 #include <limits>
 #include <numbers>
 #include <numeric>
+#include <utility>
 
-namespace halfwave::training {
+namespace halfwave::statistics {
 namespace {
+
+constexpr std::string_view kUndecided = "too few seeds";
 
 /// P(|T| < sqrt(degrees) tan(angle)). With whole degrees of freedom the density is a power of
 /// cos(angle), and integrating it by parts leaves a finite sum.
@@ -22,6 +25,24 @@ double central_mass(double angle, int64_t degrees) {
   }
   sum *= std::sin(angle);
   return std::clamp(odd ? (angle + sum) * 2 / std::numbers::pi : sum, -1.0, 1.0);
+}
+
+Outcome compare_pair(const Contrast& contrast, double margin, double resolution) {
+  Outcome outcome;
+  std::vector<double> differences;
+  for (const auto& [seed, value] : contrast.arm) {
+    const bool is_paired = contrast.baseline.contains(seed);
+    if (!std::isfinite(value) || (is_paired && !std::isfinite(contrast.baseline.at(seed)))) {
+      ++outcome.dropped;
+    } else if (is_paired) {
+      differences.push_back(value - contrast.baseline.at(seed));
+      outcome.arm_mean += value;
+    }
+  }
+  outcome.test = paired_test(differences, margin, resolution);
+  outcome.arm_mean /= static_cast<double>(differences.size());
+  outcome.baseline_mean = outcome.arm_mean - outcome.test.mean;
+  return outcome;
 }
 
 }  // namespace
@@ -87,10 +108,61 @@ void correct_family(std::vector<PairedTest>& family) {
   }
 }
 
-std::string_view verdict(const PairedTest& test, double margin, bool higher_is_better) {
+std::string_view verdict(const PairedTest& test, double margin, Better better) {
   if (test.p_equivalence < kAlpha && -margin < test.low && test.high < margin) return "equivalent";
-  if (test.p_difference < kAlpha) return (test.mean > 0) == higher_is_better ? "better" : "worse";
-  return kUndecided;
+  if (test.p_difference >= kAlpha) return kUndecided;
+  if (better == Better::kUnknown) return test.mean > 0 ? "higher" : "lower";
+  return (test.mean > 0) == (better == Better::kHigher) ? "better" : "worse";
 }
 
-}  // namespace halfwave::training
+int64_t pairs_needed(const PairedTest& test, double margin, int64_t family_size) {
+  if (test.pairs < kMinPairs) return kMinPairs;
+  constexpr double kMissRate = 0.2;
+  const double deviation = (test.high - test.mean) / student_critical(kAlpha / 2, test.pairs - 1) *
+                           std::sqrt(test.pairs);
+  // Holm's strictest level, since the test's rank in the family may change.
+  const double level = kAlpha / static_cast<double>(family_size);
+  const auto suffice = [&](int64_t pairs) {
+    const auto clears = [&](double distance, double tail) {
+      const double t = student_critical(tail, pairs - 1) + student_critical(kMissRate, pairs - 1);
+      return distance >= t * deviation / std::sqrt(pairs);
+    };
+    return clears(std::abs(test.mean), level / 2) ||
+           clears(margin - std::abs(test.mean), std::min(level, kAlpha / 2));
+  };
+  int64_t too_few = test.pairs;
+  int64_t enough = too_few + 1;
+  while (enough < kMostSeedsNeeded && !suffice(enough)) {
+    too_few = std::exchange(enough, std::min(2 * enough, kMostSeedsNeeded));
+  }
+  while (enough - too_few > 1) {
+    const int64_t middle = std::midpoint(too_few, enough);
+    (suffice(middle) ? enough : too_few) = middle;
+  }
+  return enough;
+}
+
+std::vector<Outcome> compare_family(const std::vector<Contrast>& family, double margin,
+                                    Better better, double resolution) {
+  std::vector<Outcome> outcomes;
+  std::vector<PairedTest> tests;
+  for (const Contrast& contrast : family) {
+    outcomes.push_back(compare_pair(contrast, margin, resolution));
+    tests.push_back(outcomes.back().test);
+  }
+  correct_family(tests);
+  for (size_t i = 0; i < outcomes.size(); ++i) {
+    Outcome& outcome = outcomes[i];
+    outcome.test = tests[i];
+    outcome.verdict = verdict(outcome.test, margin, better);
+    if (outcome.dropped > 0) {
+      // The seeds that survived are no fair sample of the arm.
+      if (outcome.verdict != "worse") outcome.verdict = kUndecided;
+    } else if (outcome.verdict == kUndecided) {
+      outcome.seeds_needed = pairs_needed(outcome.test, margin, std::ssize(family));
+    }
+  }
+  return outcomes;
+}
+
+}  // namespace halfwave::statistics

@@ -42,8 +42,19 @@ def contrast_name(comparison: Record) -> str:
     return str(arm) if baseline == BASELINE else f"{arm} vs {baseline}"
 
 
+def change_text(comparison: Record, number_format: str) -> str:
+    """The mean difference and its interval, as far as they exist."""
+    number, test = f"{{:+{number_format}}}".format, comparison["test"]
+    parts = [] if test["mean"] is None else [number(test["mean"])]
+    if test["low"] is not None:
+        parts[0] += f" [{number(test['low'])}, {number(test['high'])}]"
+    if comparison["dropped"]:
+        parts.append(f"{int(comparison['dropped'])} left out")
+    return ", ".join(parts)
+
+
 @dataclass(frozen=True)
-class Study:
+class Results:
     header: Record
     runs: list[Record]
     costs: list[Record]
@@ -107,7 +118,7 @@ def _left_out(folder: Path, runs: list[Record]) -> list[str]:
     return sorted(name for name in finished - listed if re.fullmatch(r"\w+\.[\w-]+\.\d+", name))
 
 
-def load_study(path: Path) -> Study:
+def load_results(path: Path) -> Results:
     if not path.is_file():
         raise ResultsError(f"{path}: is missing. `halfwave study` writes it when it ends.")
     if path.stat().st_size > MAX_BYTES:
@@ -137,4 +148,4 @@ def load_study(path: Path) -> Study:
         raise ResultsError(f"{path}: has no finished run")
     header, comparisons = records["study"][0], records["comparison"]
     may_be_cut = not ("counts" in header or comparisons or (path.parent / "runs").is_dir())
-    return Study(header, records["run"], records["cost"], comparisons, left_out, may_be_cut)
+    return Results(header, records["run"], records["cost"], comparisons, left_out, may_be_cut)

@@ -1,6 +1,8 @@
 """What all the figures share."""
 
 import io
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,26 +11,36 @@ import numpy as np
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
-matplotlib.rcParams.update(
-    {
-        "axes.axisbelow": True,
-        "axes.grid": True,
-        "axes.spines.right": False,
-        "axes.spines.top": False,
-        "axes.titlesize": 10,
-        "font.size": 9,
-        "grid.color": "#e8e8e8",
-        "legend.frameon": False,
-        "svg.hashsalt": "halfwave",
-        "text.parse_math": False,
-        "text.usetex": False,
-    }
-)
+
+@contextmanager
+def applied() -> Iterator[None]:
+    """Both drawing and saving need it, since matplotlib makes some parts only as it saves."""
+    with matplotlib.rc_context(
+        {
+            "axes.axisbelow": True,
+            "axes.grid": True,
+            "axes.spines.right": False,
+            "axes.spines.top": False,
+            "axes.titlesize": 10,
+            "axes.formatter.use_mathtext": False,
+            "font.size": 9,
+            "grid.color": "#e8e8e8",
+            "legend.frameon": False,
+            "savefig.dpi": 110,
+            "svg.hashsalt": "halfwave",
+            "text.parse_math": False,
+            "text.usetex": False,
+        }
+    ):
+        yield
+
 
 VERDICT_COLOURS = {
     "better": "#0072b2",
     "equivalent": "#009e73",
     "worse": "#d55e00",
+    "higher": "#9b45b2",
+    "lower": "#e69f00",
     "too few seeds": "#8c8c8c",
 }
 
@@ -79,7 +91,8 @@ class Picture:
     caption: str
     figure: Figure
 
+    @applied()
     def render(self, image_format: str) -> bytes:
         buffer = io.BytesIO()
-        self.figure.savefig(buffer, format=image_format, dpi=110, metadata={"Date": None})
+        self.figure.savefig(buffer, format=image_format, metadata={"Date": None})
         return buffer.getvalue()

@@ -6,11 +6,33 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import LogLocator, MaxNLocator
 
-from reporting.results import BASELINE, MEASURES, Record, Study, contrast_name, where
-from reporting.style import VERDICT_COLOURS, Picture, add_legend, arm_style, floats, grid
+from halfwave.studying.reporting.results import (
+    BASELINE,
+    MEASURES,
+    Record,
+    Results,
+    contrast_name,
+    distinct,
+    where,
+)
+from halfwave.studying.reporting.style import (
+    VERDICT_COLOURS,
+    Picture,
+    add_legend,
+    applied,
+    arm_style,
+    floats,
+    grid,
+)
+
+_FOREST_CAPTION = (
+    "Each arm minus {}, with 95% intervals. Colours are the Holm-corrected verdicts, "
+    "and the band is the margin of equivalence."
+)
 
 
-def draw_all(study: Study) -> list[Picture]:
+@applied()
+def draw_all(study: Results) -> list[Picture]:
     pictures = [differences(study, "differences", ["test_accuracy"], study.settings)]
     pictures += [mantissa_bits(study), learning_curves(study)]
     pictures += [
@@ -27,20 +49,21 @@ def _interval(comparison: Record) -> tuple[float, list[list[float]]]:
     return mean, [[mean - low], [high - mean]]
 
 
-def _forest(axes: Axes, family: list[Record], rows: list[str]) -> None:
-    for comparison in family:
-        as_trained = comparison["evaluation"] == "as_trained"
-        mean, bars = _interval(comparison)
-        axes.errorbar(
-            mean,
-            rows.index(contrast_name(comparison)) + (-0.17 if as_trained else 0.17),
-            xerr=bars,
-            fmt="o",
-            markersize=4,
-            linewidth=1.4 if as_trained else 0.7,
-            color=VERDICT_COLOURS[comparison["verdict"]],
-            markerfacecolor=None if as_trained else "white",
-        )
+def _draw_interval(axes: Axes, comparison: Record, row: float, hollow: bool = False) -> None:
+    mean, bars = _interval(comparison)
+    axes.errorbar(
+        mean,
+        row,
+        xerr=bars,
+        fmt="o",
+        markersize=4,
+        linewidth=0.7 if hollow else 1.4,
+        color=VERDICT_COLOURS[comparison["verdict"]],
+        markerfacecolor="white" if hollow else None,
+    )
+
+
+def _finish_forest(axes: Axes, family: list[Record], rows: list[str]) -> None:
     if family:
         axes.axvspan(-family[0]["margin"], family[0]["margin"], color="#009e73", alpha=0.12, lw=0)
     axes.axvline(0, color="black", linewidth=0.6)
@@ -48,8 +71,13 @@ def _forest(axes: Axes, family: list[Record], rows: list[str]) -> None:
     axes.set_ylim(len(rows) - 0.5, -0.5)
 
 
+def _add_verdict_keys(axes: Axes, rise: str, fall: str) -> None:
+    for verdict in (rise, "equivalent", fall, "too few seeds"):
+        axes.plot([], [], "o-", color=VERDICT_COLOURS[verdict], markersize=4, label=verdict)
+
+
 def differences(
-    study: Study, name: str, measures: list[str], settings: list[str]
+    study: Results, name: str, measures: list[str], settings: list[str]
 ) -> Picture | None:
     shown = [one for one in study.comparisons if one["setting"] in settings]
     rows = list(dict.fromkeys(map(contrast_name, shown)))
@@ -58,21 +86,45 @@ def differences(
     panels = [(setting, measure) for setting in settings for measure in measures]
     figure, axes = grid(1, len(panels), 0.9 + 0.28 * len(rows), sharey=True)
     for panel, (setting, measure) in zip(axes[0], panels, strict=True):
-        _forest(panel, where(shown, setting=setting, measure=measure), rows)
+        family = where(shown, setting=setting, measure=measure)
+        for comparison in family:
+            in_fp32 = comparison["evaluation"] == "fp32"
+            row = rows.index(contrast_name(comparison)) + (0.17 if in_fp32 else -0.17)
+            _draw_interval(panel, comparison, row, hollow=in_fp32)
+        _finish_forest(panel, family, rows)
         panel.set_title(setting)
         panel.set_xlabel(MEASURES[measure].replace(" (", "\n(change in "))
-    for verdict, colour in VERDICT_COLOURS.items():
-        axes[0][0].plot([], [], "o-", color=colour, markersize=4, label=verdict)
+    _add_verdict_keys(axes[0][0], "better", "worse")
     axes[0][0].plot([], [], "ko", markerfacecolor="white", markersize=4, label="evaluated in fp32")
     add_legend(figure)
     subject = "test accuracy" if len(measures) == 1 else f"the other measures: {settings[0]}"
     return Picture(
         name,
         f"Paired differences in {subject}",
-        f"Each arm minus {BASELINE}, with 95% intervals. Colours are the Holm-corrected verdicts, "
-        "and the band is the margin of equivalence.",
+        _FOREST_CAPTION.format(BASELINE),
         figure,
     )
+
+
+@applied()
+def differences_by_measure(comparisons: list[Record]) -> Picture:
+    """For measures with any names, of which neither direction is known to be the better."""
+    measures, rows = distinct(comparisons, "measure"), distinct(comparisons, "arm")
+    columns = min(len(measures), 4)
+    figure, axes = grid(-(-len(measures) // columns), columns, 0.9 + 0.4 * len(rows), sharey=True)
+    for panel, measure in zip(axes.flat, measures, strict=False):
+        family = where(comparisons, measure=measure)
+        for comparison in family:
+            _draw_interval(panel, comparison, rows.index(comparison["arm"]))
+        _finish_forest(panel, family, rows)
+        panel.set(title=measure, xlabel="Change")
+        panel.xaxis.set_major_locator(MaxNLocator(5))
+    for panel in axes.flat[len(measures) :]:
+        panel.remove()
+    _add_verdict_keys(axes[0][0], "higher", "lower")
+    add_legend(figure)
+    caption = _FOREST_CAPTION.format("the baseline")
+    return Picture("differences", "Paired differences", caption, figure)
 
 
 def _mantissa(arm: Record) -> int | None:
@@ -83,7 +135,7 @@ def _mantissa(arm: Record) -> int | None:
     return {"bf16": 7, "fp16": 10, "fp32": 23}.get(arm["precision"])
 
 
-def mantissa_bits(study: Study) -> Picture | None:
+def mantissa_bits(study: Results) -> Picture | None:
     bits = {name: count for name, arm in study.arms.items() if (count := _mantissa(arm))}
     if not bits:
         return None
@@ -118,7 +170,7 @@ def mantissa_bits(study: Study) -> Picture | None:
     )
 
 
-def learning_curves(study: Study) -> Picture:
+def learning_curves(study: Results) -> Picture:
     columns = {
         "train_loss": "Training loss",
         "test_accuracy": "Test accuracy (%)",
@@ -152,7 +204,7 @@ def learning_curves(study: Study) -> Picture:
     )
 
 
-def error_histograms(study: Study) -> Picture:
+def error_histograms(study: Results) -> Picture:
     scale = study.header["histogram"]
     layers = len(study.runs[0]["layers"])
     figure, axes = grid(layers, 1, 2.0, sharex=True)
@@ -175,7 +227,7 @@ def error_histograms(study: Study) -> Picture:
     )
 
 
-def costs(study: Study) -> Picture | None:
+def costs(study: Results) -> Picture | None:
     if not study.costs:
         return None
     columns = [("step_seconds", 1e3, "Time (ms)"), ("peak_bytes", 1e-6, "Peak memory (MB)")]

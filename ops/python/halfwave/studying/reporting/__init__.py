@@ -1,0 +1,1 @@
+"""Draws a study: that of `halfwave.study`, or the results of the program's `halfwave study`."""
