@@ -97,26 +97,32 @@ class Outcome:
     logits: Tensor
 
 
+def train(device: str, steps: int) -> tuple[Model, float, float]:
+    """The model, and its losses on new phrases and on their repeats."""
+    model = Model().to(device)
+
+    def losses(sequences: int) -> tuple[Tensor, Tensor]:
+        tokens, targets, repeated, cu_seqlens = packed_batch(device, sequences)
+        each = F.cross_entropy(model(tokens, cu_seqlens)[0], targets, reduction="none")
+        return each[~repeated].mean(), each[repeated].mean()
+
+    optimizer = torch.optim.AdamW(model.parameters(), 0.02)
+    for _ in range(steps):
+        optimizer.zero_grad()
+        torch.autograd.backward(losses(12))
+        optimizer.step()
+    with torch.no_grad():
+        first, later = map(float, losses(200))
+    return model, first, later
+
+
 def main(arguments: list[str] | None = None) -> Outcome:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
     parser.add_argument("--steps", type=int, default=300)
     options = parser.parse_args(arguments)
     torch.manual_seed(0)
-    model = Model().to(options.device)
-
-    def losses(sequences: int) -> tuple[Tensor, Tensor]:
-        tokens, targets, repeated, cu_seqlens = packed_batch(options.device, sequences)
-        each = F.cross_entropy(model(tokens, cu_seqlens)[0], targets, reduction="none")
-        return each[~repeated].mean(), each[repeated].mean()
-
-    optimizer = torch.optim.AdamW(model.parameters(), 0.02)
-    for _ in range(options.steps):
-        optimizer.zero_grad()
-        torch.autograd.backward(losses(12))
-        optimizer.step()
-    with torch.no_grad():
-        first, later = map(float, losses(200))
+    model, first, later = train(options.device, options.steps)
     print(f"Loss on a new phrase: {first:.3f}, where chance has {math.log(SYMBOLS):.3f}")
     print(f"Loss on its repeats: {later:.3f}")
 

@@ -36,7 +36,9 @@ def main(arguments: list[str]) -> int:
     for sizes in _LAYERS:
         batch, channels, size, taps = sizes
         layer = torch.nn.Conv2d(channels, channels, taps, padding="same").to(device, dtype)
-        halfwave.convert(layer, precision=options.precision, algorithm=options.algorithm)
+        halfwave.convert(
+            layer, layers="all", precision=options.precision, algorithm=options.algorithm
+        )
         input = torch.randn(batch, channels, size, size).to(device, dtype)
         plain, frozen = (measure(halfwave.freeze(layer, mode), input) for mode in (False, True))
         rows.append(Row(sizes, plain, frozen))

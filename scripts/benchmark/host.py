@@ -78,7 +78,9 @@ def main(arguments: list[str]) -> int:
         # A shallow copy shares the weight.
         "module": [
             stock,
-            halfwave.convert(copy.copy(stock), precision=precision, algorithm=algorithm),
+            halfwave.convert(
+                copy.copy(stock), layers="all", precision=precision, algorithm=algorithm
+            ),
         ],
     }
     engine = halfwave.explain(

@@ -29,7 +29,9 @@ class Model:
 
 MODELS = {
     "replknet-31b": Model(networks.replknet, 64, 6),
-    "convnext-tiny": Model(networks.convnext_tiny, 128, 1.12),
+    "convnext-tiny": Model(partial(networks.from_timm, "convnext_tiny"), 128, 1.12),
+    "resnet-50": Model(partial(networks.from_timm, "resnet50"), 128, 1),
+    "dense-stack": Model(networks.dense_stack, 128, 1),
 }
 _IMAGE_SIZE = 224
 
@@ -59,13 +61,19 @@ class _Training:
             self._network = model.build()
         if row.variant == "converted":
             halfwave.convert(
-                self._network, precision=options.precision, algorithm=options.algorithm
+                self._network,
+                layers=options.layers,
+                precision=options.precision,
+                algorithm=options.algorithm,
             )
         elif row.variant == "limit":
             networks.without_depthwise(self._network)
         if row.layout == "channels-last":
             self._images = self._images.contiguous(memory_format=torch.channels_last)
             self._network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        if options.compile:
+            torch.compiler.reset()
+            self._network.compile()
         self._optimiser = torch.optim.AdamW(self._network.parameters(), lr=1e-4, fused=True)
 
     def differentiate(self) -> Tensor:
@@ -111,11 +119,13 @@ def speedup(rows: list[Row], model: str) -> float | None:
 def _parser() -> argparse.ArgumentParser:
     parser = command.make_parser("models", __doc__, algorithm="auto")
     add = parser.add_argument
-    add("--models", nargs="+", choices=MODELS, default=list(MODELS))
+    add("--models", nargs="+", choices=MODELS, default=list(MODELS)[:2])
     add("--rows", nargs="+", choices=VARIANTS, default=VARIANTS, help="limit: no depthwise layers")
     add("--layout", choices=[*LAYOUTS, "both"], default="both")
     add("--batch", type=command.positive, help="in place of each model's own")
     add("--size", type=command.positive, default=_IMAGE_SIZE, help="of the images")
+    add("--compile", action="store_true", help="with torch.compile")
+    add("--layers", choices=["all"], help="to convert; default: those that can gain")
     add("--steps", type=command.positive, default=4, help="timed, after two that are not")
     return parser
 
@@ -140,7 +150,8 @@ def main(arguments: list[str]) -> int:
     print(f"{'ms':>46}{'host ms':>9}{'first loss':>12}", flush=True)
 
     def run_once(row: Row) -> None:
-        _Training(row, options).differentiate()
+        with torch.compiler.set_stance("force_eager"):
+            _Training(row, options).differentiate()
 
     warm_up(partial(run_once, row) for row in rows if row.variant == "converted")
     for row in rows:

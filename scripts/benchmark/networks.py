@@ -70,10 +70,17 @@ def replknet(
     return nn.Sequential(*layers, *pool, nn.Linear(previous, CLASSES))
 
 
-def convnext_tiny() -> nn.Module:
+def dense_stack(width: int = 64, depth: int = 8) -> nn.Module:
+    """Nothing here can gain, so it shows what converting costs."""
+    layers = (_normalised(width, width, 3) for _ in range(depth))
+    pool = nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(width, CLASSES)
+    return nn.Sequential(_rectified(_normalised(3, width, 4, 4), *layers), *pool)
+
+
+def from_timm(name: str) -> nn.Module:
     import timm
 
-    model: nn.Module = timm.create_model("convnext_tiny", num_classes=CLASSES)
+    model: nn.Module = timm.create_model(name, num_classes=CLASSES)
     return model
 
 

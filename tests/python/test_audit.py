@@ -237,7 +237,7 @@ def test_other_json_is_refused_by_name(tmp_path, text, cause):
 
 def test_a_converted_model_is_audited_from_direct_convolution():
     model, input = network(), batch()
-    converted = halfwave.convert(copy.deepcopy(model), precision="e4m3")
+    converted = halfwave.convert(copy.deepcopy(model), precision="e4m3", layers="all")
     reports = [halfwave.audit(each, input, precisions=["fp16"]) for each in (model, converted)]
     assert reports[0].output_change["fft fp16"] == reports[1].output_change["fft fp16"]
 

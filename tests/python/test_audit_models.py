@@ -247,7 +247,7 @@ def test_every_kind_of_convolution_is_measured_or_listed(device):
     assert {name: (layer.calls, layer.convertible) for name, layer in report.layers.items()} == {
         "shared": (2, True),
         "causal": (1, True),
-        "subclass#0": (1, False),
+        "subclass": (1, True),
         "up": (1, True),
         "aside": (1, True),
         "#0": (1, False),
@@ -259,7 +259,7 @@ def test_every_kind_of_convolution_is_measured_or_listed(device):
 
     report.apply(model)
     assert (model.shared.precision, model.causal.padding) == ("fp16", "causal")
-    assert (type(model.subclass), type(model.unused)) == (Standardised, nn.Conv3d)
+    assert (model.subclass.precision, type(model.unused)) == ("fp16", nn.Conv3d)
 
 
 class Checkpointed(nn.Sequential):

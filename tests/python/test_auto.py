@@ -74,7 +74,7 @@ def test_a_call_that_goes_direct_does_only_what_torch_does(device, options):
         return [each for each in called if "Backward" in each or "copy" in each]
 
     expected = work()
-    halfwave.convert(layer)
+    halfwave.convert(layer, layers="all")
     assert work() == expected
 
 

@@ -222,7 +222,7 @@ def test_dense_planes_are_causal_whatever_cudnn_would_choose(device, dtype, taps
 def test_a_converted_layers_gradient_reaches_no_later_input(device, algorithm):
     layer = torch.nn.Conv1d(8, 8, 64, padding=63, groups=8, device=device)
     input = torch.randn(2, 8, 1000, device=device, requires_grad=True)
-    halfwave.convert(layer, algorithm=algorithm)(input)[..., 100].sum().backward()
+    halfwave.convert(layer, algorithm=algorithm, layers="all")(input)[..., 100].sum().backward()
     assert not input.grad[..., 101:].any()
     assert input.grad[..., 37:101].all()
 

@@ -25,7 +25,7 @@ def models(device, algorithm="fft"):
         nn.Tanh(),
         nn.ConvTranspose2d(4, 4, 4, stride=2, padding=1, groups=4),
     ).to(device)
-    return halfwave.convert(copy.deepcopy(stock), algorithm=algorithm), stock.double()
+    return halfwave.convert(copy.deepcopy(stock), algorithm=algorithm, layers="all"), stock.double()
 
 
 def batch(device, items=2, size=8):
@@ -74,7 +74,7 @@ def test_export_keeps_sizes_dynamic(algorithm):
 @pytest.mark.filterwarnings(*TORCHS_WARNINGS, "ignore::FutureWarning")
 def test_aotinductor_packages_a_transposed_layer(tmp_path):
     stock, input = nn.ConvTranspose2d(4, 4, 9, bias=False), batch("cpu")
-    program = torch.export.export(halfwave.convert(copy.deepcopy(stock)), (input,))
+    program = torch.export.export(halfwave.convert(copy.deepcopy(stock), layers="all"), (input,))
     quick = {
         "aot_inductor.compile_wrapper_opt_level": "O0",
         "aot_inductor.precompile_headers": False,
@@ -165,7 +165,7 @@ def saved_and_loaded(model):
     "duplicate", [copy.deepcopy, lambda model: pickle.loads(pickle.dumps(model)), saved_and_loaded]
 )
 def test_a_copy_keeps_the_settings(duplicate):
-    model = halfwave.convert(models("cpu")[0], precision="bf16")
+    model = halfwave.convert(models("cpu")[0], precision="bf16", layers="all")
     twin, input = duplicate(model), batch("cpu")
     assert (repr(twin), type(twin[2])) == (repr(model), halfwave.nn.ConvTranspose2d)
     assert torch.equal(twin(input), model(input))
@@ -235,7 +235,9 @@ def test_warming_up_gives_a_model_results_that_it_can_use(device, head):
         def forward(self, input):
             return head(self[0](input), self[1](input))
 
-    model = halfwave.convert(Headed(nn.Conv1d(2, 4, 3), nn.Conv1d(2, 4, 3))).to(device)
+    model = halfwave.convert(Headed(nn.Conv1d(2, 4, 3), nn.Conv1d(2, 4, 3)), layers="all").to(
+        device
+    )
     input = torch.randn(2, 2, 30, device=device)
     model(input)
     halfwave.warmup(model, input)
@@ -313,4 +315,4 @@ def test_the_flop_counter_counts_what_it_did_before_converting(kind, algorithm):
 
     layer = kind(4, 6, 5, stride=2)
     before = flops(layer)
-    assert flops(halfwave.convert(layer, algorithm=algorithm)) == before > 0
+    assert flops(halfwave.convert(layer, algorithm=algorithm, layers="all")) == before > 0

@@ -1,5 +1,6 @@
 """The examples run, and show what their pages say they do."""
 
+import gzip
 import math
 import runpy
 
@@ -64,3 +65,20 @@ def test_a_fourier_operator_learns_as_well_in_bf16(device, capsys):
     assert ours.error == pytest.approx(stock.error, rel=0.25)
     assert 0 < ours.peak_bytes < stock.peak_bytes
     assert f"{ours.error:.4f}" in capsys.readouterr().out
+
+
+@pytest.mark.filterwarnings("ignore:precision .* is simulated")
+@pytest.mark.parametrize("model", ["cnn", "hyena", "fno"])
+def test_the_studies_of_the_findings_run(device, model, tmp_path, monkeypatch):
+    for part in "train", "t10k":
+        pixels = torch.randint(256, (16 + 4 * 28 * 28,)).tolist()
+        (tmp_path / f"{part}-images-idx3-ubyte.gz").write_bytes(gzip.compress(bytes(pixels)))
+        (tmp_path / f"{part}-labels-idx1-ubyte.gz").write_bytes(gzip.compress(bytes(12)))
+    monkeypatch.syspath_prepend(ROOT / "examples")
+    example = runpy.run_path(str(ROOT / "examples/findings.py"))
+    share = {"cnn": "0.0002", "hyena": "0.003", "fno": "0.1"}[model]
+    options = ["--share", share, "--seeds", "1", "--data", str(tmp_path), "--out", str(tmp_path)]
+    found = example["main"]([model, "--device", device, *options])
+    assert found.verdicts["bf16"] == dict.fromkeys(example["MARGINS"][model], "too few seeds")
+    assert "raised" not in str(found)
+    assert (tmp_path / f"{model}.html").exists()

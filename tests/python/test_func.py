@@ -61,7 +61,7 @@ def test_a_transform_gives_the_stock_models_results(device, transform, algorithm
     stock = nn.Sequential(
         nn.Conv2d(2, 4, 3, stride=2, padding=1, groups=2), nn.Tanh(), nn.ConvTranspose2d(4, 2, 3, 2)
     ).to(device, torch.float64)
-    converted = halfwave.convert(copy.deepcopy(stock), algorithm=algorithm)
+    converted = halfwave.convert(copy.deepcopy(stock), algorithm=algorithm, layers="all")
     weights = {name: each.detach() for name, each in stock.named_parameters()}
     input = torch.randn(2, 2, 5, 4, device=device, dtype=torch.float64)
 

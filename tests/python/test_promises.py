@@ -304,7 +304,7 @@ def test_a_compiled_call_is_repaired(device):
 
 def test_a_frozen_layer_is_repaired(device):
     layer = torch.nn.Conv2d(6, 10, 9, padding="same", bias=False).to(device, BF16)
-    halfwave.freeze(halfwave.convert(layer, algorithm="staged"))
+    halfwave.freeze(halfwave.convert(layer, algorithm="staged", layers="all"))
 
     def call(input, weight, **options):
         with torch.no_grad():

@@ -35,7 +35,10 @@ def test_a_converted_layer_leaves_empty_windows_empty(place, algorithm):
     image = F.pad(torch.ones(1, 1, 40, 40, device=place), [100, 116, 90, 126])
     layer = torch.nn.Conv2d(1, 1, 3, padding=1, bias=False, device=place)
     torch.nn.init.ones_(layer.weight)
-    assert int((halfwave.convert(layer, algorithm=algorithm)(image) > 0).sum()) == 42 * 42
+    assert (
+        int((halfwave.convert(layer, algorithm=algorithm, layers="all")(image) > 0).sum())
+        == 42 * 42
+    )
 
 
 @dense

@@ -69,11 +69,11 @@ def test_what_torch_refuses_is_refused():
 def test_mkldnn_tensors(kind):
     layer, input = kind(3, 4, 5, padding=1), torch.randn(2, 3, 9, 8)
     exact = copy.deepcopy(layer).double()(input.double())
-    output = halfwave.convert(layer)(input.to_mkldnn())
+    output = halfwave.convert(layer, layers="all")(input.to_mkldnn())
     assert output.is_mkldnn
     assert relative_error(output.to_dense(), exact) < 1e-6
     with pytest.raises(NotImplementedError, match=r"strided.*Mkldnn"):
-        halfwave.convert(layer, algorithm="fft")(input.to_mkldnn())
+        halfwave.convert(layer, algorithm="fft", layers="all")(input.to_mkldnn())
 
 
 @pytest.mark.parametrize("settings", NAMED, ids=str)
@@ -93,7 +93,7 @@ def mesh():
 @pytest.mark.parametrize("compiled", [False, True])
 def test_dtensors(mesh, compiled):
     plain, input = torch.nn.Conv2d(3, 4, 5, padding=2).double(), torch.randn(2, 3, 9, 8).double()
-    layer = distribute_module(halfwave.convert(copy.deepcopy(plain)), mesh)
+    layer = distribute_module(halfwave.convert(copy.deepcopy(plain), layers="all"), mesh)
     run = torch.compile(layer, fullgraph=True, backend="aot_eager") if compiled else layer
     output, exact = run(distribute_tensor(input, mesh, [Shard(0)])), plain(input)
     assert isinstance(output, DTensor)

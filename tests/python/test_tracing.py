@@ -100,10 +100,12 @@ def test_forward_mode_raises_and_never_drops_a_tangent(algorithm):
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning:torch")
-@pytest.mark.parametrize("algorithm", ["auto", "direct"])
-def test_linearize_raises_on_any_engine(algorithm):
+def test_linearize_works_by_default_and_raises_on_a_named_engine():
+    layer, input = halfwave.nn.Conv1d(2, 3, 5, bias=False).double(), torch.randn(1, 2, 9).double()
+    _, linear = torch.func.linearize(layer, input)
+    assert relative_error(linear(input.cos()), stock(input.cos(), layer.weight)) < 1e-13
     with pytest.raises(RuntimeError, match="jvp"):
-        torch.func.linearize(halfwave.nn.Conv1d(2, 3, 1, algorithm=algorithm), torch.randn(1, 2, 9))
+        torch.func.linearize(halfwave.nn.Conv1d(2, 3, 1, algorithm="direct"), torch.randn(1, 2, 9))
 
 
 def test_vectorised_jacobians_are_torchs():

@@ -206,7 +206,7 @@ def test_modules_are_torchs(rank):
 def test_convert_and_revert_take_them():
     model = torch.nn.Sequential(torch.nn.Conv2d(2, 4, 3), torch.nn.ConvTranspose2d(4, 2, 4, 2, 1))
     original, input = copy.deepcopy(model), torch.randn(2, 2, 8, 8)
-    halfwave.convert(model, precision="bf16")
+    halfwave.convert(model, precision="bf16", layers="all")
     assert type(model[1]) is halfwave.nn.ConvTranspose2d
     hidden = original[0](input)
     assert 1e-4 < relative_error(model[1](hidden), original[1](hidden)) < 1e-2

@@ -1,6 +1,7 @@
 """Mixed-precision FFT convolution for PyTorch."""
 
-from halfwave import _fusion, compat, fft, nn  # noqa: F401  The first registers with torch.
+from halfwave import compat, fft, nn
+from halfwave._tools import compiling, flops, fusion  # noqa: F401  They register with torch.
 from halfwave._version import __version__
 from halfwave.auditing import Report, audit
 from halfwave.conversion import convert, revert
@@ -33,6 +34,8 @@ from halfwave.signals import (
     filter_bank_error_bound,
 )
 from halfwave.spectral import spectral_conv, spectral_conv_error_bound
+from halfwave.studying import Study, study
+from halfwave.summarising import Summary, summary
 from halfwave.warming import warmup
 
 __all__ = [
@@ -40,6 +43,8 @@ __all__ = [
     "ErrorNorms",
     "Explanation",
     "Report",
+    "Study",
+    "Summary",
     "__version__",
     "audit",
     "compat",
@@ -69,5 +74,7 @@ __all__ = [
     "set_workspace_limit",
     "spectral_conv",
     "spectral_conv_error_bound",
+    "study",
+    "summary",
     "warmup",
 ]

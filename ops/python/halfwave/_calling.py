@@ -15,9 +15,10 @@ from torch._C import _is_tracing
 from torch.compiler import is_dynamo_compiling
 from torch.overrides import has_torch_function_variadic
 
-from halfwave import _arguments, _subclasses, _tools
+from halfwave import _arguments, _subclasses
 from halfwave._library import ops
 from halfwave._subclasses import ORDINARY
+from halfwave._tools.tracing import wants_torchs_own
 
 # The arguments after the bias, as the user gave them and in the public function's order.
 Settings = tuple[Any, ...]
@@ -66,8 +67,7 @@ def convolve(
         and settings[-2:] == ("auto", "auto")
         and any(_subclasses.defines_operators(each) for each in (input, weight, bias))
     ):
-        output: Tensor = _subclasses.convolve(rank, input, weight, bias, settings, transposed)
-        return output
+        return _subclasses.convolve(rank, input, weight, bias, settings, transposed)
     public, from_text = _OPERATORS[transposed, rank]
     if not (
         is_dynamo_compiling() or _is_tracing() or has_torch_function_variadic(input, weight, bias)
@@ -82,8 +82,7 @@ def convolve(
             except RuntimeError:
                 _arguments.tensors(input, weight, bias)  # One that is no tensor makes a TypeError.
                 raise
-    if _tools.wants_torchs_own(input, settings[-2]):
-        output = _subclasses.convolve(rank, input, weight, bias, settings, transposed)
-        return output
+    if wants_torchs_own(input, settings[-2]):
+        return _subclasses.convolve(rank, input, weight, bias, settings, transposed)
     checked = _arguments.transposed_settings if transposed else _arguments.settings
     return public(*_arguments.tensors(input, weight, bias), *checked(*settings))

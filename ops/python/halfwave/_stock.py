@@ -11,6 +11,7 @@ from halfwave import _subclasses, fft, functional
 _PLAIN = ("conv1d", "conv2d", "conv3d")
 _TRANSPOSED = ("conv_transpose1d", "conv_transpose2d", "conv_transpose3d")
 CONVOLUTION_NAMES = (*_PLAIN, *_TRANSPOSED)
+OPERATION_NAMES = ("_transform", "long_conv", "spectral_conv", "fftconvolve", "filter_bank")
 CONVOLUTIONS = {getattr(torch, name): name for name in CONVOLUTION_NAMES}
 _ARGUMENTS = {
     False: ("input", "weight", "bias", "stride", "padding", "dilation", "groups"),
@@ -26,7 +27,10 @@ _OTHER_WAY = {None: "forward", "backward": "forward", "forward": "backward"}
 
 
 def by_name(func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
-    names = _ARGUMENTS[CONVOLUTIONS[func] in _TRANSPOSED]
+    if func in CONVOLUTIONS:
+        names = _ARGUMENTS[CONVOLUTIONS[func] in _TRANSPOSED]
+    else:
+        names = "input", "n" if TRANSFORMS[func].endswith("fft") else "s", "dim", "norm"
     return {**dict(zip(names, args, strict=False)), **kwargs}
 
 
@@ -50,8 +54,7 @@ def convolve(func: Any, given: dict[str, Any], precision: str, algorithm: str) -
 
 def transform(func: Any, args: Sequence[Any], kwargs: dict[str, Any], precision: str) -> Tensor:
     name = TRANSFORMS[func]
-    names = "input", "n" if name.endswith("fft") else "s", "dim", "norm"
-    given = {**dict(zip(names, args, strict=False)), **kwargs}
+    given = by_name(func, args, kwargs)
     input, out = given.pop("input"), given.pop("out", None)
     # A Hermitian signal's transform is a real one, conjugated and in the other direction.
     hermitian = "h" in name

@@ -36,7 +36,8 @@ class Redirected(Converted):
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         """pickle could not find the class by its name."""
-        return _blank, (self.stock_class(),), self.__getstate__()
+        own: Any = self
+        return _blank, (self.stock_class(),), own.__getstate__()
 
 
 @functools.cache

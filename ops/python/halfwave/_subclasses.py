@@ -3,6 +3,7 @@
 C++ cannot tell them from the tensors that torch traces with, which must see our operators.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -31,10 +32,11 @@ def convolve(
     bias: Tensor | None,
     settings: tuple[Any, ...],
     transposed: bool,
-) -> Any:
+) -> Tensor:
     """Calls what torch's own layer would."""
+    stock: Callable[..., Tensor] = getattr(F, f"conv{'_transpose' * transposed}{rank}d")
     if transposed:
-        return getattr(F, f"conv_transpose{rank}d")(input, weight, bias, *settings[:5])
+        return stock(input, weight, bias, *settings[:5])
     stride, padding, dilation, groups, mode = settings[:5]
     _, amounts, rule, steps, *_ = _arguments.settings(*settings)
     if rule == "causal" or (mode != "zeros" and rule in (None, "same")):
@@ -45,4 +47,4 @@ def convolve(
             before = total if rule == "causal" else total // 2
             ends = [before, total - before, *ends]
         input, padding = F.pad(input, ends, "constant" if mode == "zeros" else mode), 0
-    return getattr(F, f"conv{rank}d")(input, weight, bias, stride, padding, dilation, groups)
+    return stock(input, weight, bias, stride, padding, dilation, groups)

@@ -29,6 +29,7 @@ CONVERTED: dict[type, type] = {
     torch.nn.ConvTranspose2d: nn.ConvTranspose2d,
     torch.nn.ConvTranspose3d: nn.ConvTranspose3d,
 }
+_STOCK: tuple[type[Module], ...] = tuple(CONVERTED)
 
 
 def _obstacle(layer: Module) -> str | None:
@@ -42,7 +43,7 @@ def _obstacle(layer: Module) -> str | None:
 
 
 def is_convertible(module: Module) -> bool:
-    return isinstance(module, tuple(CONVERTED)) and _obstacle(module) is None
+    return isinstance(module, _STOCK) and _obstacle(module) is None
 
 
 def weight_shape(layer: Any) -> tuple[int, ...]:
@@ -96,10 +97,10 @@ def convert(
     check_settings(precision, algorithm)
     has_settings = (precision, algorithm) != ("auto", "auto")
     choose = _chooser(layers, has_settings)
-    chosen = {
+    chosen: dict[str, Any] = {
         name: layer
         for name, layer in model.named_modules()
-        if isinstance(layer, tuple(CONVERTED)) and choose(name, layer)
+        if isinstance(layer, _STOCK) and choose(name, layer)
     }
     if left := [f"'{name}': {why}" for name, each in chosen.items() if (why := _obstacle(each))]:
         warnings.warn(f"convert leaves some layers as they are: {'; '.join(left)}", stacklevel=2)

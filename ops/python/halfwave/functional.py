@@ -5,7 +5,7 @@ import warnings
 import torch
 from torch import Tensor
 
-from halfwave import _arguments, _compiling, _flops, _transforms  # noqa: F401  They register with torch.
+from halfwave import _arguments, _transforms  # noqa: F401  It registers with torch.
 from halfwave._arguments import Extents, Padding
 from halfwave._calling import convolve
 from halfwave._library import ops
@@ -152,10 +152,14 @@ def check_settings(precision: str, algorithm: str) -> None:
     )
 
 
+def is_simulated(precision: str, device: torch.device) -> bool:
+    has_kernels = precision in ("fp16", "bf16") and device.type != "cpu"
+    return not has_kernels and precision not in ("auto", "fp32", "fp64")
+
+
 def warn_if_simulated(precision: str, device: torch.device, stacklevel: int = 1) -> bool:
     """Returns whether it has warned."""
-    has_kernels = precision in ("fp16", "bf16") and device.type != "cpu"
-    if has_kernels or precision in ("auto", "fp32", "fp64"):
+    if not is_simulated(precision, device):
         return False
     where = " on a CPU" if precision in ("fp16", "bf16") else ""
     message = f"precision '{precision}' is simulated{where}: that shows its errors, but is slow"

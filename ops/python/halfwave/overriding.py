@@ -19,10 +19,18 @@ from halfwave import _stock
 from halfwave._library import ops
 from halfwave.functional import check_settings, warn_if_simulated
 
-_COMPUTING = (*_stock.CONVOLUTION_NAMES, "_transform", "long_conv", "spectral_conv")
-_COMPUTING += ("fftconvolve", "filter_bank")
-_DESCRIBING = ("explain", "explain_choice", "fft_explain", "error_estimate", "repaired_share")
-_DESCRIBING += ("error_bound", *(f"{name}_error_bound" for name in _COMPUTING[-4:]))
+_COMPUTING = (*_stock.CONVOLUTION_NAMES, *_stock.OPERATION_NAMES)
+_DESCRIBING = (
+    *(
+        "explain",
+        "explain_choice",
+        "fft_explain",
+        "error_bound",
+        "error_estimate",
+        "repaired_share",
+    ),
+    *(f"{name}_error_bound" for name in _stock.OPERATION_NAMES[1:]),
+)
 _BACKWARD = (torch.Tensor.backward, torch.autograd.backward, torch.autograd.grad)
 
 
@@ -101,12 +109,9 @@ def in_force(scope: Override | None) -> Iterator[None]:
         _restack(before)
 
 
-def _bound(function: Callable[..., Any]) -> Callable[..., Any]:
-    """`function`, under the override that is now in force, whenever it is called."""
+def current() -> Override | None:
     modes = _get_current_function_mode_stack()
-    scope = next((mode for mode in modes if isinstance(mode, Override)), None)
-    bound: Callable[..., Any] = in_force(scope)(function)
-    return bound
+    return next((mode for mode in modes if isinstance(mode, Override)), None)
 
 
 @functools.cache
@@ -123,7 +128,9 @@ def _follow_autograd() -> None:
         return (in_force(scope)(run_engine) if scope else run_engine)(*args, **kwargs)
 
     def binding(start: Callable[..., Any]) -> Callable[..., Any]:
-        return lambda function, *args, **kwargs: start(_bound(function), *args, **kwargs)
+        return lambda function, *args, **kwargs: start(
+            in_force(current())(function), *args, **kwargs
+        )
 
     autograd._engine_run_backward = run_backward
     checkpoint.CheckpointFunction.apply = staticmethod(binding(reentrant))

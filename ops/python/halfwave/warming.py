@@ -21,6 +21,10 @@ _OPERATORS = tuple(
         "long_conv_backward",
         "_convolve_bank",
         "fft",
+        "rfft",
+        "to_modes",
+        "mix_modes",
+        "from_modes",
     )
 )
 _MOST_THREADS = 16  # Each holds one call's tensors.

@@ -1,17 +1,16 @@
-"""Intercepts the convolutions that a model makes, whether by a layer or by a function."""
+"""One convolution or transform that a model makes, and the ways in which it can be computed."""
 
-from collections.abc import Callable, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_map_only
 
-from halfwave import functional
-from halfwave._library import ops
-from halfwave.conversion import is_convertible
+from halfwave import _stock, functional
+from halfwave._measures import widened
 
 DTYPES = {
     "fp64": torch.float64,
@@ -20,113 +19,123 @@ DTYPES = {
     "bf16": torch.bfloat16,
 }
 
-_PLAIN = ("conv1d", "conv2d", "conv3d")
-_TRANSPOSED = ("conv_transpose1d", "conv_transpose2d", "conv_transpose3d")
-_STOCK = {getattr(torch, name): name in _TRANSPOSED for name in (*_PLAIN, *_TRANSPOSED)}
-_OURS = {getattr(ops, name).default: name in _TRANSPOSED for name in (*_PLAIN, *_TRANSPOSED)}
-_EXPORTED = tuple(getattr(torch.ops.aten, name) for name in (*_PLAIN, *_TRANSPOSED, "convolution"))
-_STOCK_NAMES = {
-    False: ("input", "weight", "bias", "stride", "padding", "dilation", "groups"),
-    True: ("input", "weight", "bias", "stride", "padding", "output_padding", "groups", "dilation"),
-}
+
+def _copied(tensors: Any) -> Any:
+    return tree_map_only(Tensor, lambda each: each.detach().clone(), tensors)
 
 
 @dataclass(frozen=True)
-class Call:
+class Call(ABC):
     name: str
-    convertible: bool  # Made by a layer that `convert` takes.
-    input: Tensor
-    weight: Tensor
+    kind: str  # The function's name.
+    convertible: bool  # Made by a layer that `convert` can take.
+    operands: tuple[Tensor, ...]  # The input, and the weight if there is one.
+    arguments: dict[str, Any]  # The rest, without the settings.
+    settings: tuple[str, str]  # The precision and the algorithm that the model asked for.
+
+    @abstractmethod
+    def run(self, precision: str, algorithm: str) -> Tensor: ...
+
+    @abstractmethod
+    def run_baseline(self) -> Tensor:
+        """What the other ways are compared with, in the whole model."""
+
+    @abstractmethod
+    def as_sample(self) -> "Call":
+        """A copy that can be run outside the model, with no bias, which would dilute the error."""
+
+    @abstractmethod
+    def in_float64(self) -> "Call": ...
+
+
+@dataclass(frozen=True)
+class Convolution(Call):
     bias: Tensor | None
-    geometry: dict[str, Any]
-    transposed: bool
+
+    @property
+    def transposed(self) -> bool:
+        return "transpose" in self.kind
 
     @property
     def dtype(self) -> torch.dtype:
         """Of the output, and of the operands once autocast has cast them."""
-        device = self.input.device.type
-        if torch.is_autocast_enabled(device) and self.input.dtype != torch.float64:
-            return torch.get_autocast_dtype(device)
-        return self.input.dtype
+        input = self.operands[0]
+        is_cast = input.is_floating_point() and input.dtype != torch.float64
+        if is_cast and input.device.type != "meta" and torch.is_autocast_enabled(input.device.type):
+            return torch.get_autocast_dtype(input.device.type)
+        return input.dtype
 
-    def to(self, dtype: torch.dtype) -> "Call":
+    def to(self, dtype: torch.dtype) -> "Convolution":
         bias = None if self.bias is None else self.bias.to(dtype)
-        return replace(self, input=self.input.to(dtype), weight=self.weight.to(dtype), bias=bias)
+        return replace(self, operands=tuple(each.to(dtype) for each in self.operands), bias=bias)
 
     def options(self, precision: str, algorithm: str) -> dict[str, Any]:
         """The keywords of `explain` and `error_estimate`."""
         settings = {"precision": precision, "algorithm": algorithm, "transposed": self.transposed}
-        return self.geometry | settings
+        return self.arguments | settings
 
     def run(self, precision: str, algorithm: str) -> Tensor:
-        name = (_TRANSPOSED if self.transposed else _PLAIN)[self.weight.dim() - 3]
-        convolve: Callable[..., Tensor] = getattr(functional, name)
-        operands = self.input, self.weight, self.bias
-        return convolve(*operands, **self.geometry, precision=precision, algorithm=algorithm)
+        convolve: Callable[..., Tensor] = getattr(functional, self.kind)
+        settings = {"precision": precision, "algorithm": algorithm}
+        return convolve(*self.operands, self.bias, **self.arguments, **settings)
 
-    def run_directly(self) -> Tensor:
+    def run_baseline(self) -> Tensor:
         """torch's own convolution, without TF32."""
-        return self.run("fp32" if self.dtype == torch.float32 else "auto", "direct")
+        return self.run("fp32" if self.dtype.to_real() == torch.float32 else "auto", "direct")
 
     def run_natively(self, format: str) -> Tensor:
         """torch's own convolution of tensors cast to `format`, and cast back."""
         dtype = self.dtype
-        with torch.autocast(self.input.device.type, enabled=False):
-            return self.to(DTYPES[format]).run_directly().to(dtype)
+        with torch.autocast(self.operands[0].device.type, enabled=False):
+            return self.to(DTYPES[format]).run_baseline().to(dtype)
+
+    def as_sample(self) -> "Convolution":
+        return replace(self, operands=_copied(self.operands), bias=None).to(self.dtype)
+
+    def in_float64(self) -> "Convolution":
+        return self.to(widened(self.operands[0].new_empty(0)).dtype)
+
+    @property
+    def is_real(self) -> bool:
+        return not self.operands[0].is_complex()
 
 
-@dataclass
-class _Frame:
-    name: str
-    module: torch.nn.Module
-    calls: int = 0
+@dataclass(frozen=True)
+class Operation(Call):
+    """A call of `torch.fft`, or of Halfwave's sequences, signals, transforms or Fourier layers."""
 
+    function: Any
+    autocast: torch.dtype | None
 
-class Interceptor(TorchFunctionMode):
-    """While active, hands each convolution of `model` to `convolve`. It leaves hooks on `model`."""
-
-    def __init__(self, model: torch.nn.Module, convolve: Callable[[Call], Tensor]) -> None:
-        super().__init__()
-        self.skipped: dict[str, str] = {}
-        self._convolve = convolve
-        self._frames = [_Frame("", model)]
-        for name, module in model.named_modules():
-            if isinstance(module, torch.jit.ScriptModule):
-                self.skipped[name] = "TorchScript hides its calls"
-            else:
-                module.register_forward_pre_hook(partial(self._enter, name))
-                module.register_forward_hook(self._leave, prepend=True, always_call=True)
-
-    def _enter(self, name: str, module: torch.nn.Module, _inputs: object) -> None:
-        self._frames.append(_Frame(name, module))
-
-    def _leave(self, *_: object) -> None:
-        self._frames.pop()
-
-    def __torch_function__(
-        self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
-    ) -> Any:
-        kwargs = kwargs or {}
-        if func in _STOCK:
-            transposed = _STOCK[func]
-            given = dict(zip(_STOCK_NAMES[transposed], args, strict=False)) | kwargs
-        elif func in _OURS:
-            transposed = _OURS[func]
-            given = dict(zip((each.name for each in func._schema.arguments), args, strict=False))
-            given |= kwargs
-            given["padding"] = given.pop("padding_rule", None) or given["padding"]
-            del given["precision"], given["algorithm"]
+    def _run(self, precision: str | None, algorithm: str) -> Tensor:
+        device = self.operands[0].device.type
+        if device != "meta" and self.autocast and not torch.is_autocast_enabled(device):
+            with torch.autocast(device, self.autocast):
+                return self._run(precision, algorithm)
+        if self.function not in _stock.TRANSFORMS:
+            settings = {"precision": precision or self.settings[0]}
+            settings |= {"algorithm": algorithm} if self.kind == "long_conv" else {}
+            result: Tensor = self.function(*self.operands, **self.arguments, **settings)
+        elif precision is None:
+            result = self.function(*self.operands, **self.arguments)
         else:
-            if getattr(func, "overloadpacket", func) in _EXPORTED:
-                self.skipped[self._frames[-1].name] = "it is exported; audit the original module"
-            return func(*args, **kwargs)
+            result = _stock.transform(self.function, self.operands, self.arguments, precision)
+        return result
 
-        frame = self._frames[-1]
-        convertible = is_convertible(frame.module)
-        name = frame.name if convertible else f"{frame.name}#{frame.calls}"
-        frame.calls += 1
-        operands = given.pop("input"), given.pop("weight"), given.pop("bias", None)
-        if not operands[0].is_floating_point() or operands[0].numel() == 0:
-            self.skipped[name] = "its input holds no real floating-point values"
-            return func(*args, **kwargs)
-        return self._convolve(Call(name, convertible, *operands, given, transposed))
+    def run(self, precision: str, algorithm: str) -> Tensor:
+        return self.run_baseline() if algorithm == "own" else self._run(precision, algorithm)
+
+    def run_baseline(self) -> Tensor:
+        """As the model has it."""
+        return self._run(None, self.settings[1])
+
+    def as_sample(self) -> "Operation":
+        arguments = self.arguments | ({"bias": None} if "bias" in self.arguments else {})
+        return replace(self, operands=_copied(self.operands), arguments=_copied(arguments))
+
+    def in_float64(self) -> "Operation":
+        def wide(each: Tensor) -> Tensor:
+            return widened(each) if each.is_floating_point() or each.is_complex() else each
+
+        operands, arguments = tree_map_only(Tensor, wide, (self.operands, self.arguments))
+        return replace(self, operands=operands, arguments=arguments, autocast=None)

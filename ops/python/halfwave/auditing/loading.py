@@ -19,7 +19,8 @@ def figures(saved: dict[str, Any]) -> dict[str, float]:
 def _trial(saved: dict[str, Any]) -> Trial:
     errors = Errors(**figures(saved["errors"]))
     estimate = saved["estimate"] and Errors(**figures(saved["estimate"]))
-    return replace(Trial(**saved), errors=errors, estimate=estimate)
+    worst_block = _figure(saved["worst_block"]) if "worst_block" in saved else None
+    return replace(Trial(**saved), errors=errors, estimate=estimate, worst_block=worst_block)
 
 
 def layer(saved: dict[str, Any]) -> Layer:

@@ -1,4 +1,4 @@
-"""Measures the error, time and cancellation of recorded convolutions."""
+"""Measures the error and the time of recorded calls."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -7,112 +7,86 @@ from dataclasses import astuple, replace
 import torch
 from torch import Tensor
 
-from halfwave._measures import milliseconds, ratio, relative_error
-from halfwave.auditing.calls import DTYPES, Call
+from halfwave._measures import milliseconds, relative_error, widened, worst_block_error
+from halfwave.auditing import predictions
+from halfwave.auditing.calls import DTYPES, Call, Convolution
 from halfwave.auditing.records import Errors, Trial
 from halfwave.auditing.runs import Sample
-from halfwave.inspection import error_estimate, explain
+from halfwave.functional import is_simulated
+from halfwave.inspection import explain
 
 NATIVE = ("fp16", "bf16")
 
-_ESTIMATED_FILTERS = 16
+_LEAST_MASK = 9900  # -1e4 is the smallest in use, and bf16 rounds it.
+_MASK_GAP = 100
+
+
+def _change(result: Tensor, reference: Tensor) -> float:
+    """Entries that are masked with a huge value are judged apart, or they would hide the rest."""
+    kept = ~(reference.isinf() & (result == reference))
+    result, reference = result[kept], reference[kept]
+    sizes = reference.abs()
+    if sizes.numel() and (peak := sizes.max()) > _LEAST_MASK:
+        masked = sizes > peak / _MASK_GAP
+        if sizes[masked].min() > peak / 2 and sizes[~masked].any():
+            rest = _change(result[~masked], reference[~masked])
+            return max(rest, relative_error(result[masked], reference[masked]))
+    return relative_error(result, reference)
 
 
 def output_change(results: Sequence[Tensor], exact: Sequence[Tensor]) -> float:
     """The worst relative error among a model's outputs, so that a large one hides no other."""
     if [each.shape for each in results] != [each.shape for each in exact]:
         return math.inf  # A detector, say, that now finds another number of objects.
-
-    def change(result: Tensor, reference: Tensor) -> float:
-        masked = reference.isinf() & (result == reference)
-        return relative_error(result.masked_fill(masked, 0), reference.masked_fill(masked, 0))
-
-    return max(map(change, results, exact))
+    return max(map(_change, results, exact))
 
 
-def _results(sample: Sample, precision: str, algorithm: str) -> tuple[Tensor, ...]:
-    operands = (sample.call.input, sample.call.weight)
-    input, weight = (each.detach().requires_grad_() for each in operands)
-    output = replace(sample.call, input=input, weight=weight).run(precision, algorithm)
-    return output.detach(), *torch.autograd.grad(output, (input, weight), sample.grad_output)
-
-
-def _cast(sample: Sample, dtype: torch.dtype) -> Sample:
-    return Sample(sample.call.to(dtype), sample.grad_output.to(dtype))
-
-
-def _swapped(weight: Tensor, groups: int) -> Tensor:
-    """Exchanges each group's input and output channels."""
-    grouped: Tensor = weight.unflatten(0, (groups, -1))
-    return grouped.transpose(1, 2).flatten(0, 1)
-
-
-def _by_filter(call: Call) -> Tensor:
-    """The weight as [out_channels, in_channels / groups, ...], which a transposed one is not."""
-    return _swapped(call.weight, call.geometry.get("groups", 1)) if call.transposed else call.weight
-
-
-def _cancellation(call: Call, output: Tensor) -> float:
-    """How much smaller the output is than white noise of the input's power would give."""
-    axes = tuple(range(2 - call.weight.dim(), 0))
-    groups = call.geometry.get("groups", 1)
-    weight = _by_filter(call)
-    filters, width = weight.shape[:2]
-    power = call.input.square().mean(axes).reshape(-1, groups, 1, width).mean(0)
-    # Taps that reach into zero padding carry no power, so count the ones that land on the input.
-    gain = weight.square().reshape(groups, filters // groups, width, -1)
-    taps = (gain * power.unsqueeze(-1)).sum((0, 1, 2)).reshape(1, 1, *call.weight.shape[2:])
-    ones = call.input.new_ones(1, 1, *call.input.shape[-len(axes) :])
-    spread = replace(call, input=ones, weight=taps, geometry=call.geometry | {"groups": 1})
-    expected = spread.run("auto", "auto").mean() / filters
-    return ratio(expected.sqrt(), output.square().mean().sqrt())
-
-
-def _settings(sample: Sample, precisions: Sequence[str]) -> Iterator[tuple[str, str]]:
-    yield "auto", "direct"
-    if sample.call.input.is_cuda and sample.call.input.dtype == torch.float32:
-        yield "fp32", "direct"  # The first may use TF32.
-    yield from ((each, "native") for each in NATIVE)
+def _settings(call: Call, precisions: Sequence[str]) -> Iterator[tuple[str, str]]:
+    input = call.operands[0]
+    yield "auto", "direct" if isinstance(call, Convolution) else "own"
+    if isinstance(call, Convolution) and call.is_real:
+        if input.is_cuda and input.dtype == torch.float32:
+            yield "fp32", "direct"  # The first may use TF32.
+        yield from ((each, "native") for each in NATIVE)
     yield from ((each, "fft") for each in precisions)
 
 
-def _with_few_filters(sample: Sample) -> Sample:
-    groups = sample.call.geometry.get("groups", 1)
-    weight = _by_filter(sample.call)
-    step = math.ceil(len(weight) / groups / _ESTIMATED_FILTERS)
-
-    def thinned(tensor: Tensor, axis: int) -> Tensor:
-        grouped: Tensor = tensor.movedim(axis, 0).unflatten(0, (groups, -1))
-        return grouped[:, ::step].flatten(0, 1).movedim(0, axis)
-
-    few = thinned(weight, 0)
-    call = replace(sample.call, weight=_swapped(few, groups) if sample.call.transposed else few)
-    return Sample(call, thinned(sample.grad_output, 1 - call.weight.dim()))
+def _engine(call: Call, precision: str, algorithm: str) -> str:
+    if isinstance(call, Convolution):
+        input, weight = (each.real for each in call.operands)
+        return explain(input, weight, **call.options(precision, algorithm)).engine
+    named = call.settings[0] if algorithm == "own" else precision
+    return "simulated" if is_simulated(named, call.operands[0].device) else "-"
 
 
-def _estimate(sample: Sample, precision: str, engine: str) -> Errors:
-    """From a spread of each group's filters: float64 spectra of all of them would take minutes."""
-    few = _with_few_filters(sample)
-    options = few.call.options(precision, engine)
-    norms = error_estimate(few.call.input, few.call.weight, **options, grad_output=few.grad_output)
-    exact = _results(_cast(few, torch.float64), "auto", "auto")
-    sizes = (each.norm() for each in norms if each is not None)
-    return Errors(*map(ratio, sizes, (each.norm() for each in exact)))
+def _loss_scale(sample: Sample, exact: Sequence[Tensor]) -> float:
+    """What a gradient scaler settles on: the highest power of two that leaves fp16 some room."""
+    peak = max(float(each.abs().max()) for each in (sample.grad_output, *exact[1:]))
+    return 2.0 ** (14 - math.frexp(peak)[1])
 
 
 def _trial(
     sample: Sample, exact: Sequence[Tensor], precision: str, algorithm: str, training: bool
 ) -> Trial:
-    settings = precision, algorithm
-    if algorithm == "native":
-        sample, settings = _cast(sample, DTYPES[precision]), ("auto", "direct")
-    call = sample.call
-    engine = explain(call.input, call.weight, **call.options(*settings)).engine
-    errors = Errors(*map(relative_error, _results(sample, *settings), exact))
-    estimate = _estimate(sample, precision, engine) if algorithm == "fft" else None
-    work = (lambda: _results(sample, *settings)) if training else (lambda: call.run(*settings))
-    ms = None if engine == "simulated" else milliseconds(work, call.input.device)
-    return Trial(precision, algorithm, engine, errors, estimate, ms)
+    call, settings = sample.call, (precision, algorithm)
+    if isinstance(call, Convolution) and algorithm == "native":
+        call, settings = call.to(DTYPES[precision]), ("auto", "direct")
+    dtype = DTYPES[precision] if algorithm == "native" else sample.grad_output.dtype
+    scale = _loss_scale(sample, exact) if dtype.to_real() == torch.float16 else 1
+    tried = Sample(call, (widened(sample.grad_output) * scale).to(dtype))
+    output, *gradients = tried.results(*settings)
+    results = output, *(widened(each) / scale for each in gradients)
+    errors = Errors(*[*map(relative_error, results, exact), 0.0][:3])
+    axes = call.operands[1].dim() - 2 if isinstance(call, Convolution) else 1
+
+    engine = _engine(call, *settings)
+    estimate = None
+    if isinstance(call, Convolution) and call.is_real and algorithm == "fft":
+        estimate = predictions.estimate(call, tried.grad_output, precision, engine)
+    work = (lambda: tried.results(*settings)) if training else (lambda: call.run(*settings))
+    ms = None if engine == "simulated" else milliseconds(work, output.device)
+    worst_block = worst_block_error(output, exact[0], axes)
+    return Trial(precision, algorithm, engine, errors, estimate, ms, worst_block)
 
 
 def _worst(first: Errors, second: Errors) -> Errors:
@@ -126,6 +100,7 @@ def _merge(first: Trial, second: Trial) -> Trial:
         errors=_worst(first.errors, second.errors),
         estimate=first.estimate and second.estimate and _worst(first.estimate, second.estimate),
         ms=first.ms and second.ms and first.ms + second.ms,
+        worst_block=max(first.worst_block or 0.0, second.worst_block or 0.0),
     )
 
 
@@ -136,11 +111,12 @@ def measure(
     trials: dict[str, Trial] = {}
     cancellation = 0.0
     for sample in samples:
-        with torch.autocast(sample.call.input.device.type, enabled=False):
-            wide = _cast(sample, torch.float64)
-            exact = _results(wide, "auto", "auto")
-            cancellation = max(cancellation, _cancellation(wide.call, exact[0]))
-            for precision, algorithm in dict.fromkeys(_settings(sample, precisions)):
+        with torch.autocast(sample.grad_output.device.type, enabled=False):
+            wide = sample.call.in_float64()
+            exact = Sample(wide, widened(sample.grad_output)).results("auto", "auto")
+            if isinstance(wide, Convolution) and wide.is_real:
+                cancellation = max(cancellation, predictions.cancellation(wide, exact[0]))
+            for precision, algorithm in dict.fromkeys(_settings(sample.call, precisions)):
                 trial = _trial(sample, exact, precision, algorithm, training)
                 earlier = trials.get(trial.label)
                 trials[trial.label] = _merge(earlier, trial) if earlier else trial

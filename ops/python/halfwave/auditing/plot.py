@@ -12,7 +12,7 @@ from halfwave.auditing.records import Layer, Trial
 from halfwave.auditing.selection import Criteria
 
 _ERRORS = {"output": "Output", "grad_input": "Input gradient", "grad_weight": "Weight gradient"}
-_MARKERS = {"direct": "s", "native": "x", "fft": "o"}
+_MARKERS = {"direct": "s", "own": "s", "native": "x", "fft": "o"}
 _TOLERANCE: dict[str, Any] = {"color": "black", "linestyle": "--", "linewidth": 1}
 # For text that comes from the user, in which dollar signs would start a formula.
 _LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}

@@ -5,7 +5,7 @@ import math
 from dataclasses import asdict, dataclass
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch.utils._pytree import tree_map_only
@@ -13,7 +13,7 @@ from torch.utils._pytree import tree_map_only
 from halfwave.auditing import loading, table
 from halfwave.auditing.records import Layer
 from halfwave.auditing.selection import Criteria
-from halfwave.conversion import Model, convert, is_convertible, weight_shape
+from halfwave.conversion import Model, convert_layer, is_convertible, weight_shape
 from halfwave.functional import check_settings
 
 if TYPE_CHECKING:
@@ -31,10 +31,12 @@ class Report:
     device: str
 
     def __repr__(self) -> str:
+        layers = list(self.layers.values())
         parts = (
-            table.layers(list(self.layers.values()), self.criteria, self.device),
+            table.summary(layers, self.output_change, self.skipped, self.criteria),
+            table.layers(layers, self.criteria, self.device),
             table.output_changes(self.output_change),
-            *(f"Skipped '{name}': {reason}." for name, reason in self.skipped.items()),
+            *table.skipped(self.skipped),
         )
         return "\n".join(parts)
 
@@ -56,12 +58,21 @@ class Report:
                     f"with a weight of shape {layer.weight_shape}"
                 )
         for layer in layers:
-            convert(modules[layer.name], precision=layer.precision, algorithm=layer.algorithm)
+            convert_layer(modules[layer.name], layer.precision, layer.algorithm)
         return model
 
     def to_json(self, path: str | PathLike[str] | None = None) -> str:
         """The report as JSON, also written to `path` if one is given. Infinities become null."""
-        content = {"version": FORMAT_VERSION, "torch": torch.__version__, **asdict(self)}
+        content: dict[str, Any] = {
+            "version": FORMAT_VERSION,
+            "torch": torch.__version__,
+            **asdict(self),
+        }
+        for trial in (
+            each for layer in content["layers"].values() for each in layer["trials"].values()
+        ):
+            if trial["worst_block"] is None:  # null would read as infinity.
+                del trial["worst_block"]
         content = tree_map_only(float, lambda x: x if math.isfinite(x) else None, content)
         text = json.dumps(content, indent=1) + "\n"
         if path is not None:

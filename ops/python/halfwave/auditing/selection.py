@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, replace
 
 from halfwave.auditing.records import Trial
 
-# An FFT must beat direct convolution by more than the noise in the times.
-_MARGIN = 1.1
+# A layer changes only for a gain beyond the noise in the times.
+_MARGIN = 1.2
+_LEAST_GAIN_MS = 0.02
+_ROOM_OVER_BASELINE = 1.1
 _AS_EXMY = {"fp64": "e11m52", "fp32": "e8m23", "fp16": "e5m10", "bf16": "e8m7"}
 
 
@@ -16,6 +18,12 @@ class Criteria:
     tolerance: float
     prefer: str
     training: bool
+    admits_baseline: bool = False  # The tolerance rises to the error that a layer has today.
+
+    def for_layer(self, trials: Mapping[str, Trial]) -> "Criteria":
+        own = _ROOM_OVER_BASELINE * self.error(next(iter(trials.values())))
+        rises = self.admits_baseline and self.tolerance < own < math.inf
+        return replace(self, tolerance=own) if rises else self
 
     def error(self, trial: Trial) -> float:
         return max(astuple(trial.errors)) if self.training else trial.errors.output
@@ -25,10 +33,14 @@ class Criteria:
 
 
 def _fastest(trials: list[Trial]) -> Trial:
-    def cost(trial: Trial) -> float:
-        return (trial.ms or math.inf) * (_MARGIN if trial.algorithm == "fft" else 1)
-
-    return min(trials, key=cost)
+    """Turning TF32 off is never quicker, whatever the timer says."""
+    plain = next((trial for trial in trials if trial.algorithm != "fft"), None)
+    transforms = [trial for trial in trials if trial.algorithm == "fft"]
+    best = min(transforms, key=lambda trial: trial.ms or math.inf, default=trials[0])
+    if plain is None:
+        return best
+    gains = _MARGIN * (best.ms or math.inf) + _LEAST_GAIN_MS < (plain.ms or math.inf)
+    return best if gains else plain
 
 
 def _width(trial: Trial) -> tuple[int, int]:
@@ -46,6 +58,7 @@ CHOOSERS = {"fastest": _fastest, "narrowest": _narrowest}
 
 def recommend(trials: Mapping[str, Trial], criteria: Criteria) -> tuple[str, str, bool]:
     """A precision, an algorithm, and whether they are within the tolerance."""
+    criteria = criteria.for_layer(trials)
     # A layer cannot be set to "native", and a simulation, which has no time, is never fast.
     usable = [
         trial

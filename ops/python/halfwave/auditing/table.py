@@ -1,34 +1,88 @@
 """An audit as text."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import astuple
 
 from halfwave.auditing.records import Layer, Trial
 from halfwave.auditing.selection import Criteria
 
+_MOST_NAMES = 3
+_SPOILT_BLOCK = 0.1
 
-def _line(mark: str, way: str, engine: str, errors: Sequence[str], ms: str, speedup: str) -> str:
+
+def _line(mark: str, way: str, engine: str, errors: Sequence[str], *figures: str) -> str:
     columns = "".join(f"{each:19}" for each in errors)
-    return f"{mark:>2} {way:12} {engine:10} {columns}{ms:>9} {speedup:>9}"
+    return f"{mark:>2} {way:12} {engine:10} {columns}" + "".join(f"{each:>12}" for each in figures)
+
+
+def _is_chosen(layer: Layer, trial: Trial) -> bool:
+    return (trial.precision, trial.algorithm) == (layer.precision, layer.algorithm)
 
 
 def _trial(layer: Layer, trial: Trial, criteria: Criteria) -> str:
-    chosen = (trial.precision, trial.algorithm) == (layer.precision, layer.algorithm)
-    mark = (">" if chosen else "") + ("" if criteria.accepts(trial) else "!")
+    accepted = criteria.for_layer(layer.trials).accepts(trial)
+    mark = (">" if _is_chosen(layer, trial) else "") + ("" if accepted else "!")
     errors = [f"{each:.1e}" for each in astuple(trial.errors)]
     if trial.estimate:
         pairs = zip(errors, astuple(trial.estimate), strict=True)
         errors = [f"{error} ({estimate:.1e})" for error, estimate in pairs]
+    if not layer.weight_shape:
+        errors[2] = "-"
+    block = "-" if trial.worst_block is None else f"{trial.worst_block:.1e}"
     times = (f"{trial.ms:.3f}", f"{layer.speedup(trial):.3g}") if trial.ms else ("-", "-")
-    return _line(mark, trial.label, trial.engine, errors, *times)
+    return _line(mark, trial.label, trial.engine, errors, block, *times)
+
+
+def _some(names: Sequence[str]) -> str:
+    more = f" and {len(names) - _MOST_NAMES} more" * (len(names) > _MOST_NAMES)
+    return ", ".join(f"'{name}'" for name in names[:_MOST_NAMES]) + more
+
+
+def summary(
+    layers: Sequence[Layer],
+    changes: Mapping[str, float],
+    skipped: Mapping[str, str],
+    criteria: Criteria,
+) -> str:
+    chosen = {
+        layer.name: trial
+        for layer in layers
+        for trial in layer.trials.values()
+        if _is_chosen(layer, trial)
+    }
+    counts = Counter(trial.label for trial in chosen.values())
+    lines = [
+        f"Measured {len(layers)} of the model's convolutions and transforms, and skipped "
+        f"{len(skipped)}.",
+        f"Recommended ({criteria.prefer}): "
+        + ", ".join(f"{label} for {count}" for label, count in counts.most_common())
+        + f". Together they change the model's output by {changes['recommended']:.1e}.",
+    ]
+    before, after = (
+        [each.ms or 0 for each in trials]
+        for trials in ((layer.baseline for layer in layers), chosen.values())
+    )
+    if all(before + after):
+        lines.append(f"Their time would be {sum(after):.3g} ms, against {sum(before):.3g}.")
+    if over := [layer.name for layer in layers if not layer.within_tolerance]:
+        lines.append(f"Nothing is within the tolerance for {_some(over)}.")
+    spoilt = [
+        name
+        for name, trial in chosen.items()
+        if trial.algorithm == "fft" and (trial.worst_block or 0) > _SPOILT_BLOCK
+    ]
+    if spoilt:
+        lines.append(f"Single blocks are far worse than the whole for {_some(spoilt)}.")
+    return "\n".join([*lines, ""])
 
 
 def _heading(layer: Layer) -> str:
-    facts = [
-        f"input {list(layer.input_shape)}",
-        f"weight {list(layer.weight_shape)}",
-        f"cancellation {layer.cancellation:.3g}",
-    ]
+    facts = [layer.kind, f"input {list(layer.input_shape)}"]
+    if layer.weight_shape:
+        facts.append(f"weight {list(layer.weight_shape)}")
+    if layer.cancellation:
+        facts.append(f"cancellation {layer.cancellation:.3g}")
     if layer.calls > 1:
         facts.append(f"{layer.calls} calls")
     if layer.gaussian_gradient:
@@ -40,11 +94,13 @@ def _heading(layer: Layer) -> str:
 
 def layers(layers: Sequence[Layer], criteria: Criteria, device: str) -> str:
     work = "forward and backward" if criteria.training else "forward only"
+    results = ["output", "input gradient", "weight gradient"]
     lines = [
         f"Relative L2 error against float64 (and its estimate). Times on {device}, {work}.",
-        f"> recommended ({criteria.prefer})   ! over the tolerance of {criteria.tolerance:g}",
+        f"> recommended ({criteria.prefer})   ! over the tolerance of {criteria.tolerance:g}"
+        + ", and over the first row's error" * criteria.admits_baseline,
         "",
-        _line("", "", "engine", ["output", "input gradient", "weight gradient"], "ms", "speed-up"),
+        _line("", "", "engine", results, "worst block", "ms", "speed-up"),
     ]
     for layer in layers:
         lines += [_heading(layer), *(_trial(layer, t, criteria) for t in layer.trials.values())]
@@ -53,4 +109,11 @@ def layers(layers: Sequence[Layer], criteria: Criteria, device: str) -> str:
 
 def output_changes(changes: Mapping[str, float]) -> str:
     rows = (f"   {label:12} {change:.1e}" for label, change in changes.items())
-    return "\n".join(["", "Change in the model's output, with every convolution as:", *rows])
+    return "\n".join(["", "Change in the model's output, with every measured call as:", *rows])
+
+
+def skipped(reasons: Mapping[str, str]) -> list[str]:
+    names: dict[str, list[str]] = {}
+    for name, reason in reasons.items():
+        names.setdefault(reason, []).append(f"'{name}'")
+    return [f"Skipped {', '.join(each)}: {reason}." for reason, each in names.items()]

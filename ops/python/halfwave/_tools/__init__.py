@@ -1,0 +1,1 @@
+"""What PyTorch's tools need to know of Halfwave."""
