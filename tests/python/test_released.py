@@ -126,13 +126,17 @@ def test_results_that_were_cut_say_that_runs_are_missing(study):
                 load_results(path)
 
 
+def without_later_fields(now, then):
+    if not isinstance(then, dict):
+        return now
+    return {key: without_later_fields(now[key], value) for key, value in then.items()}
+
+
 def test_an_audit_loads_with_every_field():
     saved = json.loads((RELEASED / "audit.json").read_text())
     report = halfwave.Report.from_json(RELEASED / "audit.json")
     again = json.loads(report.to_json())
-    for layer in again["layers"].values():
-        del layer["gaussian_gradient"]
-    assert again | {"torch": saved["torch"]} == saved
+    assert without_later_fields(again, saved) | {"torch": saved["torch"]} == saved
     assert report.layers["0"].trials["native fp16"].errors.output == float("inf")
     assert "Skipped '2.spare'" in str(report)
     assert len(report.plot().axes[0].get_yticks()) == 2
