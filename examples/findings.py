@@ -110,7 +110,11 @@ def main(arguments: list[str] | None = None) -> halfwave.Study:
         data = burgers.make_data(burgers.TEST_SAMPLES + round(600 * share), 256, device)
         train = functools.partial(train_fno, data=data, share=share)
     out = options.out / options.model
-    found = halfwave.study(train, seeds=options.seeds, margin=MARGINS[options.model], out=out)
+    # Where the model is an fp32 FFT already, fp64 is the control.
+    precisions = ["fp16", "bf16"] + ["fp64"] * (options.model != "cnn")
+    found = halfwave.study(
+        train, precisions, seeds=options.seeds, margin=MARGINS[options.model], out=out
+    )
     print(found)
     found.to_html(out.with_suffix(".html"))
     return found

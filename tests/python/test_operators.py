@@ -89,6 +89,7 @@ ARGUMENTS = {
         *NORMAL_SETTINGS,
     ),
     "explain": partial(convolution, 2),
+    "_is_direct": partial(convolution, 2),
     "explain_choice": lambda new: (*convolution(2, new), 1),
     "error_bound": lambda new: (*convolution(1, new), *new((2, 6, 7))),
     "error_estimate": lambda new: (*convolution(2, new), None),
