@@ -21,12 +21,12 @@ if(HALFWAVE_WITH_CUDA)
     COMMENT "Embedding the device headers" VERBATIM)
 
   # It links no NVRTC, so that the tests can give it several.
-  add_library(halfwave_compiler STATIC jit/compiler.cpp ${embedded})
+  add_library(halfwave_compiler STATIC jit/cache.cpp jit/compiler.cpp ${embedded})
   target_include_directories(halfwave_compiler SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
   target_link_libraries(halfwave_compiler PUBLIC halfwave_kernels)
 
   add_library(halfwave_cuda STATIC jit/cufft_plan.cpp jit/kernel.cpp)
-  target_link_libraries(halfwave_cuda PUBLIC halfwave_compiler CUDA::cudart CUDA::cufft)
+  target_link_libraries(halfwave_cuda PUBLIC halfwave_compiler halfwave::cudart halfwave::cufft)
   # By path: CMake's CUDA::nvrtc also links the driver, which need not be there.
   target_link_libraries(halfwave_cuda PRIVATE ${CUDA_nvrtc_LIBRARY})
 endif()

@@ -19,9 +19,3 @@ endif()
 
 # The Python package reads this before it loads the library, which works with no other torch.
 file(CONFIGURE OUTPUT torch_version.txt CONTENT "${HALFWAVE_TORCH_VERSION}\n")
-
-if(SKBUILD)
-  set_target_properties(halfwave PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
-  install(TARGETS halfwave LIBRARY DESTINATION halfwave)
-  install(FILES ${CMAKE_CURRENT_BINARY_DIR}/torch_version.txt DESTINATION halfwave)
-endif()

@@ -113,15 +113,11 @@ need_clang_tools() {
 
 # Exports HALFWAVE_DATA: a folder of Fashion-MNIST whose checksums are right.
 need_data() {
-  local debian=/usr/share/datasets/fashion-mnist download=$cache/fashion-mnist
-  local publisher=http://fashion-mnist.s3-website.eu-central-1.amazonaws.com
-  if [[ -d $debian ]] || { [[ ! -d $download ]] && ((EUID == 0)) && apt_install dataset-fashion-mnist; }; then
-    export HALFWAVE_DATA=$debian
-    python "$root/scripts/fashion_mnist.py" "$debian"
-  else
-    export HALFWAVE_DATA=$download
-    python "$root/scripts/fashion_mnist.py" "$download" --from "$publisher"
+  if [[ ! -d /usr/share/datasets/fashion-mnist && ! -d $cache/fashion-mnist ]] && ((EUID == 0)); then
+    apt_install dataset-fashion-mnist || say "The data will come from its publisher"
   fi
+  HALFWAVE_DATA=$(python "$root/ops/python/halfwave/_commands/fashion_mnist.py")
+  export HALFWAVE_DATA
 }
 
 # configure FOLDER OPTION...

@@ -22,7 +22,7 @@ add_library(halfwave_training STATIC
 target_link_libraries(halfwave_training PUBLIC halfwave_models halfwave_training_core)
 halfwave_compile_as_one_file(halfwave_training)
 if(HALFWAVE_WITH_CUDA)
-  target_link_libraries(halfwave_training PRIVATE halfwave::torch_cuda CUDA::cudart)
+  target_link_libraries(halfwave_training PRIVATE halfwave::torch_cuda halfwave::cudart)
 endif()
 
 add_executable(halfwave_program main.cpp)

@@ -4,18 +4,12 @@
 
 #include <algorithm>
 #include <cstdlib>
-#include <fstream>
 #include <list>
 #include <memory>
-#include <random>
-#include <sstream>
 #include <vector>
 
 namespace halfwave::cuda {
 namespace {
-
-// A cached file is this line, a line with the cubin's hash, and the cubin.
-constexpr std::string_view kFileVersion = "halfwave cubin 1";
 
 // Of the library that was loaded, which is torch's and may be older than the toolkit's headers.
 int compiler_version() {
@@ -34,24 +28,6 @@ int compiler_version() {
 
 void check(nvrtcResult result, const std::string& log = "") {
   if (result != NVRTC_SUCCESS) refuse(nvrtcGetErrorString(result) + ('\n' + log));
-}
-
-std::string variable(const char* name) {
-  const char* value = std::getenv(name);
-  return value != nullptr ? value : "";
-}
-
-std::filesystem::path cache_folder() {
-  if (auto folder = variable("HALFWAVE_CACHE_DIR"); !folder.empty()) return folder;
-  const std::string caches = variable("XDG_CACHE_HOME");
-  return (caches.empty() ? variable("HOME") + "/.cache" : caches) + "/halfwave/kernels";
-}
-
-void dump(const std::filesystem::path& path, const std::string& bytes) {
-  std::filesystem::create_directories(path.parent_path());
-  if (!(std::ofstream(path, std::ios::binary) << bytes).flush())
-    throw std::runtime_error("Halfwave could not write " + path.string() +
-                             " for HALFWAVE_DUMP_DIR");
 }
 
 std::vector<std::string> options(int architecture) {
@@ -89,42 +65,12 @@ std::vector<Header> headers_of(std::string_view source) {
   return used;
 }
 
-std::string hash_of(const std::string& bytes) {
-  return std::to_string(std::hash<std::string>()(bytes));
-}
-
-std::string file_name(const std::string& source, int architecture) {
-  std::string everything = source + std::to_string(compiler_version());
-  for (const std::string& option : options(architecture)) everything += option;
-  for (const Header& header : headers_of(source)) everything += header.text;
-  return hash_of(everything) + ".cubin";
-}
-
-// Empty unless the file is whole.
-std::string read_cubin(const std::filesystem::path& path) {
-  std::ifstream file(path, std::ios::binary);
-  std::string version;
-  std::string hash;
-  std::ostringstream cubin;
-  std::getline(std::getline(file, version), hash);
-  cubin << file.rdbuf();
-  return version == kFileVersion && hash == hash_of(cubin.str()) ? cubin.str() : "";
-}
-
-// Other processes see the whole file or none of it.
-void write_cubin(const std::filesystem::path& path, const std::string& cubin) {
-  std::error_code ignored;
-  std::filesystem::create_directories(path.parent_path(), ignored);
-  // Process numbers repeat among the machines and containers that may share the folder.
-  const std::filesystem::path draft = path.string() + '.' + std::to_string(std::random_device()());
-  std::ofstream file(draft, std::ios::binary);
-  file << kFileVersion << '\n' << hash_of(cubin) << '\n' << cubin;
-  file.close();
-  if (file) std::filesystem::rename(draft, path, ignored);
-  std::filesystem::remove(draft, ignored);
-}
-
 }  // namespace
+
+std::string variable(const char* name) {
+  const char* value = std::getenv(name);
+  return value != nullptr ? value : "";
+}
 
 int target_architecture(int card) {
   int count = 0;
@@ -163,26 +109,16 @@ Compiled compile(const std::string& source, int architecture) {
           fetch(program, nvrtcGetPTXSize, nvrtcGetPTX), log};
 }
 
-std::string cached_cubin(const std::string& source, int architecture,
-                         const std::filesystem::path& folder) {
-  const std::filesystem::path path = folder / file_name(source, architecture);
-  std::string cubin = read_cubin(path);
-  if (cubin.empty()) {
-    cubin = compile(source, architecture).cubin;
-    write_cubin(path, cubin);
-  }
-  return cubin;
-}
-
-std::string cubin_of(const KernelCall& call, int card) {
-  const std::string source = call.source();
-  const std::string folder = variable("HALFWAVE_DUMP_DIR");
-  const std::string stem = folder + '/' + std::string(call.name) + '_' + hash_of(source);
-  // The source goes first, since it may not compile.
-  if (!folder.empty()) dump(stem + ".cu", source);
-  std::string cubin = cached_cubin(source, target_architecture(card), cache_folder());
-  if (!folder.empty()) dump(stem + ".cubin", cubin);
-  return cubin;
+std::string all_inputs(const std::string& source, int architecture) {
+  // nvrtcVersion leaves out the build, which the comments at the top of any PTX have.
+  static const std::string version = [&] {
+    const std::string ptx = compile("", architecture).ptx;
+    return ptx.substr(0, ptx.find(".version"));
+  }();
+  std::string inputs = version + source;
+  for (const std::string& option : options(architecture)) inputs += option;
+  for (const Header& header : headers_of(source)) inputs += header.text;
+  return inputs;
 }
 
 }  // namespace halfwave::cuda

@@ -1,7 +1,6 @@
-// Compiles kernels with NVRTC, which needs no GPU, and keeps the results on disk.
+// Compiles kernels with NVRTC, which needs no GPU.
 #pragma once
 
-#include <filesystem>
 #include <span>
 #include <string>
 
@@ -30,16 +29,10 @@ int target_architecture(int card);
 // Throws KernelError, with the compiler's log, if the source does not compile.
 Compiled compile(const std::string& source, int architecture);
 
-// The cubin from `folder`, compiled and put there if it is missing or damaged. A folder that cannot
-// be written costs only time.
-std::string cached_cubin(const std::string& source, int architecture,
-                         const std::filesystem::path& folder);
+// All that its result depends on: the source, its headers, the options and NVRTC's whole version.
+std::string all_inputs(const std::string& source, int architecture);
 
-// The call's cubin for a card, from the user's cache. The environment has three switches:
-//
-//   HALFWAVE_CACHE_DIR  that cache, in place of halfwave/kernels in the user's cache folder
-//   HALFWAVE_DUMP_DIR   a folder that gets the kernel's source and cubin
-//   HALFWAVE_LINEINFO   1 adds the source's lines for a profiler, and makes the cubin far larger
-std::string cubin_of(const KernelCall& call, int card);
+// Of the environment. It is empty if it is not set.
+std::string variable(const char* name);
 
 }  // namespace halfwave::cuda

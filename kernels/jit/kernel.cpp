@@ -9,7 +9,7 @@
 #include <tuple>
 #include <vector>
 
-#include "kernels/jit/compiler.h"
+#include "kernels/jit/cache.h"
 
 namespace halfwave::cuda {
 namespace {

@@ -89,6 +89,21 @@ TEST_CASE("explain names the engine, the precision and the sizes") {
   CHECK_THROWS_WITH(on(at::kCPU, "fp16", "fused"), ContainsSubstring("needs a GPU"));
 }
 
+TEST_CASE("The options take torch's constants") {
+  const at::Tensor input = at::randn({1, 2, 9, 9});
+  torch::nn::Conv2d stock(
+      torch::nn::Conv2dOptions(2, 3, 3).padding(torch::kSame).padding_mode(torch::kReflect));
+  stock->to(at::kDouble);
+  nn::Conv2d ours(nn::Conv2dOptions(2, 3, 3).padding(torch::kSame).padding_mode(torch::kReflect));
+  ours->weight.detach().copy_(stock->weight.detach());
+  ours->bias.detach().copy_(stock->bias.detach());
+  CHECK(relative_error(ours(input), stock(input.to(at::kDouble))) < 1e-6);
+  CHECK(ConvFuncOptions().padding(torch::kValid).padding().rule == "valid");
+  CHECK(ConvFuncOptions().padding_mode(torch::kZeros).padding_mode() == "zeros");
+  CHECK(ConvFuncOptions().padding_mode(torch::kReplicate).padding_mode() == "replicate");
+  CHECK(ConvFuncOptions().padding_mode(torch::kCircular).padding_mode() == "circular");
+}
+
 TEST_CASE("auto goes direct where a transform would be too large") {
   const auto engine = [](at::IntArrayRef input, at::IntArrayRef weight) {
     return explain(at::empty(input, at::kMeta), at::empty(weight, at::kMeta)).engine;

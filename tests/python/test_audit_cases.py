@@ -212,3 +212,17 @@ def test_a_summary_has_every_call_and_computes_none(device):
     assert found.rows[4].engine in ("vendor", "fused")
     names = {event.name for event in profile.events()}
     assert not names & {"aten::_fft_r2c", "aten::_fft_c2c", "aten::_convolution"}
+
+
+def test_calls_that_cannot_be_reached_are_named():
+    class Hidden(nn.Module):
+        def forward(self, x):
+            return torch.nn.grad.conv1d_input((1, 2, 64), torch.ones(2, 2, 5), x)
+
+    class Mapped(nn.Module):
+        def forward(self, x):
+            return torch.vmap(torch.fft.fft)(x).real
+
+    model, input = nn.Sequential(nn.Conv1d(2, 2, 5), Hidden(), Mapped()), torch.randn(1, 2, 64)
+    for found in halfwave.audit(model, input, precisions=["fp32"]), halfwave.summary(model, input):
+        assert list(found.skipped) == ["1", "2#0"]

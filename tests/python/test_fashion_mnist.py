@@ -5,7 +5,7 @@ import hashlib
 
 import pytest
 
-import fashion_mnist
+from halfwave._commands import fashion_mnist
 
 CONTENTS = {"images": b"pixels" * 100, "labels": b"classes" * 100}
 
@@ -62,3 +62,13 @@ def test_checking_alone_names_the_fault(publisher):
     (publisher / "images.gz").unlink()
     with pytest.raises(SystemExit, match=r"images\.gz is missing"):
         fashion_mnist.ensure(publisher, None)
+
+
+def test_the_default_is_debians_folder_or_else_a_download(publisher, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    monkeypatch.setattr(fashion_mnist, "PUBLISHER", publisher.as_uri())
+    monkeypatch.setattr(fashion_mnist, "DEBIAN", publisher)
+    assert fashion_mnist.default_folder() == publisher
+    monkeypatch.setattr(fashion_mnist, "DEBIAN", tmp_path / "missing")
+    assert fashion_mnist.default_folder() == tmp_path / "cache/halfwave/fashion-mnist"
+    assert unpacked(tmp_path / "cache/halfwave/fashion-mnist") == CONTENTS

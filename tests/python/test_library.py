@@ -1,7 +1,9 @@
+import runpy
+
 import pytest
 
 import halfwave
-from halfwave import _library
+from halfwave import _commands, _library
 from support import BUILD, run_python
 
 
@@ -26,3 +28,28 @@ def test_a_missing_file_is_named(tmp_path):
     library.touch()
     with pytest.raises(ImportError, match=r"torch_version\.txt is missing"):
         _library.load(library)
+
+
+@pytest.mark.parametrize(
+    ("has_driver", "cuda", "verdict"),
+    [
+        (False, "13.0", "This install is on the fast path"),
+        (True, None, "Not on the fast path: this torch has no CUDA"),
+        (True, "13.0", "Not on the fast path: torch sees no GPU"),
+    ],
+)
+def test_the_package_says_what_keeps_it_off_the_fast_path(
+    monkeypatch, capsys, has_driver, cuda, verdict
+):
+    monkeypatch.setattr("sys.argv", ["halfwave"])
+    monkeypatch.setattr("torch.cuda.is_available", lambda: False)
+    monkeypatch.setattr("torch.version.cuda", cuda)
+    monkeypatch.setattr("shutil.which", lambda _: has_driver)
+    with pytest.raises(SystemExit, match=r"^0$"):
+        runpy.run_module("halfwave", run_name="__main__")
+    assert capsys.readouterr().out.splitlines()[-1].startswith(verdict)
+
+
+def test_a_command_that_was_not_built_says_how_to_get_it():
+    with pytest.raises(SystemExit, match="without the program halfwave-dft"):
+        _commands.halfwave_dft()

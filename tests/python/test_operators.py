@@ -95,6 +95,7 @@ ARGUMENTS = {
     "error_estimate": lambda new: (*convolution(2, new), None),
     "repaired_share": lambda new: (*convolution(1, new), *new((2, 6, 7))),
     "_direct_traits": lambda new: (*layer(1, new)[:2], False, 2, *NORMAL_SETTINGS),
+    "_has_gpu_engines": lambda new: (),
     "check_settings": lambda new: ("fp16", "fft"),
     "_compare_arms": lambda new: ([[1.0, 2.5, 3.0]], [1.0, 2.0, 4.0], 0.5),
     "freeze": lambda new: (*new((6, 2, 3)), True),

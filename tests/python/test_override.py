@@ -201,3 +201,45 @@ def test_a_simulation_says_once_that_it_is_slow(operands):
 def test_bad_settings_are_refused_on_entry():
     with pytest.raises(ValueError, match="fp7"), halfwave.override("fp7"):
         pass
+
+
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_it_reaches_a_checkpoint_in_a_compiled_model(operands, reentrant):
+    def model(input, weight):
+        return checkpoint(block, input.cos(), weight, use_reentrant=reentrant).cos()
+
+    torch.compiler.reset()
+    leaves = [each.requires_grad_() for each in operands]
+    results = []
+    for way in torch.compile(model, backend="aot_eager"), model:
+        with halfwave.override("bf16") as scope:
+            output = way(*leaves)
+        assert scope.reached
+        leaves[1].grad = None
+        output.sum().backward()
+        results.append((output, leaves[1].grad))
+    assert all(map(torch.equal, *results))
+
+
+def test_planes_compile_into_one_graph_and_take_numpys_keywords(operands):
+    def model(input):
+        return torch.fft.irfft2(torch.fft.rfft2(x=input, axis=(1, 2)), input.shape[1:])
+
+    torch.compiler.reset()
+    with halfwave.override("bf16"):
+        output = torch.compile(model, fullgraph=True, backend="aot_eager")(operands[0])
+    assert 1e-4 < relative_error(output, widened(operands[0])) < 2e-2
+
+
+def test_halfwaves_own_direct_and_pointwise_calls_stay_as_they_are(operands):
+    input, weight = operands
+
+    def calls():
+        return halfwave.conv1d(input, weight, algorithm="direct"), halfwave.conv1d(
+            input, weight[..., :1]
+        )
+
+    with halfwave.override("e4m3") as scope:
+        found = calls()
+    assert not scope.reached
+    assert all(map(torch.equal, found, calls()))

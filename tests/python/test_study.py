@@ -426,3 +426,26 @@ def test_the_plot_and_the_page_hold_the_figures_and_keep_names_as_text(tmp_path)
     assert [link[:18] for link in page.links] == ["data:image/svg+xml"]
     assert dict(matplotlib.rcParams) == settings
     assert matplotlib.rcParams["text.parse_math"]
+
+
+WAYS_TO_HOLD_A_SETTING = {
+    "option": "options = argparse.Namespace(rates=[RATE])\ndef train(seed): return options.rates",
+    "base": "class A:\n  rate = RATE\nclass B(A): pass\ndef train(seed): return B.rate",
+    "static": "class A:\n  rate = staticmethod(lambda: RATE)\ndef train(seed): return A.rate()",
+    "property": "class A:\n  rate = property(lambda _: RATE)\ndef train(seed): return A().rate",
+    "cache": "rate = functools.cache(lambda: RATE)\ndef train(seed): return rate()",
+    "partial": "rate = functools.partial(abs, RATE)\ndef train(seed): return rate()",
+    "wraps": "def plain(seed): pass\ntrain = functools.wraps(plain)(lambda seed: RATE)",
+    "default": "def train(seed, rates=[RATE]): return rates",
+    "tensor": "train = functools.partial(lambda seed, rate: rate, rate=torch.tensor(RATE))",
+}
+
+
+@pytest.mark.parametrize("way", WAYS_TO_HOLD_A_SETTING)
+def test_a_changed_setting_is_seen_wherever_it_is_held(way):
+    def described(rate):
+        module = {"__name__": "users", "RATE": rate}
+        exec(f"import argparse, functools, torch\n{WAYS_TO_HOLD_A_SETTING[way]}", module)
+        return halfwave.studying.settings.describe(module["train"])
+
+    assert described(1.0) == described(1.0) != described(5.0)

@@ -67,6 +67,22 @@ def test_onnx_gets_plain_conv_nodes(stock, input, dynamo, tmp_path):
     assert error(lambda _: torch.from_numpy(output), stock, input) < 1e-5
 
 
+def test_onnx_takes_an_exported_program_and_a_model_under_an_override(stock, input):
+    pytest.importorskip("onnx")
+    programs = [torch.onnx.export(torch.export.export(converted(stock), (input,)))]
+    with halfwave.override():
+        programs.append(torch.onnx.export(stock, (input,)))
+    for program in programs:
+        assert [node.op_type for node in program.model.graph].count("Conv") == 2
+
+
+def test_convert_leaves_layers_that_are_being_quantised(stock):
+    stock.qconfig = quantization.default_qconfig
+    prepared = quantization.prepare(stock)
+    with pytest.warns(UserWarning, match="'0': it is being quantised"):
+        assert type(halfwave.convert(prepared)[0]) is nn.Conv2d
+
+
 def test_onnx_says_that_it_drops_a_precision(stock, input, tmp_path):
     pytest.importorskip("onnx")
     with pytest.warns(UserWarning, match="ONNX has no precision 'fp32'"):
@@ -106,21 +122,23 @@ def test_fx_passes_say_to_revert(stock, input):
     mapping = quantization.get_default_qconfig_mapping()
     for tool in optimization.fuse, lambda model: prepare_fx(model, mapping, (input,)):
         model = converted(stock)
-        with pytest.raises(RuntimeError, match=r"halfwave\.revert\(model\)"):
-            tool(model)
+        for given in model, torch.fx.symbolic_trace(model):
+            with pytest.raises(RuntimeError, match=r"halfwave\.revert\(model\)"):
+                tool(given)
         assert not any(
             isinstance(each, nn.BatchNorm2d) for each in tool(halfwave.revert(model)).modules()
         )
     assert error(torch.fx.symbolic_trace(converted(stock)), stock, input) < 2e-6
 
 
-def test_a_subclass_counts_its_flops(input):
+def test_flops_are_counted_as_for_the_stock_layer(input):
     def flops(model):
         with FlopCounterMode(display=False) as counter:
             model(input).sum().backward()
         return counter.get_total_flops()
 
-    assert flops(converted(Negated(4, 2, 5), algorithm="fft")) == flops(Negated(4, 2, 5)) > 0
+    for layer in Negated(4, 2, 5), nn.Conv2d(4, 4, 5, groups=4):
+        assert flops(converted(layer, algorithm="fft")) == flops(layer) > 0
 
 
 def test_forward_mode_gives_the_tangent_and_follows_a_backward_pass(stock, input):
@@ -190,3 +208,12 @@ def test_a_compiled_call_that_goes_to_direct_is_torchs_own(device, dynamic):
 def test_a_converted_subclass_compiles(input):
     model = converted(Negated(4, 2, 5), algorithm="vendor")
     assert "halfwave.convolution.default" in operators(model, input)
+
+
+def test_a_compiled_call_under_a_plain_override_is_torchs_own():
+    layer, input = nn.Conv2d(8, 8, 2, stride=2), torch.randn(4, 8, 64, 64)
+    with halfwave.override():
+        assert operators(layer, input) == [
+            "aten.convolution.default",
+            "aten.convolution_backward.default",
+        ]

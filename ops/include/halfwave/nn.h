@@ -32,7 +32,7 @@ struct ConvOptions {
   TORCH_ARG(Extents, dilation) = 1;
   TORCH_ARG(int64_t, groups) = 1;
   TORCH_ARG(bool, bias) = true;
-  TORCH_ARG(std::string, padding_mode) = "zeros";
+  TORCH_ARG(PaddingModeName, padding_mode) = "zeros";
   TORCH_ARG(std::string, precision) = "auto";
   TORCH_ARG(std::string, algorithm) = "auto";
 };

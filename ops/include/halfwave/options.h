@@ -5,6 +5,7 @@
 #include <c10/util/ArrayRef.h>
 #include <c10/util/SmallVector.h>
 #include <torch/arg.h>
+#include <torch/enum.h>
 
 #include <cstdint>
 #include <initializer_list>
@@ -33,10 +34,22 @@ struct Padding {
   Padding(const std::vector<int64_t>& each) : amounts(each) {}
   Padding(const char* name) : rule(name), named(true) {}
   Padding(std::string name) : rule(std::move(name)), named(true) {}
+  Padding(torch::enumtype::kValid /*rule*/) : Padding("valid") {}
+  Padding(torch::enumtype::kSame /*rule*/) : Padding("same") {}
 
   Extents amounts = 0;
   std::string rule;
   bool named = false;
+};
+
+/// "zeros", "reflect", "replicate" or "circular", or torch's constant of that name.
+struct PaddingModeName : std::string {
+  PaddingModeName(const char* name) : std::string(name) {}
+  PaddingModeName(std::string name) : std::string(std::move(name)) {}
+  PaddingModeName(torch::enumtype::kZeros /*mode*/) : std::string("zeros") {}
+  PaddingModeName(torch::enumtype::kReflect /*mode*/) : std::string("reflect") {}
+  PaddingModeName(torch::enumtype::kReplicate /*mode*/) : std::string("replicate") {}
+  PaddingModeName(torch::enumtype::kCircular /*mode*/) : std::string("circular") {}
 };
 
 /// Options of the convolutions, the transposed ones, explain, error_bound and error_estimate.
@@ -46,8 +59,7 @@ struct ConvFuncOptions {
   TORCH_ARG(Padding, padding) = 0;
   TORCH_ARG(Extents, dilation) = 1;
   TORCH_ARG(int64_t, groups) = 1;
-  /// "zeros", "reflect", "replicate" or "circular".
-  TORCH_ARG(std::string, padding_mode) = "zeros";
+  TORCH_ARG(PaddingModeName, padding_mode) = "zeros";
   /// The format of the transform's operands: "auto", "fp64", "fp32", "fp16", "bf16" or "eXmY".
   TORCH_ARG(std::string, precision) = "auto";
   /// "auto", "fft", or an engine: "fused", "staged", "vendor", "simulated" or "direct".

@@ -1,6 +1,7 @@
 """Mixed-precision FFT convolution for PyTorch."""
 
 from halfwave import compat, fft, nn
+from halfwave._library import cmake_prefix_path
 from halfwave._tools import compiling, flops, fusion  # noqa: F401  They register with torch.
 from halfwave._version import __version__
 from halfwave.auditing import Report, audit
@@ -47,6 +48,7 @@ __all__ = [
     "Summary",
     "__version__",
     "audit",
+    "cmake_prefix_path",
     "compat",
     "conv1d",
     "conv2d",

@@ -1,15 +1,17 @@
-"""`python -m halfwave`: prints versions and engines, and checks and times one convolution."""
+"""`python -m halfwave`: checks and times one convolution, and says if it is on the fast path."""
 
 import argparse
 import platform
+import shutil
 import sys
+import warnings
 from functools import partial
 
 import torch
 import torch.nn.functional as F
 
 import halfwave
-from halfwave._library import LIBRARY
+from halfwave._library import LIBRARY, ops
 from halfwave._measures import milliseconds, relative_error
 
 _ENGINES = ("fused", "staged", "vendor", "simulated", "toeplitz", "direct")
@@ -58,19 +60,41 @@ def _check(device: str) -> bool:
     return error < limit
 
 
+def _gpu_obstacle() -> str | None:
+    """Why this machine's NVIDIA card would not run Halfwave's kernels, and what to do."""
+    if not torch.cuda.is_available():
+        if not shutil.which("nvidia-smi"):
+            return None
+        if not torch.version.cuda:
+            return "this torch has no CUDA. Install a CUDA build of it, and Halfwave again"
+        return "torch sees no GPU. Check the driver with nvidia-smi, and CUDA_VISIBLE_DEVICES"
+    if not ops._has_gpu_engines():
+        return "it has no GPU engines. Install a wheel, or build without HALFWAVE_CUDA=OFF"
+    if torch.cuda.get_device_capability() < (8, 0):
+        return "the GPU kernels need a card from sm_80 on. This one has only cuFFT and cuDNN"
+    return None
+
+
 def main() -> int:
     argparse.ArgumentParser("python -m halfwave", description=__doc__).parse_args()
     python = platform.python_version()
     print(f"Halfwave {halfwave.__version__}, torch {torch.__version__}, Python {python}")
-    print(f"Library: {LIBRARY}")
+    print(f"Library: {LIBRARY}, {'with' if ops._has_gpu_engines() else 'without'} GPU engines")
     torch.manual_seed(0)
     print(f"CPU: {torch.backends.cpu.get_cpu_capability()}, threads: {torch.get_num_threads()}")
     right = _check("cpu")
-    if not torch.cuda.is_available():
+    obstacle = _gpu_obstacle()
+    if torch.cuda.is_available():
+        print(f"GPU: {torch.cuda.get_device_name()}, CUDA {torch.version.cuda}", flush=True)
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            right &= _check("cuda")
+        failures = (str(each.message) for each in caught if "Falling back" in str(each.message))
+        obstacle = obstacle or next(failures, None)
+    else:
         print("GPU: none")
-        return int(not right)
-    print(f"GPU: {torch.cuda.get_device_name()}, CUDA {torch.version.cuda}", flush=True)
-    return int(not (_check("cuda") and right))
+    print(f"Not on the fast path: {obstacle}." if obstacle else "This install is on the fast path.")
+    return int(not right)
 
 
 if __name__ == "__main__":

@@ -8,11 +8,12 @@ Whatever watches or traces calls sees the public operator and its arguments.
 import functools
 import marshal
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 from torch import Tensor
 from torch._C import _is_tracing
 from torch.compiler import is_dynamo_compiling
+from torch.fx import Proxy
 from torch.overrides import has_torch_function_variadic
 
 from halfwave import _arguments, _subclasses
@@ -84,5 +85,9 @@ def convolve(
                 raise
     if wants_torchs_own(input, settings[-2]):
         return _subclasses.convolve(rank, input, weight, bias, settings, transposed)
+    if isinstance(input, Proxy):
+        # A pass that traces this graph again then comes through here, and is not passed by.
+        arguments = rank, input, weight, bias, settings, transposed
+        return cast(Tensor, input.tracer.create_proxy("call_function", convolve, arguments, {}))
     checked = _arguments.transposed_settings if transposed else _arguments.settings
     return public(*_arguments.tensors(input, weight, bias), *checked(*settings))

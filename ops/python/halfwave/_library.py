@@ -1,5 +1,6 @@
 """Loads the shared library, which registers the operators in `torch.ops.halfwave`."""
 
+import ctypes
 import os
 import warnings
 from pathlib import Path
@@ -7,9 +8,24 @@ from pathlib import Path
 import torch
 
 _REBUILD = (
-    "Build it against this torch: in Halfwave's source folder, run\n"
+    "Install the wheel for this torch, or build it: in Halfwave's source folder, run\n"
     "    pip install --no-build-isolation --force-reinstall --no-deps ."
 )
+
+
+PACKAGE = Path(__file__).parent
+cmake_prefix_path = str(PACKAGE)
+
+
+def cuda_libraries() -> list[Path]:
+    """Those that torch's wheels bring, and that ours links. torch may lie in another folder."""
+    wheels = Path(torch.__file__).parents[1] / "nvidia"
+    major = (torch.version.cuda or "").partition(".")[0]
+    return [
+        file
+        for name in (f"cudart.so.{major}", f"nvrtc.so.{major}")
+        for file in wheels.glob(f"*/lib/lib{name}")
+    ]
 
 
 def load(library: Path) -> None:
@@ -24,10 +40,12 @@ def load(library: Path) -> None:
             f"{library} was built for torch {built_for}, "
             f"but this is torch {torch.__version__}. {_REBUILD}"
         )
+    for file in cuda_libraries():
+        ctypes.CDLL(str(file))
     torch.ops.load_library(str(library))
 
 
-LIBRARY = Path(os.environ.get("HALFWAVE_LIBRARY") or Path(__file__).with_name("libhalfwave.so"))
+LIBRARY = Path(os.environ.get("HALFWAVE_LIBRARY") or PACKAGE / "lib/libhalfwave.so")
 load(LIBRARY)
 ops = torch.ops.halfwave
 

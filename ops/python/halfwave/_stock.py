@@ -23,6 +23,7 @@ TRANSFORMS = {
     for kind in ("", "i", "r", "ir", "h", "ih")
     for axes in ("", "2", "n")
 }
+_ALIASES = {"x": "input", "a": "input", "x1": "input", "axis": "dim"}  # NumPy's, which torch takes.
 _OTHER_WAY = {None: "forward", "backward": "forward", "forward": "backward"}
 
 
@@ -31,18 +32,23 @@ def by_name(func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str,
         names = _ARGUMENTS[CONVOLUTIONS[func] in _TRANSPOSED]
     else:
         names = "input", "n" if TRANSFORMS[func].endswith("fft") else "s", "dim", "norm"
-    return {**dict(zip(names, args, strict=False)), **kwargs}
+    named = {_ALIASES.get(name, name): value for name, value in kwargs.items()}
+    return {**dict(zip(names, args, strict=False)), **named}
+
+
+def has_one_tap(weight: Any) -> bool:
+    """Such a filter has nothing to transform, and simulating that would take long."""
+    return isinstance(weight, Tensor) and all(taps == 1 for taps in weight.shape[2:])
 
 
 def takes_settings(given: dict[str, Any]) -> bool:
-    """A filter of one tap has nothing to transform, and other operands have no precision."""
+    """Other operands have no precision."""
     input, weight = given["input"], given["weight"]
     if not (isinstance(input, Tensor) and isinstance(weight, Tensor)):
         return True  # A trace's proxy.
     return (
         (input.is_floating_point() or input.is_complex())
         and input.layout == torch.strided
-        and any(taps > 1 for taps in weight.shape[2:])
         and not (_subclasses.defines_operators(input) or _subclasses.defines_operators(weight))
     )
 
@@ -66,7 +72,7 @@ def transform(func: Any, args: Sequence[Any], kwargs: dict[str, Any], precision:
         input = input.to(torch.get_default_dtype())
     result = ours(input.conj() if hermitian else input, **given, precision=precision)
     if hermitian:
-        result = result.conj()
+        result = result.conj_physical()
     if input.dtype == torch.float16 and input.is_cuda:
         result = result.to(torch.complex32 if result.is_complex() else torch.float16)
     return result if out is None else fft.written(result, out)

@@ -37,6 +37,8 @@ def _obstacle(layer: Module) -> str | None:
         return None
     if isinstance(layer, LazyModuleMixin):
         return "it is lazy, so run the model first"
+    if getattr(layer, "qconfig", None) is not None:
+        return "it is being quantised"
     if hasattr(layer, "precision") or hasattr(layer, "algorithm"):
         return "it has its own attribute precision or algorithm, so use halfwave.override"
     return None

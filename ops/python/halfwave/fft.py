@@ -15,8 +15,7 @@ from typing import Any, NamedTuple, Protocol
 
 import torch
 from torch import Tensor
-from torch._C import _is_tracing
-from torch.jit._trace import TracerWarning
+from torch.jit._trace import TracerWarning, is_tracing
 
 from halfwave import _arguments, _transforms
 from halfwave._arguments import Extents
@@ -90,7 +89,7 @@ def _lengths(name: str, given: Extents | None) -> list[Any] | None:
     if given is None:
         return None
     each = given if isinstance(given, (tuple, list)) else [given]
-    if _is_tracing() and any(isinstance(one, Tensor) for one in each):
+    if any(isinstance(one, Tensor) for one in each) and is_tracing():
         message = f"the trace keeps today's value of {name}, and not how it was computed"
         warnings.warn(message, TracerWarning, stacklevel=4)
     return [one if isinstance(one, torch.SymInt) else _arguments.integer(name, one) for one in each]

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 import torch.utils.checkpoint
+from torch._higher_order_ops.wrap import tag_activation_checkpoint, wrap_activation_checkpoint
 from torch.overrides import (
     TorchFunctionMode,
     _get_current_function_mode_stack,
@@ -17,6 +18,7 @@ from torch.overrides import (
 
 from halfwave import _stock
 from halfwave._library import ops
+from halfwave._tools.tracing import wants_torchs_own
 from halfwave.functional import check_settings, warn_if_simulated
 
 _COMPUTING = (*_stock.CONVOLUTION_NAMES, *_stock.OPERATION_NAMES)
@@ -31,13 +33,16 @@ _DESCRIBING = (
     ),
     *(f"{name}_error_bound" for name in _stock.OPERATION_NAMES[1:]),
 )
+_CHECKPOINTS = (tag_activation_checkpoint, wrap_activation_checkpoint)
 _BACKWARD = (torch.Tensor.backward, torch.autograd.backward, torch.autograd.grad)
 
 
 def _places(name: str) -> tuple[Any, tuple[dict[str, int], bool]]:
     operator = getattr(ops, name).default
     names = [each.name for each in operator._schema.arguments]
-    places = {each: names.index(each) for each in ("precision", "algorithm") if each in names}
+    places = {
+        each: names.index(each) for each in ("stride", "precision", "algorithm") if each in names
+    }
     return operator, (places, name in _COMPUTING)
 
 
@@ -61,26 +66,46 @@ class Override(TorchFunctionMode):
         if not torch.compiler.is_compiling() and not self._has_warned:
             self._has_warned = warn_if_simulated(self.precision, operand.device)
 
+    def settings_for(self, precision: str, algorithm: str, weight: Any = None) -> tuple[str, str]:
+        """Those of one of Halfwave's own calls. `weight` is a convolution's."""
+        if algorithm in ("direct", "toeplitz") or _stock.has_one_tap(weight):
+            return precision, algorithm
+        return (
+            self.precision if precision == "auto" else precision,
+            self.algorithm if algorithm == "auto" else algorithm,
+        )
+
+    def _with_settings(self, func: Any, args: list[Any]) -> list[Any]:
+        places, computes = _OURS[func]
+        given = {"algorithm": "auto"} | {name: args[place] for name, place in places.items()}
+        weight = args[1] if "stride" in places else None
+        precision, algorithm = self.settings_for(given["precision"], given["algorithm"], weight)
+        if computes and given["precision"] == "auto" and precision == self.precision:
+            self._note(args[0])
+        args[places["precision"]] = precision
+        if "algorithm" in places:
+            args[places["algorithm"]] = algorithm
+        return args
+
     def __torch_function__(
         self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
         kwargs = kwargs or {}
+        is_stock = func in _stock.CONVOLUTIONS or func in _stock.TRANSFORMS
+        if is_stock and wants_torchs_own(None, self.precision):
+            return func(*args, **kwargs)
         if func in _stock.CONVOLUTIONS:
             given = _stock.by_name(func, args, kwargs)
-            if _stock.takes_settings(given):
+            if _stock.takes_settings(given) and not _stock.has_one_tap(given["weight"]):
                 self._note(given["input"])
                 return _stock.convolve(func, given, self.precision, self.algorithm)
         elif func in _stock.TRANSFORMS:
-            self._note(args[0] if args else kwargs["input"])
+            self._note(_stock.by_name(func, args, kwargs)["input"])
             return _stock.transform(func, args, kwargs, self.precision)
         elif func in _OURS and not kwargs:
-            places, computes = _OURS[func]
-            if computes and args[places["precision"]] == "auto":
-                self._note(args[0])
-            args = list(args)
-            for name, place in places.items():
-                if args[place] == "auto":
-                    args[place] = getattr(self, name)
+            return func(*self._with_settings(func, list(args)))
+        elif func in _CHECKPOINTS and torch.compiler.is_dynamo_compiling():
+            torch._dynamo.graph_break("override cannot reach into a checkpoint that is compiled")
         elif func in _BACKWARD:
             token = _for_backward.set(self)
             try:

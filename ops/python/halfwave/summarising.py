@@ -121,19 +121,16 @@ def summary(model: torch.nn.Module, *inputs: Any, **kwargs: Any) -> Summary:
     scope = current() or Override("auto", "auto")
 
     def note(call: Call) -> Tensor:
-        if not isinstance(call, Convolution) or max(call.operands[1].shape[2:]) > 1:
-            precision, algorithm = call.settings
-            precision = scope.precision if precision == "auto" else precision
-            algorithm = scope.algorithm if algorithm == "auto" else algorithm
-            call = replace(call, settings=(precision, algorithm))
+        weight = call.operands[1] if isinstance(call, Convolution) else None
+        call = replace(call, settings=scope.settings_for(*call.settings, weight))
         with (recorder := CallRecorder()):
             noise = call.run(*call.settings)
         rows.append(_row(call, recorder))
         return noise
 
     inputs, kwargs = copied((inputs, kwargs))
-    with torch.no_grad(), preserved(model), torch.compiler.set_stance("force_eager"):
+    with torch.no_grad(), preserved(model):
         interceptor = Interceptor(model, note)
-        with in_force(None), interceptor:
+        with in_force(None), interceptor.active():
             model(*inputs, **kwargs)
     return Summary(rows, interceptor.skipped)

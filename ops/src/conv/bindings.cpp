@@ -6,6 +6,7 @@
 #include "ops/src/conv/functional.h"
 #include "ops/src/conv/settings_text.h"
 #include "ops/src/error/bound_operator.h"
+#include "ops/src/gpu.h"
 
 namespace halfwave {
 namespace {
@@ -146,6 +147,7 @@ TORCH_LIBRARY_FRAGMENT(halfwave, library) {
                                                                     "repaired_share" + norms,
                                                                     /*autocast=*/true);
   library.def("check_settings(str precision, str algorithm) -> ()", TORCH_FN(check_settings));
+  library.def("_has_gpu_engines() -> bool", [] { return gpu::serves(at::kCUDA); });
   library.def("freeze(Tensor weight, bool mode) -> ()", &freeze);
   library.def("set_workspace_limit(int bytes) -> int", TORCH_FN(set_workspace_limit));
 }

@@ -1,6 +1,8 @@
 // The kernels compile for real GPUs, with or without one here.
 #include "kernels/jit/compiler.h"
 
+#include <fcntl.h>
+#include <sys/file.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -12,8 +14,10 @@
 #include <fstream>
 #include <future>
 #include <map>
+#include <thread>
 
 #include "kernels/elementwise/launch.h"
+#include "kernels/jit/cache.h"
 #include "kernels/jit/kernel.h"
 #include "kernels/plane/launch.h"
 #include "tests/kernels/jit/stack_bytes.h"
@@ -128,6 +132,60 @@ TEST_CASE("A cache that cannot be written costs only time") {
   std::filesystem::create_directories(file / "not a file");
   CHECK(cached_cubin(kLeastKernel, 90, folder.path()) == cubin);
   CHECK(files_in(folder.path()) == 1);
+}
+
+TEST_CASE("A process waits for the one that compiles its kernel, and says so") {
+  const TemporaryFolder folder;
+  const std::filesystem::path cache = folder.path() / "cache";
+  const std::filesystem::path said = folder.path() / "said";
+  const std::filesystem::path kept = folder.path() / "kept";
+  const std::string cubin = cached_cubin(kLeastKernel, 90, cache);
+  const std::filesystem::path file = *std::filesystem::directory_iterator(cache);
+  std::filesystem::rename(file, kept);
+  const int lock = open((file.string() + ".lock").c_str(), O_RDWR | O_CREAT, 0600);
+  REQUIRE(flock(lock, LOCK_EX) == 0);
+  std::ofstream(said).flush();
+
+  const pid_t child = fork();
+  if (child == 0) {
+    dup2(open(said.c_str(), O_WRONLY), STDERR_FILENO);
+    _exit(cached_cubin(kLeastKernel, 90, cache) == cubin ? 0 : 1);
+  }
+  for (int tenths = 0; tenths < 600 && std::filesystem::is_empty(said); ++tenths)
+    std::this_thread::sleep_for(std::chrono::milliseconds(100));
+  CHECK(!std::filesystem::exists(file));
+  std::filesystem::create_hard_link(kept, file);
+  flock(lock, LOCK_UN);
+  close(lock);
+  int status = -1;
+  waitpid(child, &status, 0);
+  CHECK(status == 0);
+  CHECK(std::filesystem::equivalent(file, kept));
+  std::string line;
+  std::getline(std::ifstream(said), line);
+  CHECK_THAT(line, Catch::Matchers::ContainsSubstring("compiling GPU kernels. They are kept in " +
+                                                      cache.string()));
+}
+
+TEST_CASE("A kernel's key has the build of NVRTC") {
+  CHECK_THAT(all_inputs(kLeastKernel, 90),
+             Catch::Matchers::Matches(R"([\s\S]{0,400}, V\d+\.\d+\.\d+[\s\S]*)"));
+}
+
+TEST_CASE("With no home, nothing is written") {
+  const TemporaryFolder folder;
+  const pid_t child = fork();
+  if (child == 0) {
+    std::filesystem::current_path(folder.path());
+    unsetenv("HALFWAVE_CACHE_DIR");
+    setenv("XDG_CACHE_HOME", "relative", 1);
+    unsetenv("HOME");
+    _exit(cubin_of(sum_call({}), 90).empty() ? 1 : 0);
+  }
+  int status = -1;
+  waitpid(child, &status, 0);
+  CHECK(status == 0);
+  CHECK(std::filesystem::is_empty(folder.path()));
 }
 
 TEST_CASE("Two processes of eight threads share a cold cache") {

@@ -37,6 +37,8 @@ def _decomposition(operator: Any, rank: int, transposed: bool) -> Callable[..., 
         else:
             stride, padding, rule, *rest = described = given
             settings = stride, rule or padding, *rest
+        if torch.onnx.is_in_onnx_export():  # Of a program that was exported before.
+            return _subclasses.convolve(rank, input, weight, bias, settings, transposed)
         if TracingContext.try_get() is not None and not torch.compiler.is_exporting():
             with disable_proxy_modes_tracing():
                 operands = [_first_call(each) for each in (input, weight, bias)]

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from torch.utils.flop_counter import register_flop_formula
+from torch.utils.flop_counter import conv_backward_flop, register_flop_formula
 
 from halfwave._library import ops
 
@@ -24,7 +24,12 @@ def _backward(
     *_: Any,
     **__: Any,
 ) -> int:
-    return sum(mask[:2]) * _forward(input, weight, out_shape=grad_output)
+    """By torch's own formula, so that converting a model changes no count."""
+    count: Any = conv_backward_flop
+    sizes = [input, weight, None]
+    unused = [None] * 4
+    flops: int = count(grad_output, input, weight, *unused, False, None, None, mask, out_val=sizes)
+    return flops
 
 
 register_flop_formula(ops.convolution)(_forward)

@@ -109,7 +109,11 @@ def audit(
             return call.run(measured[call.name].precision, measured[call.name].algorithm)
 
         variants: dict[str, Callable[[Call], Tensor]] = {
-            **{f"native {each}": partial(_natively, format=each) for each in measuring.NATIVE},
+            **{
+                f"native {each}": partial(_natively, format=each)
+                for each in measuring.NATIVE
+                if any(f"native {each}" in layer.trials for layer in measured.values())
+            },
             **{f"fft {each}": methodcaller("run", each, "fft") for each in precisions},
             "recommended": as_recommended,
         }

@@ -1,6 +1,7 @@
 """Intercepts the convolutions and transforms that a model makes, by a layer or by a function."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -9,6 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn.utils.parametrize import type_before_parametrizations
 from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from halfwave import _stock
 from halfwave._library import ops
@@ -33,6 +35,17 @@ _SKIPPED = {
     },
     ops.stream_step: "a stream has no precision to choose; audit its long_conv",
 }
+_BELOW = tuple(
+    getattr(torch.ops.aten, name)
+    for name in (
+        "convolution",
+        "_convolution",
+        "convolution_backward",
+        "_fft_c2c",
+        "_fft_r2c",
+        "_fft_c2r",
+    )
+)
 
 
 @dataclass
@@ -64,6 +77,32 @@ def _call(name: str, convertible: bool, func: Any, given: dict[str, Any]) -> Cal
     return Operation(name, kind, False, tensors, given, settings, func, autocast)
 
 
+def _obstacle(call: Call) -> str | None:
+    input = call.operands[0]
+    if not (input.is_floating_point() or input.is_complex()) or input.numel() == 0:
+        return "its input holds no floating-point values"
+    if torch._C._are_functorch_transforms_active():
+        return "it is within a transform of torch.func"
+    return "it writes to out" if call.arguments.get("out") is not None else None
+
+
+class _Watcher(TorchDispatchMode):
+    """Tells of the calls that no Python function shows, such as those of TorchScript."""
+
+    supports_higher_order_operators = True
+
+    def __init__(self, tell: Callable[[], None]) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self._tell = tell
+
+    def __torch_dispatch__(
+        self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        if getattr(func, "overloadpacket", None) in _BELOW:
+            self._tell()
+        return func(*args, **(kwargs or {}))
+
+
 class Interceptor(TorchFunctionMode):
     """While active, hands each call of `model` to `compute`. It converts layers, and adds hooks."""
 
@@ -77,6 +116,7 @@ class Interceptor(TorchFunctionMode):
         self.skipped: dict[str, str] = {}
         self._compute = compute
         self._choose = choose
+        self._is_in_call = False
         self._frames = [_Frame("", model)]
         for name, module in model.named_modules():
             if isinstance(module, torch.jit.ScriptModule):
@@ -87,6 +127,15 @@ class Interceptor(TorchFunctionMode):
             # Converted layers pass their padding mode to the convolution, where it can be seen.
             if type_before_parametrizations(module) in CONVERTED and is_convertible(module):
                 convert_layer(module)
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        with torch.compiler.set_stance("force_eager"), _Watcher(self._note_hidden), self:
+            yield
+
+    def _note_hidden(self) -> None:
+        if not self._is_in_call:
+            self.skipped.setdefault(self._frames[-1].name, "TorchScript or C++ hides a call in it")
 
     def _enter(self, name: str, module: torch.nn.Module, _inputs: object) -> None:
         self._frames.append(_Frame(name, module))
@@ -115,13 +164,13 @@ class Interceptor(TorchFunctionMode):
         name = frame.name if is_layer else f"{frame.name}#{frame.calls}"
         frame.calls += 1
         call = _call(name, is_layer, func, given)
-        input = call.operands[0]
-        if not self._choose(frame.name, frame.module):
-            self.skipped[name] = "layers leaves it out"
-        elif not (input.is_floating_point() or input.is_complex()) or input.numel() == 0:
-            self.skipped[name] = "its input holds no floating-point values"
-        elif call.arguments.get("out") is not None:
-            self.skipped[name] = "it writes to out"
-        else:
-            return self._compute(call)
-        return func(*args, **kwargs)
+        obstacle = (
+            _obstacle(call) if self._choose(frame.name, frame.module) else "layers leaves it out"
+        )
+        if obstacle:
+            self.skipped[name] = obstacle
+        self._is_in_call = True
+        try:
+            return func(*args, **kwargs) if obstacle else self._compute(call)
+        finally:
+            self._is_in_call = False

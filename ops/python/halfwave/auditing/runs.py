@@ -102,7 +102,7 @@ class AuditedModel:
         inputs, kwargs = copied(self._arguments)
         with preserved((self._model, inputs, kwargs)):
             interceptor = Interceptor(self._model, convolve, self._choose)
-            with torch.compiler.set_stance("force_eager"), interceptor:
+            with interceptor.active():
                 output = self._model(*inputs, **kwargs)
             yield output, interceptor.skipped
 

@@ -57,7 +57,8 @@ def summary(
         f"{len(skipped)}.",
         f"Recommended ({criteria.prefer}): "
         + ", ".join(f"{label} for {count}" for label, count in counts.most_common())
-        + f". Together they change the model's output by {changes['recommended']:.1e}.",
+        + f". apply sets {sum(layer.convertible for layer in layers)} of them, which changes the "
+        f"model's output by {changes['recommended']:.1e}.",
     ]
     before, after = (
         [each.ms or 0 for each in trials]

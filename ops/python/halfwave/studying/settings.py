@@ -19,6 +19,7 @@ from typing import Any
 import torch
 
 _CONSTANT = Number | str | None | Enum | PurePath | torch.dtype | torch.device
+_MOST_VALUES = 16  # A larger tensor is data, whose last bits may differ from run to run.
 
 
 def describe_environment() -> dict[str, str]:
@@ -46,10 +47,16 @@ def _as_text(value: Any, *, enter_mutable: bool) -> str:
         return text(tuple(value.items()))
     if inspect.isroutine(value) or inspect.isclass(value):
         return str(value.__name__)
+    whole = functools.partial(_as_text, enter_mutable=True)
     if isinstance(value, argparse.Namespace):
-        return text(tuple(vars(value).items()))
+        return whole(vars(value))
     if is_dataclass(value):
-        return text(tuple((each.name, getattr(value, each.name, None)) for each in fields(value)))
+        return whole({each.name: getattr(value, each.name, None) for each in fields(value)})
+    if isinstance(value, functools.partial):
+        return whole((value.func, value.args, sorted(value.keywords.items())))
+    if enter_mutable and isinstance(value, torch.Tensor):
+        small = value.numel() <= _MOST_VALUES and not value.is_meta
+        return f"Tensor {value.tolist() if small else list(value.shape)}"
     return type(value).__name__
 
 
@@ -81,11 +88,20 @@ def _code_checksum(function: FunctionType) -> str:
     return checksum(json.dumps(parts))
 
 
-def _own_code(value: Any, module: str) -> Any:
-    """A function, less its decorators, or a class, if `module` defines it. Else None."""
-    value = inspect.unwrap(value) if inspect.isfunction(value) else value
-    is_code = inspect.isfunction(value) or inspect.isclass(value)
-    return value if is_code and value.__module__ == module else None
+def _own_code(value: Any, module: str) -> list[Any]:
+    """The functions and classes of `module` that `value` is, or wraps."""
+    if isinstance(value, property):
+        inner = value.fget
+    elif isinstance(value, functools.partial | functools.cached_property):
+        inner = value.func
+    else:  # Static and class methods, caches, and the results of decorators.
+        is_wrapper = callable(value) or isinstance(value, classmethod)
+        inner = getattr(value, "__wrapped__", None) if is_wrapper else None
+    # A wrapper takes its __module__ from what it wraps, but not its globals.
+    is_own = (inspect.isclass(value) and value.__module__ == module) or (
+        inspect.isfunction(value) and value.__globals__.get("__name__") == module
+    )
+    return [value] * is_own + ([] if inner is None else _own_code(inner, module))
 
 
 def describe(train: Callable[..., Any]) -> dict[str, str]:
@@ -98,23 +114,24 @@ def describe(train: Callable[..., Any]) -> dict[str, str]:
         root = type(root)
     found["train"] = root.__qualname__
 
-    passed = (_own_code(each, root.__module__) for each in (*call.args, *call.keywords.values()))
-    pending: list[Any] = [root, *filter(None, passed)]
+    given = train, root, *call.args, *call.keywords.values()
+    pending = list(
+        dict.fromkeys(code for each in given for code in _own_code(each, root.__module__))
+    )
     for each in pending:
         if inspect.isclass(each):
-            used = dict(vars(each))
+            used = dict(vars(each)) | {f"base {i}": base for i, base in enumerate(each.__bases__)}
         else:
             used = _variables(each)
             defaults = each.__defaults__, tuple((each.__kwdefaults__ or {}).items())
             # Lambdas share one name, so each adds to its line.
             key = f"the code of {each.__qualname__}"
-            own = _code_checksum(each) + _as_text(defaults, enter_mutable=False)
+            own = _code_checksum(each) + _as_text(defaults, enter_mutable=True)
             found[key] = checksum(found.get(key, "") + own)
         for name, value in used.items():
             if name.startswith("__") and not inspect.isfunction(value):
                 continue
             if not inspect.ismodule(value):
                 found[f"{name} in {each.__qualname__}"] = _as_text(value, enter_mutable=False)
-            if (inner := _own_code(value, root.__module__)) and inner not in pending:
-                pending.append(inner)
+            pending += [code for code in _own_code(value, root.__module__) if code not in pending]
     return found

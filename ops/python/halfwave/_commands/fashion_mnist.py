@@ -3,15 +3,17 @@
 The data set is by Han Xiao, Kashif Rasul and Roland Vollgraf (Zalando Research, MIT licence).
 """
 
-import argparse
 import gzip
 import hashlib
+import os
 import sys
 import urllib.request
 import zlib
 from http.client import HTTPException
 from pathlib import Path
 
+DEBIAN = Path("/usr/share/datasets/fashion-mnist")
+PUBLISHER = "http://fashion-mnist.s3-website.eu-central-1.amazonaws.com"
 # Of the unpacked bytes, since Debian and the publisher compress them differently.
 SHA256 = {
     "train-images-idx3-ubyte": "c59f468a2f672dc815687fe0f83887768d799fd8a3f3276145d20f83aa44d888",
@@ -56,10 +58,15 @@ def ensure(folder: Path, source: str | None) -> None:
         _download(f"{source}/{path.name}", path, checksum)
 
 
+def default_folder() -> Path:
+    """Debian's if that is installed, or else one in the user's cache."""
+    if DEBIAN.is_dir():
+        ensure(DEBIAN, None)
+        return DEBIAN
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    ensure(cache / "halfwave/fashion-mnist", PUBLISHER)
+    return cache / "halfwave/fashion-mnist"
+
+
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path)
-    parser.add_argument("--from", dest="source", metavar="URL", help="where to download from")
-    options = parser.parse_args()
-    ensure(options.folder, options.source)
-    print(f"==> Fashion-MNIST is in {options.folder}, and its checksums are right", file=sys.stderr)
+    print(default_folder())
