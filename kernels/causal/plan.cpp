@@ -121,12 +121,13 @@ class Search {
     if (!plan.on_gpu)
       return call +
              samples * (1e-9 + 2.5e-10 * (terms + 64) / vector_lanes(kind_.source)) / threads();
-    const double memory = (2.5 * scalar_bytes(kind_.source) + 3 * plan.levels) / kBytesPerSecond;
+    const double memory = (2.5 * scalar_bytes(kind_.source) + 3 * plan.levels) / bytes_a_second();
     // Parts are added up apart, and the longest heads leave a multiprocessor few blocks.
     const int products = HeadShape{kind_}.products();
-    const double rate = products > 1 || taps > 4096 ? 2.5e14 : 3.45e14;
+    const double rate = (products > 1 || taps > 4096 ? 2.5e14 : 3.45e14) * job_.device.mma_speed();
     const bool fits = fits_tensor_cores(kind_, taps, job_.device);
-    return call + samples * (memory + (fits ? (terms + 64) * products / rate : terms / 6e11));
+    return call + samples * (memory + (fits ? (terms + 64) * products / rate
+                                            : terms / (6e11 * job_.device.scalar_speed())));
   }
 
   [[nodiscard]] double level_seconds(const Plan& plan, int64_t size, int64_t end) const {
@@ -145,11 +146,12 @@ class Search {
              (transformed * transform + samples * 1.3e-9 * (terms + lanes / 2) / lanes) / threads();
     }
     const double point = 2 * scalar_bytes(plan.transform);
-    return 2.5 * call + transformed * (point + 3) / kBytesPerSecond +
-           samples * point * (1.8 / kBytesPerSecond + terms / 3.9e13);
+    return 2.5 * call + transformed * (point + 3) / bytes_a_second() +
+           samples * point *
+               (1.8 / bytes_a_second() + terms / (3.9e13 * job_.device.scalar_speed()));
   }
 
-  static constexpr double kBytesPerSecond = 3.8e12;
+  [[nodiscard]] double bytes_a_second() const { return 3.8e12 * job_.device.memory_speed(); }
 
   const Job& job_;
   SumKind kind_;

@@ -132,10 +132,10 @@ Supported<Plan> vendor(const Job& job) {
   return better(completed(job, passes::plan(job)), by_aten);
 }
 
-// Takes the plan of the GPU's kernels where they have one. With no GPU, that is an H100's.
+// Takes the plan of the GPU's kernels where they have one. With no GPU, that is an H200's.
 Supported<Plan> simulated(const Job& job) {
   Job on_gpu = job;
-  if (!job.device.has_tensor_cores()) on_gpu.device = kH100;
+  if (!job.device.has_tensor_cores()) on_gpu.device = kH200;
   if (is_16_bit(job.precision)) {
     if (const auto found = line::plan(on_gpu); found.plan) return completed(job, found);
     if (const auto found = dense::plan(on_gpu); found.plan) return completed(job, found);

@@ -1,4 +1,4 @@
-// How long a dense pass takes on an H200.
+// How long a dense pass takes. The constants are an H200's.
 #include "kernels/dense/plan.h"
 
 #include <algorithm>
@@ -21,7 +21,7 @@ class Estimate {
 
   [[nodiscard]] double measure(Role role) const {
     return real(problem_.batch * problem_.groups * task_.channels(role)) *
-           real(problem_.plane_size(role)) * problem_.dtype.bytes() / kBytesASecond;
+           real(problem_.plane_size(role)) * problem_.dtype.bytes() / bytes_a_second_;
   }
 
   [[nodiscard]] double transform(DenseStep step, Role role) const {
@@ -48,7 +48,8 @@ class Estimate {
     const double crowding = 0.85 + pass_.points() / 24000.0;
     return launches * kLaunchSeconds +
            repeats * quads * crowding *
-               (bytes / kBytesASecond + products_ * flops / kFlopsASecond + units * kUnitSeconds);
+               (bytes / bytes_a_second_ + products_ * flops / flops_a_second_ +
+                units * kUnitSeconds / task_.device.scalar_speed());
   }
 
   [[nodiscard]] double product(Product kind) const {
@@ -69,8 +70,8 @@ class Estimate {
         shape.over_rows() ? source_rows : real(round_up(task_.summed(), shape.kStepTerms));
     const double flops = 4 * products_ * taps * rows * (terms + 2 * shape.kStepTerms / taps) *
                          real(round_up(pass_.channels, kQuad * shape.quads()));
-    const double moving = bytes / kBytesASecond;
-    const double multiplying = flops / kFlopsASecond;
+    const double moving = bytes / bytes_a_second_;
+    const double multiplying = flops / flops_a_second_;
     return group_chunks_ * channel_chunks_ * tile_chunks_ *
            (kLaunchSeconds + real(pass_.groups * pass_.points()) * std::hypot(moving, multiplying));
   }
@@ -79,6 +80,8 @@ class Estimate {
   const DenseTask& task_;
   const Problem& problem_ = task_.problem;
   const DensePass& pass_ = task_.pass;
+  double bytes_a_second_ = kBytesASecond * task_.device.memory_speed();
+  double flops_a_second_ = kFlopsASecond * task_.device.mma_speed();
   double products_ = task_.precision == kFp32 ? 3 : 1;
   double group_chunks_ = real(divide_up(problem_.groups, pass_.groups));
   double channel_chunks_ = real(divide_up(task_.made(), pass_.channels));

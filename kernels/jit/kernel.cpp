@@ -1,5 +1,6 @@
 #include "kernels/jit/kernel.h"
 
+#include <algorithm>
 #include <limits>
 #include <map>
 #include <memory>
@@ -9,6 +10,7 @@
 #include <tuple>
 #include <vector>
 
+#include "kernels/core/cards.h"
 #include "kernels/jit/cache.h"
 
 namespace halfwave::cuda {
@@ -24,13 +26,24 @@ std::vector<Device> describe_all() {
       check(cudaDeviceGetAttribute(&value, which, device), "query the GPU");
       return value;
     };
-    devices.push_back({.gpu = true,
-                       .architecture = 10 * attribute(cudaDevAttrComputeCapabilityMajor) +
-                                       attribute(cudaDevAttrComputeCapabilityMinor),
-                       .multiprocessors = attribute(cudaDevAttrMultiProcessorCount),
-                       .shared_bytes_per_block = attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin),
-                       .shared_bytes_per_multiprocessor =
-                           attribute(cudaDevAttrMaxSharedMemoryPerMultiprocessor)});
+    cudaDeviceProp properties{};
+    check(cudaGetDeviceProperties(&properties, device), "query the GPU");
+    const int architecture = 10 * properties.major + properties.minor;
+    const bool geforce =
+        std::string_view(properties.name).find("GeForce") != std::string_view::npos;
+    // Memory moves two bits a line in a cycle, and clocks are in kHz.
+    const int64_t gigabytes =
+        int64_t{attribute(cudaDevAttrMemoryClockRate)} * properties.memoryBusWidth / 4'000'000;
+    devices.push_back(as_published(
+        {.gpu = true,
+         .architecture = architecture,
+         .multiprocessors = attribute(cudaDevAttrMultiProcessorCount),
+         .shared_bytes_per_block = attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin),
+         .shared_bytes_per_multiprocessor = attribute(cudaDevAttrMaxSharedMemoryPerMultiprocessor),
+         .gigabytes_a_second = std::max(static_cast<int>(gigabytes), 1),
+         .megahertz = std::max(attribute(cudaDevAttrClockRate) / 1000, 1),
+         .tensor_flops_a_cycle = tensor_flops_a_cycle(architecture, geforce),
+         .fp64_slowdown = attribute(cudaDevAttrSingleToDoublePrecisionPerfRatio)}));
   }
   return devices;
 }
@@ -100,6 +113,13 @@ void Kernel::launch(int64_t blocks, const void* argument, cudaStream_t stream) c
                                   .attrs = &early,
                                   .numAttrs = starts_early_ ? 1U : 0U};
   check(cudaLaunchKernelExC(&launch, kernel_, &arguments), "launch a kernel");
+}
+
+const Kernel* find_loaded(const KernelCall& call, int device) {
+  Loaded& entry = entry_of(call, device);
+  const std::scoped_lock lock(entry.mutex);
+  if (entry.failure) throw KernelError(*entry.failure);
+  return entry.kernel ? &*entry.kernel : nullptr;
 }
 
 const Kernel& load(const KernelCall& call, int device) {

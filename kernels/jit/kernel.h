@@ -34,6 +34,9 @@ class Kernel {
 // compilation; others compile theirs meanwhile.
 const Kernel& load(const KernelCall& call, int device);
 
+// Null if it has yet to be loaded. Throws the error of one that cannot be.
+const Kernel* find_loaded(const KernelCall& call, int device);
+
 // Reading the error clears it, so that it is not blamed on a later call.
 inline std::string take_error(cudaError_t status, const char* action) {
   cudaGetLastError();

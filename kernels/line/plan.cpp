@@ -225,7 +225,8 @@ Supported<Plan> plan(const Job& job) {
 
 PerResult<double> cost(const Job& job, const Plan& plan) {
   const double seconds =
-      (plan.staged() ? 3 : 1) * job.device.call_seconds() + line_seconds(job.problem, plan);
+      (plan.staged() ? 3 : 1) * job.device.call_seconds() +
+      line_seconds(job.problem, plan) / std::min(job.device.memory_speed(), job.device.mma_speed());
   return {seconds, seconds, seconds};
 }
 

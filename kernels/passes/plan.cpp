@@ -130,7 +130,7 @@ double seconds_of(const Route& route, const Chunks& chunk) {
   }
   const double points = real(route.transforms.taps.points());
   if (route.fuses()) return seconds + count(Role::kTaps, whole) * points * 8 / device.bandwidth();
-  constexpr double kProductsASecond = 5e11;
+  const double products_a_second = 5e11 * device.scalar_speed();
   double bytes = 0;
   for (const Role role : kResults)
     bytes += count(role, whole) * points * 2 * scalar_bytes(route.transforms[role].operand);
@@ -140,7 +140,7 @@ double seconds_of(const Route& route, const Chunks& chunk) {
       real(PerResult<int64_t>{whole.inputs, whole.outputs, whole.items}[route.made]);
   return seconds +
          std::max(bytes / device.bandwidth() +
-                      real(whole.items) * count(Role::kTaps, whole) * points / kProductsASecond,
+                      real(whole.items) * count(Role::kTaps, whole) * points / products_a_second,
                   terms * term_seconds);
 }
 
@@ -228,8 +228,11 @@ Supported<Plan> plan(const Job& job) {
 PerResult<double> cost(const Job& job, const Plan& plan) {
   PerResult<double> seconds;
   if (job.problem.empty()) return seconds;
+  // In 16 bits the small launches around the passes weigh more.
+  const double factor = is_16_bit(job.precision) ? 1.14 : 1;
   for (const Role made : kResults)
-    seconds[made] = seconds_of(Route(job, plan.tilings.making(made), made), plan.chunks[made]);
+    seconds[made] =
+        factor * seconds_of(Route(job, plan.tilings.making(made), made), plan.chunks[made]);
   return seconds;
 }
 

@@ -182,7 +182,10 @@ std::vector<PassShape> inverted(std::vector<PassShape> passes) {
 }
 
 double pass_seconds(const PassShape& pass, double planes, const Device& device) {
-  constexpr double kCyclesASecond = 1.7e9;
+  const double slowdown = pass.operand == Scalar::kFp64 ? device.fp64_slowdown / 2.0
+                          : pass.on_tensor_cores()      ? (1 + device.mma_slowdown()) / 2
+                                                        : 1;
+  const double cycles_a_second = 1.7e9 * device.clock_speed() / slowdown;
   const double transfer_cycles = 0.012 * pass.point_bytes();
   double cycles = 0;  // Of a tile.
   for (const bool inverse : {false, true}) {
@@ -203,7 +206,7 @@ double pass_seconds(const PassShape& pass, double planes, const Device& device) 
   cycles += 2 * transfer_cycles * points;
 
   const double tiles = planes * pass.chunks() / pass.dimension[0].size();
-  const double arithmetic = std::ceil(tiles / device.multiprocessors) * cycles / kCyclesASecond;
+  const double arithmetic = std::ceil(tiles / device.multiprocessors) * cycles / cycles_a_second;
   const Dimension& columns = pass.dimension[kColumns];
   const double scatter = columns.chunks > 1 ? 1 + 16.0 / (columns.size() * pass.point_bytes()) : 1;
   const double traffic =

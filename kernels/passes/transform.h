@@ -51,7 +51,7 @@ std::vector<PassShape> forward_passes(const Transform& transform, const SideAxes
 // The passes that undo these, in the order in which they run.
 std::vector<PassShape> inverted(std::vector<PassShape> passes);
 
-// For so many planes, on an H200.
+// For so many planes.
 double pass_seconds(const PassShape& pass, double planes, const Device& device);
 
 // Gives the pass its pitches in shared memory, and its threads.

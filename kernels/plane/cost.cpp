@@ -110,10 +110,11 @@ PlaneCost::Cycles PlaneCost::step_cycles() const {
   const double spilt = spills(shape_);
 
   const double busy =
-      kBusyProduct * arithmetic.products + kBusyInstruction * instructions +
-      kBusySharedRow * traffic.shared_rows + kBusyRequest * traffic.requests +
-      kBusySector * traffic.sectors + kBusyPartStore * traffic.part_stores +
-      kBusyTableRow * table_rows + kBusySpill * spilt * warps +
+      kBusyProduct * task_.device.mma_slowdown() * arithmetic.products +
+      kBusyInstruction * instructions + kBusySharedRow * traffic.shared_rows +
+      kBusyRequest * traffic.requests + kBusySector * traffic.sectors +
+      kBusyPartStore * traffic.part_stores + kBusyTableRow * table_rows +
+      kBusySpill * spilt * warps +
       (pixels ? kBusyCrowdedRequest * traffic.requests * crowding(shape_, task_.device) : 0);
   const double each_warp = kAloneProduct * arithmetic.products + kAloneInstruction * instructions +
                            kAloneSharedRow * traffic.shared_rows +
@@ -162,9 +163,11 @@ double PlaneCost::seconds(int64_t tiles, int slices) const {
   const int resident = block.blocks_per_multiprocessor;
   const double compute = real(blocks / resident) * wave(resident) +
                          (blocks % resident > 0 ? wave(blocks % resident) : 0);
-  const double memory = tensor_bytes(task_) / multiprocessors / kBytesPerCycle;
+  const double memory = tensor_bytes(task_) / multiprocessors / kBytesPerCycle *
+                        task_.device.scalar_speed() / task_.device.memory_speed();
   const bool sums = slices > 1 && (shape_.pass.grad_taps || shape_.pass.grad_bias);
-  return with_launch(std::sqrt(compute * compute + memory * memory) / kCyclesPerSecond) +
+  return with_launch(std::sqrt(compute * compute + memory * memory) /
+                     (kCyclesPerSecond * task_.device.clock_speed())) +
          (sums ? kSumSeconds : 0);
 }
 
@@ -173,7 +176,7 @@ double PlaneCost::least_seconds(const PlaneTask& task, const PlaneShape& shape, 
   const double steps =
       static_cast<double>(tiles) * static_cast<double>(task.problem.groups) * shape.steps;
   return with_launch(steps * (kBusyProduct * work.products + kBusyInstruction * work.others) /
-                     task.device.multiprocessors / kCyclesPerSecond);
+                     task.device.multiprocessors / (kCyclesPerSecond * task.device.clock_speed()));
 }
 
 }  // namespace halfwave

@@ -114,7 +114,7 @@ PerResult<double> cost(const Job& job, const Plan& plan) {
   constexpr double kTrips = 14;  // Reads and writes of a spectrum, for each channel.
   const auto& [problem, request, device, engine, precision] = job;
   // In the sum over channels: complex products a second, and the time of the smallest matrix.
-  const double product_rate = device.gpu ? 7e11 : 3e9;
+  const double product_rate = device.gpu ? 7e11 * device.scalar_speed() : 3e9;
   const double matrix_seconds = device.gpu ? 2.5e-9 : 0;
 
   const auto count_of = [](int64_t count, int64_t chunk) {

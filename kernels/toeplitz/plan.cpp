@@ -42,8 +42,8 @@ double seconds_of(const Problem& problem, const Device& device, const Launch& la
   constexpr double kLoadCycles = 3;
   constexpr double kTripCycles = 1500;  // Of a warp alone, as is the next.
   constexpr double kAloneSlowdown = 7;
-  constexpr double kCyclesPerSecond = 1.75e9;
-  constexpr double kBytesPerSecond = 4e12;
+  const double cycles_a_second = 1.75e9 * device.clock_speed();
+  const double bytes_a_second = 4e12 * device.memory_speed();
   constexpr double kLaunchSeconds = 4e-6;
   constexpr double kNextLaunchSeconds = 3e-6;
   const ToeplitzShape& shape = launch.shape;
@@ -66,7 +66,8 @@ double seconds_of(const Problem& problem, const Device& device, const Launch& la
                               copies(shape.tile, shape.grad_taps) + 4 * sums + 40;
   const double busy =
       kInstructionCycles * instructions +
-      shape.depth_taps * terms * std::hypot(kMmaCycles * mma_count(shape), kLoadCycles * loads);
+      shape.depth_taps * terms *
+          std::hypot(kMmaCycles * device.mma_slowdown() * mma_count(shape), kLoadCycles * loads);
 
   const int batches = divide_up(launch.arguments.tiles, tiles.count);
   const double turns = divide_up(batches, launch.arguments.slices.value * shape.warps) + 0.5;
@@ -75,10 +76,10 @@ double seconds_of(const Problem& problem, const Device& device, const Launch& la
       turns * std::hypot(real(blocks) * shape.warps * busy,
                          real(divide_up(blocks, launch.resident_blocks)) *
                              (shape.depth_taps * kTripCycles + kAloneSlowdown * busy));
-  const double memory = problem.signal_bytes() / kBytesPerSecond;
+  const double memory = problem.signal_bytes() / bytes_a_second;
   // Channels-last tensors are transposed, on the way in and on the way out.
   constexpr double kTransposeTrips = 2.3;
-  return kLaunchSeconds + std::hypot(compute / kCyclesPerSecond, memory) +
+  return kLaunchSeconds + std::hypot(compute / cycles_a_second, memory) +
          (shape.grad_taps && launch.arguments.slices.value > 1 ? kNextLaunchSeconds : 0) +
          (problem.channels_last ? 2 * kNextLaunchSeconds + kTransposeTrips * memory : 0);
 }

@@ -12,10 +12,11 @@
 
 namespace halfwave::gpu {
 
-// Whether this build has code for the device. The functions below `describe` need that.
+// Whether this build has code for the device, as it has for meta tensors in a card's rehearsal. The
+// functions below `describe` need that.
 bool serves(at::Device device);
 
-// Meta tensors are planned as for an H100.
+// Meta tensors are planned as for an H200, or for the card of a rehearsal.
 Device describe(at::Device device);
 
 int64_t memory_bytes(at::Device device);
@@ -38,7 +39,9 @@ struct RealFft {
 // By cuFFT.
 void real_fft(const RealFft& fft, at::Device device);
 
-// These throw KernelError if the kernel cannot be compiled or loaded.
+// These throw KernelError if the kernel cannot be compiled or loaded. The first needs no GPU, and
+// only fills the cache. The others leave a missing kernel to a rehearsal, if there is one.
+void compile(const KernelCall& call, const Device& card);
 void load(const KernelCall& call, at::Device device);
 // On the device's current stream.
 void launch(const KernelCall& call, const void* argument, at::Device device);

@@ -12,6 +12,7 @@
 #include "ops/src/formats.h"
 #include "ops/src/gpu.h"
 #include "ops/src/operators.h"
+#include "ops/src/rehearsal.h"
 
 namespace halfwave {
 namespace {
@@ -134,7 +135,7 @@ TORCH_LIBRARY_FRAGMENT(halfwave, library) {
   library.def("round_to(Tensor self, str format, ScalarType? dtype=None) -> Tensor",
               {at::Tag::pt2_compliant_tag});
   library.impl("round_to", c10::DispatchKey::CompositeExplicitAutograd, TORCH_FN(round_kernel));
-  library.impl("round_to", c10::DispatchKey::Meta, TORCH_FN(round_meta));
+  library.impl("round_to", c10::DispatchKey::Meta, &OnMeta<round_meta, round_kernel>::call);
   library.impl("round_to", c10::DispatchKey::Autograd, TORCH_FN(round_autograd));
 }
 

@@ -24,7 +24,7 @@ inline Problem depthwise_volumes(int64_t batch, int64_t channels, Axis deep, Axi
 }
 
 inline Plan plan_for(const Problem& problem, std::string_view precision, std::string_view algorithm,
-                     const Device& device = kH100, Role made = Role::kOutput) {
+                     const Device& device = kH200, Role made = Role::kOutput) {
   const Candidates candidates =
       find_candidates(problem, parse_request(precision, algorithm), device);
   return candidates.plans[choose_by_estimate(candidates, made).winner];

@@ -149,7 +149,7 @@ class Sampler {
 }  // namespace
 
 Device card_of(int architecture) {
-  Device device = kH100;
+  Device device = kH200;
   device.architecture = architecture;
   device.shared_bytes_per_block = (architecture == 80 ? 163 : architecture == 120 ? 99 : 227) << 10;
   device.shared_bytes_per_multiprocessor = device.shared_bytes_per_block + (1 << 10);

@@ -112,7 +112,7 @@ def summary(model: torch.nn.Module, *inputs: Any, **kwargs: Any) -> Summary:
     """The engine, precision, estimated time and gain of each call in `model(*inputs, **kwargs)`.
 
     torch's own calls are shown as `override` would run them. No convolution or transform is
-    computed, and the model and the inputs are left as they were. Meta tensors stand for an H100.
+    computed, and the model and the inputs are left as they were. Meta tensors stand for an H200.
     """
     if not isinstance(model, torch.nn.Module):
         raise TypeError(f"argument 'model' must be a torch.nn.Module, not {type(model).__name__}")

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import torch
 from torch import Tensor
@@ -130,6 +130,16 @@ def _run_backward(outputs: list[Tensor], leaves: list[Tensor]) -> None:
         torch.autograd.backward(outputs, zeros)
 
 
+def record_step(model: torch.nn.Module, inputs: Any, kwargs: dict[str, Any]) -> CallRecorder:
+    """Goes through the forward pass, and through the backward pass if gradients are enabled."""
+    with torch.compiler.set_stance("force_eager"), CallRecorder() as recorder:
+        outputs = _tracked(model(*inputs, **kwargs))
+        leaves = _tracked((inputs, kwargs, list(model.parameters())))
+        if torch.is_grad_enabled() and outputs and leaves:
+            _run_backward(outputs, leaves)
+    return cast(CallRecorder, recorder)
+
+
 def warmup(model: torch.nn.Module, *inputs: Any, **kwargs: Any) -> None:
     """Compiles, in parallel, the kernels that `model(*inputs, **kwargs)` needs.
 
@@ -140,10 +150,6 @@ def warmup(model: torch.nn.Module, *inputs: Any, **kwargs: Any) -> None:
     if not isinstance(model, torch.nn.Module):
         raise TypeError(f"argument 'model' must be a torch.nn.Module, not {type(model).__name__}")
     inputs, kwargs = copied((inputs, kwargs), keep_requires_grad=True)
-    recorder = CallRecorder()
-    with preserved(model), torch.compiler.set_stance("force_eager"), recorder:
-        outputs = _tracked(model(*inputs, **kwargs))
-        leaves = _tracked((inputs, kwargs, list(model.parameters())))
-        if torch.is_grad_enabled() and outputs and leaves:
-            _run_backward(outputs, leaves)
+    with preserved(model):
+        recorder = record_step(model, inputs, kwargs)
     recorder.perform()

@@ -8,6 +8,7 @@
 #include "ops/src/conv/geometry.h"
 #include "ops/src/conv/settings_text.h"
 #include "ops/src/operators.h"
+#include "ops/src/rehearsal.h"
 #include "ops/src/tracking.h"
 
 namespace halfwave {
@@ -40,7 +41,13 @@ struct Convolution : torch::autograd::Function<Convolution> {
     if (bias && bias->defined()) context->saved_data["has_bias"] = true;
     save_settings(context, settings);
     const at::AutoDispatchBelowADInplaceOrView below_autograd;
-    return dispatch_convolution(settings, input, weight, bias);
+    const auto convolve = [&] { return dispatch_convolution(settings, input, weight, bias); };
+    if (!is_plain(input) || !is_plain(weight)) return convolve();
+    return with_all_kernels(convolve, [&](const at::Tensor& output) {
+      dispatch_convolution_backward(settings, output, input, weight,
+                                    {input.requires_grad(), weight.requires_grad(),
+                                     bias && bias->defined() && bias->requires_grad()});
+    });
   }
 
   static variable_list backward(AutogradContext* context, const variable_list& gradients) {

@@ -6,6 +6,7 @@
 #include "ops/src/engines/run.h"
 #include "ops/src/gpu.h"
 #include "ops/src/operators.h"
+#include "ops/src/rehearsal.h"
 
 namespace halfwave {
 namespace {
@@ -40,10 +41,24 @@ GradientList make_gradients(const Selection& selection, const BackwardTensors& t
 template <class Run>
 auto with_fallback(const Selection& selection, Run run) {
   try {
-    return run(selection);
+    return with_all_kernels([&] { return run(selection); });
   } catch (const KernelError& error) {
     return run(selection.fall_back(error));
   }
+}
+
+at::Tensor infer_output(const Settings& settings, const at::Tensor& input, const at::Tensor& weight,
+                        const OptionalTensor& bias) {
+  check_settings(settings.precision, settings.algorithm);
+  return output_shape(settings, input, weight, bias).empty_like(input);
+}
+
+Gradients infer_gradients(const Settings& settings, const at::Tensor& grad_output,
+                          const at::Tensor& input, const at::Tensor& weight,
+                          const OptionalTensor& /*addend*/, GradientMask mask) {
+  const std::array<ResultShape, 3> shapes = gradient_shapes(settings, grad_output, input, weight);
+  const auto result = [&](int i) { return mask[i] ? shapes[i].empty_like(input) : at::Tensor(); };
+  return {result(0), result(1), result(2)};
 }
 
 }  // namespace
@@ -106,6 +121,13 @@ TORCH_LIBRARY_IMPL(halfwave, CompositeExplicitAutograd, library) {
   library.impl("convolution", TORCH_FN(Flat<run_convolution>::call));
   library.impl("convolution_backward",
                TORCH_FN(OptionalResults<Flat<run_convolution_backward>::call>::call));
+}
+
+TORCH_LIBRARY_IMPL(halfwave, Meta, library) {
+  using Forward = OnMeta<infer_output, run_convolution>;
+  using Backward = OnMeta<infer_gradients, run_convolution_backward>;
+  library.impl("convolution", TORCH_FN(Flat<Forward::call>::call));
+  library.impl("convolution_backward", TORCH_FN(OptionalResults<Flat<Backward::call>::call>::call));
 }
 
 }  // namespace halfwave

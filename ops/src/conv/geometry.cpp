@@ -3,12 +3,10 @@
 #include <ATen/ops/empty.h>
 #include <ATen/ops/empty_strided.h>
 #include <halfwave/functional.h>
-#include <torch/library.h>
 
 #include <algorithm>
 
 #include "ops/src/formats.h"
-#include "ops/src/operators.h"
 
 namespace halfwave {
 namespace {
@@ -62,20 +60,6 @@ c10::SymInt check_axis(const Settings& settings, const at::Tensor& input, const 
               ", weight of sizes ", weight.sym_sizes(), " with dilation ", settings.dilation,
               " spans ", span, ", but the padded input has ", padded);
   return (padded - span) / settings.stride[axis] + 1;
-}
-
-at::Tensor infer_output(const Settings& settings, const at::Tensor& input, const at::Tensor& weight,
-                        const OptionalTensor& bias) {
-  check_settings(settings.precision, settings.algorithm);
-  return output_shape(settings, input, weight, bias).empty_like(input);
-}
-
-Gradients infer_gradients(const Settings& settings, const at::Tensor& grad_output,
-                          const at::Tensor& input, const at::Tensor& weight,
-                          const OptionalTensor& /*addend*/, GradientMask mask) {
-  const std::array<ResultShape, 3> shapes = gradient_shapes(settings, grad_output, input, weight);
-  const auto result = [&](int i) { return mask[i] ? shapes[i].empty_like(input) : at::Tensor(); };
-  return {result(0), result(1), result(2)};
 }
 
 }  // namespace
@@ -205,12 +189,6 @@ Problem make_problem(const Settings& settings, const at::Tensor& input, const at
                            .mode = parse_padding_mode(settings.padding_mode)};
   }
   return problem;
-}
-
-TORCH_LIBRARY_IMPL(halfwave, Meta, library) {
-  library.impl("convolution", TORCH_FN(Flat<infer_output>::call));
-  library.impl("convolution_backward",
-               TORCH_FN(OptionalResults<Flat<infer_gradients>::call>::call));
 }
 
 }  // namespace halfwave

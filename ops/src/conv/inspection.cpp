@@ -96,7 +96,7 @@ auto traits_for_fitting(const Settings& settings, const at::Tensor& input, const
   const Device cpu{.vector_lanes = kFittedLanes};
   const auto [family, features, by_result] =
       threads > 0 ? cpu_direct_traits({selection.problem(), request, cpu})
-                  : gpu_direct_traits({selection.problem(), request, kH100});
+                  : gpu_direct_traits({selection.problem(), request, kH200});
   std::vector<double> terms;
   for (const Role made : kResults)
     terms.insert(terms.end(), by_result[made].begin(), by_result[made].end());

@@ -13,6 +13,7 @@
 #include "ops/src/engines/common/results.h"
 #include "ops/src/fallback.h"
 #include "ops/src/formats.h"
+#include "ops/src/rehearsal.h"
 
 namespace halfwave {
 namespace {
@@ -102,19 +103,23 @@ bool fits_in_memory(Work work) {
 std::vector<std::optional<double>> time_plans(const std::vector<Plan>& plans, Role made,
                                               at::Device device) {
   const EngineScope scope(device);
+  const Rehearsal::Interval timings_are_real;
   std::vector<std::optional<double>> least(plans.size());
   const bool finished = fits_in_memory([&] {
     const TimingInputs inputs(plans.front().job.problem, made, device);
     const Stopwatch stopwatch(device);
     // First runs compile kernels, which threads may do side by side. Timings must not overlap.
-    std::vector<size_t> runners;
-    for (size_t i = 0; i < plans.size(); ++i) {
-      try {
-        if (fits_in_memory([&] { inputs.run(plans[i]); })) runners.push_back(i);
-      } catch (const KernelError& error) {
-        warn_of_fallback(error);
+    const std::vector<size_t> runners = with_all_kernels([&] {
+      std::vector<size_t> able;
+      for (size_t i = 0; i < plans.size(); ++i) {
+        try {
+          if (fits_in_memory([&] { inputs.run(plans[i]); })) able.push_back(i);
+        } catch (const KernelError& error) {
+          warn_of_fallback(error);
+        }
       }
-    }
+      return able;
+    });
     static std::mutex mutex;
     const std::scoped_lock lock(mutex);
     double spent = 0;

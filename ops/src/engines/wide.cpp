@@ -33,7 +33,7 @@ at::Tensor wide_result(const Job& job, Role made, const PerResult<at::Tensor>& t
   at::Tensor result = transformed(finite);
   result = at::where(integers, result.round(), result);
   result.masked_fill_(result.abs().lt(noise), 0);
-  const bool can_wait = one.is_cpu() || !gpu::capturing(one.device());
+  const bool can_wait = one.is_cpu() || (one.is_cuda() && !gpu::capturing(one.device()));
   for (const Role role : kResults) {
     if (role == made) continue;
     const at::Tensor lost = tensors[role].isfinite().logical_not();

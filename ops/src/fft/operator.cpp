@@ -10,6 +10,7 @@
 #include "ops/src/fft/route.h"
 #include "ops/src/gpu.h"
 #include "ops/src/operators.h"
+#include "ops/src/rehearsal.h"
 #include "ops/src/tracking.h"
 
 namespace halfwave::fft {
@@ -116,7 +117,7 @@ std::tuple<std::string, std::string, FftRadices> explain_fields(const at::Tensor
 std::vector<FftRadices> choices(const at::Tensor& input) {
   Request::checked(input, 1, false, "backward", "fp16");
   const Device device = gpu::describe(input.device());
-  return fft_choices(input.size(-1), 1, device.has_tensor_cores() ? device : kH100);
+  return fft_choices(input.size(-1), 1, device.has_tensor_cores() ? device : kH200);
 }
 
 at::Tensor with_radices(const at::Tensor& input, const FftRadices& radices) {
@@ -155,14 +156,14 @@ TORCH_LIBRARY_FRAGMENT(halfwave, library) {
   library.def("fft(Tensor input, int axes, bool inverse, str norm, str precision) -> Tensor",
               {at::Tag::pt2_compliant_tag});
   library.impl("fft", c10::DispatchKey::CompositeExplicitAutograd, TORCH_FN(kernel));
-  library.impl("fft", c10::DispatchKey::Meta, TORCH_FN(meta));
+  library.impl("fft", c10::DispatchKey::Meta, &OnMeta<meta, kernel>::call);
   library.impl("fft", c10::DispatchKey::Autograd, TORCH_FN(with_autograd));
   library.def(
       "rfft(Tensor input, int axes, bool inverse, str norm, str precision, SymInt length, "
       "bool adjoint) -> Tensor",
       {at::Tag::pt2_compliant_tag});
   library.impl("rfft", c10::DispatchKey::CompositeExplicitAutograd, TORCH_FN(real_kernel));
-  library.impl("rfft", c10::DispatchKey::Meta, TORCH_FN(real_meta));
+  library.impl("rfft", c10::DispatchKey::Meta, &OnMeta<real_meta, real_kernel>::call);
   library.impl("rfft", c10::DispatchKey::Autograd, TORCH_FN(real_with_autograd));
   library.def(
       "fft_explain(Tensor input, int axes, str precision, bool real=False) -> (str, str, int[][])",

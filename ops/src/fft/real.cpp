@@ -10,6 +10,7 @@
 #include "ops/src/fft/route.h"
 #include "ops/src/formats.h"
 #include "ops/src/gpu.h"
+#include "ops/src/rehearsal.h"
 
 namespace halfwave::fft {
 namespace {
@@ -89,7 +90,7 @@ at::Tensor real_transform(const at::Tensor& input, const Request& request, RealR
   if (gpu::serves(input.device())) {
     try {
       if (const auto found = find_passes(input, request, rows); *found)
-        return by_passes(input, request, rows.length, **found);
+        return with_all_kernels([&] { return by_passes(input, request, rows.length, **found); });
     } catch (const KernelError& error) {
       warn_of_fallback(error);
     }

@@ -27,7 +27,7 @@ struct Key {
 // Empty unless both lengths have small factors.
 std::vector<FftRadices> quickest_radices(const Key& key) {
   if (key.height == 0) return {};
-  const Device& device = key.device.has_tensor_cores() ? key.device : kH100;
+  const Device& device = key.device.has_tensor_cores() ? key.device : kH200;
   const std::vector<FftRadices> across = fft_choices(key.width, 1, device);
   const std::vector<FftRadices> down = fft_choices(key.height, key.width, device);
   if (across.empty() || down.empty() || key.width * key.height == 1) return {};

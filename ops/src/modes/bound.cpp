@@ -51,7 +51,7 @@ double transform_error(const Transform& transform) {
     // An assumption, as for every FFT library. A large prime takes two transforms and a chirp.
     const double each_level = transform.rounds() ? 2.5 : 7;
     for (const int64_t size : transform.sizes) {
-      const bool smooth = !fft_choices(size, 1, kH100).empty();
+      const bool smooth = !fft_choices(size, 1, kH200).empty();
       error = error + roundings(format, each_level * (smooth ? 1 : 8) * std::log2(4 * size), 0);
     }
     return (error + roundings(sums, 4, 0)).bound;

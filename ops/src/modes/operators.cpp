@@ -6,6 +6,7 @@
 #include "ops/src/engines/run.h"
 #include "ops/src/modes/transform.h"
 #include "ops/src/operators.h"
+#include "ops/src/rehearsal.h"
 #include "ops/src/tracking.h"
 
 namespace halfwave::modes {
@@ -191,7 +192,7 @@ template <auto Kernel, auto Meta, class Function, auto Dispatch>
 void define(torch::Library& library, const std::string& name, const char* arguments) {
   library.def((name + arguments + " -> Tensor").c_str(), {at::Tag::pt2_compliant_tag});
   library.impl(name.c_str(), c10::DispatchKey::CompositeExplicitAutograd, Kernel);
-  library.impl(name.c_str(), c10::DispatchKey::Meta, Meta);
+  library.impl(name.c_str(), c10::DispatchKey::Meta, &OnMeta<Meta, Kernel>::call);
   library.impl(name.c_str(), c10::DispatchKey::Autograd, &WithAutograd<Function, Dispatch>::call);
 }
 

@@ -10,6 +10,7 @@
 #include <algorithm>
 
 #include "ops/src/operators.h"
+#include "ops/src/rehearsal.h"
 #include "ops/src/sequences/long_conv.h"
 #include "ops/src/tracking.h"
 
@@ -64,7 +65,15 @@ struct LongConv : torch::autograd::Function<LongConv> {
                             const Call& call) {
     save(context, call);
     const at::AutoDispatchBelowADInplaceOrView below_autograd;
-    return dispatch_long_conv(call);
+    const auto convolve = [&] { return dispatch_long_conv(call); };
+    if (!is_plain(call.input) || !is_plain(call.kernel)) return convolve();
+    return with_all_kernels(convolve, [&](const at::Tensor& output) {
+      PerOperand<bool> wanted{};
+      std::ranges::transform(call.operands(), wanted.begin(), [](const at::Tensor& operand) {
+        return operand.defined() && operand.requires_grad();
+      });
+      dispatch_long_conv_backward(call, output, wanted);
+    });
   }
 
   static variable_list backward(AutogradContext* context, const variable_list& gradients) {

@@ -10,6 +10,7 @@
 #include "ops/src/engines/common/results.h"
 #include "ops/src/engines/line/engine.h"
 #include "ops/src/engines/repair.h"
+#include "ops/src/gpu.h"
 #include "ops/src/sequences/partitioned.h"
 
 namespace halfwave::sequences {
@@ -17,7 +18,7 @@ namespace {
 
 // The convolution of `call.lines(call.input)`, if the line kernels would run it.
 std::optional<Selection> planned_on_lines(const Call& call) {
-  if (call.cu_seqlens.defined() || !call.input.is_cuda()) return {};
+  if (call.cu_seqlens.defined() || !gpu::serves(call.input.device())) return {};
   const at::IntArrayRef sizes = call.input.sizes();
   const int64_t items = call.has_filters_for_items() ? 1 : sizes[0];
   const int64_t filters = sizes[0] / items * sizes[1];

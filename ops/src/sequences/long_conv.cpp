@@ -10,6 +10,7 @@
 
 #include "ops/src/engines/run.h"
 #include "ops/src/operators.h"
+#include "ops/src/rehearsal.h"
 #include "ops/src/sequences/partitioned.h"
 
 namespace halfwave {
@@ -47,18 +48,21 @@ void run_backward(const Call& given, const at::Tensor& grad_output,
 at::Tensor forward(const Call& call) {
   call.check();
   at::Tensor output = call.empty_result();
-  if (output.is_meta() || output.numel() == 0) return output;
+  if (has_no_work(output.device()) || output.numel() == 0) return output;
   const EngineScope scope(output.device());
   call.check_offsets();
-  run_forward(call, output);
-  return output;
+  return with_all_kernels([&] {
+    run_forward(call, output);
+    return output;
+  });
 }
 
 OperandGradients backward(const Call& call, const at::Tensor& grad_output,
                           PerOperand<bool> wanted) {
   call.check();
   call.check_like_input("grad_output", grad_output);
-  const bool empty = !grad_output.is_meta() && grad_output.numel() == 0;
+  const bool works = !has_no_work(grad_output.device());
+  const bool empty = works && grad_output.numel() == 0;
   PerOperand<at::Tensor> gradients;
   for (const Operand operand : {kInput, kKernel, kPregate, kPostgate, kSkip}) {
     if (!wanted[operand]) continue;
@@ -67,12 +71,13 @@ OperandGradients backward(const Call& call, const at::Tensor& grad_output,
     gradients[operand] = call.empty_result(operand);
     if (empty) gradients[operand].zero_();
   }
-  if (!grad_output.is_meta() && !empty) {
-    const EngineScope scope(grad_output.device());
-    call.check_offsets();
+  if (!works || empty) return std::tuple_cat(gradients);
+  const EngineScope scope(grad_output.device());
+  call.check_offsets();
+  return with_all_kernels([&] {
     run_backward(call, grad_output, gradients);
-  }
-  return std::tuple_cat(gradients);
+    return std::tuple_cat(gradients);
+  });
 }
 
 namespace {

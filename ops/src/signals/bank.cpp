@@ -10,6 +10,7 @@
 
 #include "ops/src/fallback.h"
 #include "ops/src/operators.h"
+#include "ops/src/rehearsal.h"
 #include "ops/src/signals/composed.h"
 #include "ops/src/signals/fused.h"
 #include "ops/src/tracking.h"
@@ -47,7 +48,7 @@ at::Tensor forward(const Bank& bank) {
   const auto empty_result = [&] {
     return bank.signal.new_empty_symint(bank.result_sizes(), bank.result_dtype());
   };
-  if (bank.signal.is_meta() || bank.empty()) return empty_result();
+  if (has_no_work(bank.signal.device()) || bank.empty()) return empty_result();
   const std::optional<BankShape> shape = fused_shape(bank);
   if (!shape) return Composed(bank).forward();
   try {

@@ -106,7 +106,7 @@ std::optional<BankShape> fused_shape(const Bank& bank) {
   if (bank.real() && !bank.power && bank.filters.size(1) == 1) return std::nullopt;
   const BankShape shape = fitted({*operand, scalar_of(format_of(bank.part_dtype())), bank.real(),
                                   bank.power, !parse_format(bank.precision)},
-                                 simulated ? kH100 : device);
+                                 simulated ? kH200 : device);
   const at::Device place = bank.signal.device();
   if (!simulated && gpu::serves(place) &&
       !(can_launch(filter_spectra_call({}), place) && can_launch(bank_call(shape, {}), place))) {

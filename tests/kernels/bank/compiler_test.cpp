@@ -7,7 +7,7 @@
 namespace halfwave::cuda {
 
 TEST_CASE("The filter bank's power spills nothing") {
-  CHECK(stack_bytes(compile(bank_call(fitted({.power = true}, kH100), {}).source(), 90)) == 0);
+  CHECK(stack_bytes(compile(bank_call(fitted({.power = true}, kH200), {}).source(), 90)) == 0);
 }
 
 }  // namespace halfwave::cuda

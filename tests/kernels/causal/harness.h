@@ -22,7 +22,7 @@ struct Case {
 struct Runner {
   Launcher launcher{};
   int lanes = 4;
-  Device device = kH100;
+  Device device = kH200;
 };
 
 class HostSum {

@@ -21,7 +21,7 @@ Problem dense(Problem problem) {
 }
 
 Engine chosen(const Problem& problem, Role made) {
-  return plan_for(problem, "auto", "auto", kH100, made).job.engine;
+  return plan_for(problem, "auto", "auto", kH200, made).job.engine;
 }
 
 Plan candidate(Engine engine, PerResult<double> seconds) {
@@ -73,7 +73,7 @@ TEST_CASE("The weight's gradient may follow the input's, except in a first layer
   CHECK(choose_by_estimate(candidates, Role::kTaps).winner == 1);
 
   const auto expects_both = [](int64_t channels) {
-    return find_candidates(dense(square(8, channels, 64, 15)), {}, kH100).expects_both_gradients;
+    return find_candidates(dense(square(8, channels, 64, 15)), {}, kH200).expects_both_gradients;
   };
   CHECK(expects_both(8));
   CHECK_FALSE(expects_both(3));
@@ -124,7 +124,7 @@ TEST_CASE("Once a problem's kernels have failed, the next engine keeps a named p
   const auto engine = [&](const char* precision, const char* algorithm, bool failed) {
     Request request = parse_request(precision, algorithm);
     request.kernels_failed = failed;
-    const Candidates candidates = find_candidates(problem, request, kH100);
+    const Candidates candidates = find_candidates(problem, request, kH200);
     return candidates.plans[choose_by_estimate(candidates, Role::kOutput).winner].job.engine;
   };
   CHECK(engine("auto", "auto", false) == Engine::kFused);

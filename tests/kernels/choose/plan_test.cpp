@@ -45,19 +45,19 @@ TEST_CASE("auto never simulates, and a named precision is honoured") {
     const Plan plan = plan_for(problem, precision, algorithm, device);
     return std::string(engine_name(plan.job.engine)) + ' ' + plan.job.precision.name();
   };
-  CHECK(choice(square(56, 31), "auto", "auto", kH100) == "fused fp16");
-  CHECK(choice(square(56, 31), "bf16", "auto", kH100) == "fused bf16");
+  CHECK(choice(square(56, 31), "auto", "auto", kH200) == "fused fp16");
+  CHECK(choice(square(56, 31), "bf16", "auto", kH200) == "fused bf16");
   CHECK(choice(square(56, 31), "auto", "fft", kOldGpu) == "vendor fp32");
   CHECK(choice(square(56, 31), "auto", "fft", kHost) == "vendor fp32");
-  CHECK(choice(square(56, 31, kFp32), "auto", "fft", kH100) == "fused fp32");
-  CHECK(choice(square(56, 31, kFp64), "auto", "fft", kH100) == "staged fp64");
-  CHECK(choice(square(56, 31, kFp64), "fp64", "fft", kH100) == "vendor fp64");
-  CHECK(choice(square(2, 1), "auto", "auto", kH100) == "direct bf16");
-  CHECK(choice(square(99, 1), "fp32", "auto", kH100) == "fused fp32");
-  CHECK(choice(square(99, 131), "fp32", "auto", kH100) == "staged fp32");
-  CHECK(choice(square(99, 131), "fp16", "auto", kH100) == "staged fp16");
-  CHECK(choice(square(99, 31), "fp16", "vendor", kH100) == "vendor fp16");
-  CHECK(choice(square(56, 31), "e4m3", "fft", kH100) == "simulated e4m3");
+  CHECK(choice(square(56, 31, kFp32), "auto", "fft", kH200) == "fused fp32");
+  CHECK(choice(square(56, 31, kFp64), "auto", "fft", kH200) == "staged fp64");
+  CHECK(choice(square(56, 31, kFp64), "fp64", "fft", kH200) == "vendor fp64");
+  CHECK(choice(square(2, 1), "auto", "auto", kH200) == "direct bf16");
+  CHECK(choice(square(99, 1), "fp32", "auto", kH200) == "fused fp32");
+  CHECK(choice(square(99, 131), "fp32", "auto", kH200) == "staged fp32");
+  CHECK(choice(square(99, 131), "fp16", "auto", kH200) == "staged fp16");
+  CHECK(choice(square(99, 31), "fp16", "vendor", kH200) == "vendor fp16");
+  CHECK(choice(square(56, 31), "e4m3", "fft", kH200) == "simulated e4m3");
 }
 
 TEST_CASE(
@@ -78,7 +78,7 @@ TEST_CASE("A named engine that cannot serve says why") {
 }
 
 TEST_CASE("Every image and volume has kernels that fit the card, however it is aligned") {
-  const Device device = GENERATE(kH100, kSmallGpu);
+  const Device device = GENERATE(kH200, kSmallGpu);
   Problem problem = GENERATE(square(1, 1), square(5, 101), square(64, 51), square(57, 7),
                              square(1000, 3), square(333, 101), cube(3, 7), cube(100, 11));
   problem.dtype = GENERATE(kBf16, kFp32);
@@ -100,7 +100,7 @@ TEST_CASE("Every image and volume has kernels that fit the card, however it is a
 
 PlaneLaunch forward_launch(const Problem& problem) {
   const Plan plan = plan_for(problem, "auto", "fused");
-  return plan_plane({problem, plan.job.precision, {}, kH100},
+  return plan_plane({problem, plan.job.precision, {}, kH200},
                     std::get<plane::Plan>(plan.family).tilings.making(Role::kOutput))
       .value();
 }
@@ -110,7 +110,7 @@ TEST_CASE("One item of a few channels is spread over the card") {
   problem.batch = 1;
   problem.groups = 8;
   problem.channels_last = GENERATE(false, true);
-  CHECK(forward_launch(problem).blocks() > kH100.multiprocessors * 3 / 4);
+  CHECK(forward_launch(problem).blocks() > kH200.multiprocessors * 3 / 4);
 }
 
 TEST_CASE("Varying sizes share kernels") {

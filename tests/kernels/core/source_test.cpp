@@ -18,9 +18,9 @@ struct GroupedDigits : std::numpunct<char> {
 TEST_CASE("A global locale that groups digits changes no source and no description") {
   const auto texts = [] {
     std::map<std::string, std::string> all;
-    for (const auto& [name, call] : sample_kernels(kH100)) all[name] = call.source();
+    for (const auto& [name, call] : sample_kernels(kH200)) all[name] = call.source();
     const Problem problem = causal_lines(4, 64, 65536, 65536);
-    const Candidates candidates = find_candidates(problem, {}, kH100);
+    const Candidates candidates = find_candidates(problem, {}, kH200);
     all["choice"] = describe(candidates, choose_by_estimate(candidates, Role::kOutput));
     all["plan"] = describe(candidates.plans[0], Role::kOutput);
     return all;
@@ -34,7 +34,7 @@ TEST_CASE("A global locale that groups digits changes no source and no descripti
 
 TEST_CASE("A profile can tell the kernels apart: a name stands for one function") {
   std::map<std::string_view, std::string_view> headers;
-  for (const auto& [purpose, call] : sample_kernels(kH100)) {
+  for (const auto& [purpose, call] : sample_kernels(kH200)) {
     INFO(purpose);
     CHECK(call.name.starts_with("halfwave_"));
     CHECK(headers.emplace(call.name, call.header).first->second == call.header);

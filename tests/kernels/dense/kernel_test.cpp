@@ -25,7 +25,7 @@ struct DenseCase {
 
 void run(const DenseCase& tested, DensePass pass, DenseTensors tensors) {
   tested.adjust(pass);
-  const DenseTask task{tested.problem, pass, tested.precision, kH100};
+  const DenseTask task{tested.problem, pass, tested.precision, kH200};
   std::vector<unsigned char> filter_space(DenseWorkspace(task).filter_bytes, 0xff);
   std::vector<unsigned char> workspace(DenseWorkspace(task).bytes, 0xff);
   tensors.filter_space = filter_space.data();
@@ -35,7 +35,7 @@ void run(const DenseCase& tested, DensePass pass, DenseTensors tensors) {
 
 void check(const DenseCase& tested) {
   const Problem& problem = tested.problem;
-  const dense::Plan plan = plan_dense(problem, tested.precision, kH100, 1 << 30, 1 << 30).value();
+  const dense::Plan plan = plan_dense(problem, tested.precision, kH200, 1 << 30, 1 << 30).value();
   const auto pads = [&](int axis) { return problem.all_axes[axis].repeats_samples(); };
   Reference exact(problem, {pads(0), pads(1), pads(2)}, tested.input_scale);
   const bool last = problem.channels_last;
@@ -100,8 +100,8 @@ TEST_CASE("Emulated dense kernels sum along the depth of channels-last volumes")
 
 TEST_CASE("Emulated dense kernels make kept spectra again only when a filter has changed") {
   const Problem problem = layer({1, 2, 6, 40}, {same_axis(5, 3), same_axis(4, 3)}, kFp32);
-  const dense::Plan plan = plan_dense(problem, kFp16, kH100, 1 << 30, 1 << 30).value();
-  const DenseTask task{problem, plan.forward, kFp16, kH100};
+  const dense::Plan plan = plan_dense(problem, kFp16, kH200, 1 << 30, 1 << 30).value();
+  const DenseTask task{problem, plan.forward, kFp16, kH200};
   Reference exact(problem, {}, 1);
   std::vector<unsigned char> filter_space(DenseWorkspace(task).filter_bytes);
   std::vector<unsigned char> workspace(DenseWorkspace(task).bytes);

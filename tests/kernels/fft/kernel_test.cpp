@@ -53,7 +53,7 @@ TEST_CASE("The FFT kernel matches the sums, forward and back") {
       samples.push_back({peak * uniform(random), peak * uniform(random)});
   }
   const std::vector<FftPass> passes =
-      fft_passes(axes, {Scalar::kFp32, Scalar::kFp16, Scalar::kFp32}, kH100);
+      fft_passes(axes, {Scalar::kFp32, Scalar::kFp16, Scalar::kFp32}, kH200);
   const Samples result = transformed(samples, passes, peaks, inverse);
 
   for (size_t first = 0; first < samples.size(); first += points) {
@@ -75,10 +75,10 @@ TEST_CASE("The FFT kernel matches the sums, forward and back") {
 }
 
 TEST_CASE("Each length with small factors has passes that fit the card") {
-  Device small = kH100;
+  Device small = kH200;
   small.shared_bytes_per_block = 99 << 10;
   small.shared_bytes_per_multiprocessor = 100 << 10;
-  const Device device = GENERATE_COPY(kH100, small);
+  const Device device = GENERATE_COPY(kH200, small);
   const int64_t length = GENERATE(2, 31, 62, 6859, 29791, 32768, 720720, 24137569, 1 << 28);
   CAPTURE(length);
   const std::vector<FftRadices> choices = fft_choices(length, 1, device);
@@ -94,11 +94,11 @@ TEST_CASE("Each length with small factors has passes that fit the card") {
 }
 
 TEST_CASE("Other lengths and radices are refused") {
-  CHECK(fft_choices(64 * 37, 1, kH100).empty());
-  CHECK(fft_choices(1 << 15, 1 << 14, kH100).empty());
+  CHECK(fft_choices(64 * 37, 1, kH200).empty());
+  CHECK(fft_choices(1 << 15, 1 << 14, kH200).empty());
   const FftRadices radices = GENERATE(FftRadices{{33}}, FftRadices{{2, 2, 2, 2, 2}},
                                       FftRadices{{32, 32, 32, 32}}, FftRadices(6, {32}));
-  CHECK_THROWS_AS(fft_passes({&radices, 1}, {}, kH100), std::invalid_argument);
+  CHECK_THROWS_AS(fft_passes({&radices, 1}, {}, kH200), std::invalid_argument);
 }
 
 }  // namespace

@@ -42,7 +42,7 @@ int plane_stack_bytes(int64_t size, int64_t taps, Format dtype, const char* prec
   const Plan plan = plan_for(problem, precision, "fused");
   const Tiling& tiling = std::get<plane::Plan>(plan.family)
                              .tilings.making(pass.backward ? Role::kInput : Role::kOutput);
-  const PlaneLaunch launch = plan_plane({problem, plan.job.precision, pass, kH100}, tiling).value();
+  const PlaneLaunch launch = plan_plane({problem, plan.job.precision, pass, kH200}, tiling).value();
   const Compiled compiled = compile(plane_call(launch).source(), architecture);
   CHECK(compiled.cubin.starts_with("\177ELF"));
   return stack_bytes(compiled);

@@ -93,7 +93,7 @@ struct Case {
   Format precision = kFp16;
   float input_scale = 1;
   bool gated = false;
-  Device device = kH100;
+  Device device = kH200;
 };
 
 Axis causal(int64_t size, int64_t taps) { return {size, taps, 1, 1, taps - 1, 0}; }

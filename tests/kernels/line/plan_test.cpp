@@ -47,7 +47,7 @@ TEST_CASE("Strides, dilations and every padding mode stay on the line kernels") 
 TEST_CASE("Every launch of a line fits the card, and the workspace its limit") {
   const Device small{true, 89, 24, 99 << 10, 100 << 10};
   const Device small_with_clusters{true, 120, 36, 99 << 10, 100 << 10};
-  const Device device = GENERATE_COPY(kH100, small, small_with_clusters);
+  const Device device = GENERATE_COPY(kH200, small, small_with_clusters);
   const Format dtype = GENERATE(kBf16, kFp32);
   const bool transposed = GENERATE(false, true);
   for (int64_t length = 128; length <= 1 << 22; length *= 2) {

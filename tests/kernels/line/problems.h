@@ -17,13 +17,13 @@ inline Problem causal_lines(int64_t batch, int64_t channels, int64_t size, int64
 
 // Signals are not promised causality to the bit, so the line kernels may take them.
 inline Plan plan_signals(const Problem& problem, std::string_view algorithm,
-                         const Device& device = kH100) {
+                         const Device& device = kH200) {
   return plan_for(problem, kAutoForSignals, algorithm, device);
 }
 
 // Those that one pass launches on contiguous tensors, or on transposed ones with gates and levels.
 inline std::vector<KernelCall> kernels_of(Problem problem, const Plan& plan, LineGoal goal,
-                                          const Device& device = kH100, bool transposed = false) {
+                                          const Device& device = kH200, bool transposed = false) {
   // One chunk of one item has the same kernels, and addresses no memory beyond its start.
   problem.batch = 1;
   problem.groups = transposed ? 8 : 1;

@@ -20,7 +20,7 @@ constexpr int kPlanes = 3;
 
 // Its warps take several jobs each, and large tables do not fit.
 Device small_card() {
-  Device device = kH100;
+  Device device = kH200;
   device.multiprocessors = 1;
   device.shared_bytes_per_block = 99 << 10;
   return device;
@@ -51,7 +51,7 @@ TEST_CASE("Emulated kernels find the lowest modes, and the samples that have the
   const auto [height, length, down, across] = truncation;
   CAPTURE(height, length);
   const Scalar operand = dtype == kFp32 ? Scalar::kSplit : Scalar::kFp16;
-  REQUIRE(is_supported(truncation, operand, kH100));
+  REQUIRE(is_supported(truncation, operand, kH200));
   const int64_t rows = std::max<int64_t>(height, 1);
   std::mt19937 random(1);
   // The windows may reach a little beyond the last plane.

@@ -24,7 +24,7 @@ namespace {
 
 // So little shared memory that a small plane takes a pass for each axis.
 Device cramped() {
-  Device device = kH100;
+  Device device = kH200;
   device.shared_bytes_per_multiprocessor = 1 << 10;
   return device;
 }
@@ -118,7 +118,7 @@ struct Convolution {
 
 TEST_CASE("Emulated passes filter whole planes on tensor cores") {
   const Problem problem = depthwise_planes(2, 2, same_axis(24, 47), same_axis(20, 39));
-  const Device device = GENERATE(kH100, cramped());
+  const Device device = GENERATE(kH200, cramped());
   Convolution({problem, {}, device, Engine::kStaged, kFp16}, 1e20F).check(2.5e-3, /*joint=*/true);
 }
 
@@ -134,7 +134,7 @@ TEST_CASE("Emulated passes sum over channels, in tiles and chunks") {
   const Axis across{
       .size = 200, .taps = 11, .before = 6, .after = 2, .mode = PaddingMode::kReflect};
   const Problem problem{1, 2, 2, 3, 2, {down, across}, kFp16};
-  Convolution tested({problem, {.workspace_limit = 150 << 10}, kH100, Engine::kStaged, kFp16},
+  Convolution tested({problem, {.workspace_limit = 150 << 10}, kH200, Engine::kStaged, kFp16},
                      0.1F);
   REQUIRE(tested.own.tilings.making(Role::kOutput).count() > 2);
   REQUIRE(workspace(tested.job, tested.own) <= 150 << 10);
@@ -143,7 +143,7 @@ TEST_CASE("Emulated passes sum over channels, in tiles and chunks") {
 
 TEST_CASE("Emulated kernels around an FFT library convolve lines") {
   const Axis axis{.size = 100, .taps = 21, .dilation = 2, .before = 12, .after = 28};
-  Convolution({{3, 2, 2, 1, 1, {axis}, kFp32}, {}, kH100, Engine::kVendor, kFp32}, 1e30F)
+  Convolution({{3, 2, 2, 1, 1, {axis}, kFp32}, {}, kH200, Engine::kVendor, kFp32}, 1e30F)
       .check(1e-6, /*joint=*/true);
 }
 
@@ -155,7 +155,7 @@ TEST_CASE("2000 lengths share a few of the kernels around an FFT library") {
   std::vector<std::byte> memory(1 << 20);
   for (int64_t length = 20; length < 2020; ++length) {
     const Job job{
-        {2, 2, 1, 1, 1, {same_axis(length, 9)}, kFp32}, {}, kH100, Engine::kVendor, kFp32};
+        {2, 2, 1, 1, 1, {same_axis(length, 9)}, kFp32}, {}, kH200, Engine::kVendor, kFp32};
     const TensorView any{.data = memory.data(), .strides = {0, 0, 1}};
     convolve(job, plan(job).plan.value(), Role::kOutput, {{any, any, any}, {}, any.data},
              {note, [](void*, void*, int64_t, bool) {}, memory.data()});
@@ -165,7 +165,7 @@ TEST_CASE("2000 lengths share a few of the kernels around an FFT library") {
 
 TEST_CASE("Emulated passes keep a signal's size through stages whose tables are inexact") {
   const Problem problem = depthwise_planes(1, 1, same_axis(3, 1), same_axis(5000, 2001));
-  Convolution({problem, {}, kH100, Engine::kStaged, kFp16}).check(2.1e-3, /*joint=*/true);
+  Convolution({problem, {}, kH200, Engine::kStaged, kFp16}).check(2.1e-3, /*joint=*/true);
 }
 
 TEST_CASE("Emulated passes in fp64 stand in only where they are wanted") {
@@ -183,9 +183,9 @@ TEST_CASE("Emulated passes in fp64 stand in only where they are wanted") {
 
 TEST_CASE("Emulated passes match the sums of real transforms, there and back") {
   const auto [sizes, operand, device] = GENERATE(table<std::vector<int64_t>, Scalar, Device>({
-      {{14, 14}, Scalar::kFp32, kH100},
+      {{14, 14}, Scalar::kFp32, kH200},
       {{6, 45, 8}, Scalar::kFp32, cramped()},
-      {{2 * 17 * 27}, Scalar::kFp32, kH100},
+      {{2 * 17 * 27}, Scalar::kFp32, kH200},
       {{35, 36}, Scalar::kFp16, cramped()},
   }));
   CAPTURE(sizes);

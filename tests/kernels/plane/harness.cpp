@@ -70,7 +70,7 @@ class Run {
   }
 
   void launch(PlanePass pass, PlaneArguments arguments) {
-    const PlaneTask task{problem_, case_.precision, pass, kH100};
+    const PlaneTask task{problem_, case_.precision, pass, kH200};
     PlaneLaunch planned = plan_plane(task, tiling(pass.backward)).value();
     PlaneShape& shape = planned.kernel.shape;
     shape.block = case_.block;

@@ -20,7 +20,7 @@ bool is_quiet(int64_t index, const Sizes& sizes, int rank, Role made) {
 }
 
 void check_repairs(const Problem& problem, const std::string& kernel) {
-  Device device = kH100;
+  Device device = kH200;
   device.multiprocessors = 2;
   for (const Role made : kResults) {
     CAPTURE(problem.rank, problem.axes()[0].size, made);

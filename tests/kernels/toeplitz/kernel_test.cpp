@@ -16,7 +16,7 @@ TEST_CASE("The Toeplitz kernels have direct convolution's error") {
                Problem{3, 2, 1, 1, 1, {Axis{.size = 1200, .taps = 70, .before = 69}}, kBf16});
   for (const Role made : kResults) {
     CAPTURE(problem.rank, problem.axes()[0].size, made);
-    DirectResult result(problem, made, kH100);
+    DirectResult result(problem, made, kH200);
     result.sum_all(emulator::launch);
     CHECK(result.values.relative_error(result.exact()) < direct_error_limit(problem.dtype));
   }

@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "ops/src/engines/common/lasting.h"
+#include "ops/src/rehearsal.h"
 #include "ops/src/tracking.h"
 
 namespace halfwave {
@@ -101,7 +102,7 @@ FilterSpectra FrozenFilters::get(int64_t chunk, const std::function<FilterSpectr
     FilterSpectra made = make();
     size_t bytes = kept_->bytes;
     for (const at::Tensor& tensor : made) bytes += tensor.storage().nbytes();
-    if (bytes > kMostBytes) return made;
+    if (bytes > kMostBytes || Rehearsal::has_begun()) return made;
     for (at::Tensor& tensor : made) {
       if (tensor.is_cuda()) tensor = lasting_copy(tensor, tensor.device());
     }

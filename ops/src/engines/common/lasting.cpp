@@ -14,7 +14,7 @@ at::Tensor lasting_copy(const at::Tensor& tensor, at::Device device) {
     const c10::InferenceMode usable_in_any_mode(false);
     return at::empty_like(tensor, at::device(device));
   };
-  if (!gpu::serves(device)) return allocate().copy_(tensor);
+  if (device.is_meta() || !gpu::serves(device)) return allocate().copy_(tensor);
   const auto finished = [&](const at::Tensor& result) {
     c10::impl::VirtualGuardImpl(device.type()).getStream(device).synchronize();
     return result;
