@@ -57,8 +57,10 @@ void share_out_rows(HeadShape& shape, HeadArguments& arguments, const Device& de
     arguments.block_rows = whole ? arguments.rows : rows;
     const int before = whole ? lesser(shape.lag_rows, arguments.shift + (kRow >> own.log_items) - 1)
                              : shape.lag_rows;
-    own.window_rows =
-        round_up(arguments.block_rows << own.log_items, 32) + (before << own.log_items);
+    // Only room is given here, so lengths that are alike may share a kernel.
+    const int room =
+        static_cast<int>(std::bit_ceil<unsigned>(arguments.block_rows << own.log_items));
+    own.window_rows = round_up(lesser(room, rows + rows / 8), 32) + (before << own.log_items);
     own.warp_groups = is_long && arguments.block_rows << own.log_items > kRow ? 2 : 1;
     return own;
   };

@@ -133,17 +133,9 @@ class Search {
 };
 
 Choice fastest(const Candidates& candidates, Choice choice, double lead) {
-  const bool has_fused = std::ranges::any_of(
-      candidates.plans, [](const Plan& plan) { return plan.job.engine == Engine::kFused; });
   double best = std::numeric_limits<double>::infinity();
   for (size_t i = 0; i < candidates.plans.size(); ++i) {
-    const Plan& plan = candidates.plans[i];
-    // The passes compile kernels for each size, where many sizes share a fused one.
-    const bool compiles_more = has_fused && std::holds_alternative<passes::Plan>(plan.family) &&
-                               plan.job.engine == Engine::kStaged;
-    const double handicap = plan.job.engine == Engine::kDirect ? 1
-                            : compiles_more                    ? lead * kEstimatedLead
-                                                               : lead;
+    const double handicap = candidates.plans[i].job.engine == Engine::kDirect ? 1 : lead;
     if (const auto seconds = choice.seconds[i]; seconds && *seconds * handicap < best) {
       best = *seconds * handicap;
       choice.winner = i;

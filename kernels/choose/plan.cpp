@@ -2,6 +2,8 @@
 
 #include <numeric>
 
+#include "kernels/core/sharing.h"
+
 namespace halfwave {
 namespace {
 
@@ -81,7 +83,11 @@ Supported<Plan> completed(const Job& job, const Supported<Family>& found) {
   // A simulation is never a rival, so it needs no estimate.
   if (job.engine == Engine::kSimulated) return Plan{job, own, workspace(job, own)};
   Plan plan{job, own, workspace(job, own), cost(job, own)};
+  // The models were fitted where memory is seldom the limit. On other cards it often is.
+  const double copy_seconds = job.problem.signal_bytes() / (4e12 * job.device.memory_speed());
   for (const Role made : kResults) {
+    if (job.device.gpu && job.runs_kernels())
+      plan.seconds[made] = std::max(plan.seconds[made], copy_seconds);
     if (job.checked() && !job.problem.empty())
       plan.seconds[made] += check_seconds(job, made, plan.seconds[made]);
   }
@@ -140,7 +146,8 @@ Supported<Plan> simulated(const Job& job) {
     if (const auto found = line::plan(on_gpu); found.plan) return completed(job, found);
     if (const auto found = dense::plan(on_gpu); found.plan) return completed(job, found);
   }
-  const auto tiles = plan_tiles(job.problem, job.sums() == kFp32 ? kFp16 : kFp32, on_gpu.device);
+  const auto tiles = plan_tiles(job.problem, job.sums() == kFp32 ? kFp16 : kFp32, on_gpu.device,
+                                lead_over_shared(job));
   return completed(job, Supported(spectral::plan_simulation(job, tiles)));
 }
 

@@ -4,6 +4,7 @@
 #include <bit>
 #include <vector>
 
+#include "kernels/core/sharing.h"
 #include "kernels/dense/launch.h"
 
 namespace halfwave {
@@ -112,11 +113,19 @@ DensePass in_chunks(const DenseTask& given, int64_t workspace_limit) {
   }
 }
 
+bool is_shared(const DensePass& pass, int rank) {
+  const AxisTiles& last = pass.tiling.axes[rank - 1];
+  if (last.whole || last.cut.alignment == 8) return false;
+  if (rank == 1) return std::has_single_bit<unsigned>(pass.points());
+  return !pass.tiling.axes[rank - 2].whole && pass.fft_rows == pass.fft_columns &&
+         pass.fft_rows % 16 == 0;
+}
+
 class PassPlanner {
  public:
   PassPlanner(const Problem& problem, Format precision, const Device& device, int64_t limit,
-              int64_t room)
-      : task_{problem, pass_, precision, device}, limit_(limit), room_(room) {}
+              int64_t room, double lead)
+      : task_{problem, pass_, precision, device}, limit_(limit), room_(room), lead_(lead) {}
 
   std::optional<DensePass> fastest(bool backward) {
     const Problem& problem = task_.problem;
@@ -128,7 +137,8 @@ class PassPlanner {
       if (!transforms_fit(task_)) continue;
       if (problem.rank == 3) cut_depth();
       pass_ = in_chunks(task_, limit_);
-      const double seconds = dense_seconds(task_, true, backward);
+      const double seconds =
+          dense_seconds(task_, true, backward) * (is_shared(pass, problem.rank) ? 1 : lead_);
       if (room_ < limit_) pass_ = in_chunks(task_, room_);
       const std::pair cost{std::max<int64_t>(DenseWorkspace(task_).total() - room_, 0), seconds};
       if (!best || cost < least) best = pass_, least = cost;
@@ -157,6 +167,7 @@ class PassPlanner {
   DenseTask task_;
   int64_t limit_;
   int64_t room_;
+  double lead_;
 };
 
 }  // namespace
@@ -230,11 +241,12 @@ std::string_view dense_unsupported_reason(const Problem& problem, Format precisi
 }
 
 std::optional<dense::Plan> plan_dense(const Problem& problem, Format precision,
-                                      const Device& device, int64_t workspace_limit, int64_t room) {
+                                      const Device& device, int64_t workspace_limit, int64_t room,
+                                      double lead) {
   // Beyond this, the spectra's lines could overflow an index.
   constexpr int64_t kMostBytes = int64_t{1} << 35;
   PassPlanner planner(problem, precision, device, std::min(workspace_limit, kMostBytes),
-                      std::min(room, kMostBytes));
+                      std::min(room, kMostBytes), lead);
   const auto forward = planner.fastest(false);
   const auto backward = planner.fastest(true);
   if (!forward || !backward) return std::nullopt;
@@ -258,7 +270,7 @@ Supported<Plan> plan(const Job& job) {
   if (problem.empty()) return Plan{};
   const int64_t overhead = simulated ? 16 : 1;  // Copies of spectra in fp32.
   std::optional<Plan> found = plan_dense(problem, precision, device, request.workspace_limit,
-                                         request.workspace_limit / overhead);
+                                         request.workspace_limit / overhead, lead_over_shared(job));
   if (!found) return "no tile of this filter and stride fits the card";
   const auto bytes = [&](const DensePass& pass) {
     return overhead * DenseWorkspace({problem, pass, precision, device}).total();

@@ -105,9 +105,11 @@ std::string_view dense_unsupported_reason(const Problem& problem, Format precisi
                                           const Device& device);
 
 // The fastest tiles under the workspace limit, if any fit the card, in chunks that take at most
-// `room` of it. Only where no chunks do that does the plan exceed it.
+// `room` of it. Only where no chunks do that does the plan exceed it. For `lead`, see
+// core/sharing.h.
 std::optional<dense::Plan> plan_dense(const Problem& problem, Format precision,
-                                      const Device& device, int64_t workspace_limit, int64_t room);
+                                      const Device& device, int64_t workspace_limit, int64_t room,
+                                      double lead = 1);
 
 // On an H200, to make the pass's own result, the filter's gradient, or both.
 double dense_seconds(const DenseTask& task, bool result, bool filter_gradient);

@@ -4,6 +4,8 @@
 #include <limits>
 #include <numeric>
 
+#include "kernels/core/sharing.h"
+
 namespace halfwave::passes {
 namespace {
 
@@ -40,8 +42,9 @@ std::optional<AxisPlan> quickest_size(const Job& job, int64_t shortest, bool fol
   return best;
 }
 
-// Ever more tiles, while they advance by a fair part of the filter's span.
-std::vector<AxisOption> axis_options(const Job& job, int index, bool backward) {
+// Ever more tiles, while they advance by a fair part of the filter's span. With `spans`, only those
+// that advance by so many, whatever the size.
+std::vector<AxisOption> axis_options(const Job& job, int index, bool backward, int spans) {
   const size_t most = job.problem.rank == 3 ? 5 : 8;
   const Axis& axis = job.problem.axes()[index];
   const bool last = index + 1 == job.problem.rank;
@@ -50,20 +53,29 @@ std::vector<AxisOption> axis_options(const Job& job, int index, bool backward) {
     if (const auto sizes = quickest_size(job, tiles.tile.shortest_fft_size(), last))
       options.push_back({tiles, *sizes});
   };
-  // A whole axis knows nothing of padding that repeats samples.
-  if (!axis.repeats_samples()) add(whole_axis(axis));
   // The phases of the last axis would share their sectors.
   const bool interleaved = axis.dilation > 1 && axis.taps > 1 && (!last || axis.span() > axis.size);
   const int64_t phases = interleaved ? axis.dilation / std::gcd(axis.dilation, axis.stride) : 1;
   const int alignment = last && !interleaved ? 8 : 1;
+  const auto add_cut = [&](int64_t advance) {
+    add(cut_axis(axis, {static_cast<int>(advance), backward, interleaved, alignment}));
+  };
+  const int64_t reach = axis.span() / (phases * axis.stride);
+  const int64_t unit = round_up(std::max<int64_t>(reach - 1, 32), 16);
+  // A whole axis knows nothing of padding that repeats samples.
+  const bool may_be_whole = !axis.repeats_samples();
+  if (spans > 0) {
+    may_be_whole&& axis.outputs() <= unit ? add(whole_axis(axis)) : add_cut(spans * unit);
+    return options;
+  }
+  if (may_be_whole) add(whole_axis(axis));
   const int64_t covered = axis.repeats_samples() ? axis.padded() : axis.size;
   const int64_t outputs =
       divide_up(std::max(axis.outputs(), backward ? divide_up(covered, axis.stride) : 0), phases);
-  const int64_t least_advance = axis.span() / (4 * phases * axis.stride) + 8;
   for (int64_t count = options.empty() || interleaved ? 1 : 2; options.size() < most; count *= 2) {
     const int64_t advance = round_up(divide_up(outputs, count), alignment);
-    if (count > 1 && advance <= least_advance) break;
-    add(cut_axis(axis, {static_cast<int>(advance), backward, interleaved, alignment}));
+    if (count > 1 && advance <= reach / 4 + 8) break;
+    add_cut(advance);
   }
   return options;
 }
@@ -152,12 +164,11 @@ bool is_within_limits(const Problem& problem, const Tiling& tiling) {
   return planes <= kMostPlanes && points <= kMostValues;
 }
 
-// The quickest tiling that fits the workspace, or else the smallest.
-std::optional<Tiling> best_tiling(const Job& job, bool backward) {
+std::vector<Tiling> candidate_tilings(const Job& job, bool backward, int spans = 0) {
   std::vector<Tiling> tilings(1);
   for (int i = 0; i < job.problem.rank; ++i) {
     std::vector<Tiling> longer;
-    for (const auto& [tiles, sizes] : axis_options(job, i, backward)) {
+    for (const auto& [tiles, sizes] : axis_options(job, i, backward, spans)) {
       for (Tiling tiling : tilings) {
         tiling.axes[i] = tiles;
         tiling.fft_sizes[i] = sizes;
@@ -166,8 +177,16 @@ std::optional<Tiling> best_tiling(const Job& job, bool backward) {
     }
     tilings = std::move(longer);
   }
-  std::optional<Tiling> best;
-  std::pair<int64_t, double> least;  // Bytes over the limit, and seconds.
+  return tilings;
+}
+
+struct Best {
+  std::optional<Tiling> tiling;
+  std::pair<int64_t, double> price;  // Bytes over the limit, and seconds.
+};
+
+// The quickest tiling that fits the workspace, or else the smallest.
+Best best_of(const Job& job, bool backward, const std::vector<Tiling>& tilings, Best best = {}) {
   for (const Tiling& tiling : tilings) {
     if (!is_within_limits(job.problem, tiling)) continue;
     std::pair<int64_t, double> own;
@@ -178,11 +197,23 @@ std::optional<Tiling> best_tiling(const Job& job, bool backward) {
       own = {std::max(own.first, chunk.workspace - job.request.workspace_limit),
              own.second + seconds_of(route, chunk)};
     }
-    if (!best || own < least) best = tiling, least = own;
+    if (!best.tiling || own < best.price) best = {tiling, own};
     // The vendor engine cuts only what it must.
-    if (job.engine == Engine::kVendor && own.first == 0 && tiling.count() == 1) return tiling;
+    if (job.engine == Engine::kVendor && own.first == 0 && tiling.count() == 1)
+      return {tiling, own};
   }
   return best;
+}
+
+// Here any tiles but shared ones would serve one size alone, so no lead makes up for them.
+std::optional<Tiling> best_tiling(const Job& job, bool backward) {
+  if (job.engine == Engine::kStaged && !job.request.engine && !has_lasting_sizes(job)) {
+    Best shared;
+    for (const int spans : {1, 3, 7})
+      shared = best_of(job, backward, candidate_tilings(job, backward, spans), shared);
+    if (shared.tiling && shared.price.first == 0) return shared.tiling;
+  }
+  return best_of(job, backward, candidate_tilings(job, backward)).tiling;
 }
 
 std::string_view unsupported_reason(const Job& job) {

@@ -1,5 +1,6 @@
 #include "kernels/plane/plan.h"
 
+#include "kernels/core/sharing.h"
 #include "kernels/plane/arrangement.h"
 #include "kernels/plane/memory.h"
 
@@ -22,7 +23,8 @@ Supported<Plan> plan(const Job& job) {
   if (!device.has_tensor_cores()) return "it needs a GPU of sm_80 or later and a build with CUDA";
   if (problem.dtype == kFp64) return "it does not read fp64 tensors";
   if (const auto why = tiling_unsupported_reason(problem); !why.empty()) return why;
-  if (const auto tilings = plan_tiles(problem, precision == kFp32 ? kFp32 : kFp16, device))
+  if (const auto tilings =
+          plan_tiles(problem, precision == kFp32 ? kFp32 : kFp16, device, lead_over_shared(job)))
     return Plan{*tilings};
   return "no tile of this filter and stride fits the card";
 }

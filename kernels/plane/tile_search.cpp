@@ -139,21 +139,33 @@ class PlaneChoices {
 
 struct Choice {
   Tiling tiling;
-  double seconds = 0;
+  double seconds = 0;  // With its handicap.
 };
 
+bool is_shared(const Tiling& tiling, int rank) {
+  const auto is_plain = [](const AxisTiles& tiles) {
+    return !tiles.whole && tiles.cut.outputs % 16 == 0;
+  };
+  return std::all_of(tiling.axes.begin(), tiling.axes.begin() + rank, is_plain) &&
+         tiling.axes[rank - 2].cut.outputs == tiling.axes[rank - 1].cut.outputs;
+}
+
 // Tries the tilings with the least work first, until the rest cannot win.
-std::optional<Choice> fastest(const PlaneTask& task, const std::vector<Tiling>& tilings) {
+std::optional<Choice> fastest(const PlaneTask& task, const std::vector<Tiling>& tilings,
+                              double lead) {
   constexpr int kMostTried = 48;
   // Beyond this, spills cost more than any tile gains, and so does the time to compile them.
   constexpr int kMostRegisters = 400;
   constexpr double kWorthCutting = 1.02;  // Whole planes share kernels more, and are more accurate.
+  const auto handicap = [&](const Tiling& tiling) {
+    return is_shared(tiling, task.problem.rank) ? 1 : lead;
+  };
   std::vector<std::pair<double, const Tiling*>> ranked;
   for (const Tiling& tiling : tilings) {
     const PlaneShape shape = plane_kernel(task, tiling).shape;
     if (needed_registers(shape) > kMostRegisters) continue;
     const int64_t tiles = std::max<int64_t>(task.problem.batch, 1) * tiling.count();
-    ranked.emplace_back(PlaneCost::least_seconds(task, shape, tiles), &tiling);
+    ranked.emplace_back(PlaneCost::least_seconds(task, shape, tiles) * handicap(tiling), &tiling);
   }
   std::ranges::sort(ranked);
 
@@ -166,9 +178,9 @@ std::optional<Choice> fastest(const PlaneTask& task, const std::vector<Tiling>& 
     if (!launch) continue;
     const PlaneShape& shape = launch->kernel.shape;
     const bool whole = shape.source.down.whole() && shape.source.across.whole();
-    if (const double score = launch->seconds * (whole ? 1 : kWorthCutting);
+    if (const double score = launch->seconds * handicap(*tiling) * (whole ? 1 : kWorthCutting);
         !best || score < best_score) {
-      best = {*tiling, launch->seconds};
+      best = {*tiling, launch->seconds * handicap(*tiling)};
       best_score = score;
     }
     if (needed_registers(shape) <= allowed_registers(shape)) ++tried;
@@ -224,11 +236,12 @@ std::string_view tiling_unsupported_reason(const Problem& problem) {
   return {};
 }
 
-std::optional<Tilings> plan_tiles(const Problem& problem, Format precision, const Device& device) {
+std::optional<Tilings> plan_tiles(const Problem& problem, Format precision, const Device& device,
+                                  double lead) {
   if (!tiling_unsupported_reason(problem).empty()) return std::nullopt;
   const Problem planned = rounded_up(problem);
   const auto search = [&](PlanePass pass, const std::vector<Tiling>& tilings) {
-    return fastest({planned, precision, pass, device}, tilings);
+    return fastest({planned, precision, pass, device}, tilings, lead);
   };
   const auto output = search(PlanePass::forward(), candidate_tilings(planned, false));
   const std::vector<Tiling> backward = candidate_tilings(planned, true);

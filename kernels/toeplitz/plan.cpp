@@ -4,6 +4,8 @@
 #include <cmath>
 #include <limits>
 
+#include "kernels/core/sharing.h"
+
 namespace halfwave::toeplitz {
 namespace {
 
@@ -90,10 +92,19 @@ int size_of(const Problem& problem, Role made, int from_last) {
   return static_cast<int>(problem.axes()[problem.rank - 1 - from_last].length(tiled));
 }
 
+bool is_shared(const ToeplitzShape& shape) {
+  const auto [group_rows, groups, blocks, count] = shape.tiles;
+  if (shape.whole) return false;
+  if (shape.line) return groups == 16 ? blocks == 7 : groups == 4 && blocks == 3;
+  return groups == 16 ? blocks == 4 && group_rows > 1
+                      : groups == 4 && blocks == 2 && group_rows == 4;
+}
+
 ToeplitzTiles fastest_tiles(const Job& job, Role made) {
   const Problem& problem = job.problem;
   ToeplitzTiles best{.blocks = 1};
   double least = std::numeric_limits<double>::infinity();
+  const double lead = lead_over_shared(job);
   const auto consider = [&](ToeplitzTiles tiles) {
     tiles.count = 16 / tiles.groups;
     if (4 * tiles.group_rows * tiles.blocks > kMostSums) return;
@@ -101,7 +112,8 @@ ToeplitzTiles fastest_tiles(const Job& job, Role made) {
     if (launch.shape.warp_bytes() > job.device.shared_bytes_per_block) return;
     if (tiles.group_rows > 1 && mma_count(launch.shape) > kMostUnrolledMmas) return;
     // Near ties go to the first, so that problems of similar sizes get one kernel.
-    const double seconds = seconds_of(problem, job.device, launch);
+    const double seconds =
+        seconds_of(problem, job.device, launch) * (is_shared(launch.shape) ? 1 : lead);
     if (seconds >= 0.98 * least) return;
     least = seconds;
     best = tiles;

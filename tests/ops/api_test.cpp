@@ -108,7 +108,9 @@ TEST_CASE("auto goes direct where a transform would be too large") {
   const auto engine = [](at::IntArrayRef input, at::IntArrayRef weight) {
     return explain(at::empty(input, at::kMeta), at::empty(weight, at::kMeta)).engine;
   };
-  CHECK(engine({1, 1, 1300, 1300, 1300}, {2, 1, 31, 31, 31}) == "direct");
+  CHECK(engine({1, 1, 1400, 1400, 1400}, {2, 1, 31, 31, 31}) == "direct");
+  // A part of the filter meets a window of under 2^31 values.
+  CHECK(engine({1, 1, 1300, 1300, 1300}, {2, 1, 31, 31, 31}) == "staged");
   CHECK(engine({1, 1, 512, 512, 512}, {2, 1, 3, 201, 201}) == "staged");
   CHECK(engine({1, 1, 512, 512, 512}, {2, 1, 31, 31, 31}) == "staged");
 }

@@ -20,7 +20,7 @@ _AUTOCAST = {"bf16": torch.bfloat16, "fp16": torch.float16}
 
 @contextmanager
 def rehearsal(card: str, *, compiles: bool) -> Iterator[list[str]]:
-    """In it, calls on meta tensors note the card's kernels. Their names fill the list as it ends."""
+    """In it, calls on meta tensors note the card's kernels, whose names it lists at its end."""
     names: list[str] = []
     ops._begin_rehearsal(card)
     try:
@@ -102,7 +102,7 @@ def main(arguments: list[str] | None = None) -> None:
     count = _compile(recorders, options.card)
     if len(list(options.out.glob("*.cubin"))) < count:
         sys.exit(f"error: not all kernels could be written to {options.out}")
-    print(f"{count} kernels for {options.card} are in {options.out}")
+    print(f"Kernels for {options.card} in {options.out}: {count}")
 
 
 if __name__ == "__main__":

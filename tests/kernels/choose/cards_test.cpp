@@ -46,6 +46,14 @@ TEST_CASE("On every card large filters leave direct convolution, at a time that 
         2 * std::max(4800.0 / card.gigabytes_a_second, 989 / kTensorTeraflops.at(card.name)));
 }
 
+TEST_CASE("On every card a depthwise 7x7 layer is summed directly on tensor cores") {
+  for (const Card& card : kCards) {
+    CAPTURE(card.name);
+    CHECK(plan_for(planes(128, 96, 56, 7), "auto", "auto", card.device()).job.engine ==
+          Engine::kToeplitz);
+  }
+}
+
 TEST_CASE("On every card a dense 3x3 layer stays torch's") {
   const Problem problem{128, 1, 128, 128, 2, {same_axis(32, 3), same_axis(32, 3)}, kBf16};
   for (const Card& card : kCards) {
