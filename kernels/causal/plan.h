@@ -2,8 +2,8 @@
 #pragma once
 
 #include "kernels/causal/shape.h"
-#include "kernels/core/describe.h"
 #include "kernels/core/kernel_call.h"
+#include "kernels/core/planning/describe.h"
 
 namespace halfwave::causal {
 

@@ -2,7 +2,7 @@
 
 #include <numeric>
 
-#include "kernels/core/sharing.h"
+#include "kernels/core/planning/sharing.h"
 
 namespace halfwave {
 namespace {

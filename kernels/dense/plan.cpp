@@ -4,7 +4,7 @@
 #include <bit>
 #include <vector>
 
-#include "kernels/core/sharing.h"
+#include "kernels/core/planning/sharing.h"
 #include "kernels/dense/launch.h"
 
 namespace halfwave {

@@ -5,7 +5,7 @@
 #include <optional>
 #include <string_view>
 
-#include "kernels/core/describe.h"
+#include "kernels/core/planning/describe.h"
 #include "kernels/core/tables.h"
 #include "kernels/dense/shape.h"
 
@@ -106,7 +106,7 @@ std::string_view dense_unsupported_reason(const Problem& problem, Format precisi
 
 // The fastest tiles under the workspace limit, if any fit the card, in chunks that take at most
 // `room` of it. Only where no chunks do that does the plan exceed it. For `lead`, see
-// core/sharing.h.
+// core/planning/sharing.h.
 std::optional<dense::Plan> plan_dense(const Problem& problem, Format precision,
                                       const Device& device, int64_t workspace_limit, int64_t room,
                                       double lead = 1);

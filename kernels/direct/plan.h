@@ -6,7 +6,7 @@
 #include <span>
 #include <vector>
 
-#include "kernels/core/describe.h"
+#include "kernels/core/planning/describe.h"
 
 namespace halfwave {
 

@@ -10,7 +10,7 @@
 #include <tuple>
 #include <vector>
 
-#include "kernels/core/cards.h"
+#include "kernels/core/planning/cards.h"
 #include "kernels/jit/cache.h"
 
 namespace halfwave::cuda {

@@ -10,7 +10,7 @@
 #include <string_view>
 #include <vector>
 
-#include "kernels/core/describe.h"
+#include "kernels/core/planning/describe.h"
 #include "kernels/core/repair.h"
 #include "kernels/line/shape.h"
 

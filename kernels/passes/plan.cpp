@@ -4,7 +4,7 @@
 #include <limits>
 #include <numeric>
 
-#include "kernels/core/sharing.h"
+#include "kernels/core/planning/sharing.h"
 
 namespace halfwave::passes {
 namespace {

@@ -2,7 +2,7 @@
 // same on a GPU, with cuFFT in place of the passes.
 #pragma once
 
-#include "kernels/core/describe.h"
+#include "kernels/core/planning/describe.h"
 #include "kernels/core/tensor_view.h"
 #include "kernels/passes/transform.h"
 

@@ -3,7 +3,7 @@
 #include <bit>
 #include <cmath>
 
-#include "kernels/core/chunks.h"
+#include "kernels/core/planning/chunks.h"
 
 namespace halfwave::passes {
 namespace {

@@ -1,6 +1,6 @@
 #include "kernels/plane/plan.h"
 
-#include "kernels/core/sharing.h"
+#include "kernels/core/planning/sharing.h"
 #include "kernels/plane/arrangement.h"
 #include "kernels/plane/memory.h"
 

@@ -4,7 +4,7 @@
 #include <optional>
 #include <string_view>
 
-#include "kernels/core/describe.h"
+#include "kernels/core/planning/describe.h"
 
 namespace halfwave::plane {
 
@@ -30,7 +30,7 @@ inline constexpr int64_t kLongestRow = int64_t{1} << 26;
 // Why no tiles can serve the problem on any card, or nothing if some may.
 std::string_view tiling_unsupported_reason(const Problem& problem);
 
-// The fastest tiles that fit the card, if any do. For `lead`, see core/sharing.h.
+// The fastest tiles that fit the card, if any do. For `lead`, see core/planning/sharing.h.
 std::optional<Tilings> plan_tiles(const Problem& problem, Format precision, const Device& device,
                                   double lead);
 

@@ -2,7 +2,7 @@
 // stands for the plane kernel or for none.
 #pragma once
 
-#include "kernels/core/describe.h"
+#include "kernels/core/planning/describe.h"
 
 namespace halfwave::spectral {
 

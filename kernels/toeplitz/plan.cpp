@@ -4,7 +4,7 @@
 #include <cmath>
 #include <limits>
 
-#include "kernels/core/sharing.h"
+#include "kernels/core/planning/sharing.h"
 
 namespace halfwave::toeplitz {
 namespace {

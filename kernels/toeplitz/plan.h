@@ -1,7 +1,7 @@
 // Plans depthwise direct sums on tensor cores.
 #pragma once
 
-#include "kernels/core/describe.h"
+#include "kernels/core/planning/describe.h"
 #include "kernels/core/repair.h"
 #include "kernels/toeplitz/shape.h"
 

@@ -1,7 +1,6 @@
 #include "ops/src/rehearsal.h"
 
 #include <c10/core/Allocator.h>
-#include <c10/util/ScopeExit.h>
 #include <torch/library.h>
 
 #include <algorithm>
@@ -9,7 +8,7 @@
 #include <future>
 #include <thread>
 
-#include "kernels/core/cards.h"
+#include "kernels/core/planning/cards.h"
 #include "ops/src/gpu.h"
 
 namespace halfwave {
@@ -38,7 +37,11 @@ std::vector<std::string> card_names() {
   return names;
 }
 
-void begin_rehearsal(std::string_view name) {
+// With no card, it only drops the one that is under way.
+void begin_rehearsal(std::optional<std::string_view> card_name) {
+  for_python.reset();
+  if (!card_name) return;
+  const std::string_view name = *card_name;
   const auto* const card = std::ranges::find(kCards, name, &Card::name);
   TORCH_CHECK_VALUE(card != kCards.end(), "there is no card '", name, "'. The cards are ",
                     c10::Join(", ", card_names()));
@@ -46,10 +49,9 @@ void begin_rehearsal(std::string_view name) {
   for_python.emplace(card->device());
 }
 
-// The kernels' names.
-std::vector<std::string> end_rehearsal(bool compile) {
+// The names of those that it has noted so far.
+std::vector<std::string> rehearsed_kernels(bool compile) {
   if (!for_python) return {};
-  const auto ending = c10::make_scope_exit([] { for_python.reset(); });
   if (compile) for_python->compile();
   std::vector<std::string> names;
   for (const KernelCall& call : for_python->calls()) names.emplace_back(call.name);
@@ -96,8 +98,8 @@ void Rehearsal::compile() {
 
 TORCH_LIBRARY_FRAGMENT(halfwave, library) {
   library.def("_card_names() -> str[]", &card_names);
-  library.def("_begin_rehearsal(str card) -> ()", &begin_rehearsal);
-  library.def("_end_rehearsal(bool compile) -> str[]", &end_rehearsal);
+  library.def("_begin_rehearsal(str? card) -> ()", &begin_rehearsal);
+  library.def("_rehearsed_kernels(bool compile) -> str[]", &rehearsed_kernels);
 }
 
 }  // namespace halfwave

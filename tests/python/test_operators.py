@@ -96,6 +96,9 @@ ARGUMENTS = {
     "repaired_share": lambda new: (*convolution(1, new), *new((2, 6, 7))),
     "_direct_traits": lambda new: (*layer(1, new)[:2], False, 2, *NORMAL_SETTINGS),
     "_has_gpu_engines": lambda new: (),
+    "_card_names": lambda new: (),
+    "_begin_rehearsal": lambda new: (None,),
+    "_rehearsed_kernels": lambda new: (False,),
     "check_settings": lambda new: ("fp16", "fft"),
     "_compare_arms": lambda new: ([[1.0, 2.5, 3.0]], [1.0, 2.0, 4.0], 0.5),
     "freeze": lambda new: (*new((6, 2, 3)), True),
@@ -145,7 +148,8 @@ def test_opcheck_passes(device, name):
         pytest.skip("it runs only on tensor cores")
     arguments = ARGUMENTS[name](partial(leaves, device=device, dtype=torch.float32))
     # The check of tracing compares results, which it cannot do for strings. Streams run eagerly.
-    checks = {"test_utils": UNTRACED_CHECKS} if "explain" in name or "compare" in name else {}
+    has_strings = any(part in name for part in ("explain", "compare", "_names"))
+    checks = {"test_utils": UNTRACED_CHECKS} if has_strings else {}
     if name in ("stream_step", "stream_select"):
         checks = {"test_utils": UNTRACED_CHECKS[:2]}
     operator = getattr(torch.ops.halfwave, name).default

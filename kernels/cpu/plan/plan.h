@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "kernels/core/describe.h"
+#include "kernels/core/planning/describe.h"
 #include "kernels/cpu/plan/pass.h"
 
 namespace halfwave {

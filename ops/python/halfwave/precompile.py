@@ -25,9 +25,9 @@ def rehearsal(card: str, *, compiles: bool) -> Iterator[list[str]]:
     ops._begin_rehearsal(card)
     try:
         yield names
-        names += ops._end_rehearsal(compiles)
+        names += ops._rehearsed_kernels(compiles)
     finally:
-        ops._end_rehearsal(False)
+        ops._begin_rehearsal(None)
 
 
 def _steps(returned: Any) -> Iterator[tuple[Any, ...]]:

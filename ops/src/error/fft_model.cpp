@@ -5,7 +5,7 @@
 #include <bit>
 #include <cmath>
 
-#include "kernels/core/chunks.h"
+#include "kernels/core/planning/chunks.h"
 #include "ops/src/error/factors.h"
 #include "ops/src/error/norms.h"
 #include "ops/src/error/sums.h"

@@ -6,7 +6,7 @@
 #include <cmath>
 #include <limits>
 
-#include "kernels/core/chunks.h"
+#include "kernels/core/planning/chunks.h"
 #include "ops/src/error/factors.h"
 
 namespace halfwave {

@@ -6,7 +6,7 @@
 #include <ATen/ops/view_as_real.h>
 #include <c10/util/accumulate.h>
 
-#include "kernels/core/chunks.h"
+#include "kernels/core/planning/chunks.h"
 #include "ops/src/conv/selection.h"
 #include "ops/src/engines/common/lasting.h"
 #include "ops/src/engines/common/numerics.h"

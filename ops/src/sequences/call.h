@@ -8,7 +8,7 @@
 #include <cstdint>
 #include <string_view>
 
-#include "kernels/core/chunks.h"
+#include "kernels/core/planning/chunks.h"
 
 namespace halfwave::sequences {
 

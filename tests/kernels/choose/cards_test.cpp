@@ -5,7 +5,7 @@
 #include <catch2/matchers/catch_matchers_floating_point.hpp>
 #include <map>
 
-#include "kernels/core/cards.h"
+#include "kernels/core/planning/cards.h"
 #include "tests/kernels/problems.h"
 
 namespace halfwave {
@@ -41,7 +41,8 @@ TEST_CASE("On every card large filters leave direct convolution, at a time that 
   CHECK(plan.workspace <= Request().workspace_limit);
   CHECK(plan.seconds.output > problem.signal_bytes() / (1e9 * card.gigabytes_a_second));
   const double over_h200 = plan.seconds.output / plan_for(problem, "auto", "auto").seconds.output;
-  CHECK((over_h200 < 1) == (card.gigabytes_a_second > 4800));
+  // A layer with a block for each of an H200's multiprocessors gains nothing from a B200's.
+  CHECK((card.gigabytes_a_second > 4800 ? over_h200 < 1.02 : over_h200 >= 1));
   CHECK(over_h200 <
         2 * std::max(4800.0 / card.gigabytes_a_second, 989 / kTensorTeraflops.at(card.name)));
 }

@@ -4,6 +4,7 @@
 #include <catch2/matchers/catch_matchers_string.hpp>
 #include <set>
 
+#include "kernels/core/planning/cards.h"
 #include "tests/kernels/line/problems.h"
 
 namespace halfwave {
@@ -45,8 +46,8 @@ TEST_CASE("Strides, dilations and every padding mode stay on the line kernels") 
 }
 
 TEST_CASE("Every launch of a line fits the card, and the workspace its limit") {
-  const Device small{true, 89, 24, 99 << 10, 100 << 10};
-  const Device small_with_clusters{true, 120, 36, 99 << 10, 100 << 10};
+  const Device small = Card{"rtx4060", 89, 24, 100, 272, 2460, 64}.device();
+  const Device small_with_clusters = Card{"rtx5060ti", 120, 36, 100, 448, 2572, 64}.device();
   const Device device = GENERATE_COPY(kH200, small, small_with_clusters);
   const Format dtype = GENERATE(kBf16, kFp32);
   const bool transposed = GENERATE(false, true);

@@ -1,7 +1,7 @@
 // The overlap-save tiles that make one result, as tensors.
 #pragma once
 
-#include "kernels/core/chunks.h"
+#include "kernels/core/planning/chunks.h"
 #include "kernels/core/tiling.h"
 #include "ops/src/engines/engine.h"
 

@@ -1,4 +1,4 @@
-#include "kernels/core/chunks.h"
+#include "kernels/core/planning/chunks.h"
 
 #include <stdexcept>
 

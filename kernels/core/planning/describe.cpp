@@ -1,4 +1,4 @@
-#include "kernels/core/describe.h"
+#include "kernels/core/planning/describe.h"
 
 namespace halfwave {
 

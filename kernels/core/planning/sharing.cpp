@@ -1,4 +1,4 @@
-#include "kernels/core/sharing.h"
+#include "kernels/core/planning/sharing.h"
 
 #include <algorithm>
 #include <bit>

@@ -3,7 +3,7 @@
 
 #include <ostream>
 
-#include "kernels/core/chunks.h"
+#include "kernels/core/planning/chunks.h"
 #include "kernels/core/tiling.h"
 
 namespace halfwave {
