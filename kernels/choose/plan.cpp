@@ -188,7 +188,9 @@ std::optional<Job> stand_in_for(const Job& job) {
     return std::nullopt;
   const Format precision = is_16_bit(problem.dtype) ? kFp32 : kFp64;
   return Job{problem,
-             {.precision = precision, .workspace_limit = job.request.workspace_limit},
+             {.precision = precision,
+              .workspace_limit = job.request.workspace_limit,
+              .fixed_sizes = job.request.fixed_sizes},
              job.device,
              Engine::kStaged,
              precision};

@@ -42,6 +42,7 @@ struct Request {
   bool widened = false;            // The fp32 tensors stand for 16-bit ones.
   int64_t workspace_limit = int64_t{1} << 30;
   bool timed = false;           // The choice is made by timing the candidates.
+  bool fixed_sizes = false;     // They will stay, and so are worth tiles of their own.
   bool tf32 = false;            // Direct convolution may round fp32 operands.
   int threads = 1;              // On the CPU.
   bool kernels_failed = false;  // Ours for the GPU, on this problem.

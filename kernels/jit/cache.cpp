@@ -101,8 +101,11 @@ class WaitNotice {
     constexpr std::chrono::milliseconds kTick(100);
     constexpr int kPatience = 40;
     static std::atomic<int> ticks;
+    static std::atomic<int64_t> last_tick;
     while (ticks < kPatience && ended.wait_for(kTick) == std::future_status::timeout) {
-      if (++ticks != kPatience) continue;
+      // Waits that overlap count once.
+      const int64_t tick = std::chrono::steady_clock::now().time_since_epoch() / kTick;
+      if (last_tick.exchange(tick) == tick || ++ticks != kPatience) continue;
       std::cerr << "Halfwave is compiling GPU kernels. " +
                        (folder.empty() ? "Set HALFWAVE_CACHE_DIR to keep them"
                                        : "They are kept in " + folder.string()) +

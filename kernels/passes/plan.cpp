@@ -205,15 +205,25 @@ Best best_of(const Job& job, bool backward, const std::vector<Tiling>& tilings, 
   return best;
 }
 
-// Here any tiles but shared ones would serve one size alone, so no lead makes up for them.
+// Here no two sizes are of a class, so a plane's own tiles would serve it alone. They are not worth
+// that where the fused engine can take over.
+double lead_of_own_tiles(const Job& job) {
+  constexpr int64_t kLargeFilter = 4096;
+  const Problem& problem = job.problem;
+  if (job.engine == Engine::kVendor || job.request.engine || has_lasting_sizes(job)) return 1;
+  const bool has_rival = problem.rank == 2 && problem.depthwise() && problem.dtype != kFp64 &&
+                         problem.plane_size(Role::kTaps) <= kLargeFilter;
+  return has_rival ? std::numeric_limits<double>::infinity() : lead_over_shared(job);
+}
+
 std::optional<Tiling> best_tiling(const Job& job, bool backward) {
-  if (job.engine == Engine::kStaged && !job.request.engine && !has_lasting_sizes(job)) {
-    Best shared;
-    for (const int spans : {1, 3, 7})
-      shared = best_of(job, backward, candidate_tilings(job, backward, spans), shared);
-    if (shared.tiling && shared.price.first == 0) return shared.tiling;
-  }
-  return best_of(job, backward, candidate_tilings(job, backward)).tiling;
+  Best best = best_of(job, backward, candidate_tilings(job, backward));
+  const double lead = lead_of_own_tiles(job);
+  if (lead == 1) return best.tiling;
+  best.price.second *= lead;
+  for (const int spans : {1, 3, 7})
+    best = best_of(job, backward, candidate_tilings(job, backward, spans), best);
+  return best.tiling;
 }
 
 std::string_view unsupported_reason(const Job& job) {

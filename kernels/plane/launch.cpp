@@ -93,7 +93,7 @@ struct Prepared {
 std::shared_ptr<const Prepared> prepare(const Job& job, const plane::Plan& plan,
                                         const plane::Operands& operands) {
   constexpr int64_t kCachedLaunches = 2048;
-  static LruCache<std::tuple<int, std::array<bool, 5>, Problem, Format, Device>, Prepared> launches(
+  static LruCache<std::tuple<int, std::array<bool, 6>, Problem, Format, Device>, Prepared> launches(
       kCachedLaunches);
   const PlanePass pass{operands.backward, bool{operands.result}, bool{operands.grad_taps},
                        bool{operands.grad_bias},
@@ -108,7 +108,8 @@ std::shared_ptr<const Prepared> prepare(const Job& job, const plane::Plan& plan,
     alignment = lesser(alignment, alignment_of(tensor, job.problem.channels_last));
   return launches.get(
       {alignment,
-       {pass.backward, pass.result, pass.grad_taps, pass.grad_bias, pass.levels},
+       {pass.backward, pass.result, pass.grad_taps, pass.grad_bias, pass.levels,
+        job.request.fixed_sizes},
        job.problem,
        job.precision,
        job.device},

@@ -28,6 +28,7 @@ const cuda::Kernel* kernel_for(const KernelCall& call, at::Device device) {
       return &cuda::load(call, device.index());
     }
   }
+  TORCH_CHECK(device.is_meta() || !Rehearsal::card(), "a card's rehearsal takes only meta tensors");
   Rehearsal::current()->note(call, device);
   return nullptr;
 }

@@ -5,11 +5,12 @@ import random
 
 import pytest
 import torch
+import torch.nn.functional as F
 
 import halfwave
 from halfwave._library import ops
 from halfwave.precompile import main, rehearsal
-from support import OURS, run_python
+from support import OURS, assert_matches_float64, relative_error, run_python
 
 pytestmark = pytest.mark.skipif(not ops._has_gpu_engines(), reason="needs a build with CUDA")
 
@@ -18,11 +19,13 @@ def leaf(*sizes, dtype=torch.bfloat16):
     return torch.empty(sizes, device="meta", dtype=dtype, requires_grad=True)
 
 
-def conv_step(batch, channels, sizes, taps, *, dense=False, dtype=torch.bfloat16):
+def conv_step(batch, channels, sizes, taps, *, dense=False, dtype=torch.bfloat16, **settings):
     x = leaf(batch, channels, *sizes, dtype=dtype)
     weight = leaf(channels, channels if dense else 1, *[taps] * len(sizes), dtype=dtype)
     groups = 1 if dense else channels
-    y = OURS[len(sizes)](x, weight, leaf(channels, dtype=dtype), padding="same", groups=groups)
+    y = OURS[len(sizes)](
+        x, weight, leaf(channels, dtype=dtype), padding="same", groups=groups, **settings
+    )
     y.backward(torch.empty_like(y))
 
 
@@ -51,7 +54,7 @@ VARYING = {
     "image, 7x7": (lambda: conv_step(16, 96, sides(32, 320), 7), 45),
     "image, 31x31": (lambda: conv_step(16, 128, sides(32, 320), 31), 140),
     "image, dense": (lambda: conv_step(16, 64, sides(32, 160), 9, dense=True), 130),
-    "image, 129x129": (lambda: conv_step(4, 3, sides(500, 2000), 129, dtype=torch.float32), 100),
+    "image, 129x129": (lambda: conv_step(4, 3, sides(500, 2000), 129, dtype=torch.float32), 200),
     "image, Fourier": (lambda: fourier_step(sides(64, 400)), 10),
 }
 
@@ -72,9 +75,37 @@ def test_sizes_that_stay_get_their_own_tiles():
     def seconds(**options):
         return halfwave.explain(x, weight, padding=64, groups=3, **options).output.seconds["staged"]
 
-    with torch.backends.cudnn.flags(enabled=True, benchmark=True):
+    with torch.backends.cudnn.flags(enabled=True, benchmark=True, deterministic=True):
         assert seconds() == seconds(algorithm="staged")
-    assert seconds(algorithm="staged") < seconds()
+    assert seconds() / 2 < seconds(algorithm="staged") < seconds()
+
+
+def test_a_launch_follows_the_tiles_when_the_flag_changes_them():
+    with rehearsal("h200", compiles=False) as kernels:
+        for fixed in (False, True):
+            with torch.backends.cudnn.flags(enabled=True, benchmark=fixed):
+                conv_step(16, 128, (100, 167), 31, algorithm="fused")
+    assert kernels.count("halfwave_plane_forward") == 2
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(("groups", "taps"), [(16, 7), (16, 31), (16, 91), (1, 13)])
+@pytest.mark.parametrize("algorithm", ["auto", "fft"])
+def test_shared_tiles_and_a_sizes_own_match_float64_in_turn(groups, taps, algorithm):
+    stock = torch.nn.Conv2d(16, 16, taps, padding=taps // 2, groups=groups).cuda()
+    tensors = [torch.randn(2, 16, 201, 167, device="cuda"), stock.weight, stock.bias]
+    options = {"padding": taps // 2, "groups": groups}
+    frozen = halfwave.convert(stock, algorithm=algorithm, layers="all").eval()
+    halfwave.freeze(frozen)
+    exact = F.conv2d(*(each.double() for each in tensors), **options)
+    for fixed in (False, True, False):
+        with torch.backends.cudnn.flags(
+            enabled=True, benchmark=fixed, deterministic=True, allow_tf32=False
+        ):
+            leaves = [each.detach().clone().requires_grad_() for each in tensors]
+            assert_matches_float64(leaves, {"algorithm": algorithm}, 5e-6, **options)
+            with torch.no_grad():
+                assert relative_error(frozen(tensors[0]), exact) < 5e-6
 
 
 @pytest.mark.parametrize("card", ops._card_names())
@@ -119,6 +150,17 @@ def unconverted():
     return torch.nn.Conv2d(2, 2, 3), torch.randn(1, 2, 9, 9)
 
 
+def stream():
+    return halfwave.nn.StreamingConv1d(torch.randn(4, 600)), torch.randn(1, 4, 2000)
+
+
+def misaligned():
+    model, images = layer()
+    return model.bfloat16(), images.bfloat16().flatten().repeat(2)[1 : 1 + images.numel()].view_as(
+        images
+    )
+
+
 def only_a_model():
     return layer()[0]
 
@@ -143,8 +185,10 @@ def test_precompile_adds_only_what_the_folder_lacks(precompile, capsys):
     both = precompile("layer", "--autocast", "bf16")
     assert forward.items() < both.items()
     assert precompile("branching", "--autocast", "bf16", "--with-values") == both
+    shifted = precompile("misaligned", "--no-grad")
+    assert both.items() < shifted.items()
     layouts = precompile("two_steps", "--autocast", "bf16")
-    assert both.items() < layouts.items()
+    assert shifted.items() < layouts.items()
     assert (
         len(precompile("layer", "--autocast", "bf16", "--no-grad", card="l4")) == len(layouts) + 1
     )
@@ -154,8 +198,9 @@ def test_precompile_adds_only_what_the_folder_lacks(precompile, capsys):
     ("function", "cause"),
     [
         ("branching", "Add --with-values"),
-        ("unconverted", "Was it converted?"),
-        ("only_a_model", "(model, input, ...), but gave Conv2d"),
+        ("unconverted", "It is not converted"),
+        ("stream", "nothing to compile"),
+        ("only_a_model", "(model, input, ...), but one is a Conv2d"),
         ("missing", "no attribute 'missing'"),
         ("VARYING", "is not a function"),
     ],

@@ -142,5 +142,7 @@ def test_a_transposed_view_is_not_copied(length, mode, per_item, precision):
         device="cuda",
     )
     size = tensors["input"].nbytes
+    for each in (tensors, transposed(tensors)):
+        extra_bytes(each)  # A first call also rehearses its backward pass.
     for plain, view in zip(extra_bytes(tensors), extra_bytes(transposed(tensors)), strict=True):
         assert view < plain + size / 4

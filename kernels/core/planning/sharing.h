@@ -8,8 +8,7 @@
 
 namespace halfwave {
 
-// Whether each is a multiple of 40, or 1, 3, 5 or 7 times a power of two. So are any, where the
-// caller has asked for timings, which pay only for sizes that stay.
+// Whether each is a multiple of 40, or 1, 3, 5 or 7 times a power of two. Or the caller says so.
 bool has_lasting_sizes(const Job& job);
 
 // How many times as fast as shared tiles any others must be. It is 1 for lasting sizes, and for

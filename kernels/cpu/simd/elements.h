@@ -143,19 +143,32 @@ HW_INLINE void store_some(std::byte* to, Vector values, int64_t count, int64_t s
   }
 }
 
-// These three take floats in whole vectors, and so may pass the end of a run.
+// These three take floats in whole vectors, and so may pass the end of a run. The last vector of a
+// long one overlaps the one before, since masked stores are slow on some CPUs.
 template <Scalar E>
 HW_INLINE void read_run(const std::byte* from, int64_t stride, int64_t count, float* to) {
-  for (int64_t i = 0; i < count; i += kLanes) {
-    store(to + i, load_some<E>(from + i * stride * scalar_bytes(E), count - i, stride));
+  constexpr int kBytes = scalar_bytes(E);
+  if (stride == 1 && count >= kLanes) {
+    const int64_t last = count - kLanes;
+    for (int64_t i = 0; i < last; i += kLanes)
+      store(to + i, load_some<E>(from + i * kBytes, kLanes));
+    return store(to + last, load_some<E>(from + last * kBytes, kLanes));
   }
+  for (int64_t i = 0; i < count; i += kLanes)
+    store(to + i, load_some<E>(from + i * stride * kBytes, count - i, stride));
 }
 
 template <Scalar E>
 HW_INLINE void write_run(const float* from, int64_t count, std::byte* to, int64_t stride) {
-  for (int64_t i = 0; i < count; i += kLanes) {
-    store_some<E>(to + i * stride * scalar_bytes(E), load(from + i), count - i, stride);
+  constexpr int kBytes = scalar_bytes(E);
+  if (stride == 1 && count >= kLanes) {
+    const int64_t last = count - kLanes;
+    for (int64_t i = 0; i < last; i += kLanes)
+      store_some<E>(to + i * kBytes, load(from + i), kLanes);
+    return store_some<E>(to + last * kBytes, load(from + last), kLanes);
   }
+  for (int64_t i = 0; i < count; i += kLanes)
+    store_some<E>(to + i * stride * kBytes, load(from + i), count - i, stride);
 }
 
 HW_INLINE void clear_run(float* to, int64_t count) {

@@ -35,7 +35,7 @@ def _steps(returned: Any) -> Iterator[tuple[Any, ...]]:
     for step in returned if is_many else [returned]:
         if not (isinstance(step, tuple) and step and isinstance(step[0], torch.nn.Module)):
             raise SystemExit(
-                "error: the function must return or yield (model, input, ...), but gave "
+                "error: each step must be a tuple (model, input, ...), but one is a "
                 + type(step).__name__
             )
         yield step
@@ -98,7 +98,7 @@ def main(arguments: list[str] | None = None) -> None:
     os.environ["HALFWAVE_CACHE_DIR"] = str(options.out)
     recorders = [_record(step, options) for step in _steps(function())]
     if not any(each.requests for each in recorders):
-        sys.exit("error: the model made no call of Halfwave's. Was it converted?")
+        sys.exit("error: the model has nothing to compile. It is not converted, or no layer suits")
     count = _compile(recorders, options.card)
     if len(list(options.out.glob("*.cubin"))) < count:
         sys.exit(f"error: not all kernels could be written to {options.out}")

@@ -25,9 +25,11 @@ _OPERATORS = tuple(
         "to_modes",
         "mix_modes",
         "from_modes",
+        "round_to",
     )
 )
 _MOST_THREADS = 16  # Each holds one call's tensors.
+_WIDEST_VECTOR = 8  # In elements. Kernels differ with the alignment up to this.
 _NOISE_RANGE = 0.125, 0.875  # Clear of 0 and 1 in every dtype.
 _NOISE_SEED = 0x85EBCA6B
 
@@ -38,16 +40,21 @@ class _Outline(NamedTuple):
     sizes: tuple[int, ...]
     strides: tuple[int, ...]
     dtype: torch.dtype
+    offset: int
 
 
 def _outline(value: Any) -> Any:
     if isinstance(value, Tensor):
-        return _Outline(tuple(value.shape), value.stride(), value.dtype)
+        offset = int(value.storage_offset()) % _WIDEST_VECTOR
+        return _Outline(tuple(value.shape), value.stride(), value.dtype, offset)
     return tuple(value) if isinstance(value, list) else value
 
 
 def _empty(outline: _Outline, device: torch.device | str) -> Tensor:
-    return torch.empty_strided(outline.sizes, outline.strides, dtype=outline.dtype, device=device)
+    sizes, strides, dtype, offset = outline
+    last = sum(max(size - 1, 0) * stride for size, stride in zip(sizes, strides, strict=True))
+    memory = torch.empty(offset + last + 1, dtype=dtype, device=device)
+    return memory.as_strided(sizes, strides, offset).detach()
 
 
 def _blank(value: Any, device: torch.device | str) -> Any:

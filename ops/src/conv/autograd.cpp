@@ -75,8 +75,20 @@ struct ConvolutionBackward : torch::autograd::Function<ConvolutionBackward> {
     context->saved_data["mask"] = std::vector<int64_t>(mask.begin(), mask.end());
     save_settings(context, settings);
     const at::AutoDispatchBelowADInplaceOrView below_autograd;
-    const auto [grad_input, grad_weight, grad_bias] = dispatch_convolution_backward(
-        settings, grad_output, input, weight, mask, addend.value_or(at::Tensor()));
+    const auto convolve = [&] {
+      return dispatch_convolution_backward(settings, grad_output, input, weight, mask,
+                                           addend.value_or(at::Tensor()));
+    };
+    const auto go_back = [&](const Gradients& results) {
+      const at::Tensor& output = std::get<0>(results);
+      if (grad_output.requires_grad()) dispatch_convolution(settings, output, weight, {});
+      dispatch_convolution_backward(settings, grad_output, output, weight,
+                                    {false, weight.requires_grad(), false});
+    };
+    const bool is_transposed_layer =
+        mask[0] && is_plain(grad_output) && is_plain(weight) && is_placeholder(input);
+    const auto [grad_input, grad_weight, grad_bias] =
+        is_transposed_layer ? with_all_kernels(convolve, go_back) : convolve();
     variable_list results{grad_input, grad_weight, grad_bias};
     std::erase_if(results, [](const at::Tensor& result) { return !result.defined(); });
     return results;

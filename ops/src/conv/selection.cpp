@@ -43,6 +43,7 @@ Request request_for(std::string_view precision, std::string_view algorithm,
   const at::Context& flags = at::globalContext();
   Request request = checked_request(precision, algorithm);
   request.workspace_limit = current_limit;
+  request.fixed_sizes = flags.benchmarkCuDNN();
   // Timings vary from run to run, and the results' bits would vary with them.
   request.timed = !request.engine && flags.benchmarkCuDNN() && !flags.deterministicCuDNN() &&
                   !flags.deterministicAlgorithms();

@@ -169,7 +169,8 @@ std::tuple<at::Tensor, State> step(const at::Tensor& chunk, const at::Tensor& ke
   call.check();
   const EngineScope scope(chunk.device());
   const at::Tensor output = call.empty_result();
-  if (output.is_meta() || output.numel() == 0) return {output, state.vec()};
+  // A fake tensor names another device, but its storage is a meta one.
+  if (output.storage().device().is_meta() || output.numel() == 0) return {output, state.vec()};
   return {output, with_fallback(call, [&](bool kernels_failed) {
             return sequences::Stream(call, state, kernels_failed).run(output);
           })};

@@ -52,9 +52,11 @@ at::Tensor forward(const Bank& bank) {
   const std::optional<BankShape> shape = fused_shape(bank);
   if (!shape) return Composed(bank).forward();
   try {
-    at::Tensor result = empty_result();
-    run_fused(bank, *shape, result);
-    return result;
+    return with_all_kernels([&] {
+      at::Tensor result = empty_result();
+      run_fused(bank, *shape, result);
+      return result;
+    });
   } catch (const KernelError& error) {
     warn_of_fallback(error);
     return Composed(bank).forward();

@@ -122,10 +122,25 @@ TEST_CASE("Emulated passes filter whole planes on tensor cores") {
   Convolution({problem, {}, device, Engine::kStaged, kFp16}, 1e20F).check(2.5e-3, /*joint=*/true);
 }
 
+TEST_CASE("Emulated passes filter planes of odd sizes in tiles that any size shares") {
+  const auto job = [](int64_t rows, int64_t columns) {
+    return Job{depthwise_planes(1, 2, same_axis(rows, 25), same_axis(columns, 25)),
+               {},
+               kH200,
+               Engine::kStaged,
+               kFp16};
+  };
+  Convolution tested(job(53, 87));
+  const Tiling& tiling = tested.own.tilings.making(Role::kOutput);
+  REQUIRE(!tiling.axes[1].whole);
+  CHECK(tiling.fft_sizes == fft_sizes(plan(job(59, 91)).plan.value(), Role::kOutput));
+  tested.check(2.5e-3, /*joint=*/true);
+}
+
 TEST_CASE("Emulated passes filter volumes in fp32") {
   const Problem problem =
       depthwise_volumes(2, 1, same_axis(9, 4), same_axis(28, 15), same_axis(75, 9), kFp32);
-  Convolution({problem, {}, cramped(), Engine::kStaged, kFp32}, 1e-30F)
+  Convolution({problem, {.fixed_sizes = true}, cramped(), Engine::kStaged, kFp32}, 1e-30F)
       .check(4e-7, /*joint=*/false);
 }
 
@@ -134,8 +149,9 @@ TEST_CASE("Emulated passes sum over channels, in tiles and chunks") {
   const Axis across{
       .size = 200, .taps = 11, .before = 6, .after = 2, .mode = PaddingMode::kReflect};
   const Problem problem{1, 2, 2, 3, 2, {down, across}, kFp16};
-  Convolution tested({problem, {.workspace_limit = 150 << 10}, kH200, Engine::kStaged, kFp16},
-                     0.1F);
+  Convolution tested(
+      {problem, {.workspace_limit = 150 << 10, .fixed_sizes = true}, kH200, Engine::kStaged, kFp16},
+      0.1F);
   REQUIRE(tested.own.tilings.making(Role::kOutput).count() > 2);
   REQUIRE(workspace(tested.job, tested.own) <= 150 << 10);
   tested.check(1e-3, /*joint=*/false);

@@ -42,7 +42,7 @@ struct Store {
   const void* owner;  // The tensor that was frozen, which its aliases may outlive.
   std::shared_ptr<GraphMemory> graphs;
   std::atomic<bool> thawed;
-  LruCache<std::tuple<Problem, Device, Engine, Format, int64_t, bool>, Kept> jobs{kKeptJobs};
+  LruCache<std::tuple<Problem, Device, Engine, Format, int64_t, bool, bool>, Kept> jobs{kKeptJobs};
 };
 
 // torch gives a tensor's aliases a share of this. One that has come to hold other values must not
@@ -76,7 +76,7 @@ void attach(const at::Tensor& weight, std::shared_ptr<Store> store) {
 std::shared_ptr<Kept> kept_for(Store& store, const Job& job, bool pin) {
   // The chunks follow the workspace limit, and never the number of threads.
   return store.jobs.get({job.problem, job.device, job.engine, job.precision,
-                         job.request.workspace_limit, job.checked()},
+                         job.request.workspace_limit, job.checked(), job.request.fixed_sizes},
                         pin, [] { return std::make_shared<Kept>(); });
 }
 

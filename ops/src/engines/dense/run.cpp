@@ -10,6 +10,7 @@
 #include "ops/src/engines/common/levels.h"
 #include "ops/src/engines/common/results.h"
 #include "ops/src/gpu.h"
+#include "ops/src/rehearsal.h"
 
 namespace halfwave::dense {
 namespace {
@@ -76,13 +77,14 @@ at::Tensor forward(const Job& job, const Plan& plan, const ForwardTensors& tenso
   const bool whole = task.pass.groups == job.problem.groups && task.pass.channels == task.made();
   const int64_t bytes =
       round_up<int64_t>(DenseWorkspace(task).filter_bytes, sizeof(Checksum)) + checksum_bytes(task);
-  run(task,
-      {.source = view_of(input),
-       .result = view_of(output),
-       .filters = view_of(weight),
-       .bias = view_of(bias),
-       .levels = start_noise(job, task, input, noises)},
-      input, whole ? frozen_memory(job, tensors.weight, bytes) : at::Tensor());
+  const DenseTensors views{.source = view_of(input),
+                           .result = view_of(output),
+                           .filters = view_of(weight),
+                           .bias = view_of(bias),
+                           .levels = start_noise(job, task, input, noises)};
+  run(task, views, input, whole ? frozen_memory(job, tensors.weight, bytes) : at::Tensor());
+  // A meta tensor cannot say whether the weight that it stands for will be frozen.
+  if (whole && Rehearsal::card()) run(task, views, input, scratch(input, bytes));
   return output;
 }
 
