@@ -102,8 +102,8 @@ void Bundle::add(int lane, int count, Planes first, Planes step, int64_t tile) {
                                : axis.window.start(static_cast<int>(tile % axis.tiles));
     if (axis.tiles > 1) tile /= axis.tiles;
   }
-  const int64_t stride = step.item * operand.item_stride + step.channel * operand.channel_stride;
-  adjacent = lane == 0 && count > 1 && stride == 1 ? count : 0;
+  pitch = step.item * operand.item_stride + step.channel * operand.channel_stride;
+  alike = lane == 0 ? count : 0;
   for (int i = 0; i < count; ++i) {
     const int64_t item = first.item + i * step.item;
     const int64_t channel = first.channel + i * step.channel;

@@ -94,11 +94,15 @@ class Bundle {
   };
   void add(int lane, int count, Planes first, Planes step, int64_t tile = 0);
 
+  // Whether the lanes' samples are neighbours in memory.
+  [[nodiscard]] bool has_pixels() const { return alike > 1 && pitch == 1; }
+
   const Operand& operand;
   const WindowMap& windows;
   std::array<Lane, kMostLanes> lanes{};
-  // If not zero, just so many lanes are used, and their samples are neighbours in memory.
-  int adjacent = 0;
+  // If not zero, just so many lanes are used, with one tile of planes that lie `pitch` apart.
+  int alike = 0;
+  int64_t pitch = 0;
   // A value is multiplied by both scales, since one cannot reach all exponents, and gets the bias.
   std::array<float, kMostLanes> scale;
   std::array<float, kMostLanes> rescale;

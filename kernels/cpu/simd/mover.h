@@ -58,17 +58,38 @@ class Mover {
       }
     }
     with_element(bundle.operand.element, [&]<Scalar E>() {
-      if (bundle.adjacent > 0) return read_pixels<E>(bundle, row_block, slots);
+      if (bundle.has_pixels()) return read_pixels<E>(bundle, row_block, slots);
+      const int64_t count = row_block.rows * bundle.windows.axes[2].window.count;
+      const LaneRowBlock<E> each(bundle, 0, row_block);
+      if (bundle.alike == kLanes && each.has_long_runs()) {
+        int64_t done = 0;
+        const auto clear_up_to = [&](int64_t end) {
+          for (; done < end; ++done) slots[bundle.windows.slots[done]] = Vector{};
+        };
+        each.for_each_run([&](int64_t first, std::byte* data, int64_t length) {
+          clear_up_to(first);
+          read_runs<E>(bundle, {data, bundle.pitch, first, length}, slots);
+          done += length;
+        });
+        return clear_up_to(count);
+      }
       for (int i = 0; i < kLanes; ++i)
         LaneRowBlock<E>(bundle, i, row_block).read(staging_ + i * pitch_);
+      read_runs<Scalar::kFp32>(bundle, staged(count), slots);
     });
-    if (bundle.adjacent == 0) unstage(bundle, row_block, slots);
   }
 
   void write(const Bundle& bundle, const RowBlock& row_block, const Complex* rows) {
-    if (bundle.adjacent == 0) stage(bundle, row_block, &rows->re);
     with_element(bundle.operand.element, [&]<Scalar E>() {
-      if (bundle.adjacent > 0) return write_pixels<E>(bundle, row_block, &rows->re);
+      if (bundle.has_pixels()) return write_pixels<E>(bundle, row_block, &rows->re);
+      const LaneRowBlock<E> each(bundle, 0, row_block);
+      if (bundle.alike == kLanes && each.has_long_runs()) {
+        return each.for_each_run([&](int64_t first, std::byte* data, int64_t length) {
+          write_runs<E>(bundle, &rows->re, {data, bundle.pitch, first, length});
+        });
+      }
+      write_runs<Scalar::kFp32>(bundle, &rows->re,
+                                staged(row_block.rows * bundle.windows.axes[2].window.count));
       for (int i = 0; i < kLanes; ++i)
         LaneRowBlock<E>(bundle, i, row_block).write(staging_ + i * pitch_);
     });
@@ -116,6 +137,19 @@ class Mover {
   }
 
  private:
+  // A run of a row block's samples for each lane: in the tensor where the lanes are alike, and
+  // otherwise in a copy. Only the copy's may be shorter than a vector.
+  struct Runs {
+    std::byte* data;
+    int64_t pitch;  // In elements.
+    int64_t first;
+    int64_t count;
+  };
+
+  [[nodiscard]] Runs staged(int64_t count) const {
+    return {reinterpret_cast<std::byte*>(staging_), pitch_, 0, count};
+  }
+
   struct Tally {
     Bits peaks{};
     Vector squares{};
@@ -135,44 +169,48 @@ class Mover {
     std::memcpy(peaks_.data(), &tally.peaks, sizeof(tally.peaks));
   }
 
-  void unstage(const Bundle& bundle, const RowBlock& row_block, Vector* to) {
+  // Both transpose squares of samples, of which the last overlaps the one before.
+  template <Scalar E>
+  HW_INLINE void read_runs(const Bundle& bundle, Runs runs, Vector* to) {
     const Vector scale = load(bundle.scale.data());
     const Vector rescale = load(bundle.rescale.data());
-    const int32_t* slots = bundle.windows.slots.data();
-    const int64_t count = row_block.rows * bundle.windows.axes[2].window.count;
-    const int64_t pitch = pitch_;
-    const float* from = staging_;
+    const int32_t* slots = bundle.windows.slots.data() + runs.first;
+    const int64_t last = std::max<int64_t>(runs.count - kLanes, 0);
     Tally tally;
-    for (int64_t first = 0; first < count; first += kLanes) {
-      Vector block[kLanes];
+    for (int64_t done = 0; done < runs.count; done += kLanes) {
+      const int64_t start = std::min(done, last);
+      Vector square[kLanes];
       HW_UNROLL
-      for (int i = 0; i < kLanes; ++i) block[i] = load(from + i * pitch + first);
-      transpose(block);
+      for (int i = 0; i < kLanes; ++i)
+        square[i] = load_some<E>(runs.data + (i * runs.pitch + start) * scalar_bytes(E), kLanes);
+      transpose(square);
+      const bool is_whole = done + kLanes <= runs.count;
       HW_UNROLL
       for (int i = 0; i < kLanes; ++i) {
-        if (first + i < count) to[slots[first + i]] = noted(block[i] * scale * rescale, tally);
+        if (is_whole || (start + i >= done && start + i < runs.count))
+          to[slots[start + i]] = noted(square[i] * scale * rescale, tally);
       }
     }
     keep(tally);
   }
 
-  void stage(const Bundle& bundle, const RowBlock& row_block, const Vector* from) {
+  template <Scalar E>
+  static HW_INLINE void write_runs(const Bundle& bundle, const Vector* from, Runs runs) {
     const Vector scale = load(bundle.scale.data());
     const Vector rescale = load(bundle.rescale.data());
     const Vector bias = load(bundle.bias.data());
-    const int32_t* slots = bundle.windows.slots.data();
-    const int64_t count = row_block.rows * bundle.windows.axes[2].window.count;
-    const int64_t pitch = pitch_;
-    float* to = staging_;
-    for (int64_t first = 0; first < count; first += kLanes) {
-      Vector block[kLanes];
+    const int32_t* slots = bundle.windows.slots.data() + runs.first;
+    const int64_t last = std::max<int64_t>(runs.count - kLanes, 0);
+    for (int64_t done = 0; done < runs.count; done += kLanes) {
+      const int64_t start = std::min(done, last);
+      Vector square[kLanes];
       HW_UNROLL
-      for (int i = 0; i < kLanes; ++i) {
-        block[i] = from[slots[std::min(first + i, count - 1)]] * scale * rescale + bias;
-      }
-      transpose(block);
+      for (int i = 0; i < kLanes; ++i)
+        square[i] = from[slots[std::min(start + i, runs.count - 1)]] * scale * rescale + bias;
+      transpose(square);
       HW_UNROLL
-      for (int i = 0; i < kLanes; ++i) store(to + i * pitch + first, block[i]);
+      for (int i = 0; i < kLanes; ++i)
+        store_some<E>(runs.data + (i * runs.pitch + start) * scalar_bytes(E), square[i], kLanes);
     }
   }
 
@@ -191,7 +229,7 @@ class Mover {
         const std::byte* pixel = lane.sample(row, j);
         to[*slot++] = pixel == nullptr
                           ? Vector{}
-                          : noted(load_some<E>(pixel, bundle.adjacent) * scale * rescale, tally);
+                          : noted(load_some<E>(pixel, bundle.alike) * scale * rescale, tally);
       }
     }
     keep(tally);
@@ -209,7 +247,7 @@ class Mover {
       std::byte* row = lane.row(i);
       for (int64_t j = 0; j < width; ++j, ++slot) {
         if (std::byte* pixel = lane.sample(row, j)) {
-          store_some<E>(pixel, from[*slot] * scale * rescale + bias, bundle.adjacent);
+          store_some<E>(pixel, from[*slot] * scale * rescale + bias, bundle.alike);
         }
       }
     }

@@ -46,6 +46,22 @@ class LaneRowBlock {
     return row == nullptr || sample == kNowhere ? nullptr : row + sample * column_bytes_;
   }
 
+  // Whether it is zeros, and contiguous runs of at least a vector.
+  [[nodiscard]] HW_INLINE bool has_long_runs() const {
+    return stride_ == 1 && columns_.before + columns_.after == 0 &&
+           (end_ - first_) * (is_one_run() ? row_block_.rows : 1) >= kLanes;
+  }
+
+  // Gives each run's place among the row block's samples, its memory, and its length.
+  template <class Visit>
+  HW_INLINE void for_each_run(Visit visit) const {
+    const int64_t together = is_one_run() ? row_block_.rows : 1;
+    for (int64_t i = 0; i < row_block_.rows; i += together) {
+      if (std::byte* own = row(i))
+        visit(i * columns_.window.count + first_, inside(own), together * (end_ - first_));
+    }
+  }
+
   HW_INLINE void read(float* to) const {
     const int64_t width = columns_.window.count;
     if (is_one_run()) return read_run<E>(inside(row(0)), stride_, row_block_.rows * width, to);
