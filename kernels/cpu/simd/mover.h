@@ -98,42 +98,36 @@ class Mover {
   // The first lane's window, with neighbouring samples in a vector.
   void read_line(const Bundle& bundle, Complex* line) {
     const auto [first, step, count] = bundle.windows.axes[2].placement;
-    const int64_t half = tile_.lengths[2];
-    clear_run(staging_, first);
-    float* samples = staging_ + first;
-    with_element(bundle.operand.element,
-                 [&]<Scalar E>() { LaneRowBlock<E>(bundle, 0, {0, 0, 1}).read(samples); });
-    const int64_t end = round_up(first + (count - 1) * step + 1, kLanes);
-    clear_run(samples + count, end - first - count);
-    for (int64_t i = count - 1; step > 1 && i > 0; --i) {
-      samples[i * step] = std::exchange(samples[i], 0.0F);
-    }
-    const float scale = bundle.scale[0];
-    const float rescale = bundle.rescale[0];
-    Tally tally;
-    for (int64_t i = 0; i < half; ++i) {
-      const int64_t re = i * kLanes;
-      const int64_t im = (half + i) * kLanes;
-      line[i].re = re < end ? noted(load(staging_ + re) * scale * rescale, tally) : Vector{};
-      line[i].im = im < end ? noted(load(staging_ + im) * scale * rescale, tally) : Vector{};
-    }
-    keep(tally);
+    with_element(bundle.operand.element, [&]<Scalar E>() {
+      const LaneRowBlock<E> lane(bundle, 0, {0, 0, 1});
+      if (step == 1 && lane.has_long_runs()) {
+        return lane.for_each_run([&](int64_t start, std::byte* data, int64_t length) {
+          read_along<E>(bundle, {data, 0, first + start, length}, line);
+        });
+      }
+      lane.read(staging_);
+      const int64_t extent = (count - 1) * step + 1;
+      clear_run(staging_ + count, extent - count);
+      for (int64_t i = count - 1; step > 1 && i > 0; --i) {
+        staging_[i * step] = std::exchange(staging_[i], 0.0F);
+      }
+      read_along<Scalar::kFp32>(bundle, {staged(0).data, 0, first, extent}, line);
+    });
   }
 
   void write_line(const Bundle& bundle, const Complex* line) {
     const auto [first, step, count] = bundle.windows.axes[2].placement;
-    const int64_t half = tile_.lengths[2];
-    const float scale = bundle.scale[0];
-    const float rescale = bundle.rescale[0];
-    const float bias = bundle.bias[0];
-    for (int64_t i = first / kLanes; i * kLanes <= first + (count - 1) * step; ++i) {
-      const Vector value = i < half ? line[i].re : line[i - half].im;
-      store(staging_ + i * kLanes, value * scale * rescale + bias);
-    }
-    float* samples = staging_ + first;
-    for (int64_t i = 1; step > 1 && i < count; ++i) samples[i] = samples[i * step];
-    with_element(bundle.operand.element,
-                 [&]<Scalar E>() { LaneRowBlock<E>(bundle, 0, {0, 0, 1}).write(samples); });
+    with_element(bundle.operand.element, [&]<Scalar E>() {
+      const LaneRowBlock<E> lane(bundle, 0, {0, 0, 1});
+      if (step == 1 && lane.has_long_runs()) {
+        return lane.for_each_run([&](int64_t start, std::byte* data, int64_t length) {
+          write_along<E>(bundle, line, {data, 0, first + start, length});
+        });
+      }
+      write_along<Scalar::kFp32>(bundle, line, {staged(0).data, 0, first, (count - 1) * step + 1});
+      for (int64_t i = 1; step > 1 && i < count; ++i) staging_[i] = staging_[i * step];
+      lane.write(staging_);
+    });
   }
 
  private:
@@ -163,10 +157,15 @@ class Mover {
     return values;
   }
 
+  static HW_INLINE void join(Tally& tally, const Tally& other) {
+    tally.peaks = other.peaks > tally.peaks ? other.peaks : tally.peaks;
+    tally.squares += other.squares;
+  }
+
   HW_INLINE void keep(Tally tally) {
-    store(squares_.data(), load(squares_.data()) + tally.squares);
-    noted(load(reinterpret_cast<const float*>(peaks_.data())), tally);
+    join(tally, {as<Bits>(peaks_), as<Vector>(squares_)});
     std::memcpy(peaks_.data(), &tally.peaks, sizeof(tally.peaks));
+    store(squares_.data(), tally.squares);
   }
 
   // Both transpose squares of samples, of which the last overlaps the one before.
@@ -211,6 +210,47 @@ class Mover {
       HW_UNROLL
       for (int i = 0; i < kLanes; ++i)
         store_some<E>(runs.data + (i * runs.pitch + start) * scalar_bytes(E), square[i], kLanes);
+    }
+  }
+
+  // A line's first half is its points' real parts. Here a run's `first` is a position on the line.
+  template <Scalar E>
+  void read_along(const Bundle& bundle, Runs run, Complex* line) {
+    const float scale = bundle.scale[0];
+    const float rescale = bundle.rescale[0];
+    const auto samples = [&](int64_t at) {
+      if (at >= run.count || at <= -kLanes) return Vector{};
+      if (at >= 0) return load_some<E>(run.data + at * scalar_bytes(E), run.count - at);
+      float shifted[2 * kLanes] = {};
+      store(shifted - at, load_some<E>(run.data, run.count));
+      return load(shifted);
+    };
+    const int64_t half = tile_.lengths[2];
+    Tally of_re, of_im;
+    for (int64_t i = 0; i < half; ++i) {
+      line[i].re = noted(samples(i * kLanes - run.first) * scale * rescale, of_re);
+      line[i].im = noted(samples((half + i) * kLanes - run.first) * scale * rescale, of_im);
+    }
+    join(of_re, of_im);
+    keep(of_re);
+  }
+
+  template <Scalar E>
+  void write_along(const Bundle& bundle, const Complex* line, Runs run) const {
+    const float scale = bundle.scale[0];
+    const float rescale = bundle.rescale[0];
+    const float bias = bundle.bias[0];
+    const int64_t half = tile_.lengths[2];
+    for (int64_t at = -(run.first % kLanes); at < run.count; at += kLanes) {
+      const int64_t i = (run.first + at) / kLanes;
+      const Vector values = (i < half ? line[i].re : line[i - half].im) * scale * rescale + bias;
+      if (at >= 0) {
+        store_some<E>(run.data + at * scalar_bytes(E), values, run.count - at);
+      } else {
+        float shifted[2 * kLanes] = {};
+        store(shifted, values);
+        store_some<E>(run.data, load(shifted - at), std::min(run.count, kLanes + at));
+      }
     }
   }
 
