@@ -38,7 +38,7 @@ class CausalLevel {
  private:
   using Run = RunOf<Real>;
   static constexpr int kWidth = sizeof(Run) / sizeof(Real);
-  static constexpr int kFrequencies = 2;  // At a time, for sums enough to hide their latency.
+  static constexpr int kGroups = 3;  // Vectors of slots whose sums fill the registers.
 
   explicit CausalLevel(const causal::Level& level) : level_(level) {
     Real* const depths = depths_.with_room(past_.slots + kWidth);
@@ -49,7 +49,7 @@ class CausalLevel {
 
   void make(int item, int channel) {
     transforms_.forward(false, item, channel, source_);
-    for (int frequency = 0; frequency < level_.size(); frequency += kFrequencies)
+    for (int frequency = 0; frequency < level_.size(); ++frequency)
       level_.sequences.offsets == nullptr ? convolve<false>(frequency) : convolve<true>(frequency);
     const int64_t line = int64_t{item} * level_.channels + channel;
     for (int first = 0; first < past_.slots; first += kWidth) {
@@ -75,28 +75,42 @@ class CausalLevel {
     }
   }
 
-  // In place, and so from the last slot to the first.
+  // In place, and so from the last slot to the first. Lags that are a vector apart meet the same
+  // spectra in neighbouring groups, which share each load.
   template <bool Packed>
   void convolve(int frequency) const {
-    for (auto group = std::ssize(deepest_) - 1; group >= 0; --group) {
-      const auto first = skipped_ + group * kWidth;
-      Run depths = load_run(depths_.data() + group * kWidth);
-      SlotSums<Real> sums[kFrequencies];
-      for (int lag = 1; lag <= deepest_[group]; ++lag, depths -= 1) {
-        const auto own = [&](const Real* part) {
-          const Run run = load_run(part + first - lag);
-          return Packed ? (depths > 0 ? run : 0) : run;
-        };
+    const Real* const filter_re = filter_.re(frequency) - 1;
+    const Real* const filter_im = filter_.im(frequency) - 1;
+    for (auto top = static_cast<int>(deepest_.size()) - 1; top >= 0; top -= kGroups) {
+      Real* const re = source_.re(frequency) + skipped_ + top * kWidth;
+      Real* const im = source_.im(frequency) + skipped_ + top * kWidth;
+      int deepest[kGroups];
+      int furthest = 0;
+      HW_UNROLL
+      for (int i = 0; i < kGroups; ++i) {
+        deepest[i] = i <= top ? deepest_[top - i] : 0;
+        if (deepest[i] > 0) furthest = greater(furthest, i * kWidth + deepest[i]);
+      }
+      SlotSums<Real> sums[kGroups];
+      for (int back = 1; back <= furthest; ++back) {
+        const Run own_re = load_run(re - back);
+        const Run own_im = load_run(im - back);
         HW_UNROLL
-        for (int i = 0; i < kFrequencies; ++i) {
-          sums[i].add(own(source_.re(frequency + i)), own(source_.im(frequency + i)),
-                      filter_.re(frequency + i)[lag - 1], filter_.im(frequency + i)[lag - 1]);
+        for (int i = 0; i < kGroups; ++i) {
+          const int lag = back - i * kWidth;
+          if (static_cast<unsigned>(lag - 1) >= static_cast<unsigned>(deepest[i])) continue;
+          const auto own = [&](Run run) {
+            return Packed ? (load_run(depths_.data() + (top - i) * kWidth) >= Real(lag) ? run : 0)
+                          : run;
+          };
+          sums[i].add(own(own_re), own(own_im), filter_re[lag], filter_im[lag]);
         }
       }
       HW_UNROLL
-      for (int i = 0; i < kFrequencies; ++i) {
-        store_run(source_.re(frequency + i) + first, sums[i].re_re - sums[i].im_im);
-        store_run(source_.im(frequency + i) + first, sums[i].re_im + sums[i].im_re);
+      for (int i = 0; i < kGroups; ++i) {
+        if (i > top) continue;
+        store_run(re - i * kWidth, sums[i].re_re - sums[i].im_im);
+        store_run(im - i * kWidth, sums[i].re_im + sums[i].im_re);
       }
     }
   }

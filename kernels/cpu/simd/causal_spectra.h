@@ -46,9 +46,12 @@ class ChunkTransforms {
       read(of_filter, item, channel, first, spectra.records.data() + first);
       transform<false>(points_, size_, 1);
       if (level_.narrowing.top > 0) narrow();
-      for (int i = 0; i < size_; ++i) {
-        store_run(spectra.re(i) + first, points_[i].re);
-        store_run(spectra.im(i) + first, points_[i].im);
+      Real* to = spectra.re(0) + first;
+      const int64_t pitch = spectra.im(0) - spectra.re(0);
+      for (const Point& point : std::span(points_, size_)) {
+        store_run(to, point.re);
+        store_run(to + pitch, point.im);
+        to += 2 * pitch;
       }
     }
   }
@@ -61,20 +64,21 @@ class ChunkTransforms {
     }
     if (level_.narrowing.top > 0) narrow();
     transform<true>(points_, size_, 1);
-    for (int start = 0; start < size_; start += kSide) {
-      RunOf<Sample> square[kSide] = {};
+    for (int start = 0; start < size_; start += kWidth) {
+      Run square[kWidth];
       HW_UNROLL
-      for (int i = 0; i < kSide; ++i) {
+      for (int i = 0; i < kWidth; ++i) {
         const Run sum = points_[start + i].re * causal::Level::kHeadroom;
         constexpr Real kRounder = causal::Doubt<Real>::kRounder;
         const Run nearest = integers != 0 ? sum + kRounder - kRounder : 0;
-        const auto narrow =
-            __builtin_convertvector(magnitudes(sum - nearest) < noise ? nearest : sum, Samples);
-        std::memcpy(&square[i], &narrow, sizeof(narrow));
+        square[i] = magnitudes(sum - nearest) < noise ? nearest : sum;
       }
-      transpose_square(square);
+      transpose(square);
       HW_UNROLL
-      for (int lane = 0; lane < kWidth; ++lane) store_run(sums(lane) + start, square[lane]);
+      for (int lane = 0; lane < kWidth; ++lane) {
+        const auto narrow = __builtin_convertvector(square[lane], Samples);
+        std::memcpy(sums(lane) + start, &narrow, sizeof(narrow));
+      }
     }
   }
 
@@ -90,20 +94,6 @@ class ChunkTransforms {
   };
 
   [[nodiscard]] int64_t pitch() const { return size_ + 3 * kLanes; }
-
-  static HW_INLINE void transpose_square(RunOf<Sample> (&square)[kSide]) {
-    if constexpr (sizeof(Sample) == 4) {
-      transpose(square);
-    } else {
-      for (int i = 0; i < kSide; ++i) {
-        for (int j = 0; j < i; ++j) {
-          const Sample above = square[j][i];
-          square[j][i] = square[i][j];
-          square[i][j] = above;
-        }
-      }
-    }
-  }
 
   // A filter's chunk has the one before it too. That wraps round, and so changes its sign.
   void read(bool of_filter, int item, int channel, int first, causal::ChunkRecord<Real>* records) {
@@ -153,18 +143,19 @@ class ChunkTransforms {
   }
 
   void take_half(int half, Real scale) {
-    for (int start = 0; start < size_; start += kSide) {
-      RunOf<Sample> square[kSide] = {};
+    for (int start = 0; start < size_; start += kWidth) {
+      Run square[kWidth];
       HW_UNROLL
-      for (int lane = 0; lane < kWidth; ++lane) square[lane] = load_run(sums(lane) + start);
-      transpose_square(square);
-      HW_UNROLL
-      for (int i = 0; i < kSide; ++i) {
+      for (int lane = 0; lane < kWidth; ++lane) {
         Samples narrow;
-        std::memcpy(&narrow, &square[i], sizeof(narrow));
-        const Run run = __builtin_convertvector(narrow, Run) * scale;
-        points_[start + i].im = half == 0 ? Run{} : run;
-        if (half == 0) points_[start + i].re = run;
+        std::memcpy(&narrow, sums(lane) + start, sizeof(narrow));
+        square[lane] = __builtin_convertvector(narrow, Run) * scale;
+      }
+      transpose(square);
+      HW_UNROLL
+      for (int i = 0; i < kWidth; ++i) {
+        points_[start + i].im = half == 0 ? Run{} : square[i];
+        if (half == 0) points_[start + i].re = square[i];
       }
     }
   }
@@ -178,9 +169,9 @@ class ChunkTransforms {
     return re < im ? im : re;
   }
 
-  // In the peak's units, the squares cannot overflow.
+  // In the peak's units the squares cannot overflow. Nor can those of floats, as doubles.
   [[nodiscard]] Run lane_norms() const {
-    const Run peaks = lane_peaks();
+    const Run peaks = std::is_same_v<Real, Sample> ? lane_peaks() : Run{} + 1;
     constexpr Real kLeast = std::numeric_limits<Real>::min();
     Run units = peaks < kLeast ? kLeast : peaks;
     const Run scales = 1 / units;

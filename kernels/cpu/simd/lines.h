@@ -19,7 +19,7 @@ HW_INLINE void store_run(Real* to, RunOf<Real> run) {
 
 template <class Run>
 HW_INLINE Run magnitudes(Run run) {
-  return run < 0 ? -run : run;
+  return as<Run>(as<Bits>(run) & ~as<Bits>(-Run{}));
 }
 
 // Of a comparison.
@@ -82,6 +82,7 @@ class StridedLine {
 
   void read(Interval times, float* to) const {
     with_element(element_, [&]<Scalar E>() {
+      if (stride_ == 1) return read_run<E>(at(times.first), 1, times.end - times.first, to);
       for (int time = times.first; time < times.end; time += kLanes, to += kLanes) {
         const int left = times.end - time;
         store(to, stride_ == -1 && left >= kLanes
@@ -92,6 +93,7 @@ class StridedLine {
   }
   void write(Interval times, const float* from) const {
     with_element(element_, [&]<Scalar E>() {
+      if (stride_ == 1) return write_run<E>(from, times.end - times.first, at(times.first), 1);
       for (int time = times.first; time < times.end; time += kLanes, from += kLanes) {
         const int left = times.end - time;
         stride_ == -1 && left >= kLanes

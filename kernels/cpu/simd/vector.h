@@ -14,6 +14,7 @@
 #include <limits>
 #include <numbers>
 #include <numeric>
+#include <span>
 #include <type_traits>
 #include <utility>
 #include <vector>
@@ -115,31 +116,35 @@ HW_INLINE Vector add_squares(Vector sum, const Complex* numbers, int64_t count) 
 }
 
 // In each run of lanes, interleaves the low or the high halves of two vectors, Width at a time.
-template <int Width, int Run, bool High, size_t... Lane>
-HW_INLINE Vector interleave(Vector a, Vector b, std::index_sequence<Lane...> /*lanes*/) {
-  return __builtin_shufflevector(a, b,
-                                 (Lane / Width % 2 * kLanes + Lane / Run * Run + High * Run / 2 +
-                                  Lane % Run / (2 * Width) * Width + Lane % Width)...);
+template <int Width, int Run, bool High, class Row, size_t... Lane>
+HW_INLINE Row interleave(Row a, Row b, std::index_sequence<Lane...> /*lanes*/) {
+  return __builtin_shufflevector(
+      a, b,
+      (Lane / Width % 2 * sizeof...(Lane) + Lane / Run * Run + High * Run / 2 +
+       Lane % Run / (2 * Width) * Width + Lane % Width)...);
 }
 
-template <int Width, int Run, int Distance>
-HW_INLINE void interleave_pairs(Vector (&rows)[kLanes]) {
+template <int Width, int Run, int Distance, class Row, int Side>
+HW_INLINE void interleave_pairs(Row (&rows)[Side]) {
   HW_UNROLL
-  for (int i = 0; i < kLanes; ++i) {
+  for (int i = 0; i < Side; ++i) {
     if ((i & Distance) != 0) continue;
-    const Vector a = rows[i];
-    const Vector b = rows[i + Distance];
-    rows[i] = interleave<Width, Run, false>(a, b, std::make_index_sequence<kLanes>());
-    rows[i + Distance] = interleave<Width, Run, true>(a, b, std::make_index_sequence<kLanes>());
+    const Row a = rows[i];
+    const Row b = rows[i + Distance];
+    rows[i] = interleave<Width, Run, false>(a, b, std::make_index_sequence<Side>());
+    rows[i + Distance] = interleave<Width, Run, true>(a, b, std::make_index_sequence<Side>());
   }
 }
 
-// Blocks of 4x4 first, and then the blocks themselves. Each step is one instruction a vector.
-HW_INLINE void transpose(Vector (&rows)[kLanes]) {
-  interleave_pairs<1, 4, 2>(rows);
-  interleave_pairs<1, 4, 1>(rows);
-  if constexpr (kLanes > 4) interleave_pairs<4, kLanes, kLanes / 2>(rows);
-  if constexpr (kLanes > 8) interleave_pairs<4, kLanes, kLanes / 4>(rows);
+// Of floats or doubles. Blocks that are 16 bytes wide go first, and then the blocks themselves.
+// Each step is one instruction a vector.
+template <class Row, int Side>
+HW_INLINE void transpose(Row (&rows)[Side]) {
+  constexpr int kBlock = 16 * Side / sizeof(Row);
+  if constexpr (kBlock == 4) interleave_pairs<1, 4, 2>(rows);
+  interleave_pairs<1, kBlock, 1>(rows);
+  if constexpr (Side > kBlock) interleave_pairs<kBlock, Side, Side / 2>(rows);
+  if constexpr (Side > 2 * kBlock) interleave_pairs<kBlock, Side, Side / 4>(rows);
 }
 
 // Hands out a pass's memory.
