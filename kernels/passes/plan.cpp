@@ -65,7 +65,11 @@ std::vector<AxisOption> axis_options(const Job& job, int index, bool backward, i
   // A whole axis knows nothing of padding that repeats samples.
   const bool may_be_whole = !axis.repeats_samples();
   if (spans > 0) {
-    may_be_whole&& axis.outputs() <= unit ? add(whole_axis(axis)) : add_cut(spans * unit);
+    if (may_be_whole && axis.outputs() <= unit) {
+      add(whole_axis(axis));
+    } else {
+      add_cut(spans * unit);
+    }
     return options;
   }
   if (may_be_whole) add(whole_axis(axis));

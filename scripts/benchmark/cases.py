@@ -103,7 +103,7 @@ CASES = (
     Case("global-128", 8, 256, (128, 128), (255, 255), 5),
     Case("psf-2048-k129", 4, 3, (2048, 2048), (129, 129), 2.5),
     Case("psf-3d", 1, 2, (64, 512, 512), (31, 31, 31), 2),
-    # 1.5 is the least for each; their geometric mean should reach 3, and 4 with backward.
+    # These targets are the least for each. The geometric mean should reach 6, and 15 with backward.
     Case("cpu-56-k31", 8, 128, (56, 56), (31, 31), 2.5),
     Case("cpu-28-k13", 32, 64, (28, 28), (13, 13), 2.5),
     Case("cpu-14-k27", 8, 512, (14, 14), (27, 27), 2.5),

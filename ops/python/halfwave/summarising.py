@@ -12,7 +12,7 @@ from halfwave._library import ops
 from halfwave._state import copied, preserved
 from halfwave.auditing.calls import Call, Convolution
 from halfwave.auditing.interceptor import Interceptor
-from halfwave.auditing.table import skipped
+from halfwave.auditing.table import aligned, skipped
 from halfwave.inspection import Explanation, explain
 from halfwave.overriding import Override, current, in_force
 from halfwave.warming import CallRecorder
@@ -59,9 +59,9 @@ class Summary:
             [*heading, "ms", "gain", "with backward", "gain"],
             *map(_cells, [*self.rows, Row("All with an estimate", "", (), (), "", "", *sums)]),
         ]
-        widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-        lines = ("  ".join(map(str.ljust, cells, widths)).rstrip() for cells in table)
-        return "\n".join(["Estimates, with gains over torch.", *lines, *skipped(self.skipped)])
+        return "\n".join(
+            ["Estimates, with gains over torch.", *aligned(table), *skipped(self.skipped)]
+        )
 
 
 def _times(plan: Explanation) -> Times | None:

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -139,12 +139,13 @@ def _run_backward(outputs: list[Tensor], leaves: list[Tensor]) -> None:
 
 def record_step(model: torch.nn.Module, inputs: Any, kwargs: dict[str, Any]) -> CallRecorder:
     """Goes through the forward pass, and through the backward pass if gradients are enabled."""
-    with torch.compiler.set_stance("force_eager"), CallRecorder() as recorder:
+    recorder = CallRecorder()
+    with torch.compiler.set_stance("force_eager"), recorder:
         outputs = _tracked(model(*inputs, **kwargs))
         leaves = _tracked((inputs, kwargs, list(model.parameters())))
         if torch.is_grad_enabled() and outputs and leaves:
             _run_backward(outputs, leaves)
-    return cast(CallRecorder, recorder)
+    return recorder
 
 
 def warmup(model: torch.nn.Module, *inputs: Any, **kwargs: Any) -> None:

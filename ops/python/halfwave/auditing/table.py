@@ -11,6 +11,11 @@ _MOST_NAMES = 3
 _SPOILT_BLOCK = 0.1
 
 
+def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+
+
 def _line(mark: str, way: str, engine: str, errors: Sequence[str], *figures: str) -> str:
     columns = "".join(f"{each:19}" for each in errors)
     return f"{mark:>2} {way:12} {engine:10} {columns}" + "".join(f"{each:>12}" for each in figures)

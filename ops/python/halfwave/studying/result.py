@@ -7,6 +7,7 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from halfwave.auditing.table import aligned
 from halfwave.studying.comparing import compare, values_of
 from halfwave.studying.reporting.results import Record, change_text, where
 from halfwave.studying.running import BASELINE, CONTROL, Run
@@ -19,11 +20,6 @@ _MOST_SEEDS_NEEDED = 10_000  # The library's estimate stops here.
 
 def _label(arm: str) -> str:
     return f"{arm} (control)" if arm == CONTROL else arm
-
-
-def _aligned(rows: list[list[str]]) -> Iterator[str]:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return ("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
 
 
 @dataclass(frozen=True, repr=False)
@@ -111,7 +107,7 @@ class Study:
             mean = "-" if each["arm_mean"] is None else f"{each['arm_mean']:.5g}"
             figures = [f"{each['margin']:g}", each["arm"], mean, change_text(each, ".3g")]
             rows.append([each["measure"], *figures, each["verdict"]])
-        return "\n".join([self._summary(), "", *_aligned(rows), "", *self._notes()]).rstrip()
+        return "\n".join([self._summary(), "", *aligned(rows), "", *self._notes()]).rstrip()
 
     def plot(self, path: str | PathLike[str] | None = None) -> "Figure":
         """Draws the differences with matplotlib, and saves them to `path` if one is given."""
