@@ -71,15 +71,17 @@ class _Training:
         if row.layout == "channels-last":
             self._images = self._images.contiguous(memory_format=torch.channels_last)
             self._network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self._forward: Callable[[Tensor], Tensor] = self._network
         if options.compile:
             torch.compiler.reset()
-            self._network.compile()
+            # `Module.compile` leaves a Sequential of torch's own layers as it is.
+            self._forward = torch.compile(self._network)
         self._optimiser = torch.optim.AdamW(self._network.parameters(), lr=1e-4, fused=True)
 
     def differentiate(self) -> Tensor:
         self._optimiser.zero_grad()
         with torch.autocast(self._device, torch.bfloat16):
-            loss = F.cross_entropy(self._network(self._images), self._labels)
+            loss = F.cross_entropy(self._forward(self._images), self._labels)
         loss.backward()
         return loss.detach()
 

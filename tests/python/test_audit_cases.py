@@ -27,7 +27,8 @@ class Everything(nn.Module):
     def forward(self, x):
         x = halfwave.long_conv(x, self.taps, mode="circular", postgate=x.sigmoid())
         x = self.up(F.conv1d(x, self.taps[:, None, :9], padding=4, groups=4))
-        x = torch.fft.irfft(self.complex(torch.fft.rfft(x + self.fourier(x), norm="ortho")))
+        x = (x + self.fourier(x)).float()  # On a GPU, autocast does not widen it for torch.fft.
+        x = torch.fft.irfft(self.complex(torch.fft.rfft(x, norm="ortho")))
         x = halfwave.fftconvolve(x, self.taps[None, :, :7], "same", dims=-1)
         return halfwave.fft.fft2(halfwave.filter_bank(x, self.taps[:2, :9]))
 

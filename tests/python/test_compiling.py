@@ -2,6 +2,7 @@
 
 import os
 import random
+from functools import partial
 
 import pytest
 import torch
@@ -10,7 +11,7 @@ import torch.nn.functional as F
 import halfwave
 from halfwave._library import ops
 from halfwave.precompile import main, rehearsal
-from support import OURS, assert_matches_float64, relative_error, run_python
+from support import OURS, relative_error, run_python
 
 pytestmark = pytest.mark.skipif(not ops._has_gpu_engines(), reason="needs a build with CUDA")
 
@@ -93,19 +94,24 @@ def test_a_launch_follows_the_tiles_when_the_flag_changes_them():
 @pytest.mark.parametrize("algorithm", ["auto", "fft"])
 def test_shared_tiles_and_a_sizes_own_match_float64_in_turn(groups, taps, algorithm):
     stock = torch.nn.Conv2d(16, 16, taps, padding=taps // 2, groups=groups).cuda()
-    tensors = [torch.randn(2, 16, 201, 167, device="cuda"), stock.weight, stock.bias]
-    options = {"padding": taps // 2, "groups": groups}
+    input, grad_output = torch.randn(2, 2, 16, 201, 167, device="cuda")
+
+    def results(convolve, dtype):
+        leaves = [each.detach().to(dtype).requires_grad_() for each in (input, *stock.parameters())]
+        output = convolve(*leaves, padding=taps // 2, groups=groups)
+        return output, *torch.autograd.grad(output, leaves, grad_output.to(dtype))
+
+    exact = results(F.conv2d, torch.float64)
     frozen = halfwave.convert(stock, algorithm=algorithm, layers="all").eval()
     halfwave.freeze(frozen)
-    exact = F.conv2d(*(each.double() for each in tensors), **options)
     for fixed in (False, True, False):
         with torch.backends.cudnn.flags(
             enabled=True, benchmark=fixed, deterministic=True, allow_tf32=False
         ):
-            leaves = [each.detach().clone().requires_grad_() for each in tensors]
-            assert_matches_float64(leaves, {"algorithm": algorithm}, 5e-6, **options)
+            ours = results(partial(halfwave.conv2d, algorithm=algorithm), torch.float32)
+            assert max(map(relative_error, ours, exact)) < 5e-6
             with torch.no_grad():
-                assert relative_error(frozen(tensors[0]), exact) < 5e-6
+                assert relative_error(frozen(input), exact[0]) < 5e-6
 
 
 @pytest.mark.parametrize("card", ops._card_names())

@@ -205,6 +205,18 @@ def test_a_compiled_call_that_goes_to_direct_is_torchs_own(device, dynamic):
     assert not any("aten" in each for each in operators(forced, input, dynamic=dynamic))
 
 
+def test_a_layer_gets_no_graph_of_its_own_where_torchs_would_not(input):
+    def graphs(model):
+        seen = []
+        torch.compiler.reset()
+        model.compile(backend=lambda graph, _inputs: seen.append(graph) or graph)
+        model(input)
+        return len(seen)
+
+    stock = nn.Sequential(nn.Conv2d(4, 4, 3), nn.Conv2d(4, 4, 1))
+    assert graphs(converted(stock, layers="all")) == graphs(stock)
+
+
 def test_a_converted_subclass_compiles(input):
     model = converted(Negated(4, 2, 5), algorithm="vendor")
     assert "halfwave.convolution.default" in operators(model, input)

@@ -13,7 +13,7 @@ from torch._C import DispatchKey
 from torch._guards import TracingContext
 from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing
 
-from halfwave import _subclasses
+from halfwave import _subclasses, nn
 from halfwave._library import ops
 
 
@@ -57,3 +57,11 @@ for _transposed, _name in enumerate(("conv", "conv_transpose")):
         _operator.py_impl(DispatchKey.CompositeImplicitAutograd)(
             _decomposition(_operator, _rank, bool(_transposed))
         )
+
+# Where Dynamo runs a model's own code eagerly, torch's layers run so too. A graph for each of ours
+# would only cost the host time. Within a frame that is compiled, this has no effect.
+_frames: Any = torch._C._dynamo.eval_frame
+_frames.set_code_exec_strategy(
+    nn.Conv2d._conv_forward.__code__,
+    _frames._FrameExecStrategy(_frames._FrameAction.SKIP, _frames._FrameAction.SKIP),
+)
