@@ -6,7 +6,7 @@
 #include <memory>
 #include <ostream>
 
-#include "kernels/core/fft_sizes.h"
+#include "kernels/core/planning/fft_sizes.h"
 #include "kernels/core/request.h"
 
 namespace halfwave {

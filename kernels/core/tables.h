@@ -11,7 +11,7 @@
 #include <complex>
 #include <vector>
 
-#include "kernels/core/fft_sizes.h"
+#include "kernels/core/planning/fft_sizes.h"
 
 namespace halfwave {
 

@@ -8,7 +8,7 @@
 #include <array>
 #include <cstdint>
 
-#include "kernels/core/fft_sizes.h"
+#include "kernels/core/planning/fft_sizes.h"
 #include "kernels/core/problem.h"
 #include "kernels/core/window.h"
 

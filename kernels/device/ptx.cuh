@@ -4,6 +4,7 @@
 #define HALFWAVE_PTX_CUH
 
 #include "kernels/core/scalar.h"
+#include "kernels/core/tensor_map.h"
 
 #define HW_INLINE __attribute__((always_inline)) inline
 #define HW_UNROLL _Pragma("unroll")
@@ -198,6 +199,13 @@ HW_INLINE void start_copy_of(bool wanted, void* shared, const void* global) {
   }
 }
 
+// The first so many of 16 bytes, and zeros for the rest.
+HW_INLINE void start_partial_copy(int bytes, void* shared, const void* global) {
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(
+                   static_cast<unsigned>(__cvta_generic_to_shared(shared))),
+               "l"(global), "r"(bytes));
+}
+
 HW_INLINE void end_copy_group() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 
 template <int StillPending>
@@ -274,6 +282,26 @@ HW_INLINE void start_bulk_store(void* global, const Word* shared, int bytes) {
   for (int i = threadIdx.x % 32; i < bytes / 16; i += 32)
     static_cast<int4*>(global)[i] = reinterpret_cast<const int4*>(shared)[i];
 #endif
+}
+
+// One thread starts copying the map's box at a corner, from sm_90 on. The shared memory is aligned
+// to 128 bytes.
+HW_INLINE void start_box_load(Word* shared, const TensorMap& map, const int (&corner)[5],
+                              Word* mbarrier) {
+  asm volatile(
+      "cp.async.bulk.tensor.5d.shared::cta.global.mbarrier::complete_tx::bytes [%0], [%1, {%2, %3, "
+      "%4, %5, %6}], [%7];" ::"r"(shared_address(shared)),
+      "l"(&map), "r"(corner[0]), "r"(corner[1]), "r"(corner[2]), "r"(corner[3]), "r"(corner[4]),
+      "r"(shared_address(mbarrier))
+      : "memory");
+}
+
+HW_INLINE void start_box_store(const Word* shared, const TensorMap& map, const int (&corner)[5]) {
+  asm volatile(
+      "cp.async.bulk.tensor.5d.global.shared::cta.bulk_group [%1, {%2, %3, %4, %5, %6}], [%0];" ::
+          "r"(shared_address(shared)),
+      "l"(&map), "r"(corner[0]), "r"(corner[1]), "r"(corner[2]), "r"(corner[3]), "r"(corner[4])
+      : "memory");
 }
 
 HW_INLINE void show_to_bulk_stores() {

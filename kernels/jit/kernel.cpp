@@ -1,6 +1,9 @@
 #include "kernels/jit/kernel.h"
 
+#include <cuda.h>
+
 #include <algorithm>
+#include <cstring>
 #include <limits>
 #include <map>
 #include <memory>
@@ -113,6 +116,30 @@ void Kernel::launch(int64_t blocks, const void* argument, cudaStream_t stream) c
                                   .attrs = &early,
                                   .numAttrs = starts_early_ ? 1U : 0U};
   check(cudaLaunchKernelExC(&launch, kernel_, &arguments), "launch a kernel");
+}
+
+void encode(TensorMap& map, int device) {
+  // The library does not link the driver, so that it loads where there is none.
+  static const auto encode_tiled = [] {
+    void* function = nullptr;
+    check(cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &function, 12000,
+                                           cudaEnableDefault),
+          "find the driver's tensor maps");
+    return reinterpret_cast<decltype(&cuTensorMapEncodeTiled)>(function);
+  }();
+  // The driver needs a current context, which a new thread, such as autograd's, may lack.
+  check(cudaSetDevice(device), "select the GPU");
+  CUtensorMap encoded;
+  const CUresult status =
+      encode_tiled(&encoded, CU_TENSOR_MAP_DATA_TYPE_UINT16, TensorMap::kAxes, map.data, map.sizes,
+                   map.stride_bytes, map.box, map.steps, CU_TENSOR_MAP_INTERLEAVE_NONE,
+                   CU_TENSOR_MAP_SWIZZLE_NONE, CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+                   CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+  if (status != CUDA_SUCCESS)
+    throw std::runtime_error("Halfwave could not map a tensor: CUDA's driver gave error " +
+                             std::to_string(status));
+  static_assert(sizeof map == sizeof encoded);
+  std::memcpy(static_cast<void*>(&map), &encoded, sizeof map);
 }
 
 const Kernel* find_loaded(const KernelCall& call, int device) {

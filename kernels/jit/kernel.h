@@ -9,6 +9,7 @@
 
 #include "kernels/core/device.h"
 #include "kernels/core/kernel_call.h"
+#include "kernels/core/tensor_map.h"
 
 namespace halfwave::cuda {
 
@@ -36,6 +37,9 @@ const Kernel& load(const KernelCall& call, int device);
 
 // Null if it has yet to be loaded. Throws the error of one that cannot be.
 const Kernel* find_loaded(const KernelCall& call, int device);
+
+// Overwrites it with the driver's form.
+void encode(TensorMap& map, int device);
 
 // Reading the error clears it, so that it is not blamed on a later call.
 inline std::string take_error(cudaError_t status, const char* action) {

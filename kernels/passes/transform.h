@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "kernels/core/device.h"
-#include "kernels/core/fft_sizes.h"
 #include "kernels/core/kernel_call.h"
+#include "kernels/core/planning/fft_sizes.h"
 #include "kernels/passes/arguments.h"
 
 namespace halfwave::passes {

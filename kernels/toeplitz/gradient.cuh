@@ -3,10 +3,12 @@
 //   G_i = x[rows + i, :]^T dy[rows, :]        dw[i][j] = sum over n of G_i[n + j, n]
 //
 // Only a band of G_i is wanted, and all the blocks at one distance from the diagonal add into the
-// same registers. A block of threads makes a few rows of one filter.
+// same registers. A block of threads makes a few rows of each of its filters. The bias's gradient
+// is the same with ones for x.
 #pragma once
 
-#include "kernels/toeplitz/tiles.cuh"
+#include "kernels/device/reduce.cuh"
+#include "kernels/toeplitz/traffic.cuh"
 
 namespace halfwave {
 
@@ -17,35 +19,32 @@ class ToeplitzGradient {
 
   HW_INLINE void run() const {
     if (S.repairs && sum_.flag({0, own_.channel, 0}, 0) == Flag::kRight) return;
-    own_.clear();
+    auto traffic = traffic_of<S>(arguments_);
+    traffic.start(own_.first_batch());
     // A tensor core cuts its sums short, which would add up over many tiles.
     Band totals;
-    const auto fetch = [&](TileBatch batch) {
-      if (!own_.exists(batch)) return;
-      own_.fetch_windows(batch, own_.first_tap);
-      own_.fetch_tiles(batch);
-    };
-    fetch(own_.first_batch());
+    float bias_total = 0;
     for (TileBatch batch = own_.first_batch(); own_.exists(batch); batch = own_.after(batch)) {
-      own_.prefetch_planes(own_.after(batch));
-      ptx::finish_copies();
-      ptx::sync_warp();
+      traffic.await(batch);
       Band band;
       for_each_term<S.parts()>([&](int window_part, int tile_part) {
-        multiply(own_.windows() + window_part * kWindow.part, own_.tiles() + tile_part * kTile.part,
-                 band);
+        bias_total += multiply(own_.windows() + window_part * kWindow.part,
+                               own_.tiles() + tile_part * kTile.part, band);
         // After the last of its order, the sum takes the units of the next.
         if (window_part == 0 || tile_part > 0) return;
         HW_UNROLL
         for (int i = 0; i < 4 * S.row_taps * kFragments; ++i) band[i / 4].at[i % 4] *= weight_of(1);
       });
-      ptx::sync_warp();
-      fetch(own_.after(batch));
+      traffic.release(own_.after(batch));
       if (!add_if_finite(totals, band)) add_term_by_term(batch);
     }
     sum_diagonals(totals);
+    if constexpr (S.grad_bias) {
+      bias_total = over_lanes<4>(bias_total, Plus{});
+      if (lane() == 0) own_taps(own_.warp)[kBiasPlace] = bias_total;
+    }
     ptx::sync_block();
-    store();
+    if (own_.has_channel()) store();
     if (S.repairs && arguments_.parts != nullptr) add_slices_if_last();
   }
 
@@ -56,6 +55,7 @@ class ToeplitzGradient {
   static constexpr int kRows = S.tiles.group_rows;
   static constexpr int kFragments = divide_up(S.band, 2);
   static constexpr int kBandWords = S.band_words();
+  static constexpr int kBiasPlace = kBandWords - 1;  // No tap reaches it.
 
   using Band = Accumulator[S.row_taps * kFragments];
 
@@ -63,8 +63,9 @@ class ToeplitzGradient {
     return reinterpret_cast<float*>(Own::filter_of(warp));
   }
 
-  // The sum runs over the row groups, so both operands are read transposed.
-  HW_INLINE void multiply(const char* windows, const char* tiles, Band& band) const {
+  // The sum runs over the row groups, so both operands are read transposed. For the bias, it
+  // returns the sum of the lane's columns of the tiles.
+  HW_INLINE float multiply(const char* windows, const char* tiles, Band& band) const {
     windows +=
         Own::template group_start<kWindow>(lane() % 8 + lane() / 16 * 8) + lane() / 8 % 2 * 16;
     tiles += Own::template group_start<kTile>(lane() % 16) + lane() / 16 * 16;
@@ -76,6 +77,9 @@ class ToeplitzGradient {
     const auto load = [](Word* blocks, const char* row) {
       ptx::load_blocks<true>(blocks, reinterpret_cast<const Word*>(row));
     };
+    const Word one = ptx::pack<S.operand()>(1, 1);
+    const Word ones[4] = {one, one, one, one};
+    Accumulator columns;
     Word gradients[kRows][4];
     HW_UNROLL
     for (int block = 0; block < S.tiles.blocks; ++block) {
@@ -85,6 +89,9 @@ class ToeplitzGradient {
         HW_UNROLL
         for (int i = 0; i < 4; ++i) gradients[row][i] &= masks[i % 2];
       }
+      HW_UNROLL
+      for (int row = 0; row < kRows && S.grad_bias; ++row)
+        ptx::mma<S.operand(), 16>(columns.at, ones, gradients[row] + block % 2 * 2);
       HW_UNROLL
       for (int i = 0; i < (S.row_taps + kRows - 1) * kFragments; ++i) {
         const int row = i / kFragments;
@@ -98,17 +105,19 @@ class ToeplitzGradient {
         }
       }
     }
+    return columns.at[0] + columns.at[1];
   }
 
   // Visits each `stride`-th of the block's taps, with its place among a warp's.
   template <class Visit>
   HW_INLINE void for_each_tap(int first, int stride, Visit visit) const {
-    const int columns = sum_.across.results;
     const int rows = lesser(S.row_taps, sum_.down.results - own_.first_tap.row);
     HW_ROLLED
-    for (int i = first; i < rows * columns; i += stride) {
-      visit(Position{own_.first_tap.depth, own_.first_tap.row + i / columns, i % columns},
-            i / columns * kBandWords + i % columns);
+    for (int i = first; i < rows * sum_.across.results; i += stride) {
+      int row = i;
+      const int column = arguments_.taps_across.split(row);
+      visit(Position{own_.first_tap.depth, own_.first_tap.row + row, column},
+            row * kBandWords + column);
     }
   }
 
@@ -120,7 +129,7 @@ class ToeplitzGradient {
       HW_ROLLED
       for (int row = 0; row < S.tiles.count * S.height() && !is_nan(total); ++row) {
         auto [exists, item, at] = own_.tile(batch, row / S.height());
-        at.row += row % S.height();
+        at.row += row % S.height() * S.row_step;
         const int end = lesser(at.column + S.width(), sum_.across.taps);
         float sum = 0;
         for (; exists && at.row < sum_.down.taps && at.column < end; ++at.column) {
@@ -133,45 +142,61 @@ class ToeplitzGradient {
     });
   }
 
+  // Each band is stored by its columns, so that lanes with neighbouring taps read neighbouring
+  // words.
   HW_INLINE void sum_diagonals(const Band& totals) const {
-    float* const matrix = reinterpret_cast<float*>(own_.windows());
+    constexpr int kPitch = S.diagonals_pitch();
+    float* const matrices = reinterpret_cast<float*>(own_.windows());
+    ptx::sync_warp();
     HW_UNROLL
-    for (int row = 0; row < S.row_taps; ++row) {
-      ptx::sync_warp();
-      HW_UNROLL
-      for (int i = 0; i < 4 * kFragments; ++i)
-        matrix[i / 2 * 64 + 2 * lane() + i % 2] = totals[row * kFragments + i / 4].at[i % 4];
-      ptx::sync_warp();
-      HW_ROLLED
-      for (int tap = lane(); tap < sum_.across.results; tap += 32) {
-        float sum = 0;
-        HW_UNROLL
-        for (int n = 0; n < 8; ++n) sum += matrix[8 * (arguments_.lead + tap + n) + n];
-        own_taps(own_.warp)[row * kBandWords + tap] += sum;
-      }
+    for (int i = 0; i < 4 * S.row_taps * kFragments; ++i) {
+      const int row = i / 4 * 16 + i / 2 % 2 * 8 + lane() / 4;
+      matrices[(lane() % 4 * 2 + i % 2) * kPitch + row] = totals[i / 4].at[i % 4];
     }
+    ptx::sync_warp();
+    for_each_tap(lane(), 32, [&](Position tap, int place) {
+      const float* const diagonal = matrices + (tap.row - own_.first_tap.row) * 16 * kFragments +
+                                    arguments_.lead + tap.column * arguments_.dilation.column;
+      float sum = 0;
+      HW_UNROLL
+      for (int n = 0; n < 8; ++n) sum += diagonal[n * (kPitch + 1)];
+      own_taps(own_.warp)[place] += sum;
+    });
   }
 
   HW_INLINE int taps() const {
     return sum_.depth.results * sum_.down.results * sum_.across.results;
   }
+  HW_INLINE float* slice_start(int slice) const {
+    return arguments_.parts + 1LL * slice * own_.channels() * (taps() + S.grad_bias);
+  }
   HW_INLINE float* part_of(int slice) const {
-    return arguments_.parts + (1LL * slice * sum_.groups.value + own_.channel) * taps();
+    return slice_start(slice) + 1LL * own_.channel * taps();
   }
   HW_INLINE void store_tap(Position tap, float total) const {
     const SumTensor& result = sum_.result.values;
     store_scalar<S.format.result>(result.data, result.offset({0, own_.channel, 0}, tap), total);
   }
 
+  // The warps that share a channel add their sums up.
   HW_INLINE void store() const {
-    for_each_tap(ptx::thread_index(), 32 * S.warps, [&](Position tap, int place) {
-      float total = 0;
+    constexpr int kWorkers = S.workers();
+    const int thread = ptx::thread_index() % (32 * kWorkers);
+    const auto total = [&](int place) {
+      float sum = 0;
       HW_UNROLL
-      for (int warp = 0; warp < S.warps; ++warp) total += own_taps(warp)[place];
-      if (arguments_.parts == nullptr) return store_tap(tap, total);
+      for (int i = 0; i < kWorkers; ++i) sum += own_taps(S.channels_last() ? own_.warp : i)[place];
+      return sum;
+    };
+    for_each_tap(thread, 32 * kWorkers, [&](Position tap, int place) {
+      if (arguments_.parts == nullptr) return store_tap(tap, total(place));
       part_of(own_.slice)[(tap.depth * sum_.down.results + tap.row) * sum_.across.results +
-                          tap.column] = total;
+                          tap.column] = total(place);
     });
+    if (!S.grad_bias || thread + own_.first_tap.row + own_.first_tap.depth > 0) return;
+    if (arguments_.parts == nullptr)
+      return store_scalar<S.format.result>(arguments_.grad_bias, own_.channel, total(kBiasPlace));
+    slice_start(own_.slice)[1LL * own_.channels() * taps() + own_.channel] = total(kBiasPlace);
   }
 
   // A launch for this would mostly find nothing to do. The order of the sum is fixed all the same.

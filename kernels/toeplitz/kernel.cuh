@@ -5,6 +5,7 @@
 #include "kernels/device/epilogue.cuh"
 #include "kernels/device/flagged.cuh"
 #include "kernels/toeplitz/bands.cuh"
+#include "kernels/toeplitz/traffic.cuh"
 
 namespace halfwave {
 
@@ -17,27 +18,22 @@ class ToeplitzConvolution {
   HW_INLINE void run() {
     TileBatch batch = S.repairs ? next_flagged() : own_.first_batch();
     if (!own_.exists(batch)) return;
-    own_.clear();
-    own_.fetch_windows(batch, {});
+    auto traffic = traffic_of<S>(arguments_);
+    traffic.start(batch);
     take_filter(batch.channel);
 
     while (own_.exists(batch)) {
-      own_.prefetch_planes(own_.after(batch));
       Accumulator sums[kRows][kBlocks];
       HW_ROLLED
       for (int depth = 0; depth < S.depth_taps; ++depth) {
-        if (depth > 0) own_.fetch_windows(batch, {depth});
-        ptx::finish_copies();
-        ptx::sync_warp();
+        traffic.await(batch, depth);
         multiply(depth, sums);
-        ptx::sync_warp();
       }
       const bool finite = put_results(sums);
       const TileBatch next = S.repairs ? next_flagged() : own_.after(batch);
-      if (own_.exists(next)) own_.fetch_windows(next, {});
+      traffic.release(next);
       if (ptx::ballot(!finite) != 0) redo_what_is_not_finite(batch);
-      ptx::sync_warp();
-      own_.store_tiles(batch);
+      traffic.store(batch);
       if (S.repairs && own_.exists(next) && next.channel != batch.channel)
         take_filter(next.channel);
       batch = next;
@@ -90,7 +86,8 @@ class ToeplitzConvolution {
           taps[i] = operands.tap(0, {row_of(i) / S.row_taps, row_of(i) % S.row_taps, column});
         HW_UNROLL
         for (int i = 0; i < kInFlight; ++i) {
-          put_tap<S>(bands() + row_of(i) * kBandWords, arguments_.lead + column, taps[i]);
+          put_tap<S>(bands() + row_of(i) * kBandWords,
+                     arguments_.lead + column * arguments_.dilation.column, taps[i]);
           finite &= is_finite(taps[i]);
         }
       }
@@ -134,7 +131,7 @@ class ToeplitzConvolution {
       const int row = i / S.width() % S.height();
       const int column = i % S.width();
       const auto [exists, item, corner] = own_.tile(batch, index);
-      const Position at{corner.depth, corner.row + row, corner.column + column};
+      const Position at{corner.depth, corner.row + row * S.row_step, corner.column + column};
       char* const own = own_.tiles() + index * kTile.tile + kTile.offset(row, column);
       if (!exists || sum_.row_length(at) <= 0 || is_finite(load_scalar<S.format.result>(own, 0)))
         continue;

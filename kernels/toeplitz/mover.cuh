@@ -1,39 +1,19 @@
-// A lane's part in moving a region between a tensor and shared memory.
+// A lane's part in moving a region between a tensor's rows and shared memory.
 #pragma once
 
-#include "kernels/device/io.cuh"
-#include "kernels/toeplitz/shape.h"
+#include "kernels/toeplitz/tiles.cuh"
 
 namespace halfwave {
 
-// Rows and columns count from the lane's first vector. They are the same in all lanes, so each
-// address is an instruction or two away from that one's.
+// Rows and columns count from the lane's first vector.
 template <CopiedRegion Region, TileLayout Layout, Scalar Data>
-class Mover {
+class Mover : public TileSamples<Data, (Region.vector > 1)> {
  public:
-  // `corner` is the place of the layout's in the tensor, which has these `sizes`.
-  HW_INLINE Mover(const SumTensor& tensor, PlaneIndex plane, Position corner, Position sizes,
-                  char* memory)
-      : first_{corner.depth, corner.row + Region.top + own_row(),
-               corner.column + Region.left + own_column()},
-        rows_(static_cast<unsigned>(corner.depth) < sizes.depth ? sizes.row : 0),
-        columns_(sizes.column),
-        row_bytes_(kBytes * tensor.strides[1]),
-        column_bytes_(Region.vector > 1 ? kBytes : kBytes * tensor.strides[2]),
-        global_(
-            ptx::opaque(static_cast<char*>(tensor.data) + kBytes * tensor.offset(plane, first_))),
+  HW_INLINE Mover(const TileInTensor& tile, char* memory)
+      : TileSamples<Data, (Region.vector > 1)>(tile, Region.top + own_row(),
+                                               Region.left + own_column()),
         memory_(memory) {}
 
-  HW_INLINE Position position(int row, int column) const {
-    return {first_.depth, first_.row + row, first_.column + column};
-  }
-  HW_INLINE bool exists(int row, int column) const {
-    return (static_cast<unsigned>(first_.row + row) < rows_) &
-           (static_cast<unsigned>(first_.column + column) < columns_);
-  }
-  HW_INLINE char* global(int row, int column) const {
-    return global_ + row * row_bytes_ + column * column_bytes_;
-  }
   HW_INLINE char* shared(int row, int column) const {
     const int in_group = static_cast<unsigned>(row) % Layout.group_rows;
     return memory_ + Layout.offset(Region.top + own_row() + in_group, Region.left + own_column()) +
@@ -44,43 +24,108 @@ class Mover {
   // sees all of them before the next one does.
   template <int AtOnce, class... Visit>
   HW_INLINE void for_each_vector(Visit... visits) const {
-    constexpr int kTurnsAcross = divide_up(Region.columns, kAcross * Region.vector);
-    constexpr int kTurns = kTurnsAcross * divide_up(Region.rows, kDown);
     constexpr int kRound = divide_up(kTurns, divide_up(kTurns, AtOnce));
-    if (own_row() >= Region.rows || own_column() >= Region.columns) return;
+    if (is_idle()) return;
     const auto round = [&](unsigned first, auto visit) {
       HW_UNROLL
       for (int i = 0; i < kRound; ++i) {
-        const int row = (first + i) / kTurnsAcross * kDown;
-        const int column = (first + i) % kTurnsAcross * kAcross * Region.vector;
-        // In most turns the compiler can tell that every lane has a vector.
-        const bool has_row = row + kDown <= Region.rows || row + own_row() < Region.rows;
-        const bool has_column = column == 0 || column + kAcross * Region.vector <= Region.columns ||
-                                column + own_column() < Region.columns;
-        if (has_row && has_column) visit(row, column, i);
+        const int row = row_of(first + i);
+        const int column = column_of(first + i);
+        if (has_vector(row, column)) visit(row, column, i);
       }
     };
     HW_ROLLED
     for (int first = 0; first < kTurns; first += kRound) (round(first, visits), ...);
   }
 
- private:
-  static constexpr int kBytes = scalar_bytes(Data);
+ protected:
   static constexpr int kAcross = Region.lanes_across();
-  static constexpr int kDown = 32 / kAcross;
+  static constexpr int kDown = Region.lanes_down();
+  static constexpr int kTurnsAcross = Region.turns_across();
+  static constexpr int kTurns = Region.turns();
+  static constexpr int kColumns = Region.columns + Region.overhang();
 
-  static HW_INLINE int own_row() { return (ptx::thread_index() & 31) / kAcross; }
+  static HW_INLINE int own_row() { return (ptx::thread_index() & 31U) / kAcross; }
   static HW_INLINE int own_column() {
-    return (ptx::thread_index() & (kAcross - 1)) * Region.vector;
+    return (ptx::thread_index() & 31U) % kAcross * Region.vector;
+  }
+  static HW_INLINE bool is_idle() { return own_row() >= lesser(Region.rows, kDown); }
+
+  static HW_INLINE int row_of(unsigned turn) { return turn / kTurnsAcross * kDown; }
+  static HW_INLINE int column_of(unsigned turn) {
+    return turn % kTurnsAcross * kAcross * Region.vector;
+  }
+  // In most turns the compiler can tell that every lane has one.
+  static HW_INLINE bool has_vector(int row, int column) {
+    return (row + kDown <= Region.rows || row + own_row() < Region.rows) &&
+           (column + kAcross * Region.vector <= kColumns || column + own_column() < kColumns);
   }
 
-  Position first_;
-  unsigned rows_;
-  unsigned columns_;
-  long long row_bytes_;
-  long long column_bytes_;
-  char* global_;
+ private:
   char* memory_;
+};
+
+// Rows of 16-bit samples that start anywhere, as those of an odd width do. Each is copied in the
+// aligned vectors that hold it, and shifted into place when it has arrived.
+template <CopiedRegion Region, TileLayout Layout, Scalar Data>
+class RealigningMover : Mover<Region, Layout, Data> {
+ public:
+  HW_INLINE RealigningMover(const TileInTensor& tile, char* memory)
+      : Base(tile, memory), columns_(tile.sizes.column) {}
+
+  HW_INLINE void fetch() const {
+    this->template for_each_vector<64>([&](int row, int column, int /*turn*/) {
+      const int early = misalignment(row);
+      const int first = this->position(row, column).column - early / 2;
+      const int samples =
+          this->has_row(row) && first > -8 ? lesser(greater(columns_ - first, 0), 8) : 0;
+      ptx::start_partial_copy(2 * samples, this->shared(row, column),
+                              this->global(row, column) - early);
+    });
+  }
+
+  // The whole warp calls this.
+  HW_INLINE void realign() const {
+    HW_UNROLL
+    for (int turn = 0; turn < Base::kTurns; ++turn) {
+      const int row = Base::row_of(turn);
+      const int column = Base::column_of(turn);
+      const bool has_vector = !Base::is_idle() && Base::has_vector(row, column);
+      Word words[8] = {};
+      // The overhang becomes zeros again.
+      if (has_vector && column + Base::own_column() < Region.columns) {
+        load_words<4>(words, this->shared(row, column));
+        load_words<4>(words + 4, this->shared(row, column + 8));
+      }
+      shift_down(words, misalignment(row));
+      // What came before the row's start is another row's.
+      const int first = this->position(row, column).column;
+      HW_UNROLL
+      for (int i = 0; i < 4; ++i)
+        words[i] &= first + 2 * i >= 0 ? ~0U : first + 2 * i == -1 ? 0xffff0000 : 0;
+      ptx::sync_warp();
+      if (has_vector) store_words<4>(words, this->shared(row, column));
+    }
+  }
+
+ private:
+  using Base = Mover<Region, Layout, Data>;
+
+  HW_INLINE int misalignment(int row) const {
+    return reinterpret_cast<unsigned long long>(this->global(row, 0)) % 16;
+  }
+
+  static HW_INLINE void shift_down(Word (&words)[8], int bytes) {
+    HW_UNROLL
+    for (int i = 0; i < 6; ++i) words[i] = (bytes & 8) != 0 ? words[i + 2] : words[i];
+    HW_UNROLL
+    for (int i = 0; i < 5; ++i) words[i] = (bytes & 4) != 0 ? words[i + 1] : words[i];
+    HW_UNROLL
+    for (int i = 0; i < 4; ++i)
+      words[i] = (1ULL * words[i + 1] << 32 | words[i]) >> (8 * bytes & 31);
+  }
+
+  int columns_;
 };
 
 }  // namespace halfwave

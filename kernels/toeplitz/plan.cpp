@@ -14,18 +14,20 @@ constexpr int kMostTaps = 64;
 constexpr int kMostSums = 112;          // In a lane.
 constexpr int kMostUnrolledMmas = 800;  // More would take long to compile.
 
-// On contiguous, aligned tensors.
+// On dense, aligned tensors.
 Launch launch_for(const Problem& problem, const Device& device, Role made, ToeplitzTiles tiles) {
   SumOperands operands;
   for (const Role role : kResults) {
     TensorView& view = operands.values[role];
     view.element = scalar_of(problem.dtype);
-    int64_t stride = 1;
+    const bool channels_last = tiles.channels > 1 && role != Role::kTaps;
+    int64_t stride = channels_last ? problem.groups : 1;
     for (int i = 1; i <= problem.rank; ++i) {
       view.strides[kMaxRank - i] = stride;
       stride *= problem.axes()[problem.rank - i].length(role);
     }
-    view.item_stride = view.channel_stride = stride;
+    view.item_stride = stride;
+    view.channel_stride = channels_last ? 1 : stride;
   }
   return {direct_sum(problem, made, operands), made, tiles, device};
 }
@@ -37,26 +39,13 @@ double mma_count(const ToeplitzShape& shape) {
   return band * shape.row_taps * shape.tiles.group_rows * shape.tiles.blocks;
 }
 
-// Within a third of the times of the benchmark's cases on an H200.
-double seconds_of(const Problem& problem, const Device& device, const Launch& launch) {
-  constexpr double kMmaCycles = 1.7;  // Of a busy multiprocessor, as are the next two.
-  constexpr double kInstructionCycles = 0.3;
-  constexpr double kLoadCycles = 3;
-  constexpr double kTripCycles = 1500;  // Of a warp alone, as is the next.
-  constexpr double kAloneSlowdown = 7;
-  const double cycles_a_second = 1.75e9 * device.clock_speed();
-  const double bytes_a_second = 4e12 * device.memory_speed();
-  constexpr double kLaunchSeconds = 4e-6;
-  constexpr double kNextLaunchSeconds = 3e-6;
-  const ToeplitzShape& shape = launch.shape;
-  const ToeplitzTiles& tiles = shape.tiles;
+constexpr double kInstructionCycles = 0.3;  // Of a busy multiprocessor.
 
-  const auto copies = [&](const CopiedRegion& region, bool read) {
-    const bool through_registers = read && (shape.parts() > 1 || region.vector == 1);
-    const int lanes = round_up(region.columns / region.vector, region.lanes_across());
-    return tiles.count * (20 + divide_up(lanes * region.rows, 32) *
-                                   (through_registers ? 8 + 2 * shape.parts() * region.vector : 6));
-  };
+// Those that it takes over one warp's batch, without the copies.
+double arithmetic_cycles(const ToeplitzShape& shape, const Device& device) {
+  constexpr double kMmaCycles = 1.7;
+  constexpr double kLoadCycles = 3;
+  const ToeplitzTiles& tiles = shape.tiles;
   const double terms = shape.parts() * (shape.parts() + 1) / 2.0;
   const int rows = shape.row_taps + tiles.group_rows - 1;
   const Interval live = shape.live_blocks();
@@ -64,26 +53,80 @@ double seconds_of(const Problem& problem, const Device& device, const Launch& la
                                                : (live.end - live.first) / 2.0);
   const double sums =
       shape.grad_taps ? shape.row_taps * 2 * shape.band : 2 * tiles.group_rows * tiles.blocks;
-  const double instructions = shape.depth_taps * copies(shape.window, true) +
-                              copies(shape.tile, shape.grad_taps) + 4 * sums + 40;
-  const double busy =
-      kInstructionCycles * instructions +
-      shape.depth_taps * terms *
-          std::hypot(kMmaCycles * device.mma_slowdown() * mma_count(shape), kLoadCycles * loads);
+  return kInstructionCycles * (4 * sums + 40) +
+         shape.depth_taps * terms *
+             std::hypot(kMmaCycles * device.mma_slowdown() * mma_count(shape), kLoadCycles * loads);
+}
 
-  const int batches = divide_up(launch.arguments.tiles, tiles.count);
-  const double turns = divide_up(batches, launch.arguments.slices.value * shape.warps) + 0.5;
-  const int64_t blocks = divide_up<int64_t>(launch.blocks(), device.multiprocessors);
-  const double compute =
-      turns * std::hypot(real(blocks) * shape.warps * busy,
-                         real(divide_up(blocks, launch.resident_blocks)) *
-                             (shape.depth_taps * kTripCycles + kAloneSlowdown * busy));
-  const double memory = problem.signal_bytes() / bytes_a_second;
-  // Channels-last tensors are transposed, on the way in and on the way out.
-  constexpr double kTransposeTrips = 2.3;
-  return kLaunchSeconds + std::hypot(compute / cycles_a_second, memory) +
-         (shape.grad_taps && launch.arguments.slices.value > 1 ? kNextLaunchSeconds : 0) +
-         (problem.channels_last ? 2 * kNextLaunchSeconds + kTransposeTrips * memory : 0);
+// The work of the multiprocessor that has the most.
+struct Share {
+  Share(const Launch& launch, const Device& device)
+      : blocks(real(divide_up<int64_t>(launch.blocks(), device.multiprocessors))),
+        waves(std::ceil(blocks / launch.resident_blocks)),
+        turns(divide_up(divide_up(launch.arguments.tiles, launch.shape.tiles.count),
+                        launch.arguments.slices.value * launch.shape.workers())) {}
+
+  double blocks;
+  double waves;
+  double turns;
+};
+
+double contiguous_cycles(const Launch& launch, const Device& device) {
+  constexpr double kTripCycles = 1500;  // Of a warp alone, as is the next.
+  constexpr double kAloneSlowdown = 7;
+  const ToeplitzShape& shape = launch.shape;
+  const auto copies = [&](const CopiedRegion& region, bool read) {
+    const bool through_registers = read && (shape.parts() > 1 || region.vector == 1);
+    const int each = region.realigned    ? 50
+                     : through_registers ? 8 + 2 * shape.parts() * region.vector
+                                         : 6;
+    return shape.tiles.count * (20 + region.turns() * each);
+  };
+  const double busy = arithmetic_cycles(shape, device) +
+                      kInstructionCycles * (shape.depth_taps * copies(shape.window, true) +
+                                            copies(shape.tile, shape.grad_taps));
+  const auto [blocks, waves, turns] = Share(launch, device);
+  return (turns + 0.5) *
+         std::hypot(blocks * shape.warps * busy,
+                    waves * (shape.depth_taps * kTripCycles + kAloneSlowdown * busy));
+}
+
+double channels_last_cycles(const Launch& launch, const Device& device) {
+  constexpr double kLockstepSlowdown = 1.2;
+  constexpr double kBarrierCycles = 720;  // Of a step, and where it waits for the one stage.
+  constexpr double kWaitCycles = 1870;
+  constexpr double kPixelCycles = 1.35;  // For a request, whatever its size.
+  constexpr double kStartCycles = 3300;
+  constexpr double kDiagonalCycles = 100;  // For each row of the gradient.
+  const ToeplitzShape& shape = launch.shape;
+  const auto [blocks, waves, turns] = Share(launch, device);
+  const int pixels =
+      shape.tiles.count * (shape.depth_taps * shape.window.rows * shape.window.columns +
+                           shape.height() * shape.width());
+  const double requests = pixels * (shape.bulk_loads ? 1 : 1.5 * 8 / shape.channel_vector);
+  const double waits =
+      shape.depth_taps * (shape.grad_taps && shape.stages == 1 ? kWaitCycles : kBarrierCycles);
+  const double step = std::hypot(
+      blocks * shape.warps * kLockstepSlowdown * arithmetic_cycles(shape, device) + waves * waits,
+      blocks * requests * kPixelCycles);
+  return turns * step +
+         waves * (kStartCycles + (shape.grad_taps ? shape.row_taps * kDiagonalCycles : 0));
+}
+
+// Within a quarter of the times of the benchmark's cases on an H200.
+double seconds_of(const Problem& problem, const Device& device, const Launch& launch) {
+  constexpr double kLaunchSeconds = 4e-6;
+  constexpr double kNextLaunchSeconds = 3e-6;
+  constexpr double kTransposeTrips = 2.3;  // On the way in and on the way out.
+  const ToeplitzShape& shape = launch.shape;
+  const double cycles = shape.channels_last() ? channels_last_cycles(launch, device)
+                                              : contiguous_cycles(launch, device);
+  const double memory = problem.signal_bytes() / (4e12 * device.memory_speed());
+  const double layout = shape.channels_last()   ? 2e-6 + 0.1 * memory
+                        : problem.channels_last ? 2 * kNextLaunchSeconds + kTransposeTrips * memory
+                                                : 0;
+  return kLaunchSeconds + std::hypot(cycles / (1.75e9 * device.clock_speed()), memory) + layout +
+         (shape.grad_taps && launch.arguments.slices.value > 1 ? kNextLaunchSeconds : 0);
 }
 
 // The outputs, or the inputs, on the last axis but `from_last`.
@@ -92,9 +135,15 @@ int size_of(const Problem& problem, Role made, int from_last) {
   return static_cast<int>(problem.axes()[problem.rank - 1 - from_last].length(tiled));
 }
 
+int64_t dilation_of(const Axis& axis) { return axis.taps > 1 ? axis.dilation : 1; }
+
 bool is_shared(const ToeplitzShape& shape) {
-  const auto [group_rows, groups, blocks, count] = shape.tiles;
+  const auto [group_rows, groups, blocks, count, channels] = shape.tiles;
   if (shape.whole) return false;
+  // With channels last, only small tiles fit.
+  if (channels > 1)
+    return channels == 16 && (groups == 16 ? group_rows == 2 && blocks == 3
+                                           : groups == 4 && group_rows == 4 && blocks == 2);
   if (shape.line) return groups == 16 ? blocks == 7 : groups == 4 && blocks == 3;
   return groups == 16 ? blocks == 4 && group_rows > 1
                       : groups == 4 && blocks == 2 && group_rows == 4;
@@ -105,11 +154,9 @@ ToeplitzTiles fastest_tiles(const Job& job, Role made) {
   ToeplitzTiles best{.blocks = 1};
   double least = std::numeric_limits<double>::infinity();
   const double lead = lead_over_shared(job);
-  const auto consider = [&](ToeplitzTiles tiles) {
-    tiles.count = 16 / tiles.groups;
-    if (4 * tiles.group_rows * tiles.blocks > kMostSums) return;
+  const auto compare = [&](ToeplitzTiles tiles) {
     const Launch launch = launch_for(problem, job.device, made, tiles);
-    if (launch.shape.warp_bytes() > job.device.shared_bytes_per_block) return;
+    if (!launch.fits(job.device)) return;
     if (tiles.group_rows > 1 && mma_count(launch.shape) > kMostUnrolledMmas) return;
     // Near ties go to the first, so that problems of similar sizes get one kernel.
     const double seconds =
@@ -118,12 +165,23 @@ ToeplitzTiles fastest_tiles(const Job& job, Role made) {
     least = seconds;
     best = tiles;
   };
+  const bool reads_channels_last =
+      problem.channels_last && problem.dtype != kFp32 && problem.groups % 2 == 0;
+  const auto consider = [&](ToeplitzTiles tiles) {
+    tiles.count = 16 / tiles.groups;
+    if (4 * tiles.group_rows * tiles.blocks > kMostSums) return;
+    compare(tiles);
+    for (tiles.channels = 32; reads_channels_last && tiles.channels >= 8; tiles.channels /= 2)
+      compare(tiles);
+  };
   const bool line = problem.rank == 1;
   for (int group_rows = line ? 1 : 4; group_rows > 0; group_rows /= 2) {
     // A line's rows lie end to end, and so must be an odd number of blocks long.
     for (int blocks = line ? 9 : 8; blocks > 0; blocks -= line ? 2 : 1) {
       const int rows =
-          line ? divide_up(size_of(problem, made, 0), 8 * blocks) : size_of(problem, made, 1);
+          line ? divide_up(size_of(problem, made, 0), 8 * blocks)
+               : divide_up(size_of(problem, made, 1),
+                           static_cast<int>(dilation_of(problem.axes()[problem.rank - 2])));
       const int groups = divide_up(rows, group_rows);
       if (groups < 16) consider({group_rows, groups, blocks});
       for (int cut = 16; cut >= 4; cut /= 2) {
@@ -141,11 +199,15 @@ std::optional<Launch> repair_launch(const Job& job, Role made, const SumTask& ta
   const DirectSum& sum = task.sum;
   if (!task.may_use_tensor_cores || !job.device.has_tensor_cores()) return {};
   const bool of_taps = made == Role::kTaps;
-  if (unsupported_reason(job.problem, job.device).empty() && (of_taps || !sum.blocks.line)) {
+  // The tiles of a dilated filter are not made of whole blocks.
+  const bool dilated = std::ranges::any_of(job.problem.axes(),
+                                           [](const Axis& axis) { return dilation_of(axis) > 1; });
+  if (unsupported_reason(job.problem, job.device).empty() && !dilated &&
+      (of_taps || !sum.blocks.line)) {
     const int wide = sum.blocks.line ? 7 : size_of(job.problem, made, 0) > 16 ? 4 : 2;
     const Launch launch(task, made, {.blocks = of_taps ? wide : 2}, job.device);
     const bool gated = task.format.source_gate || task.format.filter_gate;
-    if (!gated && launch.shape.warp_bytes() <= job.device.shared_bytes_per_block) return launch;
+    if (!gated && launch.fits(job.device)) return launch;
   }
   // Many channels gain more from sharing their samples, and a short gradient has too few tiles.
   const bool gains =
@@ -166,13 +228,15 @@ std::string_view unsupported_reason(const Problem& problem, const Device& device
   if (!problem.depthwise()) return "it serves only depthwise layers";
   int64_t tiles = problem.batch;
   for (const Axis& axis : problem.axes()) {
-    if (axis.stride > 1 || (axis.dilation > 1 && axis.taps > 1))
-      return "it has no stride or dilation";
+    if (axis.stride > 1) return "it has no stride";
     if (axis.repeats_samples()) return "it pads only with zeros";
-    if (axis.taps > (problem.rank == 1 ? kMostLineTaps : kMostTaps))
-      return "it takes up to 64 taps an axis, or 257 on a line";
+    const bool last = &axis == &problem.axes().back();
+    if ((last ? axis.span() : std::max(axis.taps, dilation_of(axis))) >
+        (problem.rank == 1 ? kMostLineTaps : kMostTaps))
+      return "it takes up to 64 taps an axis, or 257 on a line. Along the last axis, a dilation's "
+             "gaps count";
     if (axis.padded() > 1 << 30) return "an axis may have 2^30 samples with its padding";
-    tiles *= &axis == &problem.axes().back() ? divide_up(axis.padded(), 8) : axis.padded();
+    tiles *= last ? divide_up(axis.padded(), 8) : axis.padded();
     if (tiles > 1 << 30) return "a channel may have 2^33 samples in all its items";
   }
   return {};
@@ -187,8 +251,7 @@ Supported<Plan> plan(const Job& job) {
     if (problem.empty()) break;
     plan.tiles[made] = fastest_tiles(job, made);
     const Launch launch = launch_for(problem, job.device, made, plan.tiles[made]);
-    if (launch.shape.warp_bytes() > job.device.shared_bytes_per_block)
-      return "the filter does not fit the card's shared memory";
+    if (!launch.fits(job.device)) return "the filter does not fit the card's shared memory";
   }
   return plan;
 }
@@ -208,12 +271,16 @@ void describe(std::ostream& text, const Job& job, const Plan& plan, Role made) {
   const ToeplitzShape& shape = launch.shape;
   text << "\n  tiles: " << shape.height() << 'x' << shape.width() << ", " << shape.tiles.count
        << " a warp, in groups of " << shape.tiles.group_rows
-       << " rows\n  kernel: " << launch.blocks() << " blocks of " << shape.warps << " warps, "
+       << " rows\n  kernel: " << launch.blocks() << " blocks of " << shape.warps
+       << (shape.channels_last() ? " warps with a channel each, " : " warps, ")
        << launch.call().shared_bytes << " bytes of shared memory";
 }
 
-int64_t workspace(const Job& job, const Plan& /*plan*/) {
-  return job.problem.channels_last ? static_cast<int64_t>(job.problem.signal_bytes()) : 0;
+int64_t workspace(const Job& job, const Plan& plan) {
+  const bool transposes =
+      job.problem.channels_last &&
+      std::ranges::any_of(kResults, [&](Role made) { return plan.tiles[made].channels == 1; });
+  return transposes ? static_cast<int64_t>(job.problem.signal_bytes()) : 0;
 }
 
 }  // namespace halfwave::toeplitz

@@ -22,8 +22,10 @@ std::string_view unsupported_reason(const Problem& problem, const Device& device
 
 // One launch. It makes only what is flagged, if the sum has flags.
 struct Launch {
-  Launch(const SumTask& task, Role made, ToeplitzTiles tiles, const Device& device);
+  Launch(const SumTask& task, Role made, ToeplitzTiles tiles, const Device& device,
+         void* grad_bias = nullptr);
 
+  [[nodiscard]] bool fits(const Device& device) const;
   [[nodiscard]] int64_t blocks() const;
   [[nodiscard]] KernelCall call() const;
   // The floats that `arguments.parts` must point to, if any.
@@ -35,7 +37,13 @@ struct Launch {
 
  private:
   [[nodiscard]] int64_t all_taps() const;
+  [[nodiscard]] Position extent(bool of_taps) const;
   void cut_into_tiles();
+  void map_tensors(const Device& device);
+  [[nodiscard]] CopiedRegion copy_of(const SumTensor& tensor, int columns, bool read) const;
+  void place_bands(Position taps);
+  void place_window(Position sizes);
+  void fill_multiprocessor(const Device& device);
   void share_out(const Device& device);
 };
 

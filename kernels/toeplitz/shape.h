@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/core/direct_sum.h"
+#include "kernels/core/tensor_map.h"
 
 namespace halfwave {
 
@@ -11,12 +12,17 @@ struct CopiedRegion {
   int rows = 0;
   int left = 0;
   int columns = 0;
-  int vector = 1;  // Neighbouring columns that one instruction moves.
+  int vector = 1;          // Neighbouring columns that one instruction moves.
+  bool realigned = false;  // Its rows start anywhere: see RealigningMover.
 
-  [[nodiscard]] constexpr int lanes_across() const {
-    int lanes = 1;
-    while (lanes < 32 && lanes * vector < columns) lanes *= 2;
-    return lanes;
+  // Of the copy, which a row that is realigned passes by up to a vector.
+  [[nodiscard]] constexpr int overhang() const { return realigned ? vector : 0; }
+  [[nodiscard]] constexpr int vectors() const { return divide_up(columns + overhang(), vector); }
+  [[nodiscard]] constexpr int turns_across() const { return divide_up(vectors(), 32); }
+  [[nodiscard]] constexpr int lanes_across() const { return lesser(vectors(), 32); }
+  [[nodiscard]] constexpr int lanes_down() const { return 32 / lanes_across(); }
+  [[nodiscard]] constexpr int turns() const {
+    return turns_across() * divide_up(rows, lanes_down());
   }
 };
 
@@ -40,27 +46,66 @@ struct TileLayout {
 // Each row that it loads then serves a whole group. A line's tile is folded into rows.
 struct ToeplitzTiles {
   int group_rows = 1;
-  int groups = 16;  // In a tile.
-  int blocks = 8;   // Of 8 columns.
-  int count = 1;    // That a warp takes at a time.
+  int groups = 16;   // In a tile.
+  int blocks = 8;    // Of 8 columns.
+  int count = 1;     // That a warp takes at a time.
+  int channels = 1;  // Of a block. With several, it reads and writes channels-last tensors.
 
   [[nodiscard]] constexpr int rows() const { return groups * group_rows; }
   [[nodiscard]] constexpr int columns() const { return 8 * blocks; }
 };
 
+// Channels-last tiles move in squares of 8 pixels by 8 channels. A block moves 32 runs of 8 pixels
+// at a time, with all their channels: so many of each tile.
+struct SquareGrid {
+  static constexpr int kRuns = 32;
+
+  int down = 1;
+  int across = 1;
+  int turns_down = 0;
+  int turns_across = 0;
+
+  constexpr SquareGrid() = default;
+  constexpr SquareGrid(const CopiedRegion& region, int tiles) {
+    for (int wide = 1; wide <= kRuns / tiles; ++wide) {
+      const int high = kRuns / tiles / wide;
+      const int rounds[2] = {divide_up(region.rows, high), divide_up(region.columns, 8 * wide)};
+      if (wide > 1 && (rounds[0] * rounds[1] > turns() || 8 * wide >= 2 * region.columns)) continue;
+      down = high;
+      across = wide;
+      turns_down = rounds[0];
+      turns_across = rounds[1];
+    }
+  }
+
+  [[nodiscard]] constexpr int turns() const { return turns_down * turns_across; }
+};
+
 struct ToeplitzShape {
   SumFormat format;
   bool grad_taps = false;
-  bool repairs = false;  // It makes only what is flagged.
+  bool grad_bias = false;  // Only with one part: an infinity has no parts.
+  bool repairs = false;    // It makes only what is flagged.
   bool line = false;
   bool whole = false;  // Each item is one tile.
   ToeplitzTiles tiles{};
   int depth_taps = 1;  // These two count what a warp has at a time.
   int row_taps = 1;
   int band = 1;  // The blocks of the window that meet one block of the tile.
+  int row_step =
+      1;  // The filter's dilation down. A tile has every so-many-th row, and so meets none.
   CopiedRegion window{};
   CopiedRegion tile{};
   int warps = 1;
+  // With channels last: those that one instruction moves, and the windows that are on their way.
+  int channel_vector = 1;
+  int stages = 0;
+  bool bulk_loads = false;  // By the bulk copy engine.
+  bool bulk_stores = false;
+
+  [[nodiscard]] constexpr bool channels_last() const { return tiles.channels > 1; }
+  // The warps of a block that share a channel.
+  [[nodiscard]] constexpr int workers() const { return warps / tiles.channels; }
 
   // What needs fp32 is served as the sum of three bf16 parts, which is exact.
   [[nodiscard]] constexpr int parts() const {
@@ -101,10 +146,10 @@ struct ToeplitzShape {
     return layout;
   }
   [[nodiscard]] constexpr TileLayout window_layout() const {
-    return layout(window_height(), window_width(), 2);
+    return layout(window_height(), window_width() + window.overhang(), 2);
   }
   [[nodiscard]] constexpr TileLayout tile_layout() const {
-    return layout(height(), width(),
+    return layout(height(), width() + tile.overhang(),
                   grad_taps         ? 2
                   : repairs_lines() ? 4
                                     : scalar_bytes(format.result));
@@ -115,30 +160,65 @@ struct ToeplitzShape {
   [[nodiscard]] constexpr int band_words() const { return 8 * band + 8; }
   [[nodiscard]] constexpr int filter_words() const { return depth_taps * row_taps * band_words(); }
   [[nodiscard]] constexpr int tiles_start() const { return parts() * window_layout().part; }
+  [[nodiscard]] constexpr int diagonals_pitch() const {
+    return row_taps * 8 * round_up(band, 2) + 4;
+  }
   [[nodiscard]] constexpr int filter_start() const {
     const int end = tiles_start() + (grad_taps ? parts() : 1) * tile_layout().part;
     // The gradient's diagonals are summed in the place of the first two.
-    return greater(end, grad_taps ? 4 * 64 * (band + 1) : 0);
+    return greater(end, grad_taps ? 4 * 8 * diagonals_pitch() : 0);
   }
-  [[nodiscard]] constexpr int warp_bytes() const {
+  [[nodiscard]] constexpr int used_bytes() const {
     return filter_start() + 4 * (grad_taps ? 1 : parts()) * filter_words();
+  }
+  // The rows of a warp's four squares lie in different banks, two channels at a time.
+  [[nodiscard]] constexpr int warp_bytes() const {
+    return channels_last() ? round_up(used_bytes(), 128) + 64 : used_bytes();
+  }
+  [[nodiscard]] constexpr int vector_skew() const {
+    return channels_last() ? 16 * SquareGrid::kRuns / tiles.channels : 0;
+  }
+
+  // After the warps' memory come the stages, which hold channels-last pixels as their tensors do.
+  [[nodiscard]] constexpr int box_bytes(const CopiedRegion& region) const {
+    return 2 * tiles.channels * region.rows * region.columns;
+  }
+  [[nodiscard]] constexpr int stage_bytes() const {
+    return tiles.count * (box_bytes(window) + (grad_taps ? box_bytes(tile) : 0));
+  }
+  [[nodiscard]] constexpr int stages_start() const { return warps * warp_bytes(); }
+  [[nodiscard]] constexpr int results_start() const {
+    return stages_start() + stages * stage_bytes();
+  }
+  [[nodiscard]] constexpr int mbarriers_start() const {
+    return results_start() + (bulk_stores ? tiles.count * box_bytes(tile) : 0);
+  }
+  [[nodiscard]] constexpr int block_bytes() const {
+    return mbarriers_start() + (bulk_loads ? 8 * stages : 0);
   }
 };
 
 struct ToeplitzArguments {
   DirectSum sum;
   bool prefetches = false;
-  int lead = 0;  // Columns of a window before its first tap, which align it.
+  int lead = 0;                // Columns of a window before its first tap, which align it.
+  Position dilation{1, 1, 1};  // Across, the bands have zeros between their taps.
+  Divisor taps_across{};
   Divisor tiles_across{};
   Divisor tiles_down{};
   Divisor planes{};
   int tiles = 0;  // In a channel.
-  // A block's index counts these, from the fastest on, and then the channels.
+  // A block's index counts these, from the fastest on, and then the channels. With channels last
+  // those come first, so that the parts of a cache line are wanted at about the same time.
+  Divisor channel_groups{};
   Divisor slices{};
   Divisor row_chunks{};
   Divisor depth_chunks{};
-  // Of the gradient, if there are several slices: [slices, channels, taps].
+  void* grad_bias = nullptr;
+  // Of the gradients, if there are several slices: each has [channels, taps], and then the bias's.
   float* parts = nullptr;
+  TensorMap window_map{};
+  TensorMap tile_map{};
 };
 
 }  // namespace halfwave

@@ -1,8 +1,9 @@
-// Where a warp's tiles lie, and their way between main memory and shared memory.
+// Where a warp's tiles lie, in their tensors and in shared memory.
 #pragma once
 
+#include "kernels/device/io.cuh"
 #include "kernels/device/parts.cuh"
-#include "kernels/toeplitz/mover.cuh"
+#include "kernels/toeplitz/shape.h"
 
 namespace halfwave {
 
@@ -41,6 +42,56 @@ struct TileBatch {
   int index;
 };
 
+// A tile, or its window, whose layout starts at `corner`. What lies outside `sizes` is not there.
+struct TileInTensor {
+  const SumTensor& tensor;
+  PlaneIndex plane;
+  Position corner;
+  Position sizes;
+  int row_step;
+};
+
+// The samples of such a tile from one on. Rows and columns count from that one, and are the same
+// in all lanes, so each address is an instruction or two away from its address.
+template <Scalar Data, bool DenseRows>
+class TileSamples {
+ public:
+  HW_INLINE TileSamples(const TileInTensor& tile, int row, int column)
+      : first_{tile.corner.depth, tile.corner.row + row * tile.row_step,
+               tile.corner.column + column},
+        row_step_(tile.row_step),
+        rows_(static_cast<unsigned>(first_.depth) < tile.sizes.depth ? tile.sizes.row : 0),
+        columns_(tile.sizes.column),
+        row_bytes_(kBytes * tile.row_step * tile.tensor.strides[1]),
+        column_bytes_(DenseRows ? kBytes : kBytes * tile.tensor.strides[2]),
+        start_(ptx::opaque(static_cast<char*>(tile.tensor.data) +
+                           kBytes * tile.tensor.offset(tile.plane, first_))) {}
+
+  HW_INLINE Position position(int row, int column) const {
+    return {first_.depth, first_.row + row * row_step_, first_.column + column};
+  }
+  HW_INLINE bool has_row(int row) const {
+    return static_cast<unsigned>(position(row, 0).row) < rows_;
+  }
+  HW_INLINE bool exists(int row, int column) const {
+    return has_row(row) & (static_cast<unsigned>(first_.column + column) < columns_);
+  }
+  HW_INLINE char* global(int row, int column) const {
+    return start_ + row * row_bytes_ + column * column_bytes_;
+  }
+
+ private:
+  static constexpr int kBytes = scalar_bytes(Data);
+
+  Position first_;
+  int row_step_;
+  unsigned rows_;
+  unsigned columns_;
+  long long row_bytes_;
+  long long column_bytes_;
+  char* start_;
+};
+
 // Whether no earlier block of its tile is flagged. That one stands for the tile in a repair.
 template <ToeplitzShape S>
 HW_INLINE bool leads_its_tile(const DirectSum& sum, const PlaneBlock& own) {
@@ -69,20 +120,31 @@ class WarpTiles {
   static constexpr TileLayout kTile = S.tile_layout();
 
   HW_INLINE explicit WarpTiles(const ToeplitzArguments& arguments) : arguments_(arguments) {
-    channel = ptx::block_index();
-    slice = arguments.slices.split(channel);
-    first_tap.row = S.row_taps * arguments.row_chunks.split(channel);
-    first_tap.depth = arguments.depth_chunks.split(channel);
+    int index = ptx::block_index();
+    if constexpr (S.channels_last())
+      first_channel = S.tiles.channels * arguments.channel_groups.split(index);
+    slice = arguments.slices.split(index);
+    first_tap.row = S.row_taps * arguments.row_chunks.split(index);
+    first_tap.depth = arguments.depth_chunks.split(index);
+    if constexpr (!S.channels_last()) first_channel = index;
+    channel = S.channels_last() ? lesser(first_channel + warp, channels() - 1) : index;
   }
 
+  int first_channel;  // Of the block.
   int channel;
   int slice;
   Position first_tap;  // Of the part of the gradient that the block makes.
   const int warp = ptx::from_lane(0, ptx::thread_index() / 32);
 
+  HW_INLINE int channels() const { return arguments_.sum.groups.value; }
+  // A warp beyond the last channel goes through the motions, since it moves the others' tiles too.
+  HW_INLINE bool has_channel() const {
+    return !S.channels_last() || first_channel + warp < channels();
+  }
+
   // Among the warps that share a channel, or all of a repair's flags.
-  HW_INLINE int worker() const { return slice * S.warps + warp; }
-  HW_INLINE int workers() const { return arguments_.slices.value * S.warps; }
+  HW_INLINE int worker() const { return S.channels_last() ? slice : slice * S.warps + warp; }
+  HW_INLINE int workers() const { return arguments_.slices.value * S.workers(); }
 
   HW_INLINE TileBatch first_batch() const { return {channel, worker()}; }
   HW_INLINE TileBatch after(TileBatch batch) const { return {channel, batch.index + workers()}; }
@@ -101,14 +163,45 @@ class WarpTiles {
     const bool exists = number < arguments_.tiles;
     if constexpr (S.whole) return {exists, number, {}};
     const int column = S.width() * arguments_.tiles_across.split(number);
-    const int row = S.height() * arguments_.tiles_down.split(number);
+    const unsigned down = arguments_.tiles_down.split(number);
+    const int row = down / S.row_step * S.row_step * S.height() + down % S.row_step;
     const int depth = arguments_.planes.split(number);
     return {exists, number, {depth, row, column}};
   }
 
+  // The window that a tile has from one tap on, the tile of the output's gradient, and the
+  // result's.
+  HW_INLINE TileInTensor window(const ToeplitzTile& tile, int channel, Position tap) const {
+    const DirectSum& sum = arguments_.sum;
+    return {sum.source.values,
+            {S.grad_taps ? 0 : tile.item, channel, S.grad_taps ? tile.item : 0},
+            {tile.corner.depth + tap.depth * arguments_.dilation.depth + sum.depth.first,
+             tile.corner.row + tap.row * S.row_step + sum.down.first,
+             tile.corner.column + sum.across.first - arguments_.lead},
+            {tile.exists ? sum.depth.sources : 0, sum.down.sources, sum.across.sources},
+            S.row_step};
+  }
+  HW_INLINE TileInTensor gradient(const ToeplitzTile& tile, int channel) const {
+    const DirectSum& sum = arguments_.sum;
+    return {sum.filters.values,
+            {tile.item, channel, 0},
+            tile.corner,
+            {tile.exists ? sum.depth.taps : 0, sum.down.taps, sum.across.taps},
+            S.row_step};
+  }
+  HW_INLINE TileInTensor result(const ToeplitzTile& tile, int channel) const {
+    const DirectSum& sum = arguments_.sum;
+    return {sum.result.values,
+            {tile.item, channel, 0},
+            tile.corner,
+            {tile.exists ? sum.depth.results : 0, sum.down.results, sum.across.results},
+            S.row_step};
+  }
+
   static HW_INLINE char* memory_of(int warp) {
     constexpr int kBytes = S.warp_bytes();
-    return reinterpret_cast<char*>(ptx::shared_memory()) + warp * kBytes;
+    constexpr int kSkew = S.vector_skew();
+    return reinterpret_cast<char*>(ptx::shared_memory()) + warp * kBytes + (warp >> 3) * kSkew;
   }
   HW_INLINE char* windows() const { return memory_of(warp); }
   HW_INLINE char* tiles() const { return windows() + kTilesStart; }
@@ -127,136 +220,16 @@ class WarpTiles {
 
   // Padding is never copied, and so is cleared once.
   HW_INLINE void clear() const {
-    constexpr int kBytes = S.warp_bytes();
+    constexpr int kBytes = S.used_bytes();
     const Word zeros[4] = {};
     for (int at = 16 * lane(); at < kBytes; at += 16 * 32) store_words<4>(zeros, windows() + at);
     ptx::sync_warp();
   }
 
-  // Starts copying the windows that a batch has from one tap on.
-  HW_INLINE void fetch_windows(TileBatch batch, Position tap) const {
-    const DirectSum& sum = arguments_.sum;
-    for_each_tile(batch, [&](const ToeplitzTile& tile, int index) {
-      const Position corner{tile.corner.depth + tap.depth + sum.depth.first,
-                            tile.corner.row + tap.row + sum.down.first,
-                            tile.corner.column + sum.across.first - arguments_.lead};
-      const PlaneIndex plane{S.grad_taps ? 0 : tile.item, batch.channel,
-                             S.grad_taps ? tile.item : 0};
-      fetch<S.window, kWindow>(
-          sum.source.values, plane, corner,
-          {tile.exists ? sum.depth.sources : 0, sum.down.sources, sum.across.sources},
-          windows() + index * kWindow.tile);
-    });
-  }
-
-  // The same for its tiles of the output's gradient.
-  HW_INLINE void fetch_tiles(TileBatch batch) const {
-    const DirectSum& sum = arguments_.sum;
-    for_each_tile(batch, [&](const ToeplitzTile& tile, int index) {
-      fetch<S.tile, kTile>(sum.filters.values, {tile.item, batch.channel, 0}, tile.corner,
-                           {tile.exists ? sum.depth.taps : 0, sum.down.taps, sum.across.taps},
-                           tiles() + index * kTile.tile);
-    });
-  }
-
-  // Sends for a batch of whole planes, so that it is in L2 when there is room to copy it.
-  HW_INLINE void prefetch_planes(TileBatch batch) const {
-    constexpr int kBytes = scalar_bytes(S.format.source);
-    constexpr int kLanes = 32 / S.tiles.count;
-    const DirectSum& sum = arguments_.sum;
-    const auto [exists, item, corner] = tile(batch, lane() / kLanes);
-    const auto prefetch = [&](const SumTensor& tensor, PlaneIndex plane, int samples) {
-      const char* const start =
-          static_cast<const char*>(tensor.data) + kBytes * tensor.offset(plane);
-      HW_UNROLL
-      for (int first = 0; first < kBytes * S.height() * S.width(); first += 128 * kLanes) {
-        const int offset = first + 128 * (lane() % kLanes);
-        ptx::prefetch_to_l2_if(
-            exists && lane() < kLanes * S.tiles.count && offset < kBytes * samples, start + offset);
-      }
-    };
-    if (!S.whole || !arguments_.prefetches) return;
-    prefetch(sum.source.values, {S.grad_taps ? 0 : item, batch.channel, S.grad_taps ? item : 0},
-             sum.down.sources * sum.across.sources);
-    if (S.grad_taps)
-      prefetch(sum.filters.values, {item, batch.channel, 0}, sum.down.taps * sum.across.taps);
-  }
-
-  HW_INLINE void store_tiles(TileBatch batch) const {
-    constexpr int kBytes = S.tile.vector * kTile.element;
-    const DirectSum& sum = arguments_.sum;
-    for_each_tile(batch, [&](const ToeplitzTile& tile, int index) {
-      const PlaneIndex plane{tile.item, batch.channel, 0};
-      const Mover<S.tile, kTile, S.format.result> mover(
-          sum.result.values, plane, tile.corner,
-          {tile.exists ? sum.depth.results : 0, sum.down.results, sum.across.results},
-          tiles() + index * kTile.tile);
-      mover.template for_each_vector<64>([&](int row, int column, int /*turn*/) {
-        bool wanted = mover.exists(row, column);
-        if constexpr (S.repairs)
-          wanted = wanted &&
-                   sum.flag(plane, sum.blocks.index(mover.position(row, column))) != Flag::kRight;
-        Word words[divide_up(kBytes, 4)];
-        if constexpr (kBytes == 2) {
-          words[0] = *reinterpret_cast<const unsigned short*>(mover.shared(row, column));
-        } else {
-          load_words<kBytes / 4>(words, mover.shared(row, column));
-        }
-        ptx::store_if<kBytes>(wanted, words, mover.global(row, column));
-      });
-    });
-  }
-
-  template <class Visit>
-  HW_INLINE void for_each_tile(TileBatch batch, Visit visit) const {
-    HW_UNROLL_4
-    for (int index = 0; index < S.tiles.count; ++index) visit(tile(batch, index), index);
-  }
+  static constexpr int kTilesStart = S.tiles_start();
 
  private:
-  static constexpr int kTilesStart = S.tiles_start();
   static constexpr int kFilterStart = S.filter_start();
-
-  // What lies outside `sizes` is zero. Samples that must be split, or that are not aligned in
-  // pairs, pass through registers.
-  template <CopiedRegion Region, TileLayout Layout>
-  static HW_INLINE void fetch(const SumTensor& tensor, PlaneIndex plane, Position corner,
-                              Position sizes, char* memory) {
-    constexpr Scalar kData = S.format.source;
-    const Mover<Region, Layout, kData> mover(tensor, plane, corner, sizes, memory);
-    if constexpr (S.parts() == 1 && Region.vector > 1) {
-      mover.template for_each_vector<64>([&](int row, int column, int /*turn*/) {
-        ptx::start_copy_of<2 * Region.vector>(mover.exists(row, column), mover.shared(row, column),
-                                              mover.global(row, column));
-      });
-    } else {
-      constexpr int kInFlight = Region.vector > 2 ? 8 : 16;
-      Values<kData, Region.vector> runs[kInFlight];
-      const auto load = [&](int row, int column, int i) {
-        runs[i] = {};
-        runs[i].load_if(mover.exists(row, column), mover.global(row, column));
-      };
-      const auto put = [&](int row, int column, int i) {
-        HW_UNROLL
-        for (int j = 0; j < Region.vector; j += 2) {
-          float first = runs[i].get(j);
-          float second = Region.vector > 1 ? runs[i].get((j + 1) % Region.vector) : 0;
-          HW_UNROLL
-          for (int part = 0; part < S.parts(); ++part) {
-            const Word pair =
-                S.parts() > 1 ? take_part<S.operand()>(first, second) : runs[i].words[0];
-            char* const own = mover.shared(row, column + j) + part * Layout.part;
-            if constexpr (Region.vector > 1) {
-              *reinterpret_cast<Word*>(own) = pair;
-            } else {
-              *reinterpret_cast<unsigned short*>(own) = pair;
-            }
-          }
-        }
-      };
-      mover.template for_each_vector<kInFlight>(load, put);
-    }
-  }
 
   const ToeplitzArguments& arguments_;
 };

@@ -77,6 +77,10 @@ void real_fft(const RealFft& fft, at::Device device) {
   plan->run(fft.source, fft.result, work.data_ptr(), current_stream(device));
 }
 
+void encode(TensorMap& map, at::Device device) {
+  if (!Rehearsal::has_begun() && !device.is_meta()) cuda::encode(map, device.index());
+}
+
 void compile(const KernelCall& call, const Device& card) {
   cuda::cubin_of(call, card.architecture);
 }

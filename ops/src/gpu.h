@@ -9,6 +9,7 @@
 #include "kernels/core/device.h"
 #include "kernels/core/format.h"
 #include "kernels/core/kernel_call.h"
+#include "kernels/core/tensor_map.h"
 
 namespace halfwave::gpu {
 
@@ -38,6 +39,9 @@ struct RealFft {
 
 // By cuFFT.
 void real_fft(const RealFft& fft, at::Device device);
+
+// Gives it the form that a GPU reads.
+void encode(TensorMap& map, at::Device device);
 
 // These throw KernelError if the kernel cannot be compiled or loaded. The first needs no GPU, and
 // only fills the cache. The others leave a missing kernel to a rehearsal, if there is one.

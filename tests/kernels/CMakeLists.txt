@@ -6,8 +6,8 @@ halfwave_add_tests(kernels_tests SOURCES ${sources} LIBRARIES sample_kernels ${C
 
 # The emulator compiles kernels as the tests run. A misaligned vector would fault on the GPU, so it
 # traps here.
-set(emulate ${CMAKE_CXX_COMPILER} -std=c++20 -fPIC -fvisibility=hidden -w -fsanitize=alignment
-  -fsanitize-undefined-trap-on-error -I${PROJECT_SOURCE_DIR})
+set(emulate ${CMAKE_CXX_COMPILER} -std=c++20 -Wno-psabi -fPIC -fvisibility=hidden -w -fsanitize=alignment
+  -fsanitize-undefined-trap-on-error -Wno-psabi -I${PROJECT_SOURCE_DIR})
 set(prologue ${CMAKE_CURRENT_BINARY_DIR}/prologue.h)
 file(CONFIGURE OUTPUT ${prologue} CONTENT "#include \"tests/kernels/emulator/prologue.h\"\n")
 add_custom_command(OUTPUT ${prologue}.gch

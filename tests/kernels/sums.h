@@ -20,12 +20,19 @@ class DirectResult {
                                    : reference_.dw;
   }
 
-  // The gradient of the filters is made in one slice, since ATen adds those of several.
-  void sum_all(const Launcher& launch) {
-    const ToeplitzTiles tiles = toeplitz::plan(job_).plan.value().tiles[made_];
-    toeplitz::Launch own(task(), made_, tiles, job_.device);
-    if (made_ == Role::kTaps) own.arguments.slices = Divisor(1);
+  // The gradient of the filters is made in one slice, since another kernel adds those of several.
+  // With no tiles given, they are the planner's. Returns the error of the bias's gradient, if any.
+  double sum_all(const Launcher& launch, std::optional<ToeplitzTiles> tiles = {}) {
+    const bool makes_bias = made_ == Role::kTaps && job_.problem.dtype != kFp32;
+    HostTensor grad_bias(job_.problem.dtype, {1, job_.problem.groups, 1, 1, 1});
+    toeplitz::Launch own(task(), made_,
+                         tiles.value_or(toeplitz::plan(job_).plan.value().tiles[made_]),
+                         job_.device, makes_bias ? grad_bias.view().data : nullptr);
+    // Otherwise each block of so small a problem would have one batch.
+    own.arguments.slices =
+        Divisor(made_ == Role::kTaps ? 1 : lesser(own.arguments.slices.value, 2));
     launch(own.call(), &own.arguments);
+    return makes_bias ? grad_bias.relative_error(reference_.db) : 0;
   }
 
   // As if a transform had made it, with a noise that is far over 1 and far under 1000.

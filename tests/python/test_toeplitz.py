@@ -58,10 +58,45 @@ def test_it_takes_any_layout_and_a_bias(arrange):
     assert (output.stride(1) == 1) == (input.stride(1) == 1)
 
 
+CHANNELS_LAST = [
+    ((9, 96, 56, 56), (7, 7), "same", BF16),
+    ((37, 48, 28, 28), (7, 7), "same", FP16),
+    ((70, 124, 14, 14), (13, 13), "same", BF16),
+    ((99, 70, 7, 7), (7, 7), "same", BF16),
+    ((3, 40, 67, 45), (9, 4), (2, 5), BF16),
+    ((4, 32, 30, 70), (1, 21), 0, FP16),
+    ((2, 16, 6, 20, 24), (3, 5, 5), "same", BF16),
+]
+
+
 @pytest.mark.gpu
-@pytest.mark.parametrize("sizes", [(3, 70, 100), (2, 9, 7, 7), (2, 16, 3, 9, 10)], ids=str)
+@pytest.mark.parametrize(("sizes", "taps", "padding", "dtype"), CHANNELS_LAST, ids=str)
+def test_it_reads_channels_last_tensors_where_they_lie(sizes, taps, padding, dtype):
+    options = {"padding": padding, "groups": sizes[1]}
+    input, weight, bias = operands(sizes, taps, dtype)
+    input = in_channels_last(input.detach()).requires_grad_()
+    found = halfwave.explain(input, weight, algorithm="toeplitz", **options)
+    assert "with a channel each" in str(found)
+    tensors = [input, weight, bias]
+    assert_matches_float64(tensors, {"algorithm": "toeplitz"}, LIMITS[dtype], **options)
+    spoilt = in_channels_last(SIGNALS["nan"]((2, *sizes[1:])).to(input))
+    assert_promises(spoilt, weight.detach(), SIGNALS["infinity"], algorithm="toeplitz", **options)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("first", [0, 1, 2, 4])
+def test_it_takes_a_slice_of_channels_last_channels(first):
+    input, _, _ = operands((20, 40, 14, 14), (7, 7), BF16)
+    _, weight, bias = operands((20, 32, 14, 14), (7, 7), BF16)
+    input = in_channels_last(input.detach())[:, first : first + 32].requires_grad_()
+    options = {"padding": 3, "groups": 32}
+    assert_matches_float64([input, weight, bias], {"algorithm": "toeplitz"}, 2.5e-3, **options)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("sizes", [(3, 71, 100), (2, 9, 7, 7), (2, 17, 3, 9, 10)], ids=str)
 @pytest.mark.parametrize("dtype", [FP16, FP32], ids=str)
-def test_channels_last_has_the_bits_of_the_contiguous_layout(sizes, dtype):
+def test_transposed_tensors_give_the_bits_of_contiguous_ones(sizes, dtype):
     input, weight, _ = operands(sizes, (3,) * (len(sizes) - 2), dtype)
     options = {"padding": 1, "groups": sizes[1], "algorithm": "toeplitz"}
     output = convolve(in_channels_last(input), weight, **options)

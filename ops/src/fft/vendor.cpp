@@ -11,7 +11,7 @@
 
 #include <numeric>
 
-#include "kernels/core/fft_sizes.h"
+#include "kernels/core/planning/fft_sizes.h"
 #include "ops/src/engines/common/numerics.h"
 #include "ops/src/fft/route.h"
 #include "ops/src/formats.h"

@@ -13,6 +13,7 @@
 
 #include "kernels/core/format.h"
 #include "kernels/core/scalar.h"
+#include "kernels/core/tensor_map.h"
 #include "tests/kernels/emulator/threads.h"
 
 #define HW_INLINE inline
@@ -84,6 +85,12 @@ void start_copy_of(bool wanted, void* shared, const void* global) {
   std::memset(shared, 0, Bytes);
   load_if<Bytes>(wanted, static_cast<Word*>(shared), global);
 }
+inline void start_partial_copy(int bytes, void* shared, const void* global) {
+  if ((reinterpret_cast<uintptr_t>(shared) | reinterpret_cast<uintptr_t>(global)) % 16 != 0)
+    std::abort();
+  std::memset(shared, 0, 16);
+  std::memcpy(shared, global, bytes);
+}
 inline void end_copy_group() {}
 template <int StillPending>
 void finish_copy_groups() {}
@@ -138,6 +145,42 @@ inline void start_bulk_store(void* global, const Word* shared, int bytes) {
   if (bytes <= 0) return;
   if ((reinterpret_cast<uintptr_t>(global) | bytes) % 16 != 0) std::abort();
   if (thread_index() % 32 == 0) bulk_stores().push_back({global, shared, bytes});
+}
+
+// Visits each run of a box's first axis with its bytes inside the tensor. Returns the box's bytes.
+template <class Visit>
+int for_each_run(const Word* shared, const TensorMap& map, const int (&corner)[5], Visit visit) {
+  if ((shared - shared_memory()) % 32 != 0) std::abort();
+  const int run = 2 * static_cast<int>(map.box[0]);
+  for (int index = 0;; ++index) {
+    char* global = static_cast<char*>(map.data) + ptrdiff_t{2} * corner[0];
+    int inside = std::clamp(2 * (static_cast<int>(map.sizes[0]) - corner[0]), 0, run);
+    unsigned rest = index;
+    for (int axis = 1; axis < TensorMap::kAxes; ++axis) {
+      const unsigned count = (map.box[axis] - 1) / map.steps[axis] + 1;
+      const unsigned at = corner[axis] + rest % count * map.steps[axis];
+      rest /= count;
+      if (at >= map.sizes[axis]) inside = 0;
+      if (inside > 0) global += at * map.stride_bytes[axis - 1];
+    }
+    if (rest > 0) return index * run;
+    block().check_shared(shared + index * run / 4, run / 4);
+    visit(index * run / 4, global, inside);
+  }
+}
+
+inline void start_box_load(Word* shared, const TensorMap& map, const int (&corner)[5],
+                           Word* mbarrier) {
+  count_bytes(mbarrier, -for_each_run(shared, map, corner, [&](int word, char* global, int bytes) {
+                std::fill_n(shared + word, map.box[0] / 2, 0);
+                std::memcpy(shared + word, global, bytes);
+              }));
+}
+
+inline void start_box_store(const Word* shared, const TensorMap& map, const int (&corner)[5]) {
+  for_each_run(shared, map, corner, [&](int word, char* global, int bytes) {
+    bulk_stores().push_back({global, shared + word, bytes});
+  });
 }
 
 inline void show_to_bulk_stores() {}

@@ -8,16 +8,43 @@
 namespace halfwave {
 namespace {
 
+Axis dilated(int64_t size, int64_t taps, int64_t dilation) {
+  return {.size = size, .taps = taps, .dilation = dilation, .before = dilation, .after = 4};
+}
+
 TEST_CASE("The Toeplitz kernels have direct convolution's error") {
   const Problem problem =
       GENERATE(depthwise_planes(5, 2, same_axis(14, 7), same_axis(14, 7)),
                depthwise_planes(1, 2, Axis{.size = 70, .taps = 4}, same_axis(75, 13), kFp16),
                depthwise_volumes(2, 2, same_axis(4, 3), same_axis(9, 2), same_axis(12, 5), kFp32),
+               depthwise_planes(3, 2, same_axis(9, 3), same_axis(27, 9)),
+               depthwise_planes(2, 2, dilated(22, 5, 3), dilated(30, 7, 2)),
+               depthwise_volumes(1, 2, dilated(6, 2, 3), dilated(7, 3, 2), dilated(21, 3, 5)),
+               Problem{2, 2, 1, 1, 1, {dilated(999, 4, 16)}, kFp16},
                Problem{3, 2, 1, 1, 1, {Axis{.size = 1200, .taps = 70, .before = 69}}, kBf16});
   for (const Role made : kResults) {
     CAPTURE(problem.rank, problem.axes()[0].size, made);
     DirectResult result(problem, made, kH200);
-    result.sum_all(emulator::launch);
+    CHECK(result.sum_all(emulator::launch) < 2 * direct_error_limit(problem.dtype));
+    CHECK(result.values.relative_error(result.exact()) < direct_error_limit(problem.dtype));
+  }
+}
+
+TEST_CASE("The Toeplitz kernels read and write channels-last tensors") {
+  auto [problem, tiles] = GENERATE(table<Problem, ToeplitzTiles>(
+      {{depthwise_planes(9, 24, same_axis(14, 7), same_axis(13, 7)), {4, 4, 2, 4, 16}},
+       {depthwise_planes(11, 40, same_axis(5, 13), same_axis(7, 3), kFp16), {2, 3, 1, 5, 32}},
+       {depthwise_planes(1, 10, Axis{.size = 70, .taps = 4}, same_axis(45, 13)), {2, 16, 3, 1, 8}},
+       {depthwise_planes(2, 16, dilated(20, 7, 2), dilated(19, 3, 4)), {2, 4, 2, 4, 16}},
+       {depthwise_volumes(1, 16, same_axis(4, 3), same_axis(9, 2), same_axis(12, 5)),
+        {1, 8, 2, 2, 16}}}));
+  problem.channels_last = true;
+  Device device = kH200;
+  device.architecture = GENERATE(80, 90);  // Without the bulk copy engine, and with it.
+  for (const Role made : kResults) {
+    CAPTURE(problem.groups, device.architecture, made);
+    DirectResult result(problem, made, device);
+    CHECK(result.sum_all(emulator::launch, tiles) < direct_error_limit(problem.dtype));
     CHECK(result.values.relative_error(result.exact()) < direct_error_limit(problem.dtype));
   }
 }

@@ -1,4 +1,6 @@
 // Hands tensors to the Toeplitz kernels.
+#include <ATen/ops/empty.h>
+
 #include "ops/src/engines/common/results.h"
 #include "ops/src/engines/toeplitz/engine.h"
 #include "ops/src/error/norms.h"
@@ -7,35 +9,58 @@
 namespace halfwave::toeplitz {
 namespace {
 
-// The kernels take any strides, but samples that are not neighbours cost more than a copy.
-at::Tensor with_contiguous_rows(const at::Tensor& tensor) {
-  return tensor.size(-1) == 1 || tensor.stride(-1) == 1
-             ? tensor
-             : in_layout(tensor, /*channels_last=*/false);
+// Whether neighbouring channels can be read in aligned pairs.
+bool has_channel_pairs(const at::Tensor& tensor) {
+  const TensorView view = view_of(tensor);
+  const int64_t steps = view.item_stride | view.strides[0] | view.strides[1] | view.strides[2];
+  return view.channel_stride == 1 && steps % 2 == 0 &&
+         reinterpret_cast<uintptr_t>(view.data) % 4 == 0;
 }
 
-// Makes the tensor that is missing.
+// Samples that are not neighbours cost the kernels more than a copy.
+at::Tensor readable(const at::Tensor& tensor, const ToeplitzTiles& tiles) {
+  if (tiles.channels == 1) {
+    const bool has_rows = tensor.size(-1) == 1 || tensor.stride(-1) == 1;
+    return has_rows ? tensor : in_layout(tensor, /*channels_last=*/false);
+  }
+  if (has_channel_pairs(tensor)) return tensor;
+  const at::Tensor moved = in_layout(tensor, /*channels_last=*/true);
+  return has_channel_pairs(moved) ? moved : moved.clone();
+}
+
+// Makes the tensor that is missing. With the weight's gradient, `bias` gets its own.
 at::Tensor make(const Job& job, const Plan& plan, Role made, PerResult<at::Tensor> tensors,
-                const at::Tensor& bias = {}) {
+                const at::Tensor& bias) {
   const Problem& problem = job.problem;
+  const ToeplitzTiles& tiles = plan.tiles[made];
+  const bool of_taps = made == Role::kTaps;
   const at::Tensor like = made == Role::kOutput ? tensors.input : tensors.output;
-  tensors[made] = like.new_empty(made == Role::kTaps
-                                     ? sizes_of(problem, made, {problem.groups, 1})
-                                     : sizes_of(problem, made, {problem.batch, problem.groups}));
-  const at::Tensor addends = bias.defined() ? bias.contiguous() : bias;
+  const bool channels_last = !of_taps && tiles.channels > 1;
+  tensors[made] =
+      at::empty(of_taps ? sizes_of(problem, made, {problem.groups, 1})
+                        : sizes_of(problem, made, {problem.batch, problem.groups}),
+                like.options(), channels_last ? layout_of(problem) : at::MemoryFormat::Contiguous);
+  const at::Tensor biases = bias.defined() ? bias.contiguous() : bias;
+  void* const bias_data = view_of(biases).data;
   const SumOperands operands{
       .values = {view_of(tensors.output), view_of(tensors.input), view_of(tensors.taps)},
-      .bias = view_of(addends).data};
-  Launch launch(direct_sum(problem, made, operands), made, plan.tiles[made], job.device);
+      .bias = of_taps ? nullptr : bias_data};
+  Launch launch(direct_sum(problem, made, operands), made, tiles, job.device,
+                of_taps ? bias_data : nullptr);
   at::Tensor parts;
-  if (launch.gradient_parts() > 0) {
-    parts = like.new_empty({launch.arguments.slices.value, tensors.taps.numel()}, at::kFloat);
+  if (const int64_t count = launch.gradient_parts(); count > 0) {
+    const int slices = launch.arguments.slices.value;
+    parts = like.new_empty({slices, count / slices}, at::kFloat);
     launch.arguments.parts = parts.data_ptr<float>();
   }
+  if (launch.shape.bulk_loads) {
+    for (TensorMap* map : {&launch.arguments.window_map, &launch.arguments.tile_map})
+      gpu::encode(*map, like.device());
+  }
   gpu::launch(launch.call(), &launch.arguments, like.device());
-  if (parts.defined()) sum_slices(parts, tensors.taps);
-  return made != Role::kTaps && problem.channels_last ? in_layout(tensors[made], true)
-                                                      : tensors[made];
+  if (parts.defined()) sum_slices(parts, tensors.taps, biases);
+  const bool transposes = !of_taps && problem.channels_last && !channels_last;
+  return transposes ? in_layout(tensors[made], /*channels_last=*/true) : tensors[made];
 }
 
 }  // namespace
@@ -43,20 +68,28 @@ at::Tensor make(const Job& job, const Plan& plan, Role made, PerResult<at::Tenso
 at::Tensor forward(const Job& job, const Plan& plan, const ForwardTensors& tensors,
                    Noises& /*noises*/) {
   const auto& [input, weight, bias] = tensors;
-  return make(job, plan, Role::kOutput, {.input = with_contiguous_rows(input), .taps = weight},
-              bias);
+  return make(job, plan, Role::kOutput,
+              {.input = readable(input, plan.tiles.output), .taps = weight}, bias);
 }
 
 GradientList backward(const Job& job, const Plan& plan, const BackwardTensors& tensors,
                       GradientMask mask, Noises& /*noises*/) {
-  GradientList gradients = start_gradients(tensors, {false, false, mask[2]});
-  if (!mask[0] && !mask[1]) return gradients;
-  const at::Tensor output = with_contiguous_rows(tensors.grad_output);
-  if (mask[0])
+  const bool makes_bias = mask[2] && mask[1] && job.problem.dtype != kFp32;
+  GradientList gradients = start_gradients(tensors, {false, false, mask[2] && !makes_bias});
+  at::Tensor output = tensors.grad_output;
+  if (mask[0]) {
+    output = readable(output, plan.tiles.input);
     gradients[0] =
         make(job, plan, Role::kInput, {.output = output, .taps = tensors.weight}, tensors.addend);
-  if (mask[1])
-    gradients[1] = make(job, plan, Role::kTaps, {output, with_contiguous_rows(tensors.input)});
+  }
+  if (mask[1]) {
+    const ToeplitzTiles& tiles = plan.tiles.taps;
+    if ((tiles.channels == 1) != (plan.tiles.input.channels == 1)) output = tensors.grad_output;
+    if (makes_bias) gradients[2] = output.new_empty(job.problem.groups);
+    gradients[1] =
+        make(job, plan, Role::kTaps, {readable(output, tiles), readable(tensors.input, tiles)},
+             makes_bias ? gradients[2] : at::Tensor());
+  }
   return gradients;
 }
 

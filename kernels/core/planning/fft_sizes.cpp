@@ -1,4 +1,4 @@
-#include "kernels/core/fft_sizes.h"
+#include "kernels/core/planning/fft_sizes.h"
 
 #include <algorithm>
 #include <bit>
