@@ -15,7 +15,7 @@ struct Entry {
 };
 
 constexpr std::array kCatalogue{Entry{"lenet", lenet}, Entry{"depthwise-small", depthwise_small},
-                                Entry{"depthwise-large", depthwise_large},
+                                Entry{"depthwise-large", depthwise_large}, Entry{"replk", replk},
                                 Entry{"long-conv", long_conv_small}};
 
 }  // namespace

@@ -4,6 +4,7 @@
 #include <torch/nn/modules/batchnorm.h>
 #include <torch/nn/modules/conv.h>
 #include <torch/nn/modules/pooling.h>
+#include <torch/nn/modules/upsampling.h>
 
 #include "models/network.h"
 
@@ -89,6 +90,25 @@ Network depthwise_large(const Task& task, const ConvSettings& settings) {
   body->push_back(torch::nn::AdaptiveAvgPool2d(1));
   body->push_back(torch::nn::Flatten());
   return Network(body, 2 * channels, task.classes);
+}
+
+Network replk(const Task& task, const ConvSettings& settings) {
+  constexpr int64_t kSide = 56;  // What RepLKNet's stem leaves of 224 pixels.
+  constexpr int64_t kWidth = 128;
+  constexpr int64_t kPooledSide = 7;
+  Sequential body;
+  body->push_back(torch::nn::Upsample(torch::nn::UpsampleOptions()
+                                          .size(std::vector{kSide, kSide})
+                                          .mode(torch::kBilinear)
+                                          .align_corners(false)));
+  add_dense(body, task.channels, kWidth, 5);
+  body->push_back(torch::nn::GELU());
+  for (int block = 0; block < 3; ++block) body->push_back(ResidualBlock(kWidth, 31, settings));
+  body->push_back(torch::nn::AvgPool2d(kSide / kPooledSide / 2));
+  add_dense(body, kWidth, kWidth / 2, 2, 2);
+  body->push_back(torch::nn::GELU());
+  body->push_back(torch::nn::Flatten());
+  return Network(body, kWidth / 2 * kPooledSide * kPooledSide, task.classes);
 }
 
 }  // namespace halfwave::models

@@ -78,6 +78,9 @@ Network depthwise_small(const Task& task, const ConvSettings& settings);
 /// Five residual blocks around 13x13 and 7x7 depthwise layers.
 Network depthwise_large(const Task& task, const ConvSettings& settings);
 
+/// Three residual blocks around the 31x31 layer of RepLKNet-31B's first stage, at its own size.
+Network replk(const Task& task, const ConvSettings& settings);
+
 /// Four residual blocks around gated causal convolutions as long as the image has pixels.
 Network long_conv_small(const Task& task, const ConvSettings& settings);
 

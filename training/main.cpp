@@ -61,7 +61,8 @@ void add_shared_options(CLI::App& command, std::filesystem::path& data, std::str
 /// environment's values to a command that was not chosen.
 class TrainArguments {
  public:
-  explicit TrainArguments(CLI::App& command) {
+  /// With no default model, the device decides.
+  TrainArguments(CLI::App& command, std::string default_model) : model_(std::move(default_model)) {
     add_shared_options(command, options_.data, options_.device, model_);
     command.add_option("--seed", options_.seed, "Fixes the weights and the order of the data")
         ->capture_default_str();
@@ -80,7 +81,8 @@ class TrainArguments {
 
   [[nodiscard]] TrainOptions options() const {
     TrainOptions options = options_;
-    Recipe& recipe = options.recipe = default_recipe(model_);
+    Recipe& recipe = options.recipe =
+        default_recipe(model_.empty() ? model_to_compare(options.device) : model_);
     recipe.epochs = epochs_.value_or(recipe.epochs);
     recipe.batch_size = batch_size_.value_or(recipe.batch_size);
     recipe.learning_rate = learning_rate_.value_or(recipe.learning_rate);
@@ -89,7 +91,7 @@ class TrainArguments {
 
  private:
   TrainOptions options_;
-  std::string model_ = "depthwise-small";
+  std::string model_;
   std::optional<int64_t> epochs_;
   std::optional<int64_t> batch_size_;
   std::optional<double> learning_rate_;
@@ -167,21 +169,23 @@ int run(int argc, char** argv) {
 
   models::ConvSettings settings{"fp16", "fft"};
   CLI::App& train_command = *app.add_subcommand("train", "Train one network");
-  TrainArguments train_arguments(train_command);
-  const CLI::Option* precision =
-      train_command.add_option("--precision", settings.precision,
-                               "auto, fp64, fp32, fp16, bf16 or eXmY. Default: fp16, or fp32 with "
-                               "--algorithm direct");
+  TrainArguments train_arguments(train_command, "depthwise-small");
+  const CLI::Option* precision = train_command.add_option(
+      "--precision", settings.precision,
+      "auto, fp64, fp32, fp16, bf16 or eXmY. Default: fp16, or the tensors' with "
+      "--algorithm direct");
   train_command.add_option("--algorithm", settings.algorithm, "auto, fft, direct or an engine")
       ->capture_default_str();
   train_command.callback([&] {
-    if (precision->empty() && settings.algorithm == "direct") settings.precision = "fp32";
-    train(train_arguments.options(), settings, std::cout);
+    const TrainOptions options = train_arguments.options();
+    if (precision->empty() && settings.algorithm == "direct")
+      settings = direct_settings(options.recipe);
+    train(options, settings, std::cout);
   });
 
-  CLI::App& compare_command =
-      *app.add_subcommand("compare", "Train with direct fp32 and with FFT fp32, fp16 and bf16");
-  TrainArguments compare_arguments(compare_command);
+  CLI::App& compare_command = *app.add_subcommand(
+      "compare", "Train with direct convolution and with FFT fp32, fp16 and bf16");
+  TrainArguments compare_arguments(compare_command, "");
   compare_command.callback([&] { compare(compare_arguments.options(), std::cout); });
 
   StudyOptions study_options;

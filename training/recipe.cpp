@@ -17,6 +17,12 @@ Recipe default_recipe(const std::string& model) {
             .label_smoothing = 0.1,
             .augment = true};
   }
+  if (model == "replk")
+    return {.model = model,
+            .batch_size = 64,
+            .learning_rate = 2e-3,
+            .weight_decay = 0.01,
+            .autocast = true};
   if (model == "long-conv") {
     return {
         .model = model, .epochs = 5, .batch_size = 128, .learning_rate = 6e-3, .weight_decay = 0.1};
@@ -26,6 +32,10 @@ Recipe default_recipe(const std::string& model) {
           .batch_size = 64,
           .learning_rate = 6e-3,
           .weight_decay = 0.01};
+}
+
+models::ConvSettings direct_settings(const Recipe& recipe) {
+  return {recipe.autocast ? "bf16" : "fp32", "direct"};
 }
 
 double schedule(int64_t step, int64_t steps) {

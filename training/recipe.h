@@ -15,7 +15,8 @@ struct Recipe {
   double learning_rate = 0;  ///< At its peak.
   double weight_decay = 0;
   double label_smoothing = 0;
-  bool augment = false;  ///< Mirror half of the images, and shift each by up to two pixels.
+  bool augment = false;   ///< Mirror half of the images, and shift each by up to two pixels.
+  bool autocast = false;  ///< `train` and `compare` run the network under bf16 autocast.
 };
 
 /// All that differs between runs that are compared.
@@ -27,6 +28,9 @@ struct Treatment {
 };
 
 Recipe default_recipe(const std::string& model);
+
+/// torch's own convolution, in the precision of the recipe's tensors.
+models::ConvSettings direct_settings(const Recipe& recipe);
 
 /// The share of the peak learning rate at a step: a linear rise, then half a cosine down to zero.
 double schedule(int64_t step, int64_t steps);

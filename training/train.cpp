@@ -35,7 +35,7 @@ class Bench {
 
   Outcome run(const models::ConvSettings& settings) {
     const Recipe& recipe = options_.recipe;
-    const Treatment treatment{.convolution = settings};
+    const Treatment treatment{.convolution = settings, .autocast = recipe.autocast};
     // A throwaway step keeps the loading and compiling of kernels out of the time.
     {
       Trainer warm_up(train_, task_, recipe, treatment, options_.seed, lane_);
@@ -98,13 +98,25 @@ void train(const TrainOptions& options, const models::ConvSettings& settings, st
   print_outcomes({Bench(options, out).run(settings)}, out);
 }
 
+std::string model_to_compare(const std::string& device) {
+  return open_device(device).is_cpu() ? "depthwise-small" : "replk";
+}
+
 void compare(TrainOptions options, std::ostream& out) {
+  // So that direct convolution takes about half a minute.
   constexpr int64_t kCpuImages = 24'000;
+  constexpr int64_t kReplkImages = 9'600;
+  if (!options.images && options.recipe.model == "replk") options.images = kReplkImages;
   if (!options.images && open_device(options.device).is_cpu()) options.images = kCpuImages;
   Bench bench(options, out);
-  print_outcomes({bench.run({"fp32", "direct"}), bench.run({"fp32", "fft"}),
-                  bench.run({"fp16", "fft"}), bench.run({"bf16", "fft"})},
-                 out);
+  const std::vector<Outcome> outcomes{bench.run(direct_settings(options.recipe)),
+                                      bench.run({"fp32", "fft"}), bench.run({"fp16", "fft"}),
+                                      bench.run({"bf16", "fft"})};
+  print_outcomes(outcomes, out);
+  const Outcome& fp16 = outcomes[2];
+  if (!any_simulated(fp16.errors))
+    out << "The FFT in fp16 trained " << fixed(outcomes[0].seconds / fp16.seconds, 1)
+        << " times as fast as direct convolution.\n";
 }
 
 }  // namespace halfwave::training

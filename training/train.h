@@ -24,8 +24,11 @@ struct TrainOptions {
 /// Trains one network, and prints each epoch and the result.
 void train(const TrainOptions& options, const models::ConvSettings& settings, std::ostream& out);
 
-/// Trains with direct fp32 and with FFT fp32, fp16 and bf16, and prints one table. On the CPU
-/// it takes a sample of the images unless told how many, so that it ends in a few minutes.
+/// The model that `compare` trains on a device, unless another is named.
+std::string model_to_compare(const std::string& device);
+
+/// Trains with direct convolution and with FFT fp32, fp16 and bf16, and prints one table. On the
+/// CPU, and for "replk", it takes a sample of the images unless told how many.
 void compare(TrainOptions options, std::ostream& out);
 
 }  // namespace halfwave::training

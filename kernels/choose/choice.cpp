@@ -115,7 +115,7 @@ class Search {
     std::vector<Plan> plans;
     for (const Engine engine : {Engine::kFused, Engine::kStaged, Engine::kVendor}) {
       if (request_.kernels_failed && engine != Engine::kVendor) continue;
-      if (const auto plan = make_plan(job_of(engine)).plan) plans.push_back(*plan);
+      if (const auto plan = make_plan_in_either_layout(job_of(engine)).plan) plans.push_back(*plan);
     }
     return plans;
   }
@@ -244,6 +244,7 @@ std::string describe(const Plan& plan, Role made) {
   std::ostringstream text;
   text.imbue(std::locale::classic());
   std::visit([&](const auto& own) { describe(text, plan.job, own, made); }, plan.family);
+  if (plan.transposes) text << "\n  layout: it works on contiguous copies";
   return text.str();
 }
 

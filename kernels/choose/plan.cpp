@@ -181,6 +181,22 @@ Supported<Plan> make_plan(const Job& job) {
   return completed(job, direct::plan(job));
 }
 
+Supported<Plan> make_plan_in_either_layout(const Job& job) {
+  // Large tiles leave the plane kernel's blocks too few channels to fill a sector.
+  if (!job.problem.channels_last || !job.device.gpu || job.engine != Engine::kFused)
+    return make_plan(job);
+  Job contiguous = job;
+  contiguous.problem.channels_last = false;
+  Supported<Plan> copied = make_plan(contiguous);
+  if (!copied.plan) return make_plan(job);
+  Plan& plan = *copied.plan;
+  plan.transposes = true;
+  plan.workspace += static_cast<int64_t>(1.5 * job.problem.signal_bytes());
+  for (const Role made : kResults)
+    plan.seconds[made] += job.device.transposing_seconds(job.problem.signal_bytes());
+  return better(make_plan(job), copied);
+}
+
 std::optional<Job> stand_in_for(const Job& job) {
   const Problem& problem = job.problem;
   if (!job.checked() || !job.device.gpu || problem.rank == 1 || problem.dtype == kFp64 ||

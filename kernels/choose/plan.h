@@ -24,6 +24,7 @@ struct Plan {
   int64_t workspace = 0;
   PerResult<double> seconds{};
   PerResult<bool> makes{true, true, true};
+  bool transposes = false;  // The job is on contiguous copies of channels-last tensors.
 
   // Whether a check follows the engine. Causal sums have their own, and parts need none.
   [[nodiscard]] bool checked() const {
@@ -37,6 +38,9 @@ Job make_job(const Problem& problem, const Request& request, const Device& devic
 
 // By the family that serves the job's engine on such a problem.
 Supported<Plan> make_plan(const Job& job);
+
+// The same, but on contiguous copies where those are quicker and fit the workspace limit.
+Supported<Plan> make_plan_in_either_layout(const Job& job);
 
 // For the output and the input's gradient, where they must be causal to the bit.
 Supported<Plan> make_causal_plan(Job job);

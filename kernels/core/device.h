@@ -28,6 +28,11 @@ struct Device {
   // the card or one core reads and writes in a second.
   [[nodiscard]] constexpr double call_seconds() const { return gpu ? 6e-6 : 5e-6; }
   [[nodiscard]] constexpr double bandwidth() const { return gpu ? 3e12 * memory_speed() : 1e10; }
+  // Of a GPU: to copy a source from channels-last and a result back, which have so many bytes in
+  // all.
+  [[nodiscard]] constexpr double transposing_seconds(double bytes) const {
+    return call_seconds() + 1.7 * bytes / bandwidth();
+  }
 
   // As multiples of an H200's.
   [[nodiscard]] constexpr double memory_speed() const { return gigabytes_a_second / 4800.0; }

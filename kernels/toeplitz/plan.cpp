@@ -117,13 +117,12 @@ double channels_last_cycles(const Launch& launch, const Device& device) {
 double seconds_of(const Problem& problem, const Device& device, const Launch& launch) {
   constexpr double kLaunchSeconds = 4e-6;
   constexpr double kNextLaunchSeconds = 3e-6;
-  constexpr double kTransposeTrips = 2.3;  // On the way in and on the way out.
   const ToeplitzShape& shape = launch.shape;
   const double cycles = shape.channels_last() ? channels_last_cycles(launch, device)
                                               : contiguous_cycles(launch, device);
   const double memory = problem.signal_bytes() / (4e12 * device.memory_speed());
   const double layout = shape.channels_last()   ? 2e-6 + 0.1 * memory
-                        : problem.channels_last ? 2 * kNextLaunchSeconds + kTransposeTrips * memory
+                        : problem.channels_last ? device.transposing_seconds(problem.signal_bytes())
                                                 : 0;
   return kLaunchSeconds + std::hypot(cycles / (1.75e9 * device.clock_speed()), memory) + layout +
          (shape.grad_taps && launch.arguments.slices.value > 1 ? kNextLaunchSeconds : 0);

@@ -39,12 +39,12 @@ class Rehearsal {
   void compile();
 
   // For work whose launches must be made, whatever its caller is doing.
-  class Interval {
+  class Pause {
    public:
-    Interval() : outer_(std::exchange(current_, nullptr)) {}
-    Interval(const Interval&) = delete;
-    Interval& operator=(const Interval&) = delete;
-    ~Interval() { current_ = outer_; }
+    Pause() : outer_(std::exchange(current_, nullptr)) {}
+    Pause(const Pause&) = delete;
+    Pause& operator=(const Pause&) = delete;
+    ~Pause() { current_ = outer_; }
 
    private:
     Rehearsal* outer_;

@@ -129,7 +129,7 @@ class Selection::Entry {
       std::vector<Plan> rivals;
       rivals.reserve(runners.size());
       for (const size_t i : runners) rivals.push_back(plans[i]);
-      const std::vector<std::optional<double>> times = time_plans(rivals, made, device);
+      const std::vector<std::optional<double>> times = time_plans(problem, rivals, made, device);
       for (size_t i = 0; i < runners.size(); ++i) seconds[runners[i]] = times[i];
     };
     std::vector<size_t> worthy = worth_timing(candidates, made);

@@ -47,7 +47,8 @@ class Selection {
 
 // The seconds that each plan takes to make one result, or nothing for one that runs out of memory.
 // The plans share a problem. This waits for the device, which must not be capturing a graph.
-std::vector<std::optional<double>> time_plans(const std::vector<Plan>& plans, Role made,
+std::vector<std::optional<double>> time_plans(const Problem& problem,
+                                              const std::vector<Plan>& plans, Role made,
                                               at::Device device);
 
 }  // namespace halfwave

@@ -100,13 +100,14 @@ bool fits_in_memory(Work work) {
 
 }  // namespace
 
-std::vector<std::optional<double>> time_plans(const std::vector<Plan>& plans, Role made,
+std::vector<std::optional<double>> time_plans(const Problem& problem,
+                                              const std::vector<Plan>& plans, Role made,
                                               at::Device device) {
   const EngineScope scope(device);
-  const Rehearsal::Interval timings_are_real;
+  const Rehearsal::Pause timings_are_real;
   std::vector<std::optional<double>> least(plans.size());
   const bool finished = fits_in_memory([&] {
-    const TimingInputs inputs(plans.front().job.problem, made, device);
+    const TimingInputs inputs(problem, made, device);
     const Stopwatch stopwatch(device);
     // First runs compile kernels, which threads may do side by side. Timings must not overlap.
     const std::vector<size_t> runners = with_all_kernels([&] {

@@ -1,6 +1,7 @@
 #include "ops/src/engines/run.h"
 
 #include "ops/src/causal/engine.h"
+#include "ops/src/engines/common/results.h"
 #include "ops/src/engines/cpu/engine.h"
 #include "ops/src/engines/dense/engine.h"
 #include "ops/src/engines/direct/engine.h"
@@ -38,21 +39,33 @@ void repair_if_checked(const Plan& plan, Role made, const Noises& noises,
   if (checking.flags != nullptr) (*checking.flags)[made] = std::move(found);
 }
 
-}  // namespace
-
-at::Tensor run_forward(const Plan& plan, const ForwardTensors& tensors, Checking checking) {
-  const Job& job = plan.job;
-  const auto& [input, weight, bias] = tensors;
-  Noises noises;
-  at::Tensor output =
-      std::visit([&](const auto& own) { return forward(job, own, tensors, noises); }, plan.family);
-  repair_if_checked(plan, Role::kOutput, noises, {output, input, weight}, bias, checking);
-  return output;
+at::Tensor for_engine(const Plan& plan, const at::Tensor& operand) {
+  return plan.transposes ? in_layout(operand, /*channels_last=*/false) : operand;
 }
 
-GradientList run_backward(const Plan& plan, const BackwardTensors& tensors, GradientMask mask,
+at::Tensor for_caller(const Plan& plan, const at::Tensor& result) {
+  return plan.transposes ? in_layout(result, /*channels_last=*/true) : result;
+}
+
+}  // namespace
+
+at::Tensor run_forward(const Plan& plan, const ForwardTensors& given, Checking checking) {
+  const Job& job = plan.job;
+  const ForwardTensors tensors{for_engine(plan, given.input), given.weight, given.bias};
+  const auto& [input, weight, bias] = tensors;
+  Noises noises;
+  const at::Tensor output =
+      std::visit([&](const auto& own) { return forward(job, own, tensors, noises); }, plan.family);
+  repair_if_checked(plan, Role::kOutput, noises, {output, input, weight}, bias, checking);
+  return for_caller(plan, output);
+}
+
+GradientList run_backward(const Plan& plan, const BackwardTensors& given, GradientMask mask,
                           Checking checking) {
   const Job& job = plan.job;
+  const BackwardTensors tensors{for_engine(plan, given.grad_output),
+                                mask[1] ? for_engine(plan, given.input) : given.input, given.weight,
+                                given.addend};
   const auto& [grad_output, input, weight, addend] = tensors;
   Noises noises;
   GradientList gradients = std::visit(
@@ -66,6 +79,7 @@ GradientList run_backward(const Plan& plan, const BackwardTensors& tensors, Grad
     if (addend.defined() && !added) gradients[0].movedim(1, -1).add_(addend);
     repair_if_checked(plan, Role::kInput, noises, {grad_output, gradients[0], weight}, addend,
                       checking);
+    gradients[0] = for_caller(plan, gradients[0]);
   }
   if (mask[1])
     repair_if_checked(plan, Role::kTaps, noises, {grad_output, input, gradients[1]}, {}, checking);
