@@ -108,7 +108,9 @@ Network replk(const Task& task, const ConvSettings& settings) {
   add_dense(body, kWidth, kWidth / 2, 2, 2);
   body->push_back(torch::nn::GELU());
   body->push_back(torch::nn::Flatten());
-  return Network(body, kWidth / 2 * kPooledSide * kPooledSide, task.classes);
+  Network network(body, kWidth / 2 * kPooledSide * kPooledSide, task.classes);
+  network->gpu_test_batch = 250;
+  return network;
 }
 
 }  // namespace halfwave::models

@@ -66,6 +66,7 @@ struct NetworkImpl : torch::nn::Module {
 
   torch::nn::Sequential body;
   torch::nn::Linear classifier;
+  int64_t gpu_test_batch = 1000;  ///< Images that fit any card at once, with no gradients.
 };
 TORCH_MODULE(Network);
 

@@ -15,6 +15,7 @@ struct Outcome {
   Scores test;
   std::vector<LayerError> errors;
   double seconds = 0;
+  bool autocast = false;
 };
 
 /// The data on the device, shared by the runs of one command.
@@ -35,7 +36,9 @@ class Bench {
 
   Outcome run(const models::ConvSettings& settings) {
     const Recipe& recipe = options_.recipe;
-    const Treatment treatment{.convolution = settings, .autocast = recipe.autocast};
+    // Direct convolution computes in its tensors' precision.
+    const bool needs_fp32 = settings.algorithm == "direct" && settings.precision == "fp32";
+    const Treatment treatment{.convolution = settings, .autocast = recipe.autocast && !needs_fp32};
     // A throwaway step keeps the loading and compiling of kernels out of the time.
     {
       Trainer warm_up(train_, task_, recipe, treatment, options_.seed, lane_);
@@ -59,7 +62,7 @@ class Bench {
     const double seconds = stopwatch.seconds();
     trainer.settle_statistics();
     return {settings, trainer.treated().evaluate(test_, Arithmetic::kAsTrained),
-            trainer.convolution_errors(), seconds};
+            trainer.convolution_errors(), seconds, treatment.autocast};
   }
 
  private:
@@ -86,6 +89,8 @@ void print_outcomes(const std::vector<Outcome>& outcomes, std::ostream& out) {
   out << '\n';
   print_table(out, rows, "lllrrrrl");
   out << "\nconv error: the worst layer's relative L2 error against float64, after training.\n";
+  if (outcomes.back().autocast)
+    out << "Tensors are in bf16, under autocast, and the error includes their rounding.\n";
   if (simulated) {
     out << "* Simulated: rounded as the GPU kernel rounds, but the time is the simulation's.\n";
   }

@@ -59,7 +59,7 @@ void TreatedModel::refit_statistics(const std::vector<at::Tensor>& batches) {
 
 Scores TreatedModel::evaluate(const Examples& examples, Arithmetic arithmetic) {
   // A GPU wants few launches; a CPU wants a batch that stays in its cache.
-  const int64_t batch_size = examples.images.is_cuda() ? 1000 : 100;
+  const int64_t batch_size = examples.images.is_cuda() ? network_->gpu_test_batch : 100;
   const Mode mode = arithmetic == Arithmetic::kFp32 ? Mode::kFp32 : Mode::kTreated;
   const c10::NoGradGuard no_grad;
   network_->eval();

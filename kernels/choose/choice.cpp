@@ -13,6 +13,8 @@ namespace {
 // An FFT must beat direct convolution by more than the error of the estimates, or of the timings.
 constexpr double kEstimatedLead = 1.15;
 constexpr double kTimedLead = 1.05;
+// A near tie goes to `toeplitz`, which takes no longer on data that would need repairs.
+constexpr double kRepairRisk = 1.05;
 // How much too high an estimate may be. Direct convolution's can be too low by any amount.
 constexpr double kFftOdds = 2;
 constexpr double kDirectOdds = 4;
@@ -133,9 +135,14 @@ class Search {
 };
 
 Choice fastest(const Candidates& candidates, Choice choice, double lead) {
+  const bool has_toeplitz = std::ranges::any_of(
+      candidates.plans, [](const Plan& plan) { return plan.job.engine == Engine::kToeplitz; });
   double best = std::numeric_limits<double>::infinity();
   for (size_t i = 0; i < candidates.plans.size(); ++i) {
-    const double handicap = candidates.plans[i].job.engine == Engine::kDirect ? 1 : lead;
+    const Plan& plan = candidates.plans[i];
+    const double handicap = plan.job.engine == Engine::kDirect ? 1
+                            : plan.checked() && has_toeplitz   ? lead * kRepairRisk
+                                                               : lead;
     if (const auto seconds = choice.seconds[i]; seconds && *seconds * handicap < best) {
       best = *seconds * handicap;
       choice.winner = i;

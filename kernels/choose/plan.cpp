@@ -182,7 +182,6 @@ Supported<Plan> make_plan(const Job& job) {
 }
 
 Supported<Plan> make_plan_in_either_layout(const Job& job) {
-  // Large tiles leave the plane kernel's blocks too few channels to fill a sector.
   if (!job.problem.channels_last || !job.device.gpu || job.engine != Engine::kFused)
     return make_plan(job);
   Job contiguous = job;
@@ -191,7 +190,8 @@ Supported<Plan> make_plan_in_either_layout(const Job& job) {
   if (!copied.plan) return make_plan(job);
   Plan& plan = *copied.plan;
   plan.transposes = true;
-  plan.workspace += static_cast<int64_t>(1.5 * job.problem.signal_bytes());
+  constexpr double kCopies = 1.5;  // The backward pass has three tensors, where a result has two.
+  plan.workspace += static_cast<int64_t>(kCopies * job.problem.signal_bytes());
   for (const Role made : kResults)
     plan.seconds[made] += job.device.transposing_seconds(job.problem.signal_bytes());
   return better(make_plan(job), copied);

@@ -40,6 +40,7 @@ Job make_job(const Problem& problem, const Request& request, const Device& devic
 Supported<Plan> make_plan(const Job& job);
 
 // The same, but on contiguous copies where those are quicker and fit the workspace limit.
+// Large tiles leave the plane kernel's blocks too few channels to fill a sector.
 Supported<Plan> make_plan_in_either_layout(const Job& job);
 
 // For the output and the input's gradient, where they must be causal to the bit.

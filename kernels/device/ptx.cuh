@@ -16,7 +16,7 @@ HW_INLINE int thread_index() { return threadIdx.x; }
 HW_INLINE int block_index() { return blockIdx.x; }
 
 HW_INLINE Word* shared_memory() {
-  extern __shared__ __align__(16) Word dynamic_shared[];
+  extern __shared__ __align__(128) Word dynamic_shared[];
   return dynamic_shared;
 }
 

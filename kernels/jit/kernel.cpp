@@ -136,8 +136,9 @@ void encode(TensorMap& map, int device) {
                    CU_TENSOR_MAP_SWIZZLE_NONE, CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
                    CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
   if (status != CUDA_SUCCESS)
-    throw std::runtime_error("Halfwave could not map a tensor: CUDA's driver gave error " +
-                             std::to_string(status));
+    throw KernelError(
+        "Halfwave could not map a tensor: CUDA's driver gave error " + std::to_string(status),
+        /*lasting=*/false);
   static_assert(sizeof map == sizeof encoded);
   std::memcpy(static_cast<void*>(&map), &encoded, sizeof map);
 }

@@ -94,7 +94,9 @@ Launch::Launch(const SumTask& task, Role made, ToeplitzTiles tiles, const Device
   if (shape.repairs_lines()) {
     shape.band = ToeplitzShape::kChunkTaps / 8 + 1;
   } else {
-    cut_into_tiles();
+    cut_into_tiles(/*may_realign=*/true);
+    // The plan was for aligned tensors, whose rows need less room.
+    if (shape.warp_bytes() > device.shared_bytes_per_block) cut_into_tiles(/*may_realign=*/false);
   }
   if (shape.channels_last()) map_tensors(device);
   fill_multiprocessor(device);
@@ -109,7 +111,7 @@ Position Launch::extent(bool of_taps) const {
              : Position{sum.depth.results, sum.down.results, sum.across.results};
 }
 
-void Launch::cut_into_tiles() {
+void Launch::cut_into_tiles(bool may_realign) {
   const DirectSum& sum = arguments.sum;
   const Position taps = extent(true);
   const Position sizes = extent(false);
@@ -138,9 +140,9 @@ void Launch::cut_into_tiles() {
 
   shape.depth_taps = shape.grad_taps ? 1 : taps.depth;
   arguments.depth_chunks = Divisor(taps.depth / shape.depth_taps);
-  shape.window = copy_of(sum.source.values, sum.across.sources, /*read=*/true);
-  shape.tile =
-      copy_of((shape.grad_taps ? sum.filters : sum.result).values, sizes.column, shape.grad_taps);
+  shape.window = copy_of(sum.source.values, sum.across.sources, may_realign);
+  shape.tile = copy_of((shape.grad_taps ? sum.filters : sum.result).values, sizes.column,
+                       may_realign && shape.grad_taps);
   shape.tile.rows = shape.height();
   shape.tile.columns = shape.width();
   place_bands(taps);
@@ -148,12 +150,12 @@ void Launch::cut_into_tiles() {
 }
 
 // How a tensor's rows are copied.
-CopiedRegion Launch::copy_of(const SumTensor& tensor, int columns, bool read) const {
+CopiedRegion Launch::copy_of(const SumTensor& tensor, int columns, bool may_realign) const {
   constexpr int kLeastRealignedColumns = 17;  // A narrower plane is in flight all at once anyway.
   if (shape.channels_last()) return {.vector = 8};
   const int vector = widest_vector(tensor, shape.format.source, columns);
-  const bool realigned = read && vector == 1 && tensor.strides[2] == 1 && shape.parts() == 1 &&
-                         !shape.repairs && columns >= kLeastRealignedColumns;
+  const bool realigned = may_realign && vector == 1 && tensor.strides[2] == 1 &&
+                         shape.parts() == 1 && !shape.repairs && columns >= kLeastRealignedColumns;
   return {.vector = realigned ? 8 : vector, .realigned = realigned};
 }
 
@@ -261,7 +263,7 @@ void Launch::share_out(const Device& device) {
 
   const int64_t others = blocks();
   int64_t most = divide_up(batches, shape.workers());
-  if (shape.grad_taps) most = std::clamp<int64_t>(kMostParts / all_taps(), 1, most);
+  if (shape.grad_taps) most = std::clamp<int64_t>(kMostParts / all_gradients(), 1, most);
   if (shape.repairs) {
     // Few filters are flagged, so each is cut finely, unless idle blocks would take long to start.
     constexpr int64_t kMostBlocks = 2048;
@@ -283,14 +285,15 @@ void Launch::share_out(const Device& device) {
   }
 }
 
-int64_t Launch::all_taps() const {
+int64_t Launch::all_gradients() const {
   const DirectSum& sum = arguments.sum;
   return int64_t{sum.groups.value} *
          (sum.depth.results * sum.down.results * sum.across.results + shape.grad_bias);
 }
 
 int64_t Launch::gradient_parts() const {
-  return shape.grad_taps && arguments.slices.value > 1 ? arguments.slices.value * all_taps() : 0;
+  return shape.grad_taps && arguments.slices.value > 1 ? arguments.slices.value * all_gradients()
+                                                       : 0;
 }
 
 int64_t Launch::blocks() const {

@@ -20,7 +20,7 @@ Launch launch_for(const Problem& problem, const Device& device, Role made, Toepl
   for (const Role role : kResults) {
     TensorView& view = operands.values[role];
     view.element = scalar_of(problem.dtype);
-    const bool channels_last = tiles.channels > 1 && role != Role::kTaps;
+    const bool channels_last = tiles.channels_last() && role != Role::kTaps;
     int64_t stride = channels_last ? problem.groups : 1;
     for (int i = 1; i <= problem.rank; ++i) {
       view.strides[kMaxRank - i] = stride;
@@ -139,13 +139,13 @@ int64_t dilation_of(const Axis& axis) { return axis.taps > 1 ? axis.dilation : 1
 bool is_shared(const ToeplitzShape& shape) {
   const auto [group_rows, groups, blocks, count, channels] = shape.tiles;
   if (shape.whole) return false;
-  // With channels last, only small tiles fit.
-  if (channels > 1)
-    return channels == 16 && (groups == 16 ? group_rows == 2 && blocks == 3
-                                           : groups == 4 && group_rows == 4 && blocks == 2);
   if (shape.line) return groups == 16 ? blocks == 7 : groups == 4 && blocks == 3;
-  return groups == 16 ? blocks == 4 && group_rows > 1
-                      : groups == 4 && blocks == 2 && group_rows == 4;
+  const auto is = [&](int rows, int high, int wide) {
+    return group_rows == rows && groups == high && blocks == wide;
+  };
+  // With channels last, only small tiles fit.
+  if (channels > 1) return channels == 16 && (is(2, 16, 3) || is(4, 4, 2));
+  return is(4, 16, 4) || is(2, 16, 6) || is(4, 4, 3) || is(2, 8, 2);
 }
 
 ToeplitzTiles fastest_tiles(const Job& job, Role made) {
@@ -164,8 +164,8 @@ ToeplitzTiles fastest_tiles(const Job& job, Role made) {
     least = seconds;
     best = tiles;
   };
-  const bool reads_channels_last =
-      problem.channels_last && problem.dtype != kFp32 && problem.groups % 2 == 0;
+  const bool reads_channels_last = problem.channels_last && problem.rank > 1 &&
+                                   problem.dtype != kFp32 && problem.groups % 2 == 0;
   const auto consider = [&](ToeplitzTiles tiles) {
     tiles.count = 16 / tiles.groups;
     if (4 * tiles.group_rows * tiles.blocks > kMostSums) return;
@@ -198,7 +198,7 @@ std::optional<Launch> repair_launch(const Job& job, Role made, const SumTask& ta
   const DirectSum& sum = task.sum;
   if (!task.may_use_tensor_cores || !job.device.has_tensor_cores()) return {};
   const bool of_taps = made == Role::kTaps;
-  // The tiles of a dilated filter are not made of whole blocks.
+  // A flagged block must lie in one tile, and a dilated filter's tiles skip rows.
   const bool dilated = std::ranges::any_of(job.problem.axes(),
                                            [](const Axis& axis) { return dilation_of(axis) > 1; });
   if (unsupported_reason(job.problem, job.device).empty() && !dilated &&
@@ -278,7 +278,7 @@ void describe(std::ostream& text, const Job& job, const Plan& plan, Role made) {
 int64_t workspace(const Job& job, const Plan& plan) {
   const bool transposes =
       job.problem.channels_last &&
-      std::ranges::any_of(kResults, [&](Role made) { return plan.tiles[made].channels == 1; });
+      std::ranges::any_of(kResults, [&](Role made) { return !plan.tiles[made].channels_last(); });
   return transposes ? static_cast<int64_t>(job.problem.signal_bytes()) : 0;
 }
 

@@ -36,11 +36,11 @@ struct Launch {
   int resident_blocks = 1;  // On a multiprocessor.
 
  private:
-  [[nodiscard]] int64_t all_taps() const;
+  [[nodiscard]] int64_t all_gradients() const;  // Of the taps and the biases.
   [[nodiscard]] Position extent(bool of_taps) const;
-  void cut_into_tiles();
+  void cut_into_tiles(bool may_realign);
   void map_tensors(const Device& device);
-  [[nodiscard]] CopiedRegion copy_of(const SumTensor& tensor, int columns, bool read) const;
+  [[nodiscard]] CopiedRegion copy_of(const SumTensor& tensor, int columns, bool may_realign) const;
   void place_bands(Position taps);
   void place_window(Position sizes);
   void fill_multiprocessor(const Device& device);

@@ -51,6 +51,7 @@ struct ToeplitzTiles {
   int count = 1;     // That a warp takes at a time.
   int channels = 1;  // Of a block. With several, it reads and writes channels-last tensors.
 
+  [[nodiscard]] constexpr bool channels_last() const { return channels > 1; }
   [[nodiscard]] constexpr int rows() const { return groups * group_rows; }
   [[nodiscard]] constexpr int columns() const { return 8 * blocks; }
 };
@@ -91,9 +92,8 @@ struct ToeplitzShape {
   ToeplitzTiles tiles{};
   int depth_taps = 1;  // These two count what a warp has at a time.
   int row_taps = 1;
-  int band = 1;  // The blocks of the window that meet one block of the tile.
-  int row_step =
-      1;  // The filter's dilation down. A tile has every so-many-th row, and so meets none.
+  int band = 1;      // The blocks of the window that meet one block of the tile.
+  int row_step = 1;  // A tile has every so-many-th row: the filter's dilation down.
   CopiedRegion window{};
   CopiedRegion tile{};
   int warps = 1;
@@ -103,7 +103,7 @@ struct ToeplitzShape {
   bool bulk_loads = false;  // By the bulk copy engine.
   bool bulk_stores = false;
 
-  [[nodiscard]] constexpr bool channels_last() const { return tiles.channels > 1; }
+  [[nodiscard]] constexpr bool channels_last() const { return tiles.channels_last(); }
   // The warps of a block that share a channel.
   [[nodiscard]] constexpr int workers() const { return warps / tiles.channels; }
 

@@ -43,21 +43,18 @@ class Case:
     def weight_shape(self) -> tuple[int, ...]:
         return (self.out_channels or self.channels, self.channels // self.groups, *self.kernel)
 
-    @property
-    def suits_direct(self) -> bool:
-        """No FFT wins here, so the target is to keep up with direct convolution in one layout."""
-        return self.target < 1
-
     def target_for(self, device: str, dtype: torch.dtype, channels_last: bool) -> float | None:
         if device != self.device:
             return None
         if dtype != self.dtype:
             has_target = dtype == torch.float32 and self.name in _FP32_CASES and not channels_last
             return 3 if has_target else None
-        if not channels_last or self.suits_direct:
+        if self.name.endswith("-cl"):
+            return self.target if channels_last else None
+        if not channels_last:
             return self.target
         has_target = device == "cuda" and self.depthwise and len(self.size) == 2
-        return 0.6 * self.target if has_target else None
+        return 0.8 * self.target if has_target else None
 
 
 def _causal(batch: int, channels: int, length: int, target: float) -> Case:
@@ -67,18 +64,19 @@ def _causal(batch: int, channels: int, length: int, target: float) -> Case:
 _FP32_CASES = ("replk-56-k31", "replk-28-k29", "causal-1024")
 
 CASES = (
-    Case("replk-56-k31", 64, 128, (56, 56), (31, 31), 12),
-    Case("replk-28-k29", 64, 256, (28, 28), (29, 29), 18),
-    Case("replk-14-k27", 64, 512, (14, 14), (27, 27), 18),
-    Case("replk-7-k13", 64, 1024, (7, 7), (13, 13), 5),
-    Case("unireplk-14-k13", 128, 384, (14, 14), (13, 13), 14),
-    Case("slak-56-k51x5", 64, 124, (56, 56), (51, 5), 10),
+    Case("replk-56-k31", 64, 128, (56, 56), (31, 31), 16),
+    Case("replk-28-k29", 64, 256, (28, 28), (29, 29), 22),
+    Case("replk-14-k27", 64, 512, (14, 14), (27, 27), 28),
+    Case("replk-7-k13", 64, 1024, (7, 7), (13, 13), 12),
+    Case("unireplk-14-k13", 128, 384, (14, 14), (13, 13), 24),
+    Case("slak-56-k51x5", 64, 124, (56, 56), (51, 5), 16),
     Case("convnext-56-k7", 128, 96, (56, 56), (7, 7), 5),
     Case("convnext-28-k7", 128, 192, (28, 28), (7, 7), 6),
     Case("convnext-14-k7", 128, 384, (14, 14), (7, 7), 4.5),
-    Case("seg-256-k31", 8, 128, (256, 256), (31, 31), 5),
-    Case("mednext-128-k5", 2, 32, (128, 128, 128), (5, 5, 5), 6),
-    Case("uxnet-48-k7", 2, 96, (48, 48, 48), (7, 7, 7), 6),
+    Case("convnext-7-cl", 128, 768, (7, 7), (7, 7), 3),
+    Case("seg-256-k31", 8, 128, (256, 256), (31, 31), 11),
+    Case("mednext-128-k5", 2, 32, (128, 128, 128), (5, 5, 5), 24),
+    Case("uxnet-48-k7", 2, 96, (48, 48, 48), (7, 7, 7), 12),
     _causal(64, 768, 256, 16),
     _causal(64, 768, 512, 15),
     _causal(64, 768, 1024, 11),
@@ -92,13 +90,13 @@ CASES = (
     Case("evo2-medium", 1, 4096, (8192,), (128,), 22),
     Case("evo2-long-8k", 1, 4096, (8192,), (8192,), 5),
     Case("hyenadna-32k", 4, 256, (32770,), (32770,), 4),
-    Case("dense-32-k5", 128, 128, (32, 32), (5, 5), 0.95, out_channels=128),
-    Case("dense-32-k9", 128, 128, (32, 32), (9, 9), 2, out_channels=128),
-    Case("dense-32-k13", 128, 128, (32, 32), (13, 13), 4, out_channels=128),
-    Case("dense-128-k15", 16, 64, (128, 128), (15, 15), 4, out_channels=64),
-    Case("dense1d-4096-k129", 32, 256, (4096,), (129,), 10, out_channels=256),
-    Case("sinc-16000-k251", 64, 1, (16000,), (251,), 7, out_channels=80),
-    Case("dense3d-64-k7", 2, 32, (64, 64, 64), (7, 7, 7), 2, out_channels=32),
+    Case("dense-32-k5", 128, 128, (32, 32), (5, 5), 1.5, out_channels=128),
+    Case("dense-32-k9", 128, 128, (32, 32), (9, 9), 5, out_channels=128),
+    Case("dense-32-k13", 128, 128, (32, 32), (13, 13), 10, out_channels=128),
+    Case("dense-128-k15", 16, 64, (128, 128), (15, 15), 7, out_channels=64),
+    Case("dense1d-4096-k129", 32, 256, (4096,), (129,), 18, out_channels=256),
+    Case("sinc-16000-k251", 64, 1, (16000,), (251,), 9, out_channels=80),
+    Case("dense3d-64-k7", 2, 32, (64, 64, 64), (7, 7, 7), 9, out_channels=32),
     Case("global-64", 32, 256, (64, 64), (127, 127), 12),
     Case("global-128", 8, 256, (128, 128), (255, 255), 5),
     Case("psf-2048-k129", 4, 3, (2048, 2048), (129, 129), 2.5),

@@ -20,6 +20,7 @@ TOEPLITZ = "toeplitz"
 LIBRARIES = {
     "flashfftconv": "flashfftconv",
     "subquadratic": "subquadratic_ops_torch.fft_causal_conv1d",
+    "cudnn-causal": "cudnn.ops",
 }
 NAMES = (*TORCH, TOEPLITZ, *LIBRARIES)
 DIRECT_CHANNELS_LAST = "direct/channels-last"
@@ -123,6 +124,12 @@ def _subquadratic(input: Tensor, weight: Tensor) -> Tensor:
     return output
 
 
+def _cudnn_causal(input: Tensor, weight: Tensor) -> Tensor:
+    convolve = import_module(LIBRARIES["cudnn-causal"]).causal_conv1d
+    output: Tensor = convolve(input, weight.squeeze(1))
+    return output
+
+
 def ways(case: Case, names: list[str], device: str, dtype: torch.dtype) -> Iterator[Way]:
     """Those of the named peers that can compute `case` in a reasonable time."""
     axes = len(case.size)
@@ -150,3 +157,5 @@ def ways(case: Case, names: list[str], device: str, dtype: torch.dtype) -> Itera
             yield Way("flashfftconv", _flash_fft_conv(case, dtype))
     if "subquadratic" in names and causal and device == "cuda":
         yield Way("subquadratic", _subquadratic)
+    if "cudnn-causal" in names and causal and device == "cuda" and case.kernel[0] <= 256:
+        yield Way("cudnn-causal", _cudnn_causal)

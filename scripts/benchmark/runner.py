@@ -67,12 +67,9 @@ def _measure(workload: Workload, way: Way, backward: bool, meter: Meter) -> Meas
     return Measurement(*meter.time(call), peak, workspace, errors)
 
 
-def _compare(row: Row, case: Case, channels_last: bool) -> None:
+def _compare(row: Row) -> None:
     """Fills in the speed-up over the best of PyTorch's own ways, and the multiple of the floor."""
     rivals = [name for name in row.ways if name not in (OURS, peers.TOEPLITZ, *peers.LIBRARIES)]
-    if case.suits_direct:
-        same_layout = peers.DIRECT_CHANNELS_LAST if channels_last else "direct"
-        rivals = [name for name in rivals if name == same_layout]
     row.best_peer = min(rivals, key=lambda name: row.ways[name].ms, default=None)
     if ours := row.ways.get(OURS):
         row.floor_multiple = ours.ms / row.floor_ms
@@ -152,6 +149,6 @@ def run(case: Case, settings: Settings, meter: Meter, copy_rate: float) -> list[
                 input, weight = (in_layout(each, way.channels_last) for each in operands)
                 plan = halfwave.explain(input, weight, **options_of(case, settings))
                 row.engine, row.precision = plan.engine, plan.precision
-            _compare(row, case, way.channels_last)
+            _compare(row)
             rows.append(row)
     return rows

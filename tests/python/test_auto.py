@@ -145,3 +145,39 @@ def test_nothing_is_timed_while_a_graph_is_captured():
         output = convolve(*tensors, **options)
     graph.replay()
     assert relative_error(output, expected) < 2e-6
+
+
+def large_channels_last_layer(device):
+    input = torch.randn(16, 56, 56, 128, device=device, dtype=torch.bfloat16).movedim(-1, 1)
+    return input, torch.randn(128, 1, 31, 31).to(input), {"padding": 15, "groups": 128}
+
+
+def test_channels_last_is_copied_only_where_that_is_quicker_and_allowed():
+    input, weight, options = large_channels_last_layer("meta")
+
+    def copies(weight, **settings):
+        return "contiguous copies" in str(halfwave.explain(input, weight, **options, **settings))
+
+    assert copies(weight)
+    assert not copies(weight, algorithm="fused")
+    assert not copies(weight[..., :7, :7])
+    before = halfwave.set_workspace_limit(input.nbytes)
+    try:
+        assert not copies(weight)
+    finally:
+        halfwave.set_workspace_limit(before)
+
+
+@pytest.mark.gpu
+def test_a_layer_that_is_copied_has_the_contiguous_bits_in_its_own_layout():
+    input, weight, options = large_channels_last_layer("cuda")
+    assert "contiguous copies" in str(halfwave.explain(input, weight, **options))
+
+    def results(input):
+        leaves = [each.detach().requires_grad_() for each in (input, weight, weight[:, 0, 0, 0])]
+        output = halfwave.conv2d(*leaves, **options)
+        return output, *torch.autograd.grad(output, leaves, input)
+
+    ours = results(input)
+    assert all(map(torch.equal, ours, results(input.contiguous())))
+    assert ours[0].stride() == ours[1].stride() == input.stride()

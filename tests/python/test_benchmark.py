@@ -20,7 +20,7 @@ TINY = (
     Case("tiny-plane", 2, 8, (14, 14), (7, 7), 2),
     Case("tiny-wide-kernel", 2, 20, (4, 9), (13, 3), 2),
     Case("tiny-causal", 2, 3, (32,), (32,), 2),
-    Case("tiny-dense", 2, 3, (5, 6, 7), (3, 3, 5), 0.95, out_channels=4),
+    Case("tiny-dense", 2, 3, (5, 6, 7), (3, 3, 5), 2, out_channels=4),
     Case("tiny-bank", 2, 1, (50,), (11,), 2, out_channels=4),
 )
 
@@ -86,9 +86,9 @@ def test_a_run_saves_every_figure(bench, capsys):
         assert row["speedup"] == ways[row["best_peer"]]["ms"] / ways["halfwave"]["ms"]
         assert 0 < ways["halfwave"]["errors"]["output"] < 4e-3
     ours = "halfwave", "toeplitz"
-    rivals = {name: way["ms"] for name, way in rows[0]["ways"].items() if name not in ours}
-    assert rows[0]["best_peer"] == min(rivals, key=rivals.get)
-    assert rows[2]["best_peer"] == "direct"
+    for row in rows:
+        rivals = {name: way["ms"] for name, way in row["ways"].items() if name not in ours}
+        assert row["best_peer"] == min(rivals, key=rivals.get)
     assert "tiny-dense" in capsys.readouterr().out
 
 

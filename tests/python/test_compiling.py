@@ -257,3 +257,10 @@ def test_a_precompiled_model_compiles_nothing(precompile, tmp_path):
         ahead = precompile("layer", "--autocast", "bf16", card=card)
     digests(tmp_path / "kernels", widely=False)
     assert set(os.listdir(tmp_path / "kernels")) == set(ahead)
+
+
+def test_a_line_takes_a_channels_last_weight():
+    with rehearsal("h200", compiles=False) as kernels:
+        y = halfwave.conv1d(leaf(64, 256, 1024), leaf(256, 31, 1).mT, padding=15, groups=256)
+        y.backward(torch.empty_like(y))
+    assert "halfwave_toeplitz" in kernels

@@ -17,6 +17,8 @@ LAYERS = [
     ((37, 2, 14, 14), (7, 7), "same", BF16),
     ((20, 2, 7, 7), (13, 13), "same", BF16),
     ((2, 2, 131, 77), (31, 4), (2, 9), BF16),
+    ((7, 3, 27, 19), (7, 7), "same", BF16),
+    ((3, 2, 1111), (31,), "same", FP16),
     ((2, 2, 70, 90), (1, 64), 0, FP16),
     ((3, 2, 29, 40), (5, 5), 2, FP32),
     ((3, 2, 5000), (257,), "causal", BF16),
@@ -56,6 +58,28 @@ def test_it_takes_any_layout_and_a_bias(arrange):
     options = {"padding": 3, "groups": 40}
     output = assert_matches_float64([input, *rest], {"algorithm": "toeplitz"}, 2.5e-3, **options)
     assert (output.stride(1) == 1) == (input.stride(1) == 1)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    ("sizes", "taps", "dilation", "dtype"),
+    [
+        ((5, 32, 56, 56), (7, 7), 3, BF16),
+        ((3, 48, 33, 47), (3, 5), (12, 2), FP16),
+        ((2, 16, 7, 12, 18), (2, 3, 3), (3, 2, 4), BF16),
+        ((3, 4, 30, 30), (5, 5), (2, 1), FP32),
+        ((3, 16, 999), (3,), 64, BF16),
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize("arrange", [torch.clone, in_channels_last])
+def test_it_takes_dilated_filters(sizes, taps, dilation, dtype, arrange):
+    options = {"padding": 4, "dilation": dilation, "groups": sizes[1]}
+    input, weight, bias = operands(sizes, taps, dtype)
+    tensors = [arrange(input.detach()).requires_grad_(), weight, bias]
+    assert_matches_float64(tensors, {"algorithm": "toeplitz"}, LIMITS[dtype], **options)
+    spoilt = arrange(SIGNALS["nan"](sizes).to(input))
+    assert_promises(spoilt, weight.detach(), SIGNALS["infinity"], algorithm="toeplitz", **options)
 
 
 CHANNELS_LAST = [
@@ -124,6 +148,7 @@ def test_auto_takes_it_for_short_filters(taps, engine):
         ((4, 1, 7, 7), {"stride": 2}, "no stride"),
         ((4, 1, 7, 7), {"padding": 3, "padding_mode": "reflect"}, "only with zeros"),
         ((4, 1, 65, 7), {}, "up to 64 taps"),
+        ((4, 1, 3, 3), {"dilation": 32}, "gaps count"),
         ((4, 1, 7, 7), {"dtype": torch.float64}, "fp64"),
         ((4, 1, 7, 7), {"precision": "e4m3"}, "own precision"),
     ],

@@ -31,6 +31,23 @@ TableRow find_row(const std::string& output, const std::string& algorithm,
 
 }  // namespace
 
+TEST_CASE("On a GPU, compare trains a large-kernel network in bf16", "[program][gpu]") {
+  const std::string refusal = Process("compare --device none --data unused").finish(1);
+  if (refusal.find("sees 0 GPUs") != std::string::npos) SKIP("no GPU");
+  const TemporaryFolder data;
+  put_toy_data(data.path());
+  const std::string output =
+      Process("compare --epochs 4 --batch-size 12 --data " + quote(data.path())).finish();
+  CHECK_THAT(output, ContainsSubstring("Training replk") && ContainsSubstring("times as fast"));
+  CHECK(find_row(output, "direct", "bf16").engine == "direct");
+  for (const char* precision : {"fp32", "fp16", "bf16"}) {
+    const TableRow row = find_row(output, "fft", precision);
+    CHECK(row.engine == "fused");
+    CHECK(row.accuracy > 90);
+    CHECK(row.error < 2e-2);
+  }
+}
+
 TEST_CASE("compare prints four rows and marks the simulated ones", "[program]") {
   const TemporaryFolder data;
   put_toy_data(data.path());

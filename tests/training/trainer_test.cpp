@@ -66,6 +66,7 @@ TEST_CASE("Every model learns through fp16 convolution", "[trainer]") {
   const std::string model = GENERATE(from_range(models::model_names()));
   CAPTURE(model);
   Lane lane(open_device("auto"), false);
+  if (model == "replk" && lane.device().is_cpu()) SKIP("no GPU, and its simulation takes minutes");
   Trainer trainer = toy_trainer(model, {.convolution = {"fp16", "fft"}}, 0, lane);
   for (int64_t epoch = 0; epoch < 5; ++epoch) trainer.train_epoch(epoch);
   const Examples test = to_examples(toy_images(60, 2)).to(lane.device());

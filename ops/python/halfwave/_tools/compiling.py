@@ -62,6 +62,6 @@ for _transposed, _name in enumerate(("conv", "conv_transpose")):
 # would only cost the host time. Within a frame that is compiled, this has no effect.
 _frames: Any = torch._C._dynamo.eval_frame
 _frames.set_code_exec_strategy(
-    nn.Conv2d._conv_forward.__code__,
+    nn._Conv._conv_forward.__code__,
     _frames._FrameExecStrategy(_frames._FrameAction.SKIP, _frames._FrameAction.SKIP),
 )

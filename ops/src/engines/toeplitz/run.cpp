@@ -19,7 +19,7 @@ bool has_channel_pairs(const at::Tensor& tensor) {
 
 // Samples that are not neighbours cost the kernels more than a copy.
 at::Tensor readable(const at::Tensor& tensor, const ToeplitzTiles& tiles) {
-  if (tiles.channels == 1) {
+  if (!tiles.channels_last()) {
     const bool has_rows = tensor.size(-1) == 1 || tensor.stride(-1) == 1;
     return has_rows ? tensor : in_layout(tensor, /*channels_last=*/false);
   }
@@ -28,25 +28,24 @@ at::Tensor readable(const at::Tensor& tensor, const ToeplitzTiles& tiles) {
   return has_channel_pairs(moved) ? moved : moved.clone();
 }
 
-// Makes the tensor that is missing. With the weight's gradient, `bias` gets its own.
+// Makes the tensor that is missing.
 at::Tensor make(const Job& job, const Plan& plan, Role made, PerResult<at::Tensor> tensors,
-                const at::Tensor& bias) {
+                const at::Tensor& bias, const at::Tensor& grad_bias = {}) {
   const Problem& problem = job.problem;
   const ToeplitzTiles& tiles = plan.tiles[made];
   const bool of_taps = made == Role::kTaps;
   const at::Tensor like = made == Role::kOutput ? tensors.input : tensors.output;
-  const bool channels_last = !of_taps && tiles.channels > 1;
+  const bool channels_last = !of_taps && tiles.channels_last();
   tensors[made] =
       at::empty(of_taps ? sizes_of(problem, made, {problem.groups, 1})
                         : sizes_of(problem, made, {problem.batch, problem.groups}),
                 like.options(), channels_last ? layout_of(problem) : at::MemoryFormat::Contiguous);
-  const at::Tensor biases = bias.defined() ? bias.contiguous() : bias;
-  void* const bias_data = view_of(biases).data;
+  const at::Tensor addends = bias.defined() ? bias.contiguous() : bias;
   const SumOperands operands{
       .values = {view_of(tensors.output), view_of(tensors.input), view_of(tensors.taps)},
-      .bias = of_taps ? nullptr : bias_data};
+      .bias = view_of(addends).data};
   Launch launch(direct_sum(problem, made, operands), made, tiles, job.device,
-                of_taps ? bias_data : nullptr);
+                view_of(grad_bias).data);
   at::Tensor parts;
   if (const int64_t count = launch.gradient_parts(); count > 0) {
     const int slices = launch.arguments.slices.value;
@@ -58,7 +57,7 @@ at::Tensor make(const Job& job, const Plan& plan, Role made, PerResult<at::Tenso
       gpu::encode(*map, like.device());
   }
   gpu::launch(launch.call(), &launch.arguments, like.device());
-  if (parts.defined()) sum_slices(parts, tensors.taps, biases);
+  if (parts.defined()) sum_slices(parts, tensors.taps, grad_bias);
   const bool transposes = !of_taps && problem.channels_last && !channels_last;
   return transposes ? in_layout(tensors[made], /*channels_last=*/true) : tensors[made];
 }
@@ -84,11 +83,11 @@ GradientList backward(const Job& job, const Plan& plan, const BackwardTensors& t
   }
   if (mask[1]) {
     const ToeplitzTiles& tiles = plan.tiles.taps;
-    if ((tiles.channels == 1) != (plan.tiles.input.channels == 1)) output = tensors.grad_output;
+    if (tiles.channels_last() != plan.tiles.input.channels_last()) output = tensors.grad_output;
     if (makes_bias) gradients[2] = output.new_empty(job.problem.groups);
     gradients[1] =
         make(job, plan, Role::kTaps, {readable(output, tiles), readable(tensors.input, tiles)},
-             makes_bias ? gradients[2] : at::Tensor());
+             /*bias=*/{}, makes_bias ? gradients[2] : at::Tensor());
   }
   return gradients;
 }
