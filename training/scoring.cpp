@@ -78,7 +78,8 @@ LayerError measure_error(const LayerSample& sample, bool autocast) {
   const Pass actual = run_pass(sample, at::kFloat, options, autocast);
   const Pass exact = run_pass(
       sample, at::kDouble, ConvFuncOptions(options).precision("auto").algorithm("direct"), false);
-  return {.engine = explain(sample.input.to(at::kFloat), sample.weight, options).engine,
+  const at::ScalarType type = autocast ? at::kBFloat16 : at::kFloat;
+  return {.engine = explain(sample.input.to(type), sample.weight.to(type), options).engine,
           .output = relative_error(actual.output, exact.output),
           .grad_input = relative_error(actual.grad_input, exact.grad_input),
           .grad_weight = relative_error(actual.grad_weight, exact.grad_weight),

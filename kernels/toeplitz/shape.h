@@ -19,7 +19,12 @@ struct CopiedRegion {
   [[nodiscard]] constexpr int overhang() const { return realigned ? vector : 0; }
   [[nodiscard]] constexpr int vectors() const { return divide_up(columns + overhang(), vector); }
   [[nodiscard]] constexpr int turns_across() const { return divide_up(vectors(), 32); }
-  [[nodiscard]] constexpr int lanes_across() const { return lesser(vectors(), 32); }
+  // A power of two keeps addresses simple, which counts for less where each vector is shifted.
+  [[nodiscard]] constexpr int lanes_across() const {
+    int lanes = 1;
+    while (lanes < 32 && lanes < vectors()) lanes *= 2;
+    return realigned ? lesser(lanes, vectors()) : lanes;
+  }
   [[nodiscard]] constexpr int lanes_down() const { return 32 / lanes_across(); }
   [[nodiscard]] constexpr int turns() const {
     return turns_across() * divide_up(rows, lanes_down());

@@ -46,6 +46,11 @@ TEST_CASE("On a GPU, compare trains a large-kernel network in bf16", "[program][
     CHECK(row.accuracy > 90);
     CHECK(row.error < 2e-2);
   }
+  const std::string named =
+      Process("train --model replk --algorithm direct --precision fp32 --data " +
+              quote(data.path()))
+          .finish();
+  CHECK(find_row(named, "direct", "fp32").error < 2e-6);
 }
 
 TEST_CASE("compare prints four rows and marks the simulated ones", "[program]") {
