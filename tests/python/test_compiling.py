@@ -226,7 +226,7 @@ halfwave.freeze(dense.eval())
 for _ in range(2):
     with torch.autocast("cuda", torch.bfloat16):
         y = model(images)
-        results = [y, *torch.autograd.grad(y, [images, model.weight], y.detach().clone())]
+        results = [y, *torch.autograd.grad(y, [images, *model.parameters()], y.detach().clone())]
         if WIDELY:
             results += [dense(images[:, :32]), halfwave.long_conv(y.flatten(2), y[0].flatten(1))]
     values = torch.cat([each.detach().float().flatten() for each in results])

@@ -124,7 +124,9 @@ def test_a_wide_depthwise_filter_in_fp16_does_not_hang_the_cpu(algorithm):
 @pytest.mark.gpu
 def test_processes_share_a_cache_that_is_cold_then_corrupt_or_cannot_be_written(tmp_path):
     def run(folder):
-        succeeds("check('fused', 4)", HALFWAVE_CACHE_DIR=str(folder))
+        # On a busy machine autograd's thread can ask for the GIL as Python ends, which aborts.
+        script = "torch.autograd.set_multithreading_enabled(False); check('fused', 4)"
+        succeeds(script, HALFWAVE_CACHE_DIR=str(folder))
 
     cache, obstacle = tmp_path / "cache", tmp_path / "a file"
     obstacle.touch()
