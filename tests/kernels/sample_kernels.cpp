@@ -99,6 +99,10 @@ class Sampler {
       DirectResult planes(depthwise_planes(2, 2, axis, axis), made, device_);
       planes.sum_all(note_);
       planes.check_and_repair(note_);
+      Problem odd = depthwise_planes(2, 16, axis, same_axis(19, 3));
+      DirectResult(odd, made, device_).sum_all(note_);
+      odd.channels_last = true;
+      DirectResult(odd, made, device_).sum_all(note_, ToeplitzTiles{2, 4, 1, 4, 16});
     }
     DirectResult({1, 2, 1, 1, 1, {axis}, kFp32}, Role::kInput, device_).check_and_repair(note_);
     DirectResult({1, 1, 8, 8, 1, {axis}, kFp16}, Role::kOutput, device_).check_and_repair(note_);

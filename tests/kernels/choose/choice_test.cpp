@@ -107,6 +107,9 @@ TEST_CASE("The model of direct convolution is near times that it was not fitted 
 TEST_CASE("auto leaves small filters to cuDNN's quick kernels") {
   Problem pixels = square(64, 128, 56, 3);
   pixels.channels_last = true;
+  // In 16 bits, toeplitz needs no transposes.
+  CHECK(chosen(pixels, Role::kOutput) == Engine::kToeplitz);
+  pixels.dtype = kFp32;
   CHECK(chosen(pixels, Role::kOutput) == Engine::kDirect);
   for (const Role made : kResults)
     CHECK(chosen(dense(square(64, 128, 32, 3)), made) == Engine::kDirect);
