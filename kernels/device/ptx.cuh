@@ -172,18 +172,24 @@ HW_INLINE void start_copy(Word* shared, const Word* global) {
                "l"(global));
 }
 
-// The same, or 16 zeros if the copy is not wanted. What is read once is the first to leave L2.
+// The first so many of 16 bytes, and zeros for the rest.
+HW_INLINE void start_partial_copy(int bytes, void* shared, const void* global) {
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(
+                   static_cast<unsigned>(__cvta_generic_to_shared(shared))),
+               "l"(global), "r"(bytes));
+}
+
+// All 16 bytes, or zeros if the copy is not wanted. What is read once is the first to leave L2.
 template <bool ReadOnce>
 HW_INLINE void start_copy_or_clear(bool wanted, Word* shared, const void* global) {
-  const auto address = static_cast<unsigned>(__cvta_generic_to_shared(shared));
   if constexpr (ReadOnce) {
+    const auto address = static_cast<unsigned>(__cvta_generic_to_shared(shared));
     unsigned long long policy;
     asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
     asm volatile("cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2, %3;" ::"r"(address),
                  "l"(global), "r"(wanted ? 16 : 0), "l"(policy));
   } else {
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(address), "l"(global),
-                 "r"(wanted ? 16 : 0));
+    start_partial_copy(wanted ? 16 : 0, shared, global);
   }
 }
 
@@ -197,13 +203,6 @@ HW_INLINE void start_copy_of(bool wanted, void* shared, const void* global) {
                      static_cast<unsigned>(__cvta_generic_to_shared(shared))),
                  "l"(global), "n"(Bytes), "r"(wanted ? Bytes : 0));
   }
-}
-
-// The first so many of 16 bytes, and zeros for the rest.
-HW_INLINE void start_partial_copy(int bytes, void* shared, const void* global) {
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(
-                   static_cast<unsigned>(__cvta_generic_to_shared(shared))),
-               "l"(global), "r"(bytes));
 }
 
 HW_INLINE void end_copy_group() { asm volatile("cp.async.commit_group;" ::: "memory"); }

@@ -56,7 +56,7 @@ class SquareTraffic {
       ptx::finish_bulk_stores<0>();
     } else {
       ptx::sync_block();
-      tiles_.send(own_.result(own_.tile(batch, tiles_.tile()), tiles_.channel()));
+      tiles_.send(own_.in_tensor(own_.tile(batch, tiles_.tile()), tiles_.channel()));
     }
   }
 
@@ -101,7 +101,7 @@ class SquareTraffic {
       windows_.fetch(own_.window(own_.tile(ahead_, windows_.tile()), windows_.channel(), tap),
                      stage());
       if constexpr (S.grad_taps)
-        tiles_.fetch(own_.gradient(own_.tile(ahead_, tiles_.tile()), tiles_.channel()),
+        tiles_.fetch(own_.in_tensor(own_.tile(ahead_, tiles_.tile()), tiles_.channel()),
                      stage() + kWindowsBytes);
     }
   }

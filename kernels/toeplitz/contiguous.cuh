@@ -48,7 +48,7 @@ class ContiguousTraffic {
     ptx::sync_warp();
     HW_UNROLL_4
     for (int index = 0; index < S.tiles.count; ++index) {
-      const TileInTensor tile = own_.result(own_.tile(batch, index), batch.channel);
+      const TileInTensor tile = own_.in_tensor(own_.tile(batch, index), batch.channel);
       const Mover<S.tile, kTile, S.format.result> mover(tile, own_.tiles() + index * kTile.tile);
       mover.template for_each_vector<64>([&](int row, int column, int /*turn*/) {
         bool wanted = mover.exists(row, column);
@@ -79,7 +79,7 @@ class ContiguousTraffic {
       visit.template operator()<S.window, kWindow>(own_.window(tile, batch.channel, tap),
                                                    own_.windows() + index * kWindow.tile);
       if constexpr (S.grad_taps)
-        visit.template operator()<S.tile, kTile>(own_.gradient(tile, batch.channel),
+        visit.template operator()<S.tile, kTile>(own_.in_tensor(tile, batch.channel),
                                                  own_.tiles() + index * kTile.tile);
     }
   }
@@ -153,7 +153,7 @@ class ContiguousTraffic {
     };
     if (!S.whole || !arguments_.prefetches) return;
     prefetch(own_.window(tile, batch.channel, {}));
-    if (S.grad_taps) prefetch(own_.gradient(tile, batch.channel));
+    if (S.grad_taps) prefetch(own_.in_tensor(tile, batch.channel));
   }
 
   const ToeplitzArguments& arguments_;

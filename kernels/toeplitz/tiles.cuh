@@ -169,8 +169,7 @@ class WarpTiles {
     return {exists, number, {depth, row, column}};
   }
 
-  // The window that a tile has from one tap on, the tile of the output's gradient, and the
-  // result's.
+  // The window that a tile has from one tap on.
   HW_INLINE TileInTensor window(const ToeplitzTile& tile, int channel, Position tap) const {
     const DirectSum& sum = arguments_.sum;
     return {sum.source.values,
@@ -181,20 +180,14 @@ class WarpTiles {
             {tile.exists ? sum.depth.sources : 0, sum.down.sources, sum.across.sources},
             S.row_step};
   }
-  HW_INLINE TileInTensor gradient(const ToeplitzTile& tile, int channel) const {
+  // The tile itself: of the result, or for the filter's gradient of the output's.
+  HW_INLINE TileInTensor in_tensor(const ToeplitzTile& tile, int channel) const {
     const DirectSum& sum = arguments_.sum;
-    return {sum.filters.values,
+    const auto size = [](const SumAxis& axis) { return S.grad_taps ? axis.taps : axis.results; };
+    return {(S.grad_taps ? sum.filters : sum.result).values,
             {tile.item, channel, 0},
             tile.corner,
-            {tile.exists ? sum.depth.taps : 0, sum.down.taps, sum.across.taps},
-            S.row_step};
-  }
-  HW_INLINE TileInTensor result(const ToeplitzTile& tile, int channel) const {
-    const DirectSum& sum = arguments_.sum;
-    return {sum.result.values,
-            {tile.item, channel, 0},
-            tile.corner,
-            {tile.exists ? sum.depth.results : 0, sum.down.results, sum.across.results},
+            {tile.exists ? size(sum.depth) : 0, size(sum.down), size(sum.across)},
             S.row_step};
   }
 

@@ -109,7 +109,8 @@ def test_shared_tiles_and_a_sizes_own_match_float64_in_turn(groups, taps, algori
             enabled=True, benchmark=fixed, deterministic=True, allow_tf32=False
         ):
             ours = results(partial(halfwave.conv2d, algorithm=algorithm), torch.float32)
-            assert max(map(relative_error, ours, exact)) < 5e-6
+            for result, reference in zip(ours, exact, strict=True):
+                assert relative_error(result, reference) < 5e-6
             with torch.no_grad():
                 assert relative_error(frozen(input), exact[0]) < 5e-6
 
