@@ -327,6 +327,11 @@ HW_INLINE char* opaque(char* pointer) {
   return pointer;
 }
 
+HW_INLINE int opaque(int number) {
+  asm("" : "+r"(number));
+  return number;
+}
+
 HW_INLINE Word* opaque_shared(Word* pointer) {
   auto address = static_cast<unsigned>(__cvta_generic_to_shared(pointer));
   asm("" : "+r"(address));

@@ -54,10 +54,16 @@ HW_INLINE void multiply_bands(const char* windows, const Bands& bands,
   constexpr int kRows = S.tiles.group_rows;
   constexpr int kBlocks = S.tiles.blocks;
   constexpr Interval kLive = S.live_blocks();
+  constexpr Interval kLiveRows = S.live_rows();
   constexpr TileLayout kWindow = S.window_layout();
   windows += WarpTiles<S>::template group_start<kWindow>(lane() % 16) + lane() / 16 * 16;
   Word band[kRows][S.band];  // Of the last few rows of the filter.
   const auto take_row = [&](int row) {
+    HW_UNROLL
+    for (int block = 0; block < S.band; ++block) {
+      if (row < S.row_taps) band[row % kRows][block] = bands.get(row, block);
+    }
+    if (S.compact && (row < kLiveRows.first || row >= kLiveRows.end)) return;
     Word samples[2 * kLive.end];
     HW_UNROLL
     for (int block = kLive.first; block < kLive.end; block += 2) {
@@ -65,10 +71,6 @@ HW_INLINE void multiply_bands(const char* windows, const Bands& bands,
           reinterpret_cast<const Word*>(windows + kWindow.offset(row, 8 * block));
       block + 1 < kLive.end ? ptx::load_blocks<false>(samples + 2 * block, own)
                             : ptx::load_two_blocks(samples + 2 * block, own);
-    }
-    HW_UNROLL
-    for (int block = 0; block < S.band; ++block) {
-      if (row < S.row_taps) band[row % kRows][block] = bands.get(row, block);
     }
     // An mma takes two blocks of the window only as they were loaded together.
     const auto multiply = [&](int own_row, int block, int step, Accumulator& into) {

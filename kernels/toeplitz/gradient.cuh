@@ -4,7 +4,8 @@
 //
 // Only a band of G_i is wanted, and all the blocks at one distance from the diagonal add into the
 // same registers. A block of threads makes a few rows of each of its filters. The bias's gradient
-// is the same with ones for x.
+// is the same with ones for x. In a stack, a warp makes one depth of the filter from all the
+// planes.
 #pragma once
 
 #include "kernels/device/reduce.cuh"
@@ -26,17 +27,13 @@ class ToeplitzGradient {
     float bias_total = 0;
     for (TileBatch batch = own_.first_batch(); own_.exists(batch); batch = own_.after(batch)) {
       traffic.await(batch);
-      Band band;
-      for_each_term<S.parts()>([&](int window_part, int tile_part) {
-        bias_total += multiply(own_.windows() + window_part * kWindow.part,
-                               own_.tiles() + tile_part * kTile.part, band);
-        // After the last of its order, the sum takes the units of the next.
-        if (window_part == 0 || tile_part > 0) return;
-        HW_UNROLL
-        for (int i = 0; i < 4 * S.row_taps * kFragments; ++i) band[i / 4].at[i % 4] *= weight_of(1);
-      });
-      traffic.release(own_.after(batch));
-      if (!add_if_finite(totals, band)) add_term_by_term(batch);
+      HW_ROLLED
+      for (int plane = 0; plane < S.tiles.planes; ++plane) {
+        Band band;
+        bias_total += multiply_parts(plane, band);
+        if (plane + 1 == S.tiles.planes) traffic.release(own_.after(batch));
+        if (!add_if_finite(totals, band)) add_term_by_term(batch, plane);
+      }
     }
     sum_diagonals(totals);
     if constexpr (S.grad_bias) {
@@ -53,7 +50,7 @@ class ToeplitzGradient {
   static constexpr TileLayout kWindow = Own::kWindow;
   static constexpr TileLayout kTile = Own::kTile;
   static constexpr int kRows = S.tiles.group_rows;
-  static constexpr int kFragments = divide_up(S.band, 2);
+  static constexpr int kFragments = S.fragments();
   static constexpr int kBandWords = S.band_words();
   static constexpr int kBiasPlace = kBandWords - 1;  // No tap reaches it.
 
@@ -63,22 +60,37 @@ class ToeplitzGradient {
     return reinterpret_cast<float*>(Own::filter_of(warp));
   }
 
-  // The sum runs over the row groups, so both operands are read transposed. For the bias, it
-  // returns the sum of the lane's columns of the tiles.
-  HW_INLINE float multiply(const char* windows, const char* tiles, Band& band) const {
-    windows +=
-        Own::template group_start<kWindow>(lane() % 8 + lane() / 16 * 8) + lane() / 8 % 2 * 16;
-    tiles += Own::template group_start<kTile>(lane() % 16) + lane() / 16 * 16;
+  // These three return the sum of the lane's columns of the tiles, for the bias.
+
+  HW_INLINE float multiply_parts(int plane, Band& band) const {
+    float columns = 0;
+    for_each_term<S.parts()>([&](int window_part, int tile_part) {
+      // The sum runs over the row groups, so both operands are read transposed.
+      const char* const windows = own_.windows(plane) + window_part * kWindow.part +
+                                  lane() / 8 % 2 * 16 +
+                                  Own::template group_start<kWindow>(lane() % 8 + lane() / 16 * 8);
+      const char* const tiles = Own::tiles_of(S.stacked() ? plane : own_.warp) +
+                                tile_part * kTile.part + lane() / 16 * 16 +
+                                Own::template group_start<kTile>(lane() % 16);
+      if constexpr (S.compact) {
+        columns += multiply_planes(windows, tiles, band);
+      } else {
+        columns += multiply_tiles(windows, tiles, band);
+      }
+      // After the last of its order, the sum takes the units of the next.
+      if (window_part == 0 || tile_part > 0) return;
+      HW_UNROLL
+      for (int i = 0; i < 4 * S.row_taps * kFragments; ++i) band[i / 4].at[i % 4] *= weight_of(1);
+    });
+    return columns;
+  }
+
+  HW_INLINE float multiply_tiles(const char* windows, const char* tiles, Band& band) const {
     // A lane gets two neighbouring groups in each word.
     const auto mask = [](int group) {
       return Own::is_idle(group) ? 0 : Own::is_idle(group + 1) ? 0xffffU : ~0U;
     };
     const Word masks[2] = {mask(lane() % 4 * 2), mask(lane() % 4 * 2 + 8)};
-    const auto load = [](Word* blocks, const char* row) {
-      ptx::load_blocks<true>(blocks, reinterpret_cast<const Word*>(row));
-    };
-    const Word one = ptx::pack<S.operand()>(1, 1);
-    const Word ones[4] = {one, one, one, one};
     Accumulator columns;
     Word gradients[kRows][4];
     HW_UNROLL
@@ -91,7 +103,7 @@ class ToeplitzGradient {
       }
       HW_UNROLL
       for (int row = 0; row < kRows && S.grad_bias; ++row)
-        ptx::mma<S.operand(), 16>(columns.at, ones, gradients[row] + block % 2 * 2);
+        add_columns(columns, gradients[row] + block % 2 * 2);
       HW_UNROLL
       for (int i = 0; i < (S.row_taps + kRows - 1) * kFragments; ++i) {
         const int row = i / kFragments;
@@ -108,6 +120,43 @@ class ToeplitzGradient {
     return columns.at[0] + columns.at[1];
   }
 
+  // A compact plane's G_i is made whole, a fragment for each block of dy.
+  HW_INLINE float multiply_planes(const char* windows, const char* tiles, Band& band) const {
+    const int top = own_.first_tap.row + sum_.down.first;
+    Accumulator columns;
+    Word gradients[kRows][4];
+    HW_UNROLL
+    for (int row = 0; row < S.row_taps + kRows - 1; ++row) {
+      if (row < kRows) load(gradients[row], tiles + kTile.offset(row));
+      HW_UNROLL
+      for (int block = 0; block < kFragments && row < kRows; ++block)
+        add_columns(columns, gradients[row] + 2 * block);
+      if (static_cast<unsigned>(top + row) >= S.window.rows) continue;
+      Word samples[4];
+      load(samples, windows + (top + row) * kWindow.pitch);
+      HW_UNROLL
+      for (int i = 0; i < S.row_taps * kFragments; ++i) {
+        const int own_row = row - i / kFragments;
+        if (own_row >= 0 && own_row < kRows)
+          ptx::mma<S.operand(), 16>(band[i].at, samples, gradients[own_row] + i % kFragments * 2);
+      }
+    }
+    // A gradient that is not finite spoils even the taps that bring it only padding.
+    const float sum = columns.at[0] + columns.at[1];
+    band[0].at[0] += 0 * sum;
+    return sum;
+  }
+
+  static HW_INLINE void load(Word* blocks, const char* row) {
+    ptx::load_blocks<true>(blocks, reinterpret_cast<const Word*>(row));
+  }
+
+  static HW_INLINE void add_columns(Accumulator& columns, const Word* gradients) {
+    const Word one = ptx::pack<S.operand()>(1, 1);
+    const Word ones[4] = {one, one, one, one};
+    ptx::mma<S.operand(), 16>(columns.at, ones, gradients);
+  }
+
   // Visits each `stride`-th of the block's taps, with its place among a warp's.
   template <class Visit>
   HW_INLINE void for_each_tap(int first, int stride, Visit visit) const {
@@ -122,17 +171,19 @@ class ToeplitzGradient {
   }
 
   // The zeros beyond the gradient's edge make NaNs of samples that are not finite.
-  HW_INLINE void add_term_by_term(TileBatch batch) const {
+  HW_INLINE void add_term_by_term(TileBatch batch, int plane) const {
     const PlaneSum<S.format, DeviceIo> operands(sum_, {0, own_.channel, 0});
     for_each_tap(lane(), 32, [&](Position tap, int place) {
       float& total = own_taps(own_.warp)[place];
       HW_ROLLED
       for (int row = 0; row < S.tiles.count * S.height() && !is_nan(total); ++row) {
         auto [exists, item, at] = own_.tile(batch, row / S.height());
+        if (S.stacked()) at.depth += plane - own_.warp;
         at.row += row % S.height() * S.row_step;
+        exists &= at.depth < sum_.depth.taps && at.row < sum_.down.taps;
         const int end = lesser(at.column + S.width(), sum_.across.taps);
         float sum = 0;
-        for (; exists && at.row < sum_.down.taps && at.column < end; ++at.column) {
+        for (; exists && at.column < end; ++at.column) {
           float sample[1] = {};
           operands.gather(item, tap, at, sample);
           sum += sample[0] * operands.tap(item, at);
@@ -146,7 +197,7 @@ class ToeplitzGradient {
   // words.
   HW_INLINE void sum_diagonals(const Band& totals) const {
     constexpr int kPitch = S.diagonals_pitch();
-    float* const matrices = reinterpret_cast<float*>(own_.windows());
+    float* const matrices = reinterpret_cast<float*>(Own::memory_of(own_.warp));
     ptx::sync_warp();
     HW_UNROLL
     for (int i = 0; i < 4 * S.row_taps * kFragments; ++i) {
@@ -155,11 +206,14 @@ class ToeplitzGradient {
     }
     ptx::sync_warp();
     for_each_tap(lane(), 32, [&](Position tap, int place) {
-      const float* const diagonal = matrices + (tap.row - own_.first_tap.row) * 16 * kFragments +
-                                    arguments_.lead + tap.column * arguments_.dilation.column;
+      const float* const matrix = matrices + (tap.row - own_.first_tap.row) * 16 * kFragments;
+      const int lag = arguments_.lead + tap.column * arguments_.dilation_across;
       float sum = 0;
       HW_UNROLL
-      for (int n = 0; n < 8; ++n) sum += diagonal[n * (kPitch + 1)];
+      for (int n = 0; n < (S.compact ? S.width() : 8); ++n) {
+        if (!S.compact || static_cast<unsigned>(lag + n) < 16)
+          sum += matrix[n % 8 * kPitch + n / 8 * 16 + lag + n];
+      }
       own_taps(own_.warp)[place] += sum;
     });
   }
@@ -185,7 +239,7 @@ class ToeplitzGradient {
     const auto total = [&](int place) {
       float sum = 0;
       HW_UNROLL
-      for (int i = 0; i < kWorkers; ++i) sum += own_taps(S.channels_last() ? own_.warp : i)[place];
+      for (int i = 0; i < kWorkers; ++i) sum += own_taps(kWorkers == 1 ? own_.warp : i)[place];
       return sum;
     };
     for_each_tap(thread, 32 * kWorkers, [&](Position tap, int place) {

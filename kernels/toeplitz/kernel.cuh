@@ -50,17 +50,19 @@ class ToeplitzConvolution {
   static constexpr int kBandWords = S.band_words();
   static constexpr int kFilterWords = S.filter_words();
 
-  HW_INLINE Word* bands() const { return Own::filter_of(own_.warp); }
+  HW_INLINE Word* bands(int depth = 0) const {
+    return S.stacked() ? Own::filter_of(depth)
+                       : Own::filter_of(own_.warp) + depth * S.row_taps * kBandWords;
+  }
 
   HW_INLINE void multiply(int depth, Accumulator (&sums)[kRows][kBlocks]) const {
     if constexpr (S.holds_bands()) {
       multiply_bands<S>(own_.windows(), held_, sums);
     } else {
       for_each_term<S.parts()>([&](int window_part, int filter_part) {
-        const Word* const filter =
-            bands() + filter_part * kFilterWords + depth * S.row_taps * kBandWords;
-        multiply_bands<S>(own_.windows() + window_part * kWindow.part, BandsInShared<S>{filter},
-                          sums, window_part + filter_part);
+        multiply_bands<S>(own_.windows(depth) + window_part * kWindow.part,
+                          BandsInShared<S>{bands(depth) + filter_part * kFilterWords}, sums,
+                          window_part + filter_part);
       });
     }
   }
@@ -72,28 +74,35 @@ class ToeplitzConvolution {
   }
 
   HW_INLINE void take_filter(int channel) {
-    constexpr int kInFlight = lesser(S.depth_taps * S.row_taps, 16);
-    const Operands operands(sum_, {0, channel, 0});
+    constexpr int kFilterRows = S.depth_taps * S.row_taps;
+    constexpr int kInFlight = lesser(divide_up(kFilterRows * (8 * S.band - 7), 32), 12);
+    const int count = kFilterRows * sum_.across.taps;
+    const char* const filter =
+        static_cast<const char*>(sum_.filters.values.data) +
+        scalar_bytes(S.format.filters) * sum_.filters.values.offset({0, channel, 0});
     bool finite = true;
     HW_ROLLED
-    for (int column = lane(); column < sum_.across.taps; column += 32) {
-      HW_ROLLED
-      for (int first = 0; first < S.depth_taps * S.row_taps; first += kInFlight) {
-        const auto row_of = [&](int i) { return lesser(first + i, S.depth_taps * S.row_taps - 1); };
-        float taps[kInFlight];
-        HW_UNROLL
-        for (int i = 0; i < kInFlight; ++i)
-          taps[i] = operands.tap(0, {row_of(i) / S.row_taps, row_of(i) % S.row_taps, column});
-        HW_UNROLL
-        for (int i = 0; i < kInFlight; ++i) {
-          put_tap<S>(bands() + row_of(i) * kBandWords,
-                     arguments_.lead + column * arguments_.dilation.column, taps[i]);
-          finite &= is_finite(taps[i]);
-        }
+    for (int first = lane(); first < count; first += 32 * kInFlight) {
+      float taps[kInFlight];
+      HW_UNROLL
+      for (int i = 0; i < kInFlight; ++i) {
+        taps[i] = DeviceIo::load_if<S.format.filters>(first + 32 * i < count, filter,
+                                                      (first + 32 * i) * arguments_.tap_stride);
+      }
+      HW_UNROLL
+      for (int i = 0; i < kInFlight; ++i) {
+        finite &= is_finite(taps[i]);
+        int row = first + 32 * i;
+        const int column = arguments_.taps_across.split(row);
+        if (S.stacked()) row -= own_.warp * S.row_taps;
+        if (static_cast<unsigned>(row) >= kFilterWords / kBandWords) continue;
+        put_tap<S>(Own::filter_of(own_.warp) + row * kBandWords,
+                   arguments_.lead + column * arguments_.dilation_across, taps[i]);
       }
     }
     // Padding is skipped here, and an infinite tap makes NaNs of it. So then all is redone.
-    bias_ = ptx::ballot(!finite) == 0 ? operands.bias() : __builtin_bit_cast(float, ~Word{0});
+    bias_ = ptx::ballot(!finite) == 0 ? Operands(sum_, {0, channel, 0}).bias()
+                                      : __builtin_bit_cast(float, ~Word{0});
     ptx::sync_warp();
     if constexpr (S.holds_bands()) held_.load({bands()});
   }
@@ -133,8 +142,8 @@ class ToeplitzConvolution {
       const auto [exists, item, corner] = own_.tile(batch, index);
       const Position at{corner.depth, corner.row + row * S.row_step, corner.column + column};
       char* const own = own_.tiles() + index * kTile.tile + kTile.offset(row, column);
-      if (!exists || sum_.row_length(at) <= 0 || is_finite(load_scalar<S.format.result>(own, 0)))
-        continue;
+      const bool is_result = exists && at.depth < sum_.depth.results && sum_.row_length(at) > 0;
+      if (!is_result || is_finite(load_scalar<S.format.result>(own, 0))) continue;
       const Operands operands(sum_, {item, batch.channel, 0});
       store_scalar<S.format.result>(own, 0, operands.sum_at(at) + operands.bias());
     }

@@ -8,10 +8,10 @@
 namespace halfwave {
 
 HALFWAVE_MEMBERS(CopiedRegion, top, rows, left, columns, vector, realigned)
-HALFWAVE_MEMBERS(ToeplitzTiles, group_rows, groups, blocks, count, channels)
-HALFWAVE_MEMBERS(ToeplitzShape, format, grad_taps, grad_bias, repairs, line, whole, tiles,
-                 depth_taps, row_taps, band, row_step, window, tile, warps, channel_vector, stages,
-                 bulk_loads, bulk_stores)
+HALFWAVE_MEMBERS(ToeplitzTiles, group_rows, groups, blocks, count, channels, planes)
+HALFWAVE_MEMBERS(ToeplitzShape, format, grad_taps, grad_bias, repairs, line, whole, compact,
+                 near_items, tiles, depth_taps, row_taps, band, row_step, window, tile, warps,
+                 channel_vector, stages, bulk_loads, bulk_stores)
 
 namespace toeplitz {
 namespace {
@@ -19,6 +19,7 @@ namespace {
 // In a lane, which has each twice. A block of many warps leaves it fewer registers.
 constexpr int kMostGradientSums = 56;
 constexpr int kMostChannelsLastSums = 36;
+constexpr int64_t kLongestItem = (int64_t{1} << 29) - 1;
 constexpr int64_t kMostParts = int64_t{4} << 20;
 
 int lead_of(const SumAxis& across, int vector) { return across.first & (vector - 1); }
@@ -67,16 +68,25 @@ int registers_of(const ToeplitzShape& shape) {
   const ToeplitzTiles& tiles = shape.tiles;
   if (shape.repairs_lines()) return (shape.format.plain ? 48 : 64) + 11 * tiles.blocks;
   const int staged = shape.parts() > 1 ? 32 : shape.window.vector == 1 ? 16 : 0;
-  if (shape.channels_last() && shape.grad_taps)
-    return 8 * shape.row_taps * divide_up(shape.band, 2) + 2 * tiles.group_rows + 48;
-  if (shape.grad_taps)
-    return 8 * shape.row_taps * divide_up(shape.band, 2) + 4 * tiles.group_rows + staged + 56;
-  const int bands = shape.band * (shape.holds_bands() ? shape.row_taps : tiles.group_rows);
+  const int rows = lesser(tiles.group_rows, shape.row_taps);  // That are multiplied together.
+  if (shape.grad_taps) {
+    const int sums = 8 * shape.row_taps * shape.fragments();
+    return shape.channels_last() ? sums + 2 * rows + 48 : sums + 4 * rows + staged + 56;
+  }
+  const int bands = shape.holds_bands() ? shape.band * shape.row_taps
+                    : shape.compact     ? 2 * tiles.blocks * rows
+                                        : shape.band * tiles.group_rows;
   return 4 * tiles.group_rows * tiles.blocks + bands + 2 * (tiles.blocks + shape.band) + staged +
          (shape.repairs          ? 56
           : shape.bulk_loads     ? 22
           : tiles.group_rows > 1 ? 28
                                  : 40);
+}
+
+// Each of a multiprocessor's four schedulers has a quarter of its registers.
+int resident_warps(const ToeplitzShape& shape) {
+  const int registers = round_up(registers_of(shape), 8);
+  return registers > 256 ? 0 : 4 * (512 / registers);
 }
 
 }  // namespace
@@ -89,7 +99,8 @@ Launch::Launch(const SumTask& task, Role made, ToeplitzTiles tiles, const Device
             .repairs = task.sum.flags.data != nullptr,
             .line = task.sum.blocks.line,
             .tiles = tiles},
-      arguments{.sum = task.sum, .grad_bias = grad_bias} {
+      arguments{
+          .sum = task.sum, .tap_stride = made == Role::kInput ? -1 : 1, .grad_bias = grad_bias} {
   arguments.channel_groups = Divisor(divide_up(task.sum.groups.value, tiles.channels));
   if (shape.repairs_lines()) {
     shape.band = ToeplitzShape::kChunkTaps / 8 + 1;
@@ -102,6 +113,8 @@ Launch::Launch(const SumTask& task, Role made, ToeplitzTiles tiles, const Device
   fill_multiprocessor(device);
   share_out(device);
 }
+
+int Launch::items() const { return shape.grad_taps ? arguments.sum.summed : arguments.sum.items; }
 
 // For the gradient, the tiles are of what the sum calls its filters.
 Position Launch::extent(bool of_taps) const {
@@ -118,17 +131,25 @@ void Launch::cut_into_tiles(bool may_realign) {
   const auto dilation = [&](const SumAxis& axis) {
     return shape.grad_taps ? axis.step : axis.tap_step;
   };
-  arguments.dilation = {dilation(sum.depth), dilation(sum.down), dilation(sum.across)};
-  shape.row_step = arguments.dilation.row;
+  arguments.depth_dilation = dilation(sum.depth);
+  shape.row_step = dilation(sum.down);
+  arguments.dilation_across = dilation(sum.across);
 
   const int down = shape.row_step * divide_up(sizes.row, shape.row_step * shape.height());
   const int across = divide_up(sizes.column, shape.width());
   arguments.tiles_across = Divisor(across);
   arguments.tiles_down = Divisor(down);
-  arguments.planes = Divisor(sizes.depth);
-  arguments.tiles = (shape.grad_taps ? sum.summed : sum.items) * sizes.depth * down * across;
+  arguments.planes = Divisor(divide_up(sizes.depth, shape.tiles.planes));
+  arguments.tiles = items() * arguments.planes.value * down * across;
   // A repair's kernel serves every size, so that it is compiled once.
   shape.whole = !shape.repairs && sizes.depth * down * across == 1;
+  const SumTensor& source = sum.source.values;
+  const SumTensor& tiled = (shape.grad_taps ? sum.filters : sum.result).values;
+  shape.near_items = shape.whole && std::max({source.item_stride, source.channel_stride,
+                                              tiled.item_stride}) <= kLongestItem;
+  shape.compact = shape.whole && !shape.line && shape.tiles.groups == 1 &&
+                  greater(sizes.column, sum.across.sources) <= kLargestCompact &&
+                  sum.down.sources <= kLargestCompact;
 
   // A prefetch takes a plane for one run of memory.
   const auto is_dense = [](const SumTensor& tensor, int rows, int columns) {
@@ -139,10 +160,18 @@ void Launch::cut_into_tiles(bool may_realign) {
       (!shape.grad_taps || is_dense(sum.filters.values, sum.down.taps, sum.across.taps));
 
   shape.depth_taps = shape.grad_taps ? 1 : taps.depth;
-  arguments.depth_chunks = Divisor(taps.depth / shape.depth_taps);
-  shape.window = copy_of(sum.source.values, sum.across.sources, may_realign);
-  shape.tile = copy_of((shape.grad_taps ? sum.filters : sum.result).values, sizes.column,
-                       may_realign && shape.grad_taps);
+  arguments.depth_chunks = Divisor(shape.grad_taps ? taps.depth / shape.tiles.planes : 1);
+  const auto copy = [&](const SumTensor& tensor, PlaneIndex last, Position extent, bool reads) {
+    const Position end{extent.depth - 1, extent.row - 1, extent.column};
+    // A copy takes whole vectors, and a memory checker would see the last pass the tensor's end.
+    const bool ends_aligned =
+        (reinterpret_cast<uintptr_t>(tensor.data) + 2 * tensor.offset(last, end)) % 16 == 0;
+    return copy_of(tensor, extent.column, may_realign && reads && ends_aligned);
+  };
+  const PlaneIndex last{items() - 1, sum.groups.value - 1, 0};
+  shape.window = copy(source, shape.grad_taps ? PlaneIndex{0, last.group, last.item} : last,
+                      {sum.depth.sources, sum.down.sources, sum.across.sources}, /*reads=*/true);
+  shape.tile = copy(tiled, last, sizes, shape.grad_taps);
   shape.tile.rows = shape.height();
   shape.tile.columns = shape.width();
   place_bands(taps);
@@ -161,7 +190,7 @@ CopiedRegion Launch::copy_of(const SumTensor& tensor, int columns, bool may_real
 
 void Launch::place_bands(Position taps) {
   const SumAxis& across = arguments.sum.across;
-  const int span = (taps.column - 1) * arguments.dilation.column + 1;
+  const int span = (taps.column - 1) * arguments.dilation_across + 1;
   const auto band_for = [&](int alignment) {
     return divide_up(lead_of(across, alignment) + span + 7, 8);
   };
@@ -175,9 +204,10 @@ void Launch::place_bands(Position taps) {
   arguments.lead = lead_of(across, alignment);
   arguments.taps_across = Divisor(taps.column);
   shape.band = band_for(alignment);
+  if (shape.compact && shape.grad_taps) arguments.lead = across.first;
 
   const int most_sums = shape.channels_last() ? kMostChannelsLastSums : kMostGradientSums;
-  const int most_rows = greater(most_sums / (4 * divide_up(shape.band, 2)), 1);
+  const int most_rows = greater(most_sums / (4 * shape.fragments()), 1);
   arguments.row_chunks = Divisor(shape.grad_taps ? divide_up(taps.row, most_rows) : 1);
   shape.row_taps = divide_up(taps.row, arguments.row_chunks.value);
 }
@@ -189,6 +219,11 @@ void Launch::place_window(Position sizes) {
   window.rows = shape.window_height();
   window.columns = shape.window_width();
   if (!shape.whole) return;
+  if (shape.compact && shape.grad_taps) {
+    window.rows = sum.down.sources;
+    window.columns = round_up(sum.across.sources, 8);
+    return;
+  }
   const int first = sum.across.first - arguments.lead;
   Interval columns = overlap(first, window.columns, sum.across.sources, window.vector);
   if (shape.channels_last() || window.realigned) {
@@ -208,15 +243,15 @@ void Launch::place_window(Position sizes) {
 void Launch::map_tensors(const Device& device) {
   const DirectSum& sum = arguments.sum;
   const int channels = sum.groups.value;
-  const int items = shape.grad_taps ? sum.summed : sum.items;
   const SumTensor& source = sum.source.values;
   arguments.window_map = map_of(
       shape, source, shape.grad_taps ? source.channel_stride : source.item_stride,
-      {channels, sum.across.sources, sum.down.sources, sum.depth.sources, items}, shape.window);
+      {channels, sum.across.sources, sum.down.sources, sum.depth.sources, items()}, shape.window);
   const SumTensor& tiled = (shape.grad_taps ? sum.filters : sum.result).values;
   const Position sizes = extent(/*of_taps=*/false);
-  arguments.tile_map = map_of(shape, tiled, tiled.item_stride,
-                              {channels, sizes.column, sizes.row, sizes.depth, items}, shape.tile);
+  arguments.tile_map =
+      map_of(shape, tiled, tiled.item_stride,
+             {channels, sizes.column, sizes.row, sizes.depth, items()}, shape.tile);
   shape.channel_vector =
       lesser(channel_vector_of(arguments.window_map), channel_vector_of(arguments.tile_map));
   shape.bulk_loads = device.has_bulk_copies() && suits_bulk_copies(arguments.window_map) &&
@@ -226,13 +261,15 @@ void Launch::map_tensors(const Device& device) {
 void Launch::fill_multiprocessor(const Device& device) {
   const int batches = divide_up(arguments.tiles, shape.tiles.count);
   const int room = device.shared_bytes_per_block / shape.warp_bytes();
-  shape.warps = shape.channels_last() ? shape.tiles.channels
-                                      : std::clamp(room, 1, shape.repairs || batches >= 4 ? 4 : 1);
+  shape.warps = shape.tiles.channels * shape.tiles.planes;
+  if (shape.warps == 1) shape.warps = std::clamp(room, 1, shape.repairs || batches >= 4 ? 4 : 1);
+  // A compact batch has many items, so that a channel has few. A warp should get more than one.
+  if (shape.compact && shape.workers() > 2) shape.warps = 2;
   shape.stages = shape.channels_last() ? 1 : 0;
   const auto by_memory = [&] {
     return device.shared_bytes_per_multiprocessor / (shape.block_bytes() + 1024);
   };
-  const int by_registers = 65536 / (32 * shape.warps * round_up(registers_of(shape), 8));
+  const int by_registers = resident_warps(shape) / shape.warps;
   resident_blocks = std::clamp(lesser(by_memory(), by_registers), 1, 32 / greater(shape.warps, 2));
   if (!shape.channels_last()) return;
 
@@ -248,8 +285,13 @@ void Launch::fill_multiprocessor(const Device& device) {
 }
 
 bool Launch::fits(const Device& device) const {
+  const DirectSum& sum = arguments.sum;
+  const auto has_short_rows = [](const GatedTensor& tensor) {
+    return tensor.values.strides[1] <= kLongestRow;
+  };
   return shape.block_bytes() <= device.shared_bytes_per_block &&
-         (!shape.channels_last() || 32 * shape.warps * registers_of(shape) <= 65536);
+         shape.warps <= resident_warps(shape) &&
+         std::ranges::all_of(std::array{sum.source, sum.filters, sum.result}, has_short_rows);
 }
 
 void Launch::share_out(const Device& device) {
@@ -272,7 +314,8 @@ void Launch::share_out(const Device& device) {
     return;
   }
   // Each warp takes the same number of batches, and so few that the card's waves come out even.
-  const double turns_to_start = shape.channels_last() ? 2 : 0.7;
+  const double turns_to_start =
+      shape.channels_last() || (shape.compact && shape.grad_taps) ? 2 : 0.7;
   double least = 0;
   for (int waves = 0; waves <= 4; ++waves) {
     const int64_t slices = std::clamp<int64_t>(waves * wave / others, 1, most);

@@ -5,33 +5,34 @@
 
 namespace halfwave {
 
-// Rows and columns count from the lane's first vector.
-template <CopiedRegion Region, TileLayout Layout, Scalar Data>
-class Mover : public TileSamples<Data, (Region.vector > 1)> {
+// Places count from the lane's first vector. It moves that region of `Items` neighbours at once.
+template <CopiedRegion Region, TileLayout Layout, Scalar Data, int Items = 1>
+class Mover : public TileSamples<Data, (Region.vector > 1), Items> {
  public:
   HW_INLINE Mover(const TileInTensor& tile, char* memory)
-      : TileSamples<Data, (Region.vector > 1)>(tile, Region.top + own_row(),
-                                               Region.left + own_column()),
+      : TileSamples<Data, (Region.vector > 1), Items>(tile, Region.top + own_row(),
+                                                      Region.left + own_column()),
         memory_(memory) {}
 
-  HW_INLINE char* shared(int row, int column) const {
-    const int in_group = static_cast<unsigned>(row) % Layout.group_rows;
+  HW_INLINE char* shared(TilePlace at) const {
+    const int in_group = static_cast<unsigned>(at.row) % Layout.group_rows;
     return memory_ + Layout.offset(Region.top + own_row() + in_group, Region.left + own_column()) +
-           Layout.offset(row - in_group, column);
+           Layout.offset(at.row - in_group, at.column) + at.item * Layout.tile;
   }
 
   // Visits the lane's vectors, up to `AtOnce` at a time, with their turn among those. Each visitor
   // sees all of them before the next one does.
   template <int AtOnce, class... Visit>
   HW_INLINE void for_each_vector(Visit... visits) const {
-    constexpr int kRound = divide_up(kTurns, divide_up(kTurns, AtOnce));
+    constexpr int kRound = divide_up(kTurns, divide_up(kTurns, AtOnce / Items));
     if (is_idle()) return;
     const auto round = [&](unsigned first, auto visit) {
       HW_UNROLL
       for (int i = 0; i < kRound; ++i) {
-        const int row = row_of(first + i);
-        const int column = column_of(first + i);
-        if (has_vector(row, column)) visit(row, column, i);
+        TilePlace at = place_of(first + i);
+        if (!has_vector(at)) continue;
+        HW_UNROLL
+        for (; at.item < Items; ++at.item) visit(at, i * Items + at.item);
       }
     };
     HW_ROLLED
@@ -51,14 +52,14 @@ class Mover : public TileSamples<Data, (Region.vector > 1)> {
   }
   static HW_INLINE bool is_idle() { return own_row() >= lesser(Region.rows, kDown); }
 
-  static HW_INLINE int row_of(unsigned turn) { return turn / kTurnsAcross * kDown; }
-  static HW_INLINE int column_of(unsigned turn) {
-    return turn % kTurnsAcross * kAcross * Region.vector;
+  static HW_INLINE TilePlace place_of(unsigned turn) {
+    return {static_cast<int>(turn / kTurnsAcross * kDown),
+            static_cast<int>(turn % kTurnsAcross * kAcross * Region.vector)};
   }
   // In most turns the compiler can tell that every lane has one.
-  static HW_INLINE bool has_vector(int row, int column) {
-    return (row + kDown <= Region.rows || row + own_row() < Region.rows) &&
-           (column + kAcross * Region.vector <= kColumns || column + own_column() < kColumns);
+  static HW_INLINE bool has_vector(TilePlace at) {
+    return (at.row + kDown <= Region.rows || at.row + own_row() < Region.rows) &&
+           (at.column + kAcross * Region.vector <= kColumns || at.column + own_column() < kColumns);
   }
 
  private:
@@ -74,13 +75,12 @@ class RealigningMover : Mover<Region, Layout, Data> {
       : Base(tile, memory), columns_(tile.sizes.column) {}
 
   HW_INLINE void fetch() const {
-    this->template for_each_vector<64>([&](int row, int column, int /*turn*/) {
-      const int early = misalignment(row);
-      const int first = this->position(row, column).column - early / 2;
+    this->template for_each_vector<64>([&](TilePlace at, int /*turn*/) {
+      const int early = misalignment(at);
+      const int first = this->position(at).column - early / 2;
       const int samples =
-          this->has_row(row) && first > -8 ? lesser(greater(columns_ - first, 0), 8) : 0;
-      ptx::start_partial_copy(2 * samples, this->shared(row, column),
-                              this->global(row, column) - early);
+          this->has_row(at) && first > -8 ? lesser(greater(columns_ - first, 0), 8) : 0;
+      ptx::start_partial_copy(2 * samples, this->shared(at), this->global(at) - early);
     });
   }
 
@@ -88,31 +88,30 @@ class RealigningMover : Mover<Region, Layout, Data> {
   HW_INLINE void realign() const {
     HW_UNROLL
     for (int turn = 0; turn < Base::kTurns; ++turn) {
-      const int row = Base::row_of(turn);
-      const int column = Base::column_of(turn);
-      const bool has_vector = !Base::is_idle() && Base::has_vector(row, column);
+      const TilePlace at = Base::place_of(turn);
+      const bool has_vector = !Base::is_idle() && Base::has_vector(at);
       Word words[8] = {};
       // The overhang becomes zeros again.
-      if (has_vector && column + Base::own_column() < Region.columns) {
-        load_words<4>(words, this->shared(row, column));
-        load_words<4>(words + 4, this->shared(row, column + 8));
+      if (has_vector && at.column + Base::own_column() < Region.columns) {
+        load_words<4>(words, this->shared(at));
+        load_words<4>(words + 4, this->shared({at.row, at.column + 8}));
       }
-      shift_down(words, misalignment(row));
+      shift_down(words, misalignment(at));
       // What came before the row's start is another row's.
-      const int first = this->position(row, column).column;
+      const int first = this->position(at).column;
       HW_UNROLL
       for (int i = 0; i < 4; ++i)
         words[i] &= first + 2 * i >= 0 ? ~0U : first + 2 * i == -1 ? 0xffff0000 : 0;
       ptx::sync_warp();
-      if (has_vector) store_words<4>(words, this->shared(row, column));
+      if (has_vector) store_words<4>(words, this->shared(at));
     }
   }
 
  private:
   using Base = Mover<Region, Layout, Data>;
 
-  HW_INLINE int misalignment(int row) const {
-    return reinterpret_cast<unsigned long long>(this->global(row, 0)) % 16;
+  HW_INLINE int misalignment(TilePlace at) const {
+    return reinterpret_cast<unsigned long long>(this->global({at.row, 0})) % 16;
   }
 
   static HW_INLINE void shift_down(Word (&words)[8], int bytes) {

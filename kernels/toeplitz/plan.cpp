@@ -1,16 +1,17 @@
 #include "kernels/toeplitz/plan.h"
 
 #include <algorithm>
-#include <cmath>
 #include <limits>
 
 #include "kernels/core/planning/sharing.h"
+#include "kernels/toeplitz/cost.h"
 
 namespace halfwave::toeplitz {
 namespace {
 
 constexpr int kMostLineTaps = 257;
 constexpr int kMostTaps = 64;
+constexpr int kHighestStack = 9;
 constexpr int kMostSums = 112;          // In a lane.
 constexpr int kMostUnrolledMmas = 800;  // More would take long to compile.
 
@@ -26,106 +27,10 @@ Launch launch_for(const Problem& problem, const Device& device, Role made, Toepl
       view.strides[kMaxRank - i] = stride;
       stride *= problem.axes()[problem.rank - i].length(role);
     }
-    view.item_stride = stride;
+    view.item_stride = channels_last || role == Role::kTaps ? stride : stride * problem.groups;
     view.channel_stride = channels_last ? 1 : stride;
   }
   return {direct_sum(problem, made, operands), made, tiles, device};
-}
-
-double mma_count(const ToeplitzShape& shape) {
-  const Interval live = shape.live_blocks();
-  const double band =
-      shape.grad_taps ? divide_up(shape.band, 2) : lesser(shape.band, live.end - live.first) / 2.0;
-  return band * shape.row_taps * shape.tiles.group_rows * shape.tiles.blocks;
-}
-
-constexpr double kInstructionCycles = 0.3;  // Of a busy multiprocessor.
-
-// Those that it takes over one warp's batch, without the copies.
-double arithmetic_cycles(const ToeplitzShape& shape, const Device& device) {
-  constexpr double kMmaCycles = 1.7;
-  constexpr double kLoadCycles = 3;
-  const ToeplitzTiles& tiles = shape.tiles;
-  const double terms = shape.parts() * (shape.parts() + 1) / 2.0;
-  const int rows = shape.row_taps + tiles.group_rows - 1;
-  const Interval live = shape.live_blocks();
-  const double loads = rows * (shape.grad_taps ? tiles.blocks * divide_up(shape.band, 2)
-                                               : (live.end - live.first) / 2.0);
-  const double sums =
-      shape.grad_taps ? shape.row_taps * 2 * shape.band : 2 * tiles.group_rows * tiles.blocks;
-  return kInstructionCycles * (4 * sums + 40) +
-         shape.depth_taps * terms *
-             std::hypot(kMmaCycles * device.mma_slowdown() * mma_count(shape), kLoadCycles * loads);
-}
-
-// The work of the multiprocessor that has the most.
-struct Share {
-  Share(const Launch& launch, const Device& device)
-      : blocks(real(divide_up<int64_t>(launch.blocks(), device.multiprocessors))),
-        waves(std::ceil(blocks / launch.resident_blocks)),
-        turns(divide_up(divide_up(launch.arguments.tiles, launch.shape.tiles.count),
-                        launch.arguments.slices.value * launch.shape.workers())) {}
-
-  double blocks;
-  double waves;
-  double turns;
-};
-
-double contiguous_cycles(const Launch& launch, const Device& device) {
-  constexpr double kTripCycles = 1500;  // Of a warp alone, as is the next.
-  constexpr double kAloneSlowdown = 7;
-  const ToeplitzShape& shape = launch.shape;
-  const auto copies = [&](const CopiedRegion& region, bool read) {
-    const bool through_registers = read && (shape.parts() > 1 || region.vector == 1);
-    const int each = region.realigned    ? 50
-                     : through_registers ? 8 + 2 * shape.parts() * region.vector
-                                         : 6;
-    return shape.tiles.count * (20 + region.turns() * each);
-  };
-  const double busy = arithmetic_cycles(shape, device) +
-                      kInstructionCycles * (shape.depth_taps * copies(shape.window, true) +
-                                            copies(shape.tile, shape.grad_taps));
-  const auto [blocks, waves, turns] = Share(launch, device);
-  return (turns + 0.5) *
-         std::hypot(blocks * shape.warps * busy,
-                    waves * (shape.depth_taps * kTripCycles + kAloneSlowdown * busy));
-}
-
-double channels_last_cycles(const Launch& launch, const Device& device) {
-  constexpr double kLockstepSlowdown = 1.2;
-  constexpr double kBarrierCycles = 720;  // Of a step, and where it waits for the one stage.
-  constexpr double kWaitCycles = 1870;
-  constexpr double kPixelCycles = 1.35;  // For a request, whatever its size.
-  constexpr double kStartCycles = 3300;
-  constexpr double kDiagonalCycles = 100;  // For each row of the gradient.
-  const ToeplitzShape& shape = launch.shape;
-  const auto [blocks, waves, turns] = Share(launch, device);
-  const int pixels =
-      shape.tiles.count * (shape.depth_taps * shape.window.rows * shape.window.columns +
-                           shape.height() * shape.width());
-  const double requests = pixels * (shape.bulk_loads ? 1 : 1.5 * 8 / shape.channel_vector);
-  const double waits =
-      shape.depth_taps * (shape.grad_taps && shape.stages == 1 ? kWaitCycles : kBarrierCycles);
-  const double step = std::hypot(
-      blocks * shape.warps * kLockstepSlowdown * arithmetic_cycles(shape, device) + waves * waits,
-      blocks * requests * kPixelCycles);
-  return turns * step +
-         waves * (kStartCycles + (shape.grad_taps ? shape.row_taps * kDiagonalCycles : 0));
-}
-
-// Within a quarter of the times of the benchmark's cases on an H200.
-double seconds_of(const Problem& problem, const Device& device, const Launch& launch) {
-  constexpr double kLaunchSeconds = 4e-6;
-  constexpr double kNextLaunchSeconds = 3e-6;
-  const ToeplitzShape& shape = launch.shape;
-  const double cycles = shape.channels_last() ? channels_last_cycles(launch, device)
-                                              : contiguous_cycles(launch, device);
-  const double memory = problem.signal_bytes() / (4e12 * device.memory_speed());
-  const double layout = shape.channels_last()   ? 2e-6 + 0.1 * memory
-                        : problem.channels_last ? device.transposing_seconds(problem.signal_bytes())
-                                                : 0;
-  return kLaunchSeconds + std::hypot(cycles / (1.75e9 * device.clock_speed()), memory) + layout +
-         (shape.grad_taps && launch.arguments.slices.value > 1 ? kNextLaunchSeconds : 0);
 }
 
 // The outputs, or the inputs, on the last axis but `from_last`.
@@ -137,7 +42,7 @@ int size_of(const Problem& problem, Role made, int from_last) {
 int64_t dilation_of(const Axis& axis) { return axis.taps > 1 ? axis.dilation : 1; }
 
 bool is_shared(const ToeplitzShape& shape) {
-  const auto [group_rows, groups, blocks, count, channels] = shape.tiles;
+  const auto [group_rows, groups, blocks, count, channels, planes] = shape.tiles;
   if (shape.whole) return false;
   if (shape.line) return groups == 16 ? blocks == 7 : groups == 4 && blocks == 3;
   const auto is = [&](int rows, int high, int wide) {
@@ -146,6 +51,17 @@ bool is_shared(const ToeplitzShape& shape) {
   // With channels last, only small tiles fit.
   if (channels > 1) return channels == 16 && (is(2, 16, 3) || is(4, 4, 2));
   return is(4, 16, 4) || is(2, 16, 6) || is(4, 4, 3) || is(2, 8, 2);
+}
+
+// Their kernels are made for one number of rows, so a model whose sizes change gets few of them.
+bool has_compact_planes(const Job& job) {
+  if (job.problem.rank != 2) return false;
+  const auto axes = job.problem.axes();
+  const auto is_small = [](const Axis& axis) {
+    return std::max(axis.size, axis.outputs()) <= kLargestCompact;
+  };
+  return std::ranges::all_of(axes, is_small) && dilation_of(axes[0]) == 1 &&
+         (axes[0].size == axes[1].size || has_lasting_sizes(job));
 }
 
 ToeplitzTiles fastest_tiles(const Job& job, Role made) {
@@ -166,17 +82,30 @@ ToeplitzTiles fastest_tiles(const Job& job, Role made) {
   };
   const bool reads_channels_last = problem.channels_last && problem.rank > 1 &&
                                    problem.dtype != kFp32 && problem.groups % 2 == 0;
+  const Axis& depth = problem.axes()[0];
+  const bool stacks = problem.rank == 3 && depth.taps > 1 && depth.taps <= kHighestStack &&
+                      depth.dilation == 1 && size_of(problem, made, 2) > 1;
   const auto consider = [&](ToeplitzTiles tiles) {
     tiles.count = 16 / tiles.groups;
-    if (4 * tiles.group_rows * tiles.blocks > kMostSums) return;
     compare(tiles);
+    if (stacks) {
+      ToeplitzTiles stacked = tiles;
+      stacked.planes = static_cast<int>(depth.taps);
+      compare(stacked);
+    }
     for (tiles.channels = 32; reads_channels_last && tiles.channels >= 8; tiles.channels /= 2)
       compare(tiles);
   };
   const bool line = problem.rank == 1;
+  if (has_compact_planes(job)) {
+    consider({.group_rows = size_of(problem, made, 1),
+              .groups = 1,
+              .blocks = divide_up(size_of(problem, made, 0), 8)});
+  }
   for (int group_rows = line ? 1 : 4; group_rows > 0; group_rows /= 2) {
     // A line's rows lie end to end, and so must be an odd number of blocks long.
     for (int blocks = line ? 9 : 8; blocks > 0; blocks -= line ? 2 : 1) {
+      if (4 * group_rows * blocks > kMostSums) continue;
       const int rows =
           line ? divide_up(size_of(problem, made, 0), 8 * blocks)
                : divide_up(size_of(problem, made, 1),
@@ -235,6 +164,8 @@ std::string_view unsupported_reason(const Problem& problem, const Device& device
       return "it takes up to 64 taps an axis, or 257 on a line. Along the last axis, a dilation's "
              "gaps count";
     if (axis.padded() > 1 << 30) return "an axis may have 2^30 samples with its padding";
+    if (last && problem.rank > 1 && axis.padded() > kLongestRow)
+      return "a plane's rows must have under 2^23 samples with their padding";
     tiles *= last ? divide_up(axis.padded(), 8) : axis.padded();
     if (tiles > 1 << 30) return "a channel may have 2^33 samples in all its items";
   }
@@ -271,7 +202,9 @@ void describe(std::ostream& text, const Job& job, const Plan& plan, Role made) {
   text << "\n  tiles: " << shape.height() << 'x' << shape.width() << ", " << shape.tiles.count
        << " a warp, in groups of " << shape.tiles.group_rows
        << " rows\n  kernel: " << launch.blocks() << " blocks of " << shape.warps
-       << (shape.channels_last() ? " warps with a channel each, " : " warps, ")
+       << (shape.channels_last() ? " warps with a channel each, "
+           : shape.stacked()     ? " warps with a plane each, "
+                                 : " warps, ")
        << launch.call().shared_bytes << " bytes of shared memory";
 }
 

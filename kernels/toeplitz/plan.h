@@ -7,6 +7,11 @@
 
 namespace halfwave::toeplitz {
 
+// The most elements from one row of a plane to the next. The bytes between a tile's rows are then
+// an int, under any dilation.
+inline constexpr int64_t kLongestRow = (int64_t{1} << 23) - 1;
+inline constexpr int kLargestCompact = 16;  // Rows or columns of a compact plane.
+
 struct Plan {
   PerResult<ToeplitzTiles> tiles;
 };
@@ -37,6 +42,7 @@ struct Launch {
 
  private:
   [[nodiscard]] int64_t all_gradients() const;  // Of the taps and the biases.
+  [[nodiscard]] int items() const;
   [[nodiscard]] Position extent(bool of_taps) const;
   void cut_into_tiles(bool may_realign);
   void map_tensors(const Device& device);

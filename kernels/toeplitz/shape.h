@@ -40,6 +40,7 @@ struct TileLayout {
   int skew = 0;
   int tile = 0;
   int part = 0;
+  int origin = 0;  // The offset of the first sample that has a place.
 
   [[nodiscard]] constexpr int offset(int row, int column = 0) const {
     return row * pitch + static_cast<int>(static_cast<unsigned>(row) / group_rows) * skew +
@@ -55,6 +56,9 @@ struct ToeplitzTiles {
   int blocks = 8;    // Of 8 columns.
   int count = 1;     // That a warp takes at a time.
   int channels = 1;  // Of a block. With several, it reads and writes channels-last tensors.
+  // Of a volume. With several, a block has a warp for each tap in depth, and they share the windows
+  // of a *stack* of so many planes.
+  int planes = 1;
 
   [[nodiscard]] constexpr bool channels_last() const { return channels > 1; }
   [[nodiscard]] constexpr int rows() const { return groups * group_rows; }
@@ -71,7 +75,6 @@ struct SquareGrid {
   int turns_down = 0;
   int turns_across = 0;
 
-  constexpr SquareGrid() = default;
   constexpr SquareGrid(const CopiedRegion& region, int tiles) {
     for (int wide = 1; wide <= kRuns / tiles; ++wide) {
       const int high = kRuns / tiles / wide;
@@ -94,6 +97,9 @@ struct ToeplitzShape {
   bool repairs = false;    // It makes only what is flagged.
   bool line = false;
   bool whole = false;  // Each item is one tile.
+  // Each is even one group of rows. Its padding then takes no room and no products.
+  bool compact = false;
+  bool near_items = false;  // They are whole, and the bytes from one to the next are an int.
   ToeplitzTiles tiles{};
   int depth_taps = 1;  // These two count what a warp has at a time.
   int row_taps = 1;
@@ -109,8 +115,9 @@ struct ToeplitzShape {
   bool bulk_stores = false;
 
   [[nodiscard]] constexpr bool channels_last() const { return tiles.channels_last(); }
-  // The warps of a block that share a channel.
-  [[nodiscard]] constexpr int workers() const { return warps / tiles.channels; }
+  [[nodiscard]] constexpr bool stacked() const { return tiles.planes > 1; }
+  // The warps of a block that share a channel, and take batches of their own.
+  [[nodiscard]] constexpr int workers() const { return warps / tiles.channels / tiles.planes; }
 
   // What needs fp32 is served as the sum of three bf16 parts, which is exact.
   [[nodiscard]] constexpr int parts() const {
@@ -133,6 +140,14 @@ struct ToeplitzShape {
     if (!whole || line) return {0, tiles.blocks + band - 1};
     return {window.left / 8, divide_up(window.left + window.columns, 8)};
   }
+  [[nodiscard]] constexpr Interval live_rows() const {
+    return compact ? Interval{window.top, window.top + window.rows}
+                   : Interval{0, row_taps + tiles.group_rows - 1};
+  }
+  // The 16 x 8 sums that one row of the gradient takes.
+  [[nodiscard]] constexpr int fragments() const {
+    return compact ? tiles.blocks : divide_up(band, 2);
+  }
   // A small filter stays in registers.
   [[nodiscard]] constexpr bool holds_bands() const {
     return !grad_taps && depth_taps == 1 && parts() == 1 && tiles.group_rows > 1 &&
@@ -151,7 +166,13 @@ struct ToeplitzShape {
     return layout;
   }
   [[nodiscard]] constexpr TileLayout window_layout() const {
-    return layout(window_height(), window_width() + window.overhang(), 2);
+    if (!compact) return layout(window_height(), window_width() + window.overhang(), 2);
+    const Interval live = grad_taps ? Interval{0, 2} : live_blocks();
+    TileLayout layout{.pitch = 16 * (live.end - live.first)};
+    layout.tile = window.rows * layout.pitch | 16;
+    layout.part = tiles.count * layout.tile;
+    layout.origin = layout.offset(window.top, 8 * live.first);
+    return layout;
   }
   [[nodiscard]] constexpr TileLayout tile_layout() const {
     return layout(height(), width() + tile.overhang(),
@@ -163,11 +184,13 @@ struct ToeplitzShape {
   // A warp's memory has its windows, its tiles, and then a word for each place in each row's band:
   // two neighbouring taps, or one tap's gradient.
   [[nodiscard]] constexpr int band_words() const { return 8 * band + 8; }
-  [[nodiscard]] constexpr int filter_words() const { return depth_taps * row_taps * band_words(); }
-  [[nodiscard]] constexpr int tiles_start() const { return parts() * window_layout().part; }
-  [[nodiscard]] constexpr int diagonals_pitch() const {
-    return row_taps * 8 * round_up(band, 2) + 4;
+  // In a stack, each warp has the filter's rows of one depth, and up to two of the windows.
+  [[nodiscard]] constexpr int filter_words() const {
+    return (stacked() ? 1 : depth_taps) * row_taps * band_words();
   }
+  [[nodiscard]] constexpr int window_bytes() const { return parts() * window_layout().part; }
+  [[nodiscard]] constexpr int tiles_start() const { return (stacked() ? 2 : 1) * window_bytes(); }
+  [[nodiscard]] constexpr int diagonals_pitch() const { return row_taps * 16 * fragments() + 4; }
   [[nodiscard]] constexpr int filter_start() const {
     const int end = tiles_start() + (grad_taps ? parts() : 1) * tile_layout().part;
     // The gradient's diagonals are summed in the place of the first two.
@@ -206,13 +229,15 @@ struct ToeplitzShape {
 struct ToeplitzArguments {
   DirectSum sum;
   bool prefetches = false;
-  int lead = 0;                // Columns of a window before its first tap, which align it.
-  Position dilation{1, 1, 1};  // Across, the bands have zeros between their taps.
+  int lead = 0;        // Columns of a window before its first tap, which align it.
+  int tap_stride = 1;  // Or -1: a filter is contiguous.
+  int depth_dilation = 1;
+  int dilation_across = 1;  // The bands have zeros between their taps.
   Divisor taps_across{};
   Divisor tiles_across{};
   Divisor tiles_down{};
-  Divisor planes{};
-  int tiles = 0;  // In a channel.
+  Divisor planes{};  // Or stacks.
+  int tiles = 0;     // In a channel.
   // A block's index counts these, from the fastest on, and then the channels. With channels last
   // those come first, so that the parts of a cache line are wanted at about the same time.
   Divisor channel_groups{};

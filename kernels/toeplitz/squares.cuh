@@ -56,9 +56,9 @@ class SquareMover {
       HW_UNROLL
       for (int first = 0; first < 8; first += S.channel_vector) {
         ptx::start_copy_of<2 * S.channel_vector>(
-            samples.exists(row, column) & has(first),
+            samples.exists({row, column}) & has(first),
             stage + staged(own_, lane() / 4, row, column) + 2 * first,
-            samples.global(row, column) + 2 * first);
+            samples.global({row, column}) + 2 * first);
       }
     });
   }
@@ -66,11 +66,11 @@ class SquareMover {
   HW_INLINE void send(const TileInTensor& tile) const {
     const Samples samples = own_samples(tile);
     for_each_pixel([&](const Word* channels, int row, int column) {
-      const bool wanted = is_in_region(own_, row, column) & samples.exists(row, column);
+      const bool wanted = is_in_region(own_, row, column) & samples.exists({row, column});
       HW_UNROLL
       for (int first = 0; first < 8; first += S.channel_vector) {
         ptx::store_if<2 * S.channel_vector>(wanted & has(first), channels + first / 2,
-                                            samples.global(row, column) + 2 * first);
+                                            samples.global({row, column}) + 2 * first);
       }
     });
   }
@@ -137,7 +137,8 @@ class SquareMover {
 
   static HW_INLINE char* planar(const Square& first, int channel, int row, int column) {
     const int in_group = static_cast<unsigned>(row) % Layout.group_rows;
-    return WarpTiles<S>::memory_of(first.channel + channel) + Start + first.tile * Layout.tile +
+    return WarpTiles<S>::memory_of(first.channel + channel) + Start - Layout.origin +
+           first.tile * Layout.tile +
            Layout.offset(Region.top + first.row + in_group, Region.left + first.column) +
            Layout.offset(row - in_group, column);
   }

@@ -49,11 +49,20 @@ struct TileInTensor {
   Position corner;
   Position sizes;
   int row_step;
+  long long item_stride;
+  int items;  // From this one on.
 };
 
-// The samples of such a tile from one on. Rows and columns count from that one, and are the same
-// in all lanes, so each address is an instruction or two away from its address.
-template <Scalar Data, bool DenseRows>
+// Of a vector among some tiles of neighbouring items.
+struct TilePlace {
+  int row;
+  int column;
+  int item = 0;
+};
+
+// The samples of such a tile from one on. Places count from that one, and are the same in all
+// lanes, so each address is an instruction or two away from its address.
+template <Scalar Data, bool DenseRows, int Items = 1>
 class TileSamples {
  public:
   HW_INLINE TileSamples(const TileInTensor& tile, int row, int column)
@@ -62,22 +71,27 @@ class TileSamples {
         row_step_(tile.row_step),
         rows_(static_cast<unsigned>(first_.depth) < tile.sizes.depth ? tile.sizes.row : 0),
         columns_(tile.sizes.column),
+        items_(tile.items),
+        item_bytes_(kBytes * tile.item_stride),
         row_bytes_(kBytes * tile.row_step * tile.tensor.strides[1]),
         column_bytes_(DenseRows ? kBytes : kBytes * tile.tensor.strides[2]),
         start_(ptx::opaque(static_cast<char*>(tile.tensor.data) +
                            kBytes * tile.tensor.offset(tile.plane, first_))) {}
 
-  HW_INLINE Position position(int row, int column) const {
-    return {first_.depth, first_.row + row * row_step_, first_.column + column};
+  HW_INLINE Position position(TilePlace at) const {
+    return {first_.depth, first_.row + at.row * row_step_, first_.column + at.column};
   }
-  HW_INLINE bool has_row(int row) const {
-    return static_cast<unsigned>(position(row, 0).row) < rows_;
+  HW_INLINE bool has_row(TilePlace at) const {
+    return static_cast<unsigned>(position(at).row) < rows_;
   }
-  HW_INLINE bool exists(int row, int column) const {
-    return has_row(row) & (static_cast<unsigned>(first_.column + column) < columns_);
+  // Left to itself, the compiler would find each item's row and column anew.
+  HW_INLINE bool exists(TilePlace at) const {
+    const bool in_plane = has_row(at) & (static_cast<unsigned>(position(at).column) < columns_);
+    return Items == 1 ? in_plane : at.item < ptx::opaque(in_plane ? items_ : 0);
   }
-  HW_INLINE char* global(int row, int column) const {
-    return start_ + row * row_bytes_ + column * column_bytes_;
+  HW_INLINE char* global(TilePlace at) const {
+    char* const first = start_ + 1LL * at.row * row_bytes_ + at.column * column_bytes_;
+    return Items == 1 ? first : ptx::opaque(first) + 1LL * at.item * item_bytes_;
   }
 
  private:
@@ -87,7 +101,9 @@ class TileSamples {
   int row_step_;
   unsigned rows_;
   unsigned columns_;
-  long long row_bytes_;
+  int items_;
+  int item_bytes_;  // See ToeplitzShape::near_items.
+  int row_bytes_;   // See toeplitz::kLongestRow.
   long long column_bytes_;
   char* start_;
 };
@@ -125,7 +141,7 @@ class WarpTiles {
       first_channel = S.tiles.channels * arguments.channel_groups.split(index);
     slice = arguments.slices.split(index);
     first_tap.row = S.row_taps * arguments.row_chunks.split(index);
-    first_tap.depth = arguments.depth_chunks.split(index);
+    first_tap.depth = S.stacked() ? warp : arguments.depth_chunks.split(index);
     if constexpr (!S.channels_last()) first_channel = index;
     channel = S.channels_last() ? lesser(first_channel + warp, channels() - 1) : index;
   }
@@ -143,7 +159,7 @@ class WarpTiles {
   }
 
   // Among the warps that share a channel, or all of a repair's flags.
-  HW_INLINE int worker() const { return S.channels_last() ? slice : slice * S.warps + warp; }
+  HW_INLINE int worker() const { return S.workers() == 1 ? slice : slice * S.warps + warp; }
   HW_INLINE int workers() const { return arguments_.slices.value * S.workers(); }
 
   HW_INLINE TileBatch first_batch() const { return {channel, worker()}; }
@@ -165,30 +181,35 @@ class WarpTiles {
     const int column = S.width() * arguments_.tiles_across.split(number);
     const unsigned down = arguments_.tiles_down.split(number);
     const int row = down / S.row_step * S.row_step * S.height() + down % S.row_step;
-    const int depth = arguments_.planes.split(number);
+    const int depth = S.tiles.planes * arguments_.planes.split(number) + (S.stacked() ? warp : 0);
     return {exists, number, {depth, row, column}};
   }
 
-  // The window that a tile has from one tap on.
+  // The window that a tile has from one tap on. A compact gradient's is the whole plane.
   HW_INLINE TileInTensor window(const ToeplitzTile& tile, int channel, Position tap) const {
     const DirectSum& sum = arguments_.sum;
     return {sum.source.values,
             {S.grad_taps ? 0 : tile.item, channel, S.grad_taps ? tile.item : 0},
-            {tile.corner.depth + tap.depth * arguments_.dilation.depth + sum.depth.first,
-             tile.corner.row + tap.row * S.row_step + sum.down.first,
+            {tile.corner.depth + tap.depth * arguments_.depth_dilation + sum.depth.first,
+             S.grad_taps && S.compact ? 0 : tile.corner.row + tap.row * S.row_step + sum.down.first,
              tile.corner.column + sum.across.first - arguments_.lead},
             {tile.exists ? sum.depth.sources : 0, sum.down.sources, sum.across.sources},
-            S.row_step};
+            S.row_step,
+            S.grad_taps ? sum.source.values.channel_stride : sum.source.values.item_stride,
+            arguments_.tiles - tile.item};
   }
   // The tile itself: of the result, or for the filter's gradient of the output's.
   HW_INLINE TileInTensor in_tensor(const ToeplitzTile& tile, int channel) const {
     const DirectSum& sum = arguments_.sum;
     const auto size = [](const SumAxis& axis) { return S.grad_taps ? axis.taps : axis.results; };
-    return {(S.grad_taps ? sum.filters : sum.result).values,
+    const SumTensor& tensor = (S.grad_taps ? sum.filters : sum.result).values;
+    return {tensor,
             {tile.item, channel, 0},
             tile.corner,
             {tile.exists ? size(sum.depth) : 0, size(sum.down), size(sum.across)},
-            S.row_step};
+            S.row_step,
+            tensor.item_stride,
+            arguments_.tiles - tile.item};
   }
 
   static HW_INLINE char* memory_of(int warp) {
@@ -196,8 +217,16 @@ class WarpTiles {
     constexpr int kSkew = S.vector_skew();
     return reinterpret_cast<char*>(ptx::shared_memory()) + warp * kBytes + (warp >> 3) * kSkew;
   }
-  HW_INLINE char* windows() const { return memory_of(warp); }
-  HW_INLINE char* tiles() const { return windows() + kTilesStart; }
+  // In a stack, those of the plane that lies so much deeper than the warp's.
+  HW_INLINE char* windows(int deeper = 0) const {
+    constexpr int kBytes = S.window_bytes();
+    const int plane = warp + (S.stacked() ? deeper : 0);
+    const bool beyond = S.stacked() && plane >= S.tiles.planes;
+    return (beyond ? memory_of(plane - S.tiles.planes) + kBytes : memory_of(plane)) -
+           kWindow.origin;
+  }
+  static HW_INLINE char* tiles_of(int warp) { return memory_of(warp) + kTilesStart; }
+  HW_INLINE char* tiles() const { return tiles_of(warp); }
   static HW_INLINE Word* filter_of(int warp) {
     return reinterpret_cast<Word*>(memory_of(warp) + kFilterStart);
   }
@@ -213,9 +242,14 @@ class WarpTiles {
 
   // Padding is never copied, and so is cleared once.
   HW_INLINE void clear() const {
-    constexpr int kBytes = S.used_bytes();
-    const Word zeros[4] = {};
-    for (int at = 16 * lane(); at < kBytes; at += 16 * 32) store_words<4>(zeros, windows() + at);
+    const auto clear_bytes = [&](int first, int end) {
+      const Word zeros[4] = {};
+      for (int at = first + 16 * lane(); at < end; at += 16 * 32)
+        store_words<4>(zeros, memory_of(warp) + at);
+    };
+    constexpr int kEnd = S.used_bytes();
+    clear_bytes(0, S.grad_taps || S.repairs_lines() ? kFilterStart : kTilesStart);
+    clear_bytes(kFilterStart, kEnd);
     ptx::sync_warp();
   }
 

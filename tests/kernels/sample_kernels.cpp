@@ -99,6 +99,9 @@ class Sampler {
       DirectResult planes(depthwise_planes(2, 2, axis, axis), made, device_);
       planes.sum_all(note_);
       planes.check_and_repair(note_);
+      planes.sum_all(note_, ToeplitzTiles{8, 1, 1, 16});
+      DirectResult(depthwise_volumes(1, 2, axis, axis, axis), made, device_)
+          .sum_all(note_, ToeplitzTiles{.groups = 8, .blocks = 1, .count = 2, .planes = 3});
       Problem odd = depthwise_planes(2, 16, axis, same_axis(19, 3));
       DirectResult(odd, made, device_).sum_all(note_);
       odd.channels_last = true;

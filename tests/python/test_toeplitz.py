@@ -5,7 +5,14 @@ import torch
 
 import halfwave
 from promise_support import FILTERS, SIGNALS, assert_promises
-from support import assert_matches_float64, convolve, in_channels_last, leaves
+from support import (
+    assert_matches_float64,
+    convolve,
+    in_channels_last,
+    leaves,
+    relative_error,
+    stock,
+)
 
 BF16, FP16, FP32 = torch.bfloat16, torch.float16, torch.float32
 # Little over one rounding of the result.
@@ -16,9 +23,10 @@ LAYERS = [
     ((9, 3, 28, 28), (7, 7), "same", FP16),
     ((37, 2, 14, 14), (7, 7), "same", BF16),
     ((20, 2, 7, 7), (13, 13), "same", BF16),
-    ((2, 2, 131, 77), (31, 4), (2, 9), BF16),
+    ((4, 2, 131, 77), (31, 4), (2, 9), BF16),
     ((7, 3, 27, 19), (7, 7), "same", BF16),
-    ((3, 2, 1111), (31,), "same", FP16),
+    ((8, 3, 27, 19), (7, 7), "same", BF16),
+    ((4, 2, 1111), (31,), "same", FP16),
     ((2, 2, 70, 90), (1, 64), 0, FP16),
     ((3, 2, 29, 40), (5, 5), 2, FP32),
     ((3, 2, 5000), (257,), "causal", BF16),
@@ -48,6 +56,46 @@ def test_it_has_direct_convolutions_error(sizes, taps, padding, dtype):
         input = SIGNALS[signal](sizes).to(tensors[0])
         weight = FILTERS[filter](tensors[1].shape).to(input)
         assert_promises(input, weight, SIGNALS[gradient], algorithm="toeplitz", **options)
+
+
+# Small batches would get other tiles.
+LARGE_BATCHES = [
+    ((70, 512, 14, 14), (27, 27), "same", BF16, "16 a warp, in groups of 14 rows"),
+    ((130, 384, 14, 14), (7, 7), "same", FP16, "16 a warp, in groups of 14 rows"),
+    ((67, 1024, 7, 7), (13, 13), "same", BF16, "16 a warp, in groups of 7 rows"),
+    ((99, 640, 10, 12), (11, 4), (3, 0), BF16, "16 a warp, in groups of 6 rows"),
+    ((2, 64, 31, 37, 45), (3, 3, 3), 2, BF16, "with a plane each"),
+    ((1, 64, 24, 64, 128), (5, 5, 5), (1, 2, 2), FP16, "with a plane each"),
+]
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(("sizes", "taps", "padding", "dtype", "tiles"), LARGE_BATCHES, ids=str)
+def test_it_takes_compact_planes_and_stacks(sizes, taps, padding, dtype, tiles):
+    def as_last_channels(input, weight, bias, *, groups, **options):
+        """Float64 would take long over all of them."""
+        whole = []
+        for own, axis in (input, 1), (weight, 0), (bias, 0):
+            others = [own.detach()] * (sizes[1] // groups - 1)
+            whole.append(torch.cat([*others, own], axis))
+        assert tiles in str(halfwave.explain(*whole, groups=sizes[1], **options))
+        return convolve(*whole, groups=sizes[1], **options)[:, -groups:]
+
+    few = sizes[0], 2, *sizes[2:]
+    input, weight, bias = operands(few, taps, dtype)
+    options = {"padding": padding, "groups": 2}
+    output = as_last_channels(input, weight, bias, algorithm="toeplitz", **options)
+    grad_output = torch.randn_like(output)
+    wide = [each.detach().double().requires_grad_() for each in (input, weight, bias)]
+    exact = stock(*wide, **options)
+    results = output, *torch.autograd.grad(output, (input, weight, bias), grad_output)
+    references = exact, *torch.autograd.grad(exact, wide, grad_output.double())
+    for result, reference in zip(results, references, strict=True):
+        assert relative_error(result, reference) < 1.5 * LIMITS[dtype]
+
+    options |= {"algorithm": "toeplitz", "call": as_last_channels}
+    assert_promises(SIGNALS["nan"](few).to(input), weight, SIGNALS["ramp"], bias, **options)
+    assert_promises(input, weight, SIGNALS["infinity"], bias, **options)
 
 
 @pytest.mark.gpu

@@ -199,6 +199,7 @@ inline void await_earlier_kernel() {}
 inline void let_next_kernel_start() {}
 inline Word* opaque_shared(Word* pointer) { return pointer; }
 inline char* opaque(char* pointer) { return pointer; }
+inline int opaque(int number) { return number; }
 
 inline float multiply_add(float a, float b, float c) { return std::fma(a, b, c); }
 inline double multiply_add(double a, double b, double c) { return std::fma(a, b, c); }

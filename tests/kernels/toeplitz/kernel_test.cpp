@@ -17,7 +17,7 @@ TEST_CASE("The Toeplitz kernels have direct convolution's error") {
       GENERATE(depthwise_planes(5, 2, same_axis(14, 7), same_axis(14, 7)),
                depthwise_planes(1, 2, Axis{.size = 70, .taps = 4}, same_axis(75, 13), kFp16),
                depthwise_volumes(2, 2, same_axis(4, 3), same_axis(9, 2), same_axis(12, 5), kFp32),
-               depthwise_planes(3, 2, same_axis(9, 3), same_axis(27, 9)),
+               depthwise_planes(4, 2, same_axis(9, 3), same_axis(27, 9)),
                depthwise_planes(2, 2, dilated(22, 5, 3), dilated(30, 7, 2)),
                depthwise_volumes(1, 2, dilated(6, 2, 3), dilated(7, 3, 2), dilated(21, 3, 5)),
                Problem{2, 2, 1, 1, 1, {dilated(999, 4, 16)}, kFp16},
@@ -30,10 +30,31 @@ TEST_CASE("The Toeplitz kernels have direct convolution's error") {
   }
 }
 
+TEST_CASE("The Toeplitz kernels take compact planes, and stacks of a volume's") {
+  const auto [problem, tiles] = GENERATE(table<Problem, ToeplitzTiles>(
+      {{depthwise_planes(37, 2, same_axis(14, 27), same_axis(14, 27)), {14, 1, 2, 16}},
+       {depthwise_planes(20, 2, same_axis(7, 13), same_axis(7, 5), kFp16), {7, 1, 1, 16}},
+       {depthwise_planes(3, 2, Axis{.size = 9, .taps = 4}, dilated(12, 3, 5), kFp32),
+        {9, 1, 2, 16}},
+       {depthwise_volumes(2, 2, same_axis(7, 5), same_axis(9, 3), same_axis(20, 5)),
+        {2, 4, 2, 4, 1, 5}},
+       {depthwise_volumes(4, 2, Axis{.size = 6, .taps = 2}, same_axis(5, 2), same_axis(19, 3)),
+        {1, 5, 3, 3, 1, 2}},
+       {depthwise_volumes(1, 2, same_axis(4, 3), same_axis(9, 2), same_axis(12, 5), kFp32),
+        {4, 3, 2, 5, 1, 3}}}));
+  for (const Role made : kResults) {
+    CAPTURE(problem.rank, problem.axes()[0].size, made);
+    DirectResult result(problem, made, kH200);
+    CHECK(result.sum_all(emulator::launch, tiles) < 2 * direct_error_limit(problem.dtype));
+    CHECK(result.values.relative_error(result.exact()) < direct_error_limit(problem.dtype));
+  }
+}
+
 TEST_CASE("The Toeplitz kernels read and write channels-last tensors") {
   auto [problem, tiles] = GENERATE(table<Problem, ToeplitzTiles>(
       {{depthwise_planes(9, 24, same_axis(14, 7), same_axis(13, 7)), {4, 4, 2, 4, 16}},
        {depthwise_planes(11, 40, same_axis(5, 13), same_axis(7, 3), kFp16), {2, 3, 1, 5, 32}},
+       {depthwise_planes(18, 16, same_axis(7, 13), same_axis(7, 7)), {7, 1, 1, 16, 16}},
        {depthwise_planes(1, 10, Axis{.size = 70, .taps = 4}, same_axis(45, 13)), {2, 16, 3, 1, 8}},
        {depthwise_planes(2, 16, dilated(20, 7, 2), dilated(19, 3, 4)), {2, 4, 2, 4, 16}},
        {depthwise_volumes(1, 16, same_axis(4, 3), same_axis(9, 2), same_axis(12, 5)),

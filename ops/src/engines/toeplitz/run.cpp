@@ -9,23 +9,21 @@
 namespace halfwave::toeplitz {
 namespace {
 
-// Whether neighbouring channels can be read in aligned pairs.
-bool has_channel_pairs(const at::Tensor& tensor) {
+// With neighbouring samples, or aligned pairs of channels. Others cost the kernels more than a
+// copy.
+bool is_readable(const at::Tensor& tensor, bool channels_last) {
   const TensorView view = view_of(tensor);
   const int64_t steps = view.item_stride | view.strides[0] | view.strides[1] | view.strides[2];
-  return view.channel_stride == 1 && steps % 2 == 0 &&
-         reinterpret_cast<uintptr_t>(view.data) % 4 == 0;
+  const bool has_pairs =
+      view.channel_stride == 1 && steps % 2 == 0 && reinterpret_cast<uintptr_t>(view.data) % 4 == 0;
+  return view.strides[1] <= kLongestRow &&
+         (channels_last ? has_pairs : tensor.size(-1) == 1 || view.strides[2] == 1);
 }
 
-// Samples that are not neighbours cost the kernels more than a copy.
 at::Tensor readable(const at::Tensor& tensor, const ToeplitzTiles& tiles) {
-  if (!tiles.channels_last()) {
-    const bool has_rows = tensor.size(-1) == 1 || tensor.stride(-1) == 1;
-    return has_rows ? tensor : in_layout(tensor, /*channels_last=*/false);
-  }
-  if (has_channel_pairs(tensor)) return tensor;
-  const at::Tensor moved = in_layout(tensor, /*channels_last=*/true);
-  return has_channel_pairs(moved) ? moved : moved.clone();
+  if (is_readable(tensor, tiles.channels_last())) return tensor;
+  const at::Tensor moved = in_layout(tensor, tiles.channels_last());
+  return is_readable(moved, tiles.channels_last()) ? moved : moved.clone();
 }
 
 // Makes the tensor that is missing.
@@ -68,7 +66,7 @@ at::Tensor forward(const Job& job, const Plan& plan, const ForwardTensors& tenso
                    Noises& /*noises*/) {
   const auto& [input, weight, bias] = tensors;
   return make(job, plan, Role::kOutput,
-              {.input = readable(input, plan.tiles.output), .taps = weight}, bias);
+              {.input = readable(input, plan.tiles.output), .taps = weight.contiguous()}, bias);
 }
 
 GradientList backward(const Job& job, const Plan& plan, const BackwardTensors& tensors,
@@ -78,8 +76,8 @@ GradientList backward(const Job& job, const Plan& plan, const BackwardTensors& t
   at::Tensor output = tensors.grad_output;
   if (mask[0]) {
     output = readable(output, plan.tiles.input);
-    gradients[0] =
-        make(job, plan, Role::kInput, {.output = output, .taps = tensors.weight}, tensors.addend);
+    gradients[0] = make(job, plan, Role::kInput,
+                        {.output = output, .taps = tensors.weight.contiguous()}, tensors.addend);
   }
   if (mask[1]) {
     const ToeplitzTiles& tiles = plan.tiles.taps;
