@@ -15,7 +15,7 @@ HALFWAVE_MEMBERS(HeadShape, kind, repairs, source_vector, result_vector, masks, 
                  log_items, window_rows, lag_rows)
 HALFWAVE_MEMBERS(TermsShape, kind, repairs, lanes)
 HALFWAVE_MEMBERS(LevelShape, transform, log_size, gradient, packed, element, stride, of_filter,
-                 gate, rounds, shares_tile)
+                 gate, rounds, shares_tile, tile)
 
 namespace {
 
@@ -160,14 +160,20 @@ void launch_transform(LevelShape shape, LevelArguments arguments, bool inverse,
            &arguments);
 }
 
-void launch_products(const Level& level, const Launcher& launcher) {
+void launch_products(const Level& level, const Device& device, const Launcher& launcher) {
   LevelShape shape = shape_of(level);
   shape.packed = !level.gradient && level.sequences.offsets != nullptr;
   // One warp would wait for each of many short sequences in turn.
   shape.shares_tile = level.gradient && level.sequences.count > 32;
+  // The more slots, the fewer loads for each product. The others have no registers for more.
+  if (level.transform == Scalar::kFp32 && !level.gradient && !shape.packed &&
+      level.past.slots > 2 * shape.tile)
+    shape.tile *= 2;
   LevelArguments arguments =
-      arguments_for(level, level.result_items(), divide_up(level.past.slots, LevelShape::kTile));
-  arguments.units *= level.size() / 32;
+      arguments_for(level, level.result_items(), divide_up(level.past.slots, shape.tile));
+  arguments.units *= level.size() / (shape.shares_tile ? 32 : LevelShape::kProductThreads);
+  const int resident = shape.tile * scalar_bytes(level.transform) > 32 ? 3 : 5;
+  arguments.grid = resident * device.multiprocessors;
   launcher({.name = "halfwave_causal_products",
             .header = "kernels/causal/products.cuh",
             .arguments_type = "causal::LevelArguments",
@@ -176,12 +182,12 @@ void launch_products(const Level& level, const Launcher& launcher) {
             .shape_type = "causal::LevelShape",
             .shape = fields(shape),
             .threads = LevelShape::kProductThreads,
-            .shared_bytes = shape.shares_tile ? LevelShape::kProductThreads * LevelShape::kTile *
-                                                    2 * scalar_bytes(level.transform)
+            .blocks_per_multiprocessor = shape.tile > 8 ? 3 : 0,
+            .shared_bytes = shape.shares_tile ? LevelShape::kProductThreads * shape.tile * 2 *
+                                                    scalar_bytes(level.transform)
                                               : 0,
             .starts_early = true,
-            .blocks = divide_up(arguments.units,
-                                shape.shares_tile ? 1 : LevelShape::kProductThreads / 32)},
+            .blocks = arguments.units},
            &arguments);
 }
 
@@ -247,7 +253,7 @@ void launch(const Level& level, const Device& device, const Launcher& launcher) 
     launch_transform(shape, arguments_for(level, factor->items, factor->slots), false, device,
                      launcher);
   }
-  launch_products(level, launcher);
+  launch_products(level, device, launcher);
   LevelShape shape = shape_of(level);
   shape.element = level.sums;
   launch_transform(shape, arguments_for(level, level.result_items(), level.past.slots), true,

@@ -101,7 +101,7 @@ class Search {
     // With so little to spare, each line has results too near their noise. Their blocks are redone.
     const bool is_tight =
         kind_.source == Scalar::kFp64 || (plan.on_gpu && plan.transform == Scalar::kFp32);
-    const bool redoes_samples = plan.on_gpu && kind_.source == Scalar::kFp64;
+    const bool redoes_samples = kind_.source == Scalar::kFp64;
     if (plan.repairs && is_tight)
       plan.seconds += (redoes_samples ? 0.14 : 1) * head_seconds(plan, reach);
     if (plan.seconds < best_.seconds) best_ = plan;
@@ -146,9 +146,13 @@ class Search {
              (transformed * transform + samples * 1.3e-9 * (terms + lanes / 2) / lanes) / threads();
     }
     const double point = 2 * scalar_bytes(plan.transform);
-    return 2.5 * call + transformed * (point + 3) / bytes_a_second() +
+    // The larger a chunk, the fewer of them hide each other's waits.
+    const double crowding = 1 + point * std::max(real(size) - 1024, 0.0) / 1e5;
+    // A filter's chunks have twice the samples, and more to look for.
+    return 2.5 * call +
+           crowding * (transformed + 0.7 * points(end)) * (point + 3) / bytes_a_second() +
            samples * point *
-               (1.8 / bytes_a_second() + terms / (3.9e13 * job_.device.scalar_speed()));
+               std::hypot(1.8 / bytes_a_second(), terms / (4.3e13 * job_.device.scalar_speed()));
   }
 
   [[nodiscard]] double bytes_a_second() const { return 3.8e12 * job_.device.memory_speed(); }

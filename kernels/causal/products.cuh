@@ -11,22 +11,12 @@ namespace halfwave::causal {
 template <LevelShape S>
 class Products {
  public:
-  // Neighbouring warps take neighbouring tiles, which share most of their operands.
-  HW_INLINE explicit Products(const LevelArguments& arguments) : level_(arguments.level) {
-    constexpr int kRuns = kSize / 32;
-    int warp =
-        S.shares_tile ? ptx::block_index() : ptx::block_index() * kWarps + ptx::thread_index() / 32;
-    exists_ = warp < arguments.units;
-    first_ = kTile * arguments.slots.split(warp);
-    frequency_ = warp % kRuns * 32 + lane();
-    channel_ = warp / kRuns;
-    item_ = arguments.items.split(channel_);
-  }
+  HW_INLINE explicit Products(const LevelArguments& arguments)
+      : arguments_(arguments), own_(tile_of(ptx::block_index())) {}
 
   // sums[j] = sum over lags of X[j - lag] H[lag]. A slot meets no spectrum of a later one.
   HW_INLINE void convolve() {
-    if (!exists_) return;
-    const int first = level_.past.first_slot + first_;
+    const int first = level_.past.first_slot + own_.first;
     const int last = level_.past.first_slot + level_.past.slots - 1;
     int depths[kTile];
     int deepest = lesser(lesser(first + kTile - 1, last), level_.filter.slots);
@@ -36,38 +26,43 @@ class Products {
       HW_UNROLL
       for (int j = 0; j < kTile; ++j) depths[j] = ptx::from_lane(j, own);
     }
-    const Spectra source = spectra(level_.source, item_);
-    const Spectra filter = spectra(level_.filter, item_);
-    // X[first - lags + i], for the kTile lags after `lags`, is in `newer` from i = 0 on.
+    const Spectra source = spectra(level_.source, own_.item);
+    const Spectra filter = spectra(level_.filter, own_.item);
+    // The lags from `lags + 1` on meet the slots from `start` on in one triangle of products, and
+    // those before it in another.
     Number newer[kTile], older[kTile], taps[kTile];
     HW_UNROLL
-    for (int i = 0; i < kTile - 1; ++i) newer[i] = source(first, i);
+    for (int i = 0; i < kTile; ++i) newer[i] = source(first - 1, i);
+    prefetch();
     HW_ROLLED
     for (int lags = 0; lags < deepest; lags += kTile) {
-      HW_UNROLL
-      for (int i = 0; i < kTile; ++i) {
-        older[kTile - 1 - i] = source(first - lags, -1 - i);
-        taps[i] = filter(lags, 1 + i);
-      }
-      HW_UNROLL
-      for (int i = 0; i < kTile; ++i) {
-        if (lags + i >= deepest) break;
+      const int start = first - 1 - lags;
+      const auto add_triangle = [&](const Number(&slots)[kTile], bool before) {
         HW_UNROLL
-        for (int j = 0; j < kTile; ++j) {
-          if (S.packed && lags + i >= depths[j]) continue;
-          sums_[j] = add_product<false>(
-              sums_[j], j > i ? newer[j - i - 1] : older[kTile + j - i - 1], taps[i]);
+        for (int i = 0; i < kTile; ++i) {
+          if (lags + i >= deepest) break;
+          HW_UNROLL
+          for (int j = 0; j < kTile; ++j) {
+            if ((j < i) != before || (S.packed && lags + i >= depths[j])) continue;
+            sums_[j] = add_product<false>(sums_[j], slots[(kTile + j - i) % kTile], taps[i]);
+          }
         }
-      }
+      };
       HW_UNROLL
-      for (int i = 0; i < kTile - 1; ++i) newer[i] = older[i];
+      for (int i = 0; i < kTile; ++i) taps[i] = filter(lags, 1 + i);
+      HW_UNROLL
+      for (int i = kTile - 1; i >= 0; --i) older[i] = source(start, i - kTile);
+      add_triangle(newer, /*before=*/false);
+      if (start <= level_.source.first_slot) break;
+      add_triangle(older, /*before=*/true);
+      HW_UNROLL
+      for (int i = 0; i < kTile; ++i) newer[i] = older[i];
     }
     store();
   }
 
   // sums[lag] = sum over the items, and the pieces j of each sequence, of Y[j] conj(X[j - lag]).
   HW_INLINE void correlate() {
-    if (!exists_) return;
     HW_ROLLED
     for (int item = 0; item < level_.source.items; ++item) {
       const Spectra gradient = spectra(level_.source, item);
@@ -77,7 +72,8 @@ class Products {
       for (int start = sharer(); start < level_.sequences.count; start += 32 * kSharers) {
         const int index = start + lane() * kSharers;
         const Interval own = level_.pieces_of(lesser(index, level_.sequences.count - 1));
-        Word found = ptx::ballot(index < level_.sequences.count && own.end - own.first > first_);
+        Word found =
+            ptx::ballot(index < level_.sequences.count && own.end - own.first > own_.first);
         HW_ROLLED
         for (int i = 0; found != 0; ++i, found >>= 1) {
           if (found % 2 == 1)
@@ -91,12 +87,45 @@ class Products {
 
  private:
   using Number = Point<RealOf<S.transform>>;
-  static constexpr int kTile = S.kTile;
+  static constexpr int kTile = S.tile;
   static constexpr int kSize = S.size();
   static constexpr int kWarps = S.kProductThreads / 32;
   static constexpr int kSharers = S.shares_tile ? kWarps : 1;
 
   static HW_INLINE int sharer() { return ptx::thread_index() / 32 % kSharers; }
+
+  struct Tile {
+    int item;
+    int channel;
+    int frequency;
+    int first;  // Of its slots, among those that are made.
+  };
+
+  // A block's warps take the same slots, and so end together. Neighbouring blocks take neighbouring
+  // slots, which share most of their operands.
+  HW_INLINE Tile tile_of(int block) const {
+    constexpr int kWidth = S.kProductThreads / kSharers;
+    const int first = kTile * arguments_.slots.split(block);
+    const int frequency = block % (kSize / kWidth) * kWidth + ptx::thread_index() % kWidth;
+    int channel = block / (kSize / kWidth);
+    const int item = arguments_.items.split(channel);
+    return {item, channel, frequency, first};
+  }
+
+  // Sends for a later block's share of the spectra: a block is too brief to wait for main memory.
+  HW_INLINE void prefetch() const {
+    constexpr int kLanes = 128 / sizeof(Number);  // That share a line of the cache.
+    const int block = ptx::block_index() + arguments_.grid;
+    const Tile tile = tile_of(block);
+    const auto send_for = [&](const Factor& factor, int slot, bool wanted) {
+      ptx::prefetch_to_l2_if(wanted && block < arguments_.units && factor.has(slot),
+                             static_cast<const Number*>(factor.spectra) + tile.frequency +
+                                 level_.index(factor, tile.item, tile.channel, slot) * kSize);
+    };
+    if (lane() % kLanes >= kTile) return;
+    send_for(level_.source, level_.past.first_slot + tile.first + lane() % kLanes - 1, true);
+    send_for(level_.filter, tile.first + lane() % kLanes + 1, tile.item < level_.filter.items);
+  }
 
   // One line's, at this thread's frequency. The slots that were not transformed are zeros.
   struct Spectra {
@@ -113,17 +142,17 @@ class Products {
 
   HW_INLINE Spectra spectra(const Factor& factor, int item) const {
     return {factor, static_cast<const Number*>(factor.spectra) +
-                        level_.index(factor, item, channel_, 0) * kSize + frequency_};
+                        level_.index(factor, item, own_.channel, 0) * kSize + own_.frequency};
   }
 
   HW_INLINE void add_sequence(const Spectra& gradient, const Spectra& input, int first, int end) {
     Number newer[kTile], older[kTile] = {}, gradients[kTile];
     HW_ROLLED
-    for (int piece = first + first_; piece < end; piece += kTile) {
+    for (int piece = first + own_.first; piece < end; piece += kTile) {
       HW_UNROLL
       for (int i = 0; i < kTile; ++i) {
         gradients[i] = gradient(piece, i, piece + i < end);
-        newer[i] = input(piece - first_, i, piece + i < end);
+        newer[i] = input(piece - own_.first, i, piece + i < end);
       }
       HW_UNROLL
       for (int i = 0; i < kTile; ++i) {
@@ -153,20 +182,18 @@ class Products {
 
   HW_INLINE void store() const {
     const int slots = level_.past.slots;
-    Number* const own = static_cast<Number*>(level_.products) + frequency_ +
-                        ((1LL * item_ * level_.channels + channel_) * slots + first_) * kSize;
+    Number* const own =
+        static_cast<Number*>(level_.products) + own_.frequency +
+        ((1LL * own_.item * level_.channels + own_.channel) * slots + own_.first) * kSize;
     HW_UNROLL
     for (int j = 0; j < kTile; ++j) {
-      if (first_ + j < slots) own[j * kSize] = sums_[j];
+      if (own_.first + j < slots) own[j * kSize] = sums_[j];
     }
   }
 
-  const Level& level_;
-  bool exists_;
-  int item_;
-  int channel_;
-  int frequency_;
-  int first_;  // Of the tile's slots, among those that are made.
+  const LevelArguments& arguments_;
+  const Level& level_ = arguments_.level;
+  const Tile own_;
   Number sums_[kTile] = {};
 };
 

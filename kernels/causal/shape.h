@@ -126,7 +126,6 @@ struct OffsetsArguments {
 // The kernels of a level. Each sets the members that it needs.
 struct LevelShape {
   static constexpr int kProductThreads = 128;
-  static constexpr int kTile = 8;  // Slots whose products a thread makes together.
   static constexpr int kGradientThreads = 256;
   static constexpr int kReductionBytes = 256;
 
@@ -140,6 +139,7 @@ struct LevelShape {
   bool gate = false;
   bool rounds = false;
   bool shares_tile = false;  // A block's warps take every fourth sequence for one tile.
+  int tile = 8;              // Slots whose products a thread makes together.
 
   [[nodiscard]] constexpr int size() const { return 1 << log_size; }
   // A team of threads transforms a chunk, and each holds 2^log_radix of its points.
@@ -158,7 +158,7 @@ struct LevelShape {
 struct LevelArguments {
   Level level;
   int units = 0;
-  int grid = 0;
+  int grid = 0;  // The blocks that run at once.
   Divisor slots{};
   Divisor items{};
 

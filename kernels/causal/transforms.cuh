@@ -21,6 +21,7 @@ class Transforms {
       const int slot = factor.first_slot + unit.slot;
       const Piece piece = level_.chunk(S.of_filter, slot);
       read(factor, unit, piece, z);
+      prefetch(factor, index + step());
       const ChunkRecord<Real> record = prepare(piece, z);
       fft_.forward(z);
       if constexpr (S.rounds) narrow(z);
@@ -97,6 +98,21 @@ class Transforms {
     HW_UNROLL
     for (int i = 0; i < kRadix; ++i)
       z[i] = {sample(i * Fft::kTeam), S.of_filter ? -sample(i * Fft::kTeam - kSize) : 0};
+  }
+
+  // Sends for the chunk that the team takes next. The gradient's pieces would take long to find.
+  HW_INLINE void prefetch(const Factor& factor, int index) const {
+    if constexpr (S.gradient || S.of_filter) return;
+    const Unit unit = arguments_.unit(index);
+    const int time = (factor.first_slot + unit.slot) * kSize + Fft::member() * kRadix;
+    const auto send_for = [&](const Lines& lines) {
+      ptx::prefetch_to_l2_if(
+          index < arguments_.units && time < level_.sequences.length,
+          static_cast<const char*>(lines.data) +
+              scalar_bytes(S.element) * (lines.offset(unit.item, unit.channel) + time * S.stride));
+    };
+    send_for(factor.lines.values);
+    if constexpr (S.gate) send_for(factor.lines.gate);
   }
 
   // Leaves in `z` what is to be transformed.

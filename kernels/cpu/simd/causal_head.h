@@ -79,16 +79,8 @@ class CausalHead {
     const int lags = finite_ ? lesser(taps, times.end - sequence.first) : taps;
     const Interval reached{times.first - lags + 1, times.first + round_up(count, kBlock)};
     Real* const window = window_.with_room(reached.end - reached.first + kLanes);
-    read_padded(line(sum_.source.values, sum_.kind.source),
-                line(sum_.source.gate, sum_.kind.source), reached,
-                {sequence.first, lesser(sequence.end, times.end)}, window, gates_);
+    read_source(reached, {sequence.first, lesser(sequence.end, times.end)}, window);
     const Real* const samples = window + lags - 1;
-    const auto of_channel = [&](const void* values, Scalar element) {
-      Real value[kLanes] = {};
-      if (values != nullptr)
-        StridedLine({const_cast<void*>(values), 0, 1}, 0, channel_, element, 1).read({0, 1}, value);
-      return value[0];
-    };
     std::fill_n(results, round_up(count, kBlock), 0);
     if (finite_) {
       for (int i = 0; i < count; i += kBlock) {
@@ -110,10 +102,8 @@ class CausalHead {
       for (int i = 0; i < count; i += kWidth)
         store_run(results + i, load_run(results + i) + addend(i));
     };
-    const Real bias = of_channel(sum_.bias, sum_.kind.source);
-    const Real skip = of_channel(sum_.skip, sizeof(Real) == 8 ? Scalar::kFp64 : Scalar::kFp32);
-    if (sum_.bias != nullptr) add([&](int /*i*/) { return bias; });
-    if (sum_.skip != nullptr) add([&](int i) { return skip * load_run(samples + i); });
+    if (sum_.bias != nullptr) add([own = bias()](int /*i*/) { return own; });
+    if (sum_.skip != nullptr) add([&, own = skip()](int i) { return own * load_run(samples + i); });
   }
 
   // Taps that are a vector apart meet the same vectors of samples, so four of them share each load.
@@ -188,12 +178,50 @@ class CausalHead {
     return settled;
   }
 
+  // The first few are summed alone, and any others as a block. So the way, and with it the bits,
+  // depend only on earlier results.
   void repair(Interval times, Interval sequence, Real* results) {
+    take_taps(sum_.reach());
+    const int alone = finite_ ? 4 : 0;
     Real direct[2 * kBlock];
-    sum_directly(times, sequence, sum_.reach(), direct);
-    for (int i = 0; i < times.end - times.first; ++i) {
-      if (is_nan(results[i])) results[i] = direct[i];
+    for (int i = 0, found = 0; i < times.end - times.first; ++i) {
+      if (!is_nan(results[i])) continue;
+      if (found == alone) sum_directly(times, sequence, sum_.reach(), direct);
+      results[i] = found++ < alone ? sum_alone(times.first + i, sequence) : direct[i];
     }
+  }
+
+  Real sum_alone(int time, Interval sequence) {
+    const int lags = round_up(lesser(sum_.reach(), time + 1 - sequence.first), kWidth);
+    Real* const window = window_.with_room(lags + kLanes);
+    read_source({time + 1 - lags, time + 1},
+                {greater(sequence.first, time + 1 - sum_.reach()), sequence.end}, window);
+    Run totals{};
+    for (int first = 0; first < lags; first += causal::kTermsAtOnce) {
+      Run sums{};
+      for (int lag = first; lag < lesser(first + causal::kTermsAtOnce, lags); lag += kWidth)
+        sums += reversed(load_run(window + lags - kWidth - lag)) * load_run(taps_.data() + lag);
+      totals += sums;
+    }
+    Real total = 0;
+    for (int lane = 0; lane < kWidth; ++lane) total += totals[lane];
+    return total + bias() + (sum_.skip != nullptr ? skip() * window[lags - 1] : 0);
+  }
+
+  void read_source(Interval times, Interval kept, Real* window) {
+    read_padded(line(sum_.source.values, sum_.kind.source),
+                line(sum_.source.gate, sum_.kind.source), times, kept, window, gates_);
+  }
+
+  [[nodiscard]] Real of_channel(const void* values, Scalar element) const {
+    Real value[kLanes] = {};
+    if (values != nullptr)
+      StridedLine({const_cast<void*>(values), 0, 1}, 0, channel_, element, 1).read({0, 1}, value);
+    return value[0];
+  }
+  [[nodiscard]] Real bias() const { return of_channel(sum_.bias, sum_.kind.source); }
+  [[nodiscard]] Real skip() const {
+    return of_channel(sum_.skip, sizeof(Real) == 8 ? Scalar::kFp64 : Scalar::kFp32);
   }
 
   const causal::Sum& sum_;

@@ -22,6 +22,15 @@ HW_INLINE Run magnitudes(Run run) {
   return as<Run>(as<Bits>(run) & ~as<Bits>(-Run{}));
 }
 
+template <class Run, size_t... Lane>
+HW_INLINE Run reversed(Run run, std::index_sequence<Lane...> /*lanes*/) {
+  return __builtin_shufflevector(run, run, (sizeof...(Lane) - 1 - Lane)...);
+}
+template <class Run>
+HW_INLINE Run reversed(Run run) {
+  return reversed(run, std::make_index_sequence<sizeof(Run) / sizeof(run[0])>());
+}
+
 // Of a comparison.
 template <class Mask>
 HW_INLINE bool all_lanes(Mask mask) {
@@ -106,14 +115,6 @@ class StridedLine {
  private:
   [[nodiscard]] std::byte* at(int time) const {
     return data_ + (offset_ + time * stride_) * scalar_bytes(element_);
-  }
-
-  template <size_t... Lane>
-  static HW_INLINE Vector reversed(Vector values, std::index_sequence<Lane...> /*lanes*/) {
-    return __builtin_shufflevector(values, values, (kLanes - 1 - Lane)...);
-  }
-  static HW_INLINE Vector reversed(Vector values) {
-    return reversed(values, std::make_index_sequence<kLanes>());
   }
 
   std::byte* data_;

@@ -39,7 +39,8 @@ TEST_CASE("Causal sums are right", "[causal]") {
       Case{kSingle, 1, 333, 70, {}, {}, 69, 264}, Case{kBrain, 2, 296, 201, {}, {}, 0, 496},
       Case{kGated, 1, 1304, 600, {8}, kOffsets}, Case{kBrain, 2, 1304, 150, {}, kOffsets},
       Case{kHalf, 3, 1304, 700, {}, {0, 500, 1304}}, Case{kSingle, 1, 1100, 700, {8}, {}, 0, 1799},
-      Case{kUnrounded, 1, 5000, 4200, {8, 11}}, Case{kUnrounded, 2, 6000, 5000, {9}, {}, 5996, 4});
+      Case{kUnrounded, 1, 5000, 4200, {8, 11}}, Case{kUnrounded, 2, 9500, 5000, {8}},
+      Case{kUnrounded, 2, 6000, 5000, {9}, {}, 5996, 4});
   CAPTURE(given.length, given.taps);
   const std::vector<double> exact = HostSum(given).exact()[0];
   for (const Runner& runner : runners()) {
