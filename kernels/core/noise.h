@@ -81,7 +81,8 @@ struct Check {
   Margins margins;
   void* traits = nullptr;  // For each channel of the result.
   bool may_mask = false;
-  // The filters, with the taps that join two channels as one row, in the order of memory.
+  // The filters, with the taps that join two channels as one row, in the order of memory. Rows that
+  // follow each other are one.
   SumTensor runs;
   int run_count = 1;  // In a filter.
   Divisor run_taps{};

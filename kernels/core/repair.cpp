@@ -142,6 +142,9 @@ Check check_of(const SumTask& task, Role made, const NoiseModel& model, bool may
   // A complex transform gives each part of a result the noise of the other's filter too.
   const bool both_parts = sum.parts > sum.summed;
   if (both_parts) runs.item_stride = std::exchange(runs.channel_stride, 0);
+  const int run_count = both_parts ? sum.parts : sum.summed;
+  const bool follow = made != Role::kTaps && runs.item_stride == taps * runs.strides[2];
+  const int joined = follow && int64_t{run_count} * taps < 1 << 30 ? run_count : 1;
   // They lie together, unless a stride leaves gaps.
   const auto meeting = [](const SumAxis& axis) {
     if (axis.tap_step == 1 && axis.meets(0) && axis.meets(axis.results - 1)) return axis.results;
@@ -161,8 +164,8 @@ Check check_of(const SumTask& task, Role made, const NoiseModel& model, bool may
           .margins = model.margins,
           .may_mask = may_mask && taps <= kLargestMask,
           .runs = runs,
-          .run_count = both_parts ? sum.parts : sum.summed,
-          .run_taps = Divisor(taps)};
+          .run_count = run_count / joined,
+          .run_taps = Divisor(joined * taps)};
 }
 
 CheckMemory::CheckMemory(const DirectSum& sum, Role made, bool gpu)

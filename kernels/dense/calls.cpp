@@ -129,10 +129,10 @@ KernelCall levels_call(int64_t blocks, bool volume) {
       .name = "halfwave_dense_levels",
       .header = "kernels/dense/levels.cuh",
       .arguments_type = "LevelArguments",
-      .body = volume ? "join_dense_levels<true>(arguments)" : "join_dense_levels<false>(arguments)",
+      .body = volume ? "DenseLevels<true>(arguments).run()" : "DenseLevels<false>(arguments).run()",
       .key = {volume},
-      .threads = LevelArguments::kThreads,
-      .shared_bytes = LevelArguments::kThreads * int{sizeof(double)},
+      .threads = 32 * LevelArguments::kRows,
+      .shared_bytes = 32 * LevelArguments::kRows * LevelArguments::kRows * int{sizeof(double)},
       .starts_early = true,
       .blocks = blocks};
 }

@@ -114,7 +114,7 @@ class Schedule {
                  .right = filter_norms(),
                  .product = result_norms(),
                  .levels = {tensors_.levels, 3 * task_.problem.groups * made, 3 * made, 3},
-                 .rows = Divisor(static_cast<int>(chunk_.tiles.count)),
+                 .rows = static_cast<int>(chunk_.tiles.count),
                  .terms = static_cast<int>(task_.summed()),
                  .exponents = exponents(scales_.signal_exponents),
                  .first_tile = static_cast<int>(chunk_.tiles.first),
@@ -129,7 +129,7 @@ class Schedule {
                  .right = result_norms(),
                  .product = sums,
                  .levels = {tensors_.taps_levels, 3 * made, 3 * task_.summed() * made, 3},
-                 .rows = Divisor(static_cast<int>(task_.summed())),
+                 .rows = static_cast<int>(task_.summed()),
                  .terms = static_cast<int>(chunk_.tiles.count),
                  .of_taps = true,
                  .accumulate = chunk_.tiles.first > 0});
@@ -143,9 +143,10 @@ class Schedule {
         static_cast<float*>(arguments.levels.data) + arguments.levels.offset(first);
     arguments.columns = static_cast<int>(chunk_.channels.count);
     arguments.column_blocks = Divisor(divide_up(arguments.columns, 32));
-    launch_(levels_call(
-                int64_t{chunk_.groups.count} * arguments.rows.value * arguments.column_blocks.value,
-                task_.problem.rank == 3),
+    arguments.row_blocks = Divisor(divide_up(arguments.rows, LevelArguments::kRows));
+    launch_(levels_call(int64_t{chunk_.groups.count} * arguments.row_blocks.value *
+                            arguments.column_blocks.value,
+                        task_.problem.rank == 3),
             &arguments);
   }
 

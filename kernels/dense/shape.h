@@ -142,14 +142,15 @@ struct NormMatrix {
 
 // levels[row][column] from left[row][term] right[term][column], and the product's own norm.
 struct LevelArguments {
-  static constexpr int kThreads = 256;
+  static constexpr int kRows = 8;  // Of a block, which has as many warps.
 
   NormMatrix left{};  // Transposed, for the filters' gradient.
   NormMatrix right{};
   NormMatrix product{};
   SumTensor levels{};
   Divisor column_blocks{};
-  Divisor rows{};
+  Divisor row_blocks{};
+  int rows = 0;
   int columns = 0;
   int terms = 0;
   bool of_taps = false;

@@ -19,7 +19,7 @@ struct Team {
 
   template <class Value, class Combine = Plus>
   static HW_INLINE Value total(Value value, Combine combine = {}) {
-    return kSize == 32 ? over_lanes(value, combine) : over_block<kSize>(value, combine);
+    return kSize <= 32 ? over_lanes<kSize>(value, combine) : over_block<kSize>(value, combine);
   }
   static HW_INLINE double highest(double value) {
     return total(value, [](double a, double b) { return a < b ? b : a; });

@@ -23,6 +23,15 @@ int team_for(int64_t loads, int64_t teams) {
   return loads <= 4096 || teams > 512 ? 256 : 1024;
 }
 
+// A part of the taps is mostly enough to tell, and adding up takes a team longer than reading it.
+int team_for_gradient(const Check& check, int64_t filters) {
+  const DirectSum& sum = check.sum;
+  const int taps = sum.depth.results * sum.down.results * sum.across.results;
+  const int loads = std::max(check.meeting_taps == taps ? taps / 4 : taps, check.terms);
+  if (loads <= 64 && filters >= 8192) return 1;
+  return loads <= 256 ? 32 : team_for(loads, filters);
+}
+
 CheckLayout layout_of(const Check& check) {
   const DirectSum& sum = check.sum;
   const std::array axes{check.depth, check.down, check.across};
@@ -41,19 +50,19 @@ CheckLayout layout_of(const Check& check) {
 void launch_check(std::string_view name, std::string_view body, const Check& check,
                   CheckShape shape, int64_t count, int threads, const Launcher& launch) {
   const CheckArguments arguments{check, static_cast<int>(count)};
-  launch(
-      {.name = name,
-       .header = "kernels/repair/check.cuh",
-       .arguments_type = "CheckArguments",
-       .body = body,
-       .shape_type = "CheckShape",
-       .shape = fields(shape),
-       .threads = shape.threads(),
-       .blocks_per_multiprocessor = threads == 1 && shape.format.source != Scalar::kFp64 ? 10 : 1,
-       .shared_bytes = 32 * sizeof(TapCounts<double>),
-       .starts_early = true,
-       .blocks = divide_up(count * threads, shape.threads())},
-      &arguments);
+  launch({.name = name,
+          .header = "kernels/repair/check.cuh",
+          .arguments_type = "CheckArguments",
+          .body = body,
+          .shape_type = "CheckShape",
+          .shape = fields(shape),
+          .threads = shape.threads(),
+          .blocks_per_multiprocessor =
+              threads < shape.team && shape.format.source != Scalar::kFp64 ? 10 : 1,
+          .shared_bytes = 32 * sizeof(TapCounts<double>),
+          .starts_early = true,
+          .blocks = divide_up(count * threads, shape.threads())},
+         &arguments);
 }
 
 }  // namespace
@@ -83,10 +92,7 @@ void check_blocks(const Check& check, SumFormat format, const Launcher& launch) 
 void check_filters(const Check& check, SumFormat format, const Launcher& launch) {
   const DirectSum& sum = check.sum;
   const int64_t filters = int64_t{sum.items} * sum.groups.value * sum.made;
-  // A part of the taps is mostly enough to tell.
-  const int taps = sum.depth.results * sum.down.results * sum.across.results;
-  const int team =
-      team_for(std::max(check.meeting_taps == taps ? taps / 4 : taps, 4 * check.terms), filters);
+  const int team = team_for_gradient(check, filters);
   launch_check("halfwave_check_filters", "check_filters<kShape>(arguments)", check,
                {.format = {.source = format.source, .result = format.result}, .team = team},
                filters, team, launch);

@@ -17,7 +17,7 @@ struct CheckLayout {
 struct CheckShape {
   SumFormat format;
   int vector = 1;  // Neighbours that one instruction loads.
-  int team = 32;   // Threads that share a filter: a warp, or a whole block.
+  int team = 32;   // Threads that share a filter: one, a warp, or a whole block.
   CheckLayout layout{};
   Gating gating = Gating::kNone;
 
