@@ -159,8 +159,8 @@ Choice fastest_alone(const Candidates& candidates, Role made) {
 }
 
 // An FFT engine that makes the weight's gradient has `dy`'s spectrum anyway, so `toeplitz` must
-// lead it by more than that. Another FFT engine gives way only in a near tie: this is also a
-// transposed layer's output.
+// lead it by more than that. Another FFT engine gives way only in a near tie, and torch's only if
+// it is slower: this is also a transposed layer's output.
 Choice fastest_for_input(const Candidates& candidates) {
   Choice choice = fastest_alone(candidates, Role::kInput);
   const Plan& own = candidates.plans[choice.winner];
@@ -168,10 +168,13 @@ Choice fastest_for_input(const Candidates& candidates) {
   const Plan& other = candidates.plans[partner];
   const bool gains = kEstimatedLead * (other.seconds.input + kUnshared * other.seconds.taps) <
                      own.seconds.input + other.seconds.taps;
-  const bool ties = !own.job.sums_directly() && partner != choice.winner &&
-                    other.seconds.input < kEstimatedLead * own.seconds.input;
-  if (!other.job.sums_directly() && other.makes.input &&
-      (own.job.engine == Engine::kToeplitz ? gains : ties)) {
+  const bool ties =
+      partner != choice.winner && other.seconds.input < kEstimatedLead * own.seconds.input;
+  const bool gives_way = own.job.engine == Engine::kToeplitz ? gains
+                         : own.job.engine == Engine::kDirect
+                             ? other.seconds.input < own.seconds.input
+                             : ties;
+  if (!other.job.sums_directly() && other.makes.input && gives_way) {
     choice.winner = partner;
     choice.shared = true;
   }
@@ -191,9 +194,13 @@ Choice choose_by_estimate(const Candidates& candidates, Role made) {
   if (made != Role::kTaps || !candidates.expects_both_gradients) return choice;
   const size_t partner = fastest_for_input(candidates).winner;
   const Plan& plan = candidates.plans[partner];
-  if (!plan.job.sums_directly() && plan.makes.taps && partner != choice.winner &&
-      kEstimatedLead * kUnshared * plan.seconds.taps <
-          candidates.plans[choice.winner].seconds.taps) {
+  const Plan& own = candidates.plans[choice.winner];
+  // Beside `toeplitz`, torch's needs the lead: a second engine takes the host long.
+  const bool ties = plan.job.engine == Engine::kToeplitz && own.job.engine == Engine::kDirect &&
+                    plan.seconds.taps < kEstimatedLead * own.seconds.taps;
+  const bool gains = !plan.job.sums_directly() &&
+                     kEstimatedLead * kUnshared * plan.seconds.taps < own.seconds.taps;
+  if (plan.makes.taps && partner != choice.winner && (ties || gains)) {
     choice.winner = partner;
     choice.shared = true;
   }

@@ -66,7 +66,7 @@ double corner_seconds(const Problem& problem) {
 double check_seconds(const Job& job, Role made, double unchecked) {
   constexpr double kCalls = 1.5;
   const Problem& problem = job.problem;
-  const double always = (job.device.gpu ? 0.2 : 0.1) * unchecked +
+  const double always = (job.device.gpu && problem.depthwise() ? 0.2 : 0.1) * unchecked +
                         kCalls * job.device.call_seconds() +
                         (made == Role::kInput ? gap_seconds(job) : 0) +
                         (job.device.gpu ? edge_seconds(job, made) : 0) +
