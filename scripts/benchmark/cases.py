@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from typing import Any
 
 import torch
 
@@ -13,8 +14,9 @@ class Case:
     channels: int
     size: tuple[int, ...]
     kernel: tuple[int, ...]
-    target: float  # Speed-up over the best peer, in the default dtype and layout.
+    target: float | None = None  # Speed-up over the best peer, in the default dtype and layout.
     out_channels: int | None = None  # None for depthwise.
+    dilation: int = 1
 
     @property
     def depthwise(self) -> bool:
@@ -31,6 +33,10 @@ class Case:
         )
 
     @property
+    def options(self) -> dict[str, Any]:
+        return {"padding": self.padding, "dilation": self.dilation, "groups": self.groups}
+
+    @property
     def device(self) -> str:
         return "cpu" if self.name.startswith("cpu-") else "cuda"
 
@@ -44,7 +50,7 @@ class Case:
         return (self.out_channels or self.channels, self.channels // self.groups, *self.kernel)
 
     def target_for(self, device: str, dtype: torch.dtype, channels_last: bool) -> float | None:
-        if device != self.device:
+        if device != self.device or self.target is None:
             return None
         if dtype != self.dtype:
             has_target = dtype == torch.float32 and self.name in _FP32_CASES and not channels_last
@@ -77,6 +83,13 @@ CASES = (
     Case("seg-256-k31", 8, 128, (256, 256), (31, 31), 11),
     Case("mednext-128-k5", 2, 32, (128, 128, 128), (5, 5, 5), 24),
     Case("uxnet-48-k7", 2, 96, (48, 48, 48), (7, 7, 7), 12),
+    # Layers of detectors and segmenters: odd sizes, small batches, dilation and strips.
+    Case("odd-100x167-k7", 8, 192, (100, 167), (7, 7)),
+    Case("odd-single-k7", 1, 96, (128, 128), (7, 7)),
+    Case("odd-pair-k13", 2, 256, (50, 84), (13, 13)),
+    Case("odd-dilated-k7", 64, 64, (56, 56), (7, 7), dilation=3),
+    Case("odd-strip-1x21", 16, 128, (64, 64), (1, 21)),
+    Case("odd-strip-21x1", 16, 128, (64, 64), (21, 1)),
     _causal(64, 768, 256, 16),
     _causal(64, 768, 512, 15),
     _causal(64, 768, 1024, 11),

@@ -14,7 +14,7 @@ import halfwave
 from benchmark import command
 from benchmark.meters import synchronize
 
-TARGET = 1.5  # Times torch's, at most.
+TARGET = 1.1  # Times torch's, at most.
 PASSES = ("forward", "recorded", "with backward")
 
 # A GPU has little to do for this layer, and queues a whole burst without making the host wait.
@@ -56,7 +56,7 @@ def _microseconds(calls: list[Callable[[], object]], device: str, rounds: int) -
 
 
 def main(arguments: list[str]) -> int:
-    parser = command.make_parser("host", __doc__, algorithm="fft")
+    parser = command.make_parser("host", __doc__, algorithm="auto")
     parser.add_argument("--rounds", type=command.positive, default=40, help=f"of {_BURST} calls")
     options = command.parse(parser, arguments)
     device = command.chosen_device(options)

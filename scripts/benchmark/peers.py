@@ -65,13 +65,24 @@ def _sum_channels(signal: Tensor, filters: Tensor) -> Tensor:
     return torch.view_as_complex(torch.stack(parts, -1))
 
 
+def _dilated(taps: Tensor, dilation: int) -> Tensor:
+    if dilation == 1:
+        return taps
+    spans = [dilation * (count - 1) + 1 for count in taps.shape[2:]]
+    spread = taps.new_zeros(*taps.shape[:2], *spans)
+    places: tuple[Any, ...] = ..., *[slice(None, None, dilation)] * len(spans)
+    spread[places] = taps
+    return spread
+
+
 def fft_convolve(case: Case, dtype: torch.dtype, input: Tensor, weight: Tensor) -> Tensor:
     """Convolution by `torch.fft` in `dtype`, padded just enough to keep wrap-around out."""
     axes = tuple(range(2, input.dim()))
     causal = case.padding == "causal"
     round_up = power_of_two if dtype == torch.float16 else fast_size
+    weight = _dilated(weight, case.dilation)
     sizes, kept = [], [slice(None), slice(None)]
-    for size, taps in zip(case.size, case.kernel, strict=True):
+    for size, taps in zip(case.size, weight.shape[2:], strict=True):
         sizes.append(round_up(size + (taps - 1 if causal else taps // 2)))
         start = 0 if causal else taps // 2
         kept.append(slice(start, start + size))
@@ -88,15 +99,9 @@ def fft_layer(
     """Any of torch's convolutions by `torch.fft`, in fp32 or better, and in the input's layout."""
     axes = tuple(range(2, input.dim()))
     wide = torch.promote_types(input.dtype, torch.float32)
-    taps = weight.flip(axes).to(wide)
-    spans = [dilation * (count - 1) + 1 for count in weight.shape[2:]]
-    if dilation > 1:
-        spread = taps.new_zeros(*taps.shape[:2], *spans)
-        places: tuple[Any, ...] = ..., *[slice(None, None, dilation)] * len(axes)
-        spread[places] = taps
-        taps = spread
+    taps = _dilated(weight.flip(axes).to(wide), dilation)
     sizes, kept = [], [slice(None), slice(None)]
-    for size, span, pad in zip(input.shape[2:], spans, padding, strict=True):
+    for size, span, pad in zip(input.shape[2:], taps.shape[2:], padding, strict=True):
         sizes.append(fast_size(max(size + pad, span)))
         kept.append(slice(span - 1 - pad, size + pad, stride))
     signal = torch.fft.rfftn(input.to(wide), sizes, axes).unflatten(1, (groups, -1))
@@ -137,16 +142,14 @@ def ways(case: Case, names: list[str], device: str, dtype: torch.dtype) -> Itera
     # With a filter as large as the input it is quadratic.
     if "direct" in names and not causal and math.prod(case.kernel) <= 8192:
         function = (F.conv1d, F.conv2d, F.conv3d)[axes - 1]
-        direct = partial(function, padding="same", groups=case.groups)
+        direct = partial(function, **case.options)
         yield Way("direct", direct)
         if axes > 1:
             yield Way(DIRECT_CHANNELS_LAST, direct, channels_last=True)
     short = max(case.kernel) <= (257 if axes == 1 else 64) and math.prod(case.kernel) <= 8192
     if TOEPLITZ in names and device == "cuda" and case.depthwise and short and dtype.itemsize < 8:
         ours = (halfwave.conv1d, halfwave.conv2d, halfwave.conv3d)[axes - 1]
-        yield Way(
-            TOEPLITZ, partial(ours, padding=case.padding, groups=case.groups, algorithm=TOEPLITZ)
-        )
+        yield Way(TOEPLITZ, partial(ours, **case.options, algorithm=TOEPLITZ))
     if "fft32" in names:
         yield Way("fft32", partial(fft_convolve, case, torch.float32))
     # 16-bit transforms are no rival for wider tensors, and cuFFT's can fault on volumes.

@@ -82,7 +82,7 @@ def _convnext(layers: list[Operands], device: str, batch: int) -> Iterator[list[
     """Each stage's layers, with their images repeated to fill the batch."""
     dtype = torch.bfloat16 if device == "cuda" else torch.float32
     for (channels, *size), stage in itertools.groupby(layers, lambda layer: layer[0].shape[1:]):
-        case = Case(f"convnext-t-{size[0]}", batch, channels, tuple(size), (7, 7), 0)
+        case = Case(f"convnext-t-{size[0]}", batch, channels, tuple(size), (7, 7))
         workloads = []
         for input, weight, grad_output in stage:
             own, items = Workload(case, device, dtype), torch.arange(batch) % len(input)

@@ -90,12 +90,7 @@ def _measure_each(
 
 
 def options_of(case: Case, settings: Settings) -> dict[str, Any]:
-    return {
-        "padding": case.padding,
-        "groups": case.groups,
-        "precision": settings.precision,
-        "algorithm": settings.algorithm,
-    }
+    return case.options | {"precision": settings.precision, "algorithm": settings.algorithm}
 
 
 def workload_for(case: Case, settings: Settings, device: str) -> Workload:

@@ -19,6 +19,7 @@ from support import leaves, relative_error, stock
 TINY = (
     Case("tiny-plane", 2, 8, (14, 14), (7, 7), 2),
     Case("tiny-wide-kernel", 2, 20, (4, 9), (13, 3), 2),
+    Case("tiny-dilated", 2, 4, (9, 12), (3, 5), 2, dilation=2),
     Case("tiny-causal", 2, 3, (32,), (32,), 2),
     Case("tiny-dense", 2, 3, (5, 6, 7), (3, 3, 5), 2, out_channels=4),
     Case("tiny-bank", 2, 1, (50,), (11,), 2, out_channels=4),
