@@ -22,7 +22,7 @@ struct Choice {
   size_t winner = 0;                           // Among the candidates.
   std::vector<std::optional<double>> seconds;  // Of each, unless it was left out of the timing.
   bool timed = false;
-  bool shared = false;  // It wins only by sharing work with the input's gradient.
+  bool shared = false;  // It wins only because it makes both gradients.
 };
 
 Choice choose_by_estimate(const Candidates& candidates, Role made);

@@ -173,7 +173,7 @@ bool check_blocks(const Check& check, Scalar element, const Workers& workers) {
   const DirectSum& sum = check.sum;
   return with_format(element, [&]<SumFormat F>() {
     const PlaneCheck<F> planes(check, workers.set);
-    any_plane(sum, 1, int64_t{sum.summed} * check.run_taps.value / 32 + 4, workers.threads,
+    any_plane(sum, 1, int64_t{check.run_count} * check.run_taps.value / 32 + 4, workers.threads,
               [&](PlaneIndex filter) {
                 planes.describe_filter(filter);
                 return false;

@@ -48,8 +48,8 @@ HW_INLINE void describe_filters(const CheckArguments& arguments) {
     HW_UNROLL
     for (int i = 0; i < kInFlight; ++i) {
       const unsigned own = first + i * S.vector * S.team;
-      int summed = S.layout.depthwise ? 0 : static_cast<int>(own);
-      const int tap = S.layout.depthwise ? static_cast<int>(own) : check.run_taps.split(summed);
+      int summed = S.one_run ? 0 : static_cast<int>(own);
+      const int tap = S.one_run ? static_cast<int>(own) : check.run_taps.split(summed);
       DeviceIo::load_if<S.format.filters, S.vector>(
           own < count, start, summed * filters.item_stride + tap * filters.strides[2],
           taps + i * S.vector);

@@ -7,7 +7,7 @@
 namespace halfwave {
 
 HALFWAVE_MEMBERS(CheckLayout, rank, depthwise, channels_last, tiled, interleaved)
-HALFWAVE_MEMBERS(CheckShape, format, vector, team, layout, gating)
+HALFWAVE_MEMBERS(CheckShape, format, vector, team, layout, gating, one_run)
 HALFWAVE_MEMBERS(RepairShape, format, slides, lanes, shares, tensor_cores)
 
 namespace on_gpu {
@@ -73,7 +73,10 @@ void check_blocks(const Check& check, SumFormat format, const Launcher& launch) 
   const int taps = widest_vector(check.runs, format.filters, check.run_taps.value);
   const int team = team_for(terms_of(sum) / taps, channels);
   launch_check("halfwave_describe_filters", "describe_filters<kShape>(arguments)", check,
-               {{format.source, format.filters}, taps, team, {.depthwise = check.run_count == 1}},
+               {.format = {format.source, format.filters},
+                .vector = taps,
+                .team = team,
+                .one_run = check.run_count == 1},
                channels, team, launch);
   int vector = Blocks::kSide;
   for (const SumTensor& tensor :

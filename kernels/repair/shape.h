@@ -20,6 +20,7 @@ struct CheckShape {
   int team = 32;   // Threads that share a filter: one, a warp, or a whole block.
   CheckLayout layout{};
   Gating gating = Gating::kNone;
+  bool one_run = false;  // A filter's taps are.
 
   [[nodiscard]] constexpr int threads() const { return greater(team, 128); }
 };

@@ -122,6 +122,7 @@ class ToeplitzGradient {
 
   // A compact plane's G_i is made whole, a fragment for each block of dy.
   HW_INLINE float multiply_planes(const char* windows, const char* tiles, Band& band) const {
+    static_assert(!S.compact || kFragments <= 2, "one load takes a row of dy");
     const int top = own_.first_tap.row + sum_.down.first;
     Accumulator columns;
     Word gradients[kRows][4];

@@ -107,7 +107,8 @@ Launch::Launch(const SumTask& task, Role made, ToeplitzTiles tiles, const Device
   } else {
     cut_into_tiles(/*may_realign=*/true);
     // The plan was for aligned tensors, whose rows need less room.
-    if (shape.warp_bytes() > device.shared_bytes_per_block) cut_into_tiles(/*may_realign=*/false);
+    if (tiles.planes * shape.warp_bytes() > device.shared_bytes_per_block)
+      cut_into_tiles(/*may_realign=*/false);
   }
   if (shape.channels_last()) map_tensors(device);
   fill_multiprocessor(device);
@@ -148,7 +149,7 @@ void Launch::cut_into_tiles(bool may_realign) {
   shape.near_items = shape.whole && std::max({source.item_stride, source.channel_stride,
                                               tiled.item_stride}) <= kLongestItem;
   shape.compact = shape.whole && !shape.line && shape.tiles.groups == 1 &&
-                  greater(sizes.column, sum.across.sources) <= kLargestCompact &&
+                  greater(shape.width(), sum.across.sources) <= kLargestCompact &&
                   sum.down.sources <= kLargestCompact;
 
   // A prefetch takes a plane for one run of memory.

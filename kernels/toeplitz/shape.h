@@ -97,7 +97,7 @@ struct ToeplitzShape {
   bool repairs = false;    // It makes only what is flagged.
   bool line = false;
   bool whole = false;  // Each item is one tile.
-  // Each is even one group of rows. Its padding then takes no room and no products.
+  // That tile is one group of up to 16 x 16, and its padding takes no room and no products.
   bool compact = false;
   bool near_items = false;  // They are whole, and the bytes from one to the next are an int.
   ToeplitzTiles tiles{};

@@ -61,7 +61,7 @@ struct TilePlace {
 };
 
 // The samples of such a tile from one on. Places count from that one, and are the same in all
-// lanes, so each address is an instruction or two away from its address.
+// lanes, so an address takes only an instruction or two.
 template <Scalar Data, bool DenseRows, int Items = 1>
 class TileSamples {
  public:

@@ -42,7 +42,7 @@ def make_parser(name: str, description: str | None, algorithm: str) -> argparse.
     add = parser.add_argument
     add("--precision", default="auto")
     add("--algorithm", default=algorithm, help="default: %(default)s")
-    add("--autotune", action="store_true", help="let cuDNN search: minutes on large kernels")
+    add("--autotune", action="store_true", help="set cudnn.benchmark: minutes on large kernels")
     return parser
 
 

@@ -24,6 +24,7 @@ LIBRARIES = {
 }
 NAMES = (*TORCH, TOEPLITZ, *LIBRARIES)
 DIRECT_CHANNELS_LAST = "direct/channels-last"
+_MOST_AUTOTUNED_TAPS = 81  # On larger filters, cuDNN's search takes minutes.
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,7 @@ class Way:
     name: str
     convolve: Callable[[Tensor, Tensor], Tensor]
     channels_last: bool = False
+    autotunes: bool = False
 
 
 def _imports(module: str) -> bool:
@@ -143,9 +145,10 @@ def ways(case: Case, names: list[str], device: str, dtype: torch.dtype) -> Itera
     if "direct" in names and not causal and math.prod(case.kernel) <= 8192:
         function = (F.conv1d, F.conv2d, F.conv3d)[axes - 1]
         direct = partial(function, **case.options)
-        yield Way("direct", direct)
+        autotunes = math.prod(case.kernel) <= _MOST_AUTOTUNED_TAPS
+        yield Way("direct", direct, autotunes=autotunes)
         if axes > 1:
-            yield Way(DIRECT_CHANNELS_LAST, direct, channels_last=True)
+            yield Way(DIRECT_CHANNELS_LAST, direct, channels_last=True, autotunes=autotunes)
     short = max(case.kernel) <= (257 if axes == 1 else 64) and math.prod(case.kernel) <= 8192
     if TOEPLITZ in names and device == "cuda" and case.depthwise and short and dtype.itemsize < 8:
         ours = (halfwave.conv1d, halfwave.conv2d, halfwave.conv3d)[axes - 1]

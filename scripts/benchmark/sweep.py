@@ -30,7 +30,7 @@ class Point:
 
 
 def _case(size: int, taps: int) -> Case:
-    return Case(f"sweep-{size}-k{taps}", *IMAGES[size], (size, size), (taps, taps), target=1)
+    return Case(f"sweep-{size}-k{taps}", *IMAGES[size], (size, size), (taps, taps))
 
 
 def _measure(case: Case, settings: runner.Settings, meter: Meter, cap_ms: float) -> list[Point]:

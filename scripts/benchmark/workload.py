@@ -56,15 +56,14 @@ class Workload:
             in_layout(tensor, way.channels_last)
             for tensor in (self.input, self.weight, self.grad_output)
         )
-        if not backward:
-            return lambda: [way.convolve(input, weight)]
-        leaves = input.requires_grad_(), weight.requires_grad_()
+        leaves = input.requires_grad_(backward), weight.requires_grad_(backward)
 
-        def with_backward() -> list[Tensor]:
+        def results() -> list[Tensor]:
             output = way.convolve(*leaves)
-            return [output, *torch.autograd.grad(output, leaves, grad_output)]
+            return [output, *(torch.autograd.grad(output, leaves, grad_output) if backward else ())]
 
-        return with_backward
+        autotuned = torch.backends.cudnn.flags(enabled=True, benchmark=True, allow_tf32=False)
+        return autotuned(results) if way.autotunes else results
 
     def least_traffic(self, backward: bool) -> int:
         """Bytes moved if each pass touches its operands and results once."""

@@ -49,7 +49,7 @@ def bench(monkeypatch, tmp_path, device):
 )
 def test_the_fft_peer_convolves(case, device, dtype, limit):
     tensors = leaves((case.batch, case.channels, *case.size), case.weight_shape, device=device)
-    exact = stock(*tensors, padding=case.padding, groups=case.groups)
+    exact = stock(*tensors, **case.options)
     assert relative_error(peers.fft_convolve(case, dtype, *tensors), exact) < limit
 
 

@@ -64,6 +64,7 @@ LARGE_BATCHES = [
     ((130, 384, 14, 14), (7, 7), "same", FP16, "16 a warp, in groups of 14 rows"),
     ((67, 1024, 7, 7), (13, 13), "same", BF16, "16 a warp, in groups of 7 rows"),
     ((99, 640, 10, 12), (11, 4), (3, 0), BF16, "16 a warp, in groups of 6 rows"),
+    ((128, 256, 7, 7), (7, 7), 0, BF16, "16 a warp, in groups of 1 rows"),
     ((2, 64, 31, 37, 45), (3, 3, 3), 2, BF16, "with a plane each"),
     ((1, 64, 24, 64, 128), (5, 5, 5), (1, 2, 2), FP16, "with a plane each"),
 ]
@@ -78,7 +79,7 @@ def test_it_takes_compact_planes_and_stacks(sizes, taps, padding, dtype, tiles):
         for own, axis in (input, 1), (weight, 0), (bias, 0):
             others = [own.detach()] * (sizes[1] // groups - 1)
             whole.append(torch.cat([*others, own], axis))
-        assert tiles in str(halfwave.explain(*whole, groups=sizes[1], **options))
+        assert tiles in str(halfwave.explain(*whole, groups=sizes[1], **options)).split("grad_")[0]
         return convolve(*whole, groups=sizes[1], **options)[:, -groups:]
 
     few = sizes[0], 2, *sizes[2:]

@@ -151,10 +151,10 @@ void Call::check_offsets() const {
   if (!cu_seqlens.is_cpu()) return;
   const at::Tensor offsets = cu_seqlens.to(at::kLong).contiguous();
   const std::span values(offsets.const_data_ptr<int64_t>(), offsets.numel());
-  TORCH_CHECK_VALUE(
-      values.empty() ||
-          (std::ranges::is_sorted(values) && values.front() >= 0 && values.back() <= input.size(2)),
-      "cu_seqlens must rise from 0 to the input's length of ", input.size(2), ", and never fall");
+  TORCH_CHECK_VALUE(values.empty() || (std::ranges::is_sorted(values) && values.front() >= 0 &&
+                                       values.back() <= input.size(2)),
+                    "cu_seqlens must lie between 0 and the input's length of ", input.size(2),
+                    ", and never fall");
 }
 
 Call Call::with_own_filters() const {

@@ -74,7 +74,9 @@ TEST_CASE("Quiet blocks of any other layer are summed directly, and no others") 
       .size = 19, .taps = 7, .before = 3, .after = 3, .mode = PaddingMode::kReflect};
   check_repairs(GENERATE_COPY(depthwise_planes(2, 3, strided, reflected),
                               Problem{1, 1, 9, 20, 2, {same_axis(10, 3), same_axis(17, 5)}, kBf16},
-                              Problem{1, 2, 8, 24, 1, {same_axis(150, 9)}, kFp32}),
+                              Problem{1, 2, 8, 24, 1, {same_axis(150, 9)}, kFp32},
+                              // Of so many filters, a thread checks each alone.
+                              Problem{1, 1, 96, 96, 1, {same_axis(8, 2)}, kFp32}),
                 "halfwave_repair");
 }
 

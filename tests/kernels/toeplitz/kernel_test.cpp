@@ -34,6 +34,7 @@ TEST_CASE("The Toeplitz kernels take compact planes, and stacks of a volume's") 
   const auto [problem, tiles] = GENERATE(table<Problem, ToeplitzTiles>(
       {{depthwise_planes(37, 2, same_axis(14, 27), same_axis(14, 27)), {14, 1, 2, 16}},
        {depthwise_planes(20, 2, same_axis(7, 13), same_axis(7, 5), kFp16), {7, 1, 1, 16}},
+       {depthwise_planes(17, 2, same_axis(1, 7), same_axis(16, 7)), {2, 1, 5, 16}},
        {depthwise_planes(3, 2, Axis{.size = 9, .taps = 4}, dilated(12, 3, 5), kFp32),
         {9, 1, 2, 16}},
        {depthwise_volumes(2, 2, same_axis(7, 5), same_axis(9, 3), same_axis(20, 5)),
@@ -48,6 +49,29 @@ TEST_CASE("The Toeplitz kernels take compact planes, and stacks of a volume's") 
     CHECK(result.sum_all(emulator::launch, tiles) < 2 * direct_error_limit(problem.dtype));
     CHECK(result.values.relative_error(result.exact()) < direct_error_limit(problem.dtype));
   }
+}
+
+TEST_CASE("A stack that was planned for aligned rows fits with those of a slice") {
+  const Axis wide = same_axis(128, 9);
+  const Problem problem = depthwise_volumes(2, 32, same_axis(16, 9), same_axis(48, 9), wide);
+  SumOperands operands;
+  for (const Role role : {Role::kInput, Role::kOutput}) {
+    constexpr int64_t kRow = 129, kPlane = 48 * kRow, kVolume = 16 * kPlane;
+    operands.values[role] = {.element = Scalar::kBf16,
+                             .item_stride = 32 * kVolume,
+                             .channel_stride = kVolume,
+                             .strides = {kPlane, kRow, 1}};
+    // The slice leaves out each row's first sample.
+    alignas(16) static std::array<std::byte, 16> start;
+    operands.values[role].data = start.data() + 2;
+  }
+  operands.values.taps.element = Scalar::kBf16;
+  const Job job{problem, {}, kH200, Engine::kToeplitz, kBf16};
+  const ToeplitzTiles tiles = toeplitz::plan(job).plan.value().tiles.taps;
+  REQUIRE(tiles.planes == 9);
+  const toeplitz::Launch launch(direct_sum(problem, Role::kTaps, operands), Role::kTaps, tiles,
+                                kH200);
+  CHECK(launch.call().shared_bytes <= kH200.shared_bytes_per_block);
 }
 
 TEST_CASE("The Toeplitz kernels read and write channels-last tensors") {
