@@ -114,10 +114,9 @@ struct DenseShape {
   }
   [[nodiscard]] constexpr int plane_words() const { return parts() * part_words(); }
   [[nodiscard]] constexpr int quad_words() const { return kQuad * plane_words() + 4; }
-  // After the planes comes room to read 8 rows too many, or for each plane's scales.
+  // After the planes come each one's scales.
   [[nodiscard]] constexpr int shared_bytes() const {
-    return 4 * (quads * quad_words() +
-                greater(8 * row_words(), quads * kQuad * (2 + (levels ? 2 : 1) * warp_tiles())));
+    return 4 * quads * (quad_words() + kQuad * (2 + (levels ? 2 : 1) * warp_tiles()));
   }
 };
 

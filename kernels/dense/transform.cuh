@@ -114,8 +114,10 @@ class DenseTransform {
       const int part = i % kParts;
       const int top = i / kParts * 2;
       Word words[4];
-      ptx::load_transposed_blocks<S.row_words(), 4>(
-          words, plane + part * S.part_words() + 8 * top * S.row_words() + 4 * block);
+      // The last rows may be only eight, which are then read twice.
+      const int row = 8 * top + lane() % (top + 1 < Rows / 8 ? 16 : 8);
+      ptx::load_blocks<true>(
+          words, plane + part * S.part_words() + row * S.row_words() + 4 * (block + lane() / 16));
       HW_UNROLL
       for (int w = 0; w < 4; ++w) {
         if (top + w % 2 < Rows / 8) row_blocks[w / 2].part[part][top + w % 2] = words[w];
