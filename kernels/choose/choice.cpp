@@ -158,24 +158,41 @@ Choice fastest_alone(const Candidates& candidates, Role made) {
   return fastest(candidates, std::move(choice), kEstimatedLead);
 }
 
+double both_seconds(const Plan& plan) { return plan.seconds.input + kUnshared * plan.seconds.taps; }
+
+// The plan that makes the weight's gradient if it is an FFT's, or else the FFT that is the quickest
+// for both gradients, if any.
+std::optional<size_t> partner_for_input(const Candidates& candidates) {
+  const auto shares = [&](size_t i) {
+    const Plan& plan = candidates.plans[i];
+    return !plan.job.sums_directly() && plan.makes.input && plan.makes.taps;
+  };
+  if (const size_t own = fastest_alone(candidates, Role::kTaps).winner; shares(own)) return own;
+  std::optional<size_t> best;
+  for (size_t i = 0; i < candidates.plans.size(); ++i) {
+    if (shares(i) &&
+        (!best || both_seconds(candidates.plans[i]) < both_seconds(candidates.plans[*best])))
+      best = i;
+  }
+  return best;
+}
+
 // An FFT engine that makes the weight's gradient has `dy`'s spectrum anyway, so `toeplitz` must
 // lead it by more than that. Another FFT engine gives way only in a near tie, and torch's only if
 // it is slower: this is also a transposed layer's output.
 Choice fastest_for_input(const Candidates& candidates) {
   Choice choice = fastest_alone(candidates, Role::kInput);
+  const std::optional<size_t> partner = partner_for_input(candidates);
+  if (!partner || *partner == choice.winner) return choice;
+  const size_t for_taps = fastest_alone(candidates, Role::kTaps).winner;
   const Plan& own = candidates.plans[choice.winner];
-  const size_t partner = fastest_alone(candidates, Role::kTaps).winner;
-  const Plan& other = candidates.plans[partner];
-  const bool gains = kEstimatedLead * (other.seconds.input + kUnshared * other.seconds.taps) <
-                     own.seconds.input + other.seconds.taps;
-  const bool ties =
-      partner != choice.winner && other.seconds.input < kEstimatedLead * own.seconds.input;
-  const bool gives_way = own.job.engine == Engine::kToeplitz ? gains
-                         : own.job.engine == Engine::kDirect
-                             ? other.seconds.input < own.seconds.input
-                             : ties;
-  if (!other.job.sums_directly() && other.makes.input && gives_way) {
-    choice.winner = partner;
+  const Plan& other = candidates.plans[*partner];
+  const bool gains = kEstimatedLead * both_seconds(other) <
+                     own.seconds.input + candidates.plans[for_taps].seconds.taps;
+  const double lead = own.job.engine == Engine::kDirect ? 1 : kEstimatedLead;
+  const bool ties = *partner == for_taps && other.seconds.input < lead * own.seconds.input;
+  if (own.job.engine == Engine::kToeplitz ? gains : ties) {
+    choice.winner = *partner;
     choice.shared = true;
   }
   return choice;

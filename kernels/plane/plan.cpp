@@ -37,8 +37,11 @@ PerResult<double> cost(const Job& job, const Plan& plan) {
   const double excess = std::max(real(job.problem.plane_size(Role::kTaps)) - 64 * 64, 0.0);
   const double waves = real(divide_up(job.problem.groups, job.device.multiprocessors));
   for (const Role made : kResults) {
+    // The search ranks cut planes well, but overrates their time, and most that of this gradient.
+    const bool cut = job.problem.rank == 2 && plan.tilings.making(made).count() > 1;
+    const double correction = !cut ? 1 : made == Role::kInput ? 0.8 : 0.9;
     seconds[made] =
-        launch_making(job, plan, made).seconds +
+        correction * launch_making(job, plan, made).seconds +
         (made == Role::kTaps || job.problem.rank == 3 ? 0 : waves * excess * kSecondsATap);
   }
   return seconds;

@@ -101,8 +101,12 @@ double seconds_of(const Problem& problem, const Device& device, const Launch& la
   constexpr double kLaunchSeconds = 5e-6;
   constexpr double kNextLaunchSeconds = 3e-6;
   const ToeplitzShape& shape = launch.shape;
+  // A large filter's bands take registers, and leave fewer warps to hide each other's waits.
+  const double taps =
+      shape.row_taps * launch.arguments.row_chunks.value * launch.arguments.taps_across.value;
+  const double crowding = shape.compact ? 1 : 1 + taps / (shape.grad_taps ? 4e3 : 1e4);
   const double cycles = shape.channels_last() ? channels_last_cycles(launch, device)
-                                              : contiguous_cycles(launch, device);
+                                              : crowding * contiguous_cycles(launch, device);
   const double memory = problem.signal_bytes() / (4e12 * device.memory_speed());
   const double layout = shape.channels_last()   ? 1e-6 + 0.1 * memory
                         : problem.channels_last ? device.transposing_seconds(problem.signal_bytes())
