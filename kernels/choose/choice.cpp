@@ -162,12 +162,12 @@ double both_seconds(const Plan& plan) { return plan.seconds.input + kUnshared * 
 
 // The plan that makes the weight's gradient if it is an FFT's, or else the FFT that is the quickest
 // for both gradients, if any.
-std::optional<size_t> partner_for_input(const Candidates& candidates) {
+std::optional<size_t> partner_for_input(const Candidates& candidates, size_t for_taps) {
   const auto shares = [&](size_t i) {
     const Plan& plan = candidates.plans[i];
     return !plan.job.sums_directly() && plan.makes.input && plan.makes.taps;
   };
-  if (const size_t own = fastest_alone(candidates, Role::kTaps).winner; shares(own)) return own;
+  if (shares(for_taps)) return for_taps;
   std::optional<size_t> best;
   for (size_t i = 0; i < candidates.plans.size(); ++i) {
     if (shares(i) &&
@@ -182,9 +182,9 @@ std::optional<size_t> partner_for_input(const Candidates& candidates) {
 // it is slower: this is also a transposed layer's output.
 Choice fastest_for_input(const Candidates& candidates) {
   Choice choice = fastest_alone(candidates, Role::kInput);
-  const std::optional<size_t> partner = partner_for_input(candidates);
-  if (!partner || *partner == choice.winner) return choice;
   const size_t for_taps = fastest_alone(candidates, Role::kTaps).winner;
+  const std::optional<size_t> partner = partner_for_input(candidates, for_taps);
+  if (!partner || *partner == choice.winner) return choice;
   const Plan& own = candidates.plans[choice.winner];
   const Plan& other = candidates.plans[*partner];
   const bool gains = kEstimatedLead * both_seconds(other) <
