@@ -11,8 +11,8 @@ set_source_files_properties(cpu/portable.cpp cpu/avx2.cpp cpu/avx512.cpp
 if(HALFWAVE_WITH_CUDA)
   file(GLOB device_headers CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}
     */*.cuh */*shape.h */arguments.h plane/memory.h core/arithmetic.h core/causal/*.h
-    core/direct_sum.h core/levels.h core/noise.h core/rounding.h core/scalar.h core/tensor_map.h
-    core/window.h)
+    core/check.h core/direct_sum.h core/levels.h core/noise.h core/rounding.h core/scalar.h
+    core/tensor_map.h core/window.h)
   set(embedded ${CMAKE_CURRENT_BINARY_DIR}/device_headers.cpp)
   set(embed_script ${PROJECT_SOURCE_DIR}/scripts/cmake/EmbedHeaders.cmake)
   add_custom_command(OUTPUT ${embedded}

@@ -182,7 +182,7 @@ void launch_products(const Level& level, const Device& device, const Launcher& l
             .shape_type = "causal::LevelShape",
             .shape = fields(shape),
             .threads = LevelShape::kProductThreads,
-            .blocks_per_multiprocessor = shape.tile > 8 ? 3 : 0,
+            .blocks_per_multiprocessor = resident,
             .shared_bytes = shape.shares_tile ? LevelShape::kProductThreads * shape.tile * 2 *
                                                     scalar_bytes(level.transform)
                                               : 0,

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <bit>
 #include <cstddef>
 #include <cstdint>
 
@@ -31,6 +32,13 @@ struct TensorView {
   [[nodiscard]] int64_t plane_size() const { return sizes[0] * sizes[1] * sizes[2]; }
   // Of a tensor that is dense in one layout or the other.
   [[nodiscard]] bool channels_last() const { return channel_stride == 1 && plane_size() > 1; }
+  // In bytes, up to 16: of every row's start, or with `of_pixels` of every pixel's.
+  [[nodiscard]] int alignment(bool of_pixels) const {
+    const int64_t steps =
+        item_stride | strides[0] | strides[1] | (of_pixels ? strides[2] : channel_stride);
+    return 1 << std::countr_zero(reinterpret_cast<uintptr_t>(data) | steps * scalar_bytes(element) |
+                                 16);
+  }
   [[nodiscard]] TensorView some_items(int64_t first, int64_t count) const {
     TensorView part = *this;
     part.data = plane(first, 0);

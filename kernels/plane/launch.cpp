@@ -1,7 +1,5 @@
 #include "kernels/plane/launch.h"
 
-#include <bit>
-
 #include "kernels/core/lru_cache.h"
 #include "kernels/core/tables.h"
 #include "kernels/plane/memory.h"
@@ -76,15 +74,6 @@ PlaneBatch batch_of_filters(const TensorView& filters) {
   return batch;
 }
 
-// See PlaneTask.
-int alignment_of(const TensorView& tensor, bool channels_last) {
-  const int64_t outer = channels_last ? tensor.strides[2] : tensor.channel_stride;
-  const int64_t strides = tensor.item_stride | tensor.strides[0] | tensor.strides[1] | outer;
-  const uint64_t bits =
-      reinterpret_cast<uintptr_t>(tensor.data) | strides * scalar_bytes(tensor.element);
-  return 1 << std::countr_zero(bits | 16);
-}
-
 struct Prepared {
   PlaneArguments arguments;  // All but the tensors.
   KernelCall call;
@@ -105,7 +94,7 @@ std::shared_ptr<const Prepared> prepare(const Job& job, const plane::Plan& plan,
   int alignment = 16;
   for (const TensorView& tensor :
        {operands.source, operands.input, folds ? TensorView{} : operands.result})
-    alignment = lesser(alignment, alignment_of(tensor, job.problem.channels_last));
+    alignment = lesser(alignment, tensor.alignment(job.problem.channels_last));
   return launches.get(
       {alignment,
        {pass.backward, pass.result, pass.grad_taps, pass.grad_bias, pass.levels,

@@ -78,12 +78,8 @@ class ContiguousTraffic {
 
   static HW_INLINE void sync_readers() { S.stacked() ? ptx::sync_block() : ptx::sync_warp(); }
 
-  // Samples that must be split, or that are not aligned in pairs, pass through registers.
-  static constexpr bool needs_registers(CopiedRegion region) {
-    return S.parts() > 1 || region.vector == 1;
-  }
   static constexpr int in_flight(CopiedRegion region) {
-    if (!needs_registers(region)) return kMostCopies;
+    if (!S.needs_registers(region)) return kMostCopies;
     return region.vector > 2 ? 8 : S.compact && S.parts() == 1 ? 32 : 16;
   }
   // Whole planes differ only by their items, so they share the work of finding addresses.
@@ -138,7 +134,7 @@ class ContiguousTraffic {
     constexpr Scalar kData = S.format.source;
     constexpr int kInFlight = in_flight(Region);
     const Mover<Region, Layout, kData, Items> mover(tile, memory);
-    if constexpr (!needs_registers(Region)) {
+    if constexpr (!S.needs_registers(Region)) {
       mover.template for_each_vector<kInFlight>([&](TilePlace at, int /*turn*/) {
         ptx::start_copy_of<2 * Region.vector>(mover.exists(at), mover.shared(at), mover.global(at));
       });

@@ -124,6 +124,10 @@ struct ToeplitzShape {
     const bool gated = format.source_gate || format.filter_gate;
     return format.source == Scalar::kFp32 || format.filters != format.source || gated ? 3 : 1;
   }
+  // Samples that must be split, or that are not aligned in pairs, pass through registers.
+  [[nodiscard]] constexpr bool needs_registers(const CopiedRegion& region) const {
+    return parts() > 1 || region.vector == 1;
+  }
   // Of a line, a repair takes its taps a chunk at a time, and keeps its tile in fp32.
   static constexpr int kChunkTaps = 128;
   [[nodiscard]] constexpr bool repairs_lines() const { return repairs && line && !grad_taps; }

@@ -13,9 +13,7 @@ namespace {
 // copy.
 bool is_readable(const at::Tensor& tensor, bool channels_last) {
   const TensorView view = view_of(tensor);
-  const int64_t steps = view.item_stride | view.strides[0] | view.strides[1] | view.strides[2];
-  const bool has_pairs =
-      view.channel_stride == 1 && steps % 2 == 0 && reinterpret_cast<uintptr_t>(view.data) % 4 == 0;
+  const bool has_pairs = view.channel_stride == 1 && view.alignment(/*of_pixels=*/true) >= 4;
   return view.strides[1] <= kLongestRow &&
          (channels_last ? has_pairs : tensor.size(-1) == 1 || view.strides[2] == 1);
 }
