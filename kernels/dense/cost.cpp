@@ -14,6 +14,7 @@ constexpr double kBytesASecond = 3.2e12;
 constexpr double kFlopsASecond = 3.5e14;
 constexpr double kUnitSeconds =
     2.5e-12;  // For a thread to move one vector of each plane of a quad.
+constexpr double kQuadSeconds = 6.5e-10;  // The least that a quad takes, however small.
 
 class Estimate {
  public:
@@ -46,10 +47,25 @@ class Estimate {
         group_chunks_ * (source ? repeats : channel_chunks_) * (taps ? 1 : tile_chunks_);
     // Few large planes fit a multiprocessor, and then hide little latency.
     const double crowding = 0.85 + pass_.points() / 24000.0;
+    const double each = crowding * (bytes / bytes_a_second_ + products_ * flops / flops_a_second_ +
+                                    units * kUnitSeconds / task_.device.scalar_speed());
     return launches * kLaunchSeconds +
-           repeats * quads * crowding *
-               (bytes / bytes_a_second_ + products_ * flops / flops_a_second_ +
-                units * kUnitSeconds / task_.device.scalar_speed());
+           repeats * quads * std::max(each, kQuadSeconds / task_.device.scalar_speed());
+  }
+
+  // A block takes its terms in turns, and each is a trip to L2.
+  [[nodiscard]] double levels(Role made) const {
+    constexpr double kTurnSeconds = 4.5e-6;
+    const bool of_taps = made == Role::kTaps;
+    const int64_t rows = of_taps ? task_.summed() : pass_.tiles;
+    const int64_t terms = of_taps ? pass_.tiles : task_.summed();
+    const int64_t turns = problem_.rank < 3
+                              ? divide_up(terms, 128)
+                              : divide_up(terms, 32) * divide_up(task_.depth(pass_.source()), 16);
+    const double blocks =
+        real(pass_.groups * divide_up(rows, LevelArguments::kRows) * divide_up(pass_.channels, 32));
+    return group_chunks_ * channel_chunks_ * tile_chunks_ * kTurnSeconds *
+           (real(turns) * std::max(blocks / (2 * task_.device.multiprocessors), 1.0) - 1);
   }
 
   [[nodiscard]] double product(Product kind) const {
@@ -108,6 +124,10 @@ double dense_seconds(const DenseTask& task, bool result, bool filter_gradient) {
                estimate.transform(DenseStep::kIfftFilter, Role::kTaps);
   }
   return seconds;
+}
+
+double dense_levels_seconds(const DenseTask& task, Role made) {
+  return Estimate(task).levels(made);
 }
 
 }  // namespace halfwave

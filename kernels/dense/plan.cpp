@@ -286,8 +286,9 @@ PerResult<double> cost(const Job& job, const Plan& plan) {
   PerResult<double> seconds;
   if (job.problem.empty()) return seconds;
   for (const Role made : kResults) {
-    seconds[made] = dense_seconds({job.problem, plan.making(made), job.precision, job.device},
-                                  made != Role::kTaps, made == Role::kTaps);
+    const DenseTask task{job.problem, plan.making(made), job.precision, job.device};
+    seconds[made] = dense_seconds(task, made != Role::kTaps, made == Role::kTaps) +
+                    (job.checked() ? dense_levels_seconds(task, made) : 0);
   }
   return seconds;
 }

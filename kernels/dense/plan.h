@@ -113,6 +113,8 @@ std::optional<dense::Plan> plan_dense(const Problem& problem, Format precision,
 
 // On an H200, to make the pass's own result, the filter's gradient, or both.
 double dense_seconds(const DenseTask& task, bool result, bool filter_gradient);
+// What the levels of a result take, beyond those of a narrow layer.
+double dense_levels_seconds(const DenseTask& task, Role made);
 
 // Where one tensor's samples lie in a tile.
 struct DenseLayout {

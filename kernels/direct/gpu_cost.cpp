@@ -86,6 +86,13 @@ double padding_seconds(const Problem& problem, const Device& device) {
   return kLaunchSeconds + 3 * bytes / (kBytesASecond * device.memory_speed());
 }
 
+// The model is fitted to narrower types. cuDNN has no quick kernel for the input's gradient in
+// fp64.
+double fp64_factor(const DirectTraits& traits, Role made) {
+  if (traits.family != DirectTraits::kDense) return 0.6;
+  return made == Role::kInput ? 10 : 1.8;
+}
+
 }  // namespace
 
 DirectTraits gpu_direct_traits(const Job& job) {
@@ -100,7 +107,10 @@ PerResult<double> gpu_direct_seconds(const Job& job) {
   const DirectTraits traits = gpu_direct_traits(job);
   PerResult<double> seconds =
       modelled_seconds(traits, kGpuDirectHidden[traits.family], kGpuDirectFactors[traits.family]);
-  for (const Role made : kResults) seconds[made] += padding_seconds(job.problem, job.device);
+  for (const Role made : kResults) {
+    if (job.problem.dtype == kFp64) seconds[made] *= fp64_factor(traits, made);
+    seconds[made] += padding_seconds(job.problem, job.device);
+  }
   return seconds;
 }
 

@@ -146,7 +146,8 @@ double seconds_of(const Route& route, const Chunks& chunk) {
   }
   const double points = real(route.transforms.taps.points());
   if (route.fuses()) return seconds + count(Role::kTaps, whole) * points * 8 / device.bandwidth();
-  const double products_a_second = 5e11 * device.scalar_speed();
+  const double products_a_second =
+      (route.job.sums() == kFp64 ? 1.9e11 : 5e11) * device.scalar_speed();
   double bytes = 0;
   for (const Role role : kResults)
     bytes += count(role, whole) * points * 2 * scalar_bytes(route.transforms[role].operand);

@@ -11,6 +11,7 @@ constexpr double kInstructionCycles = 0.3;  // Of a busy multiprocessor.
 double arithmetic_cycles(const ToeplitzShape& shape, const Device& device) {
   constexpr double kMmaCycles = 1.7;
   constexpr double kLoadCycles = 3;
+  constexpr double kOutsideCycles = 3.3;  // To add a block's products of parts to its sums.
   const ToeplitzTiles& tiles = shape.tiles;
   const double terms = shape.parts() * (shape.parts() + 1) / 2.0;
   const int rows = shape.live_rows().end - shape.live_rows().first;
@@ -20,7 +21,10 @@ double arithmetic_cycles(const ToeplitzShape& shape, const Device& device) {
                                                 : tiles.blocks * shape.fragments());
   const double sums = shape.grad_taps ? tiles.planes * shape.row_taps * 4 * shape.fragments()
                                       : 2 * tiles.group_rows * tiles.blocks;
-  return kInstructionCycles * (4 * sums + 40) +
+  const int outside = shape.parts() > 1 && !shape.grad_taps
+                          ? shape.depth_taps * shape.row_taps * tiles.group_rows * tiles.blocks
+                          : 0;
+  return kInstructionCycles * (4 * sums + 40) + kOutsideCycles * outside +
          greater(shape.depth_taps, tiles.planes) * terms *
              std::hypot(kMmaCycles * device.mma_slowdown() * mma_count(shape), kLoadCycles * loads);
 }
@@ -44,8 +48,11 @@ double contiguous_cycles(const Launch& launch, const Device& device) {
   constexpr double kStackSlowdown = 1.15;
   const ToeplitzShape& shape = launch.shape;
   const int count = shape.tiles.count;
+  // Parts take long to make, and have chains of waits that few warps are left to hide.
+  const double splitting = shape.parts() > 1 ? 2.2 : 1;
+  const double alone = shape.parts() > 1 ? 3.7 : 1;
   const auto copies = [&](const CopiedRegion& region, bool read) {
-    const bool through_registers = read && (shape.parts() > 1 || region.vector == 1);
+    const bool through_registers = read && shape.needs_registers(region);
     const double each = region.realigned    ? 50
                         : through_registers ? 8 + 2 * shape.parts() * region.vector
                                             : 6.5;
@@ -54,12 +61,13 @@ double contiguous_cycles(const Launch& launch, const Device& device) {
   };
   const int trips = shape.stacked() ? 1 : shape.depth_taps;
   const double windows = shape.stacked() ? 2 - 1.0 / shape.tiles.planes : trips;
-  const double busy = arithmetic_cycles(shape, device) + windows * copies(shape.window, true) +
-                      copies(shape.tile, shape.grad_taps);
+  const double busy =
+      arithmetic_cycles(shape, device) +
+      splitting * (windows * copies(shape.window, true) + copies(shape.tile, shape.grad_taps));
   const auto [blocks, waves, turns] = Share(launch, device);
   return (turns + (shape.compact && shape.grad_taps ? 1.5 : 0.5)) *
          std::hypot(blocks * shape.warps * busy * (shape.stacked() ? kStackSlowdown : 1),
-                    waves * (trips * kTripCycles + busy));
+                    waves * (trips * kTripCycles + alone * busy));
 }
 
 double channels_last_cycles(const Launch& launch, const Device& device) {
@@ -96,7 +104,8 @@ double mma_count(const ToeplitzShape& shape) {
   return band * taps * rows * shape.tiles.blocks;
 }
 
-// Fitted to about 400 timings on an H200, with an error of 11% (root mean square).
+// Fitted to about 400 timings on an H200, with an error of 11% (root mean square), and in fp32 to
+// 220, with 15%.
 double seconds_of(const Problem& problem, const Device& device, const Launch& launch) {
   constexpr double kLaunchSeconds = 5e-6;
   constexpr double kNextLaunchSeconds = 3e-6;
