@@ -3,11 +3,13 @@
 #include <numeric>
 
 #include "kernels/core/planning/sharing.h"
+#include "kernels/repair/launch.h"
 
 namespace halfwave {
 namespace {
 
-// A stride can leave whole planes of a volume's gradient zero, and those are repaired term by term.
+// A stride can leave whole planes of a volume's gradient zero, and a CPU repairs those term by
+// term.
 double gap_seconds(const Job& job) {
   const Problem& problem = job.problem;
   const Axis& depth = problem.axes()[0];
@@ -16,50 +18,7 @@ double gap_seconds(const Job& job) {
   const double terms =
       real(problem.batch * problem.groups * problem.group_inputs * problem.group_outputs) *
       real(problem.plane_size(Role::kInput)) * real(problem.plane_size(Role::kTaps));
-  return (1 - real(met) / real(depth.stride)) * terms *
-         (job.device.gpu ? 6e-12 : 3e-9 / job.request.threads);
-}
-
-// A block that a plane's edge cuts short is often flagged in 16 bits. In a dense layer one thread
-// block then goes through all the terms of its sums.
-double edge_seconds(const Job& job, Role made) {
-  constexpr std::array<double, 8> kFlagged{0, 1, 0.5,
-                                           0.2};  // By the rows or columns that are left.
-  constexpr double kTermSeconds = 3e-8;
-  const Problem& problem = job.problem;
-  if (!is_16_bit(job.precision) || problem.depthwise() || problem.rank == 1 || made == Role::kTaps)
-    return 0;
-  const bool forward = made == Role::kOutput;
-  double share = 0;
-  for (const Axis& axis : problem.axes().last(2))
-    share += kFlagged[axis.length(made) % 8] / real(divide_up(axis.length(made), 8));
-  const int64_t runs = divide_up(forward ? problem.group_outputs : problem.group_inputs, 64);
-  const double units =
-      share * real(problem.batch * problem.groups * runs) * real(problem.plane_size(made)) / 64;
-  const double terms = real(forward ? problem.group_inputs : problem.group_outputs) *
-                       real(problem.plane_size(Role::kTaps));
-  // The larger a filter beside the plane, the more of it hangs over the edge.
-  const Axis& last = problem.axes().back();
-  const double overhang = std::min(2 * real(last.span()) / real(last.size), 1.0);
-  return share > 0 ? overhang * std::max(units / (3 * job.device.multiprocessors), 1.0) * terms *
-                         kTermSeconds
-                   : 0;
-}
-
-// Where stride and dilation share a factor, a corner of the input's gradient may have a single
-// sample that is not zero. Among many planes one such is flagged, and takes a dense layer long.
-double corner_seconds(const Problem& problem) {
-  constexpr double kFlagged = 0.02;
-  constexpr double kTermSeconds = 5e-7;
-  const auto is_sparse = [](const Axis& axis) {
-    const int64_t gap = std::gcd(axis.stride, axis.dilation);
-    return gap > 1 && (axis.size - 1) % 8 < gap;
-  };
-  if (problem.depthwise() || problem.rank == 1 ||
-      !std::ranges::all_of(problem.axes().last(2), is_sparse))
-    return 0;
-  return std::min(kFlagged * real(problem.batch * problem.groups * problem.group_inputs), 1.0) *
-         real(problem.group_outputs * problem.plane_size(Role::kTaps)) * kTermSeconds;
+  return (1 - real(met) / real(depth.stride)) * terms * 3e-9 / job.request.threads;
 }
 
 // The check's launches, and what it and the levels add to an engine's own time.
@@ -67,11 +26,10 @@ double check_seconds(const Job& job, Role made, double unchecked) {
   constexpr double kCalls = 1.5;
   const Problem& problem = job.problem;
   const double always = (job.device.gpu && problem.depthwise() ? 0.2 : 0.1) * unchecked +
-                        kCalls * job.device.call_seconds() +
-                        (made == Role::kInput ? gap_seconds(job) : 0) +
-                        (job.device.gpu ? edge_seconds(job, made) : 0) +
-                        (job.device.gpu && made == Role::kInput ? corner_seconds(problem) : 0);
-  if (!job.device.gpu || !problem.channels_last || !problem.depthwise()) return always;
+                        kCalls * job.device.call_seconds();
+  if (!job.device.gpu) return always + (made == Role::kInput ? gap_seconds(job) : 0);
+  if (!problem.depthwise()) return always + on_gpu::dense_repair_seconds(job, made);
+  if (!problem.channels_last) return always;
   // Here repairs gather sample by sample, so the few of ordinary data take as long as a copy.
   return always + problem.signal_bytes() / job.device.bandwidth();
 }

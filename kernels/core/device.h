@@ -22,6 +22,7 @@ struct Device {
 
   [[nodiscard]] constexpr bool has_cufft() const { return architecture > 0; }
   [[nodiscard]] constexpr bool has_tensor_cores() const { return architecture >= 80; }
+  [[nodiscard]] constexpr bool has_clusters() const { return architecture >= 90; }
   [[nodiscard]] constexpr bool has_bulk_copies() const { return architecture >= 90; }
 
   // Nominal, for the cost models: the time of a launch or of a call to ATen, and the bytes that

@@ -94,6 +94,17 @@ struct SumAxis {
     const Interval meeting = taps_meeting({position, position + 1});
     return meeting.first < meeting.end;
   }
+  // It tries every tap, so it also knows of the gaps that a stride leaves.
+  [[nodiscard]] constexpr bool meets_any_sample(Interval positions) const {
+    bool found = false;
+    HW_ROLLED
+    for (int tap = 0; tap < taps && !found; ++tap) {
+      HW_ROLLED
+      for (int position = positions.first; position < positions.end && !found; ++position)
+        for_each_source<false>(position, tap, [&](int /*index*/) { found = true; });
+    }
+    return found;
+  }
 };
 
 // One plane of a result. `channel` counts within the group.
@@ -213,8 +224,14 @@ struct DirectSum {
   SumTensor flags;  // Its columns are the blocks.
   FlagList list{};
 
+  [[nodiscard]] constexpr long long terms() const {
+    return 1LL * summed * depth.taps * down.taps * across.taps;
+  }
   [[nodiscard]] constexpr Flag& flag(PlaneIndex plane, int block) const {
     return static_cast<Flag*>(flags.data)[flags.offset(plane, {.column = block})];
+  }
+  [[nodiscard]] constexpr Flag flag_if_any(PlaneIndex plane, int block) const {
+    return plane.item < items && plane.channel < made ? flag(plane, block) : Flag::kRight;
   }
   [[nodiscard]] constexpr PlaneBlock block_at(int place) const {
     int block = list.channels_last ? 0 : blocks.count.split(place);
@@ -226,6 +243,11 @@ struct DirectSum {
   // Finite taps that meet only zeros can be left out.
   [[nodiscard]] constexpr Interval taps_to_sum(const SumAxis& axis, Interval positions) const {
     return knows_filters ? axis.taps_meeting(positions) : Interval{0, axis.taps};
+  }
+  // Of a block, which an edge may cut short.
+  [[nodiscard]] constexpr Position extent_of(Position corner) const {
+    return {1, lesser(down.results - corner.row, Blocks::kSide),
+            lesser(across.results - corner.column, blocks.width())};
   }
   // How many of the 8 results along a row from here exist.
   [[nodiscard]] constexpr int row_length(Position start) const {
@@ -252,8 +274,8 @@ class PlaneSum {
   // One tap of this plane's filter and of the next channels', with zeros beyond the last.
   template <int Count>
   constexpr void read_channels(int summed, Position at, Real (&taps)[Count]) const {
-    const Row<F.filters, F.filter_gate, true> row(sum_.filters,
-                                                  {summed, plane_.group, plane_.channel}, at);
+    const Row<F.filters, F.filter_gate, Along::kChannels> row(
+        sum_.filters, {summed, plane_.group, plane_.channel}, at);
     for (int i = 0; i < Count; ++i) taps[i] = row.at(i, plane_.channel + i < sum_.made);
   }
 
@@ -298,6 +320,23 @@ class PlaneSum {
     return found;
   }
 
+  // The same for one result of this item and of the next ones.
+  template <int Count>
+  constexpr void gather_items(int summed, Position at, Position tap, Real (&values)[Count]) const {
+    sum_.depth.for_each_source<F.plain>(at.depth, tap.depth, [&](int depth) {
+      sum_.down.for_each_source<F.plain>(at.row, tap.row, [&](int row) {
+        sum_.across.for_each_source<F.plain>(at.column, tap.column, [&](int column) {
+          const Row<F.source, F.source_gate, Along::kItems> samples(
+              sum_.source, {plane_.item, plane_.group, summed}, {depth, row, column});
+          for (int i = 0; i < Count; ++i) {
+            const Real sample = samples.at(i, plane_.item + i < sum_.items);
+            values[i] = F.plain ? sample : values[i] + sample;
+          }
+        });
+      });
+    });
+  }
+
   // The definition, term by term. It is slow, and serves where values are not finite.
   [[nodiscard]] constexpr Real sum_at(Position at) const {
     Real total = 0;
@@ -331,8 +370,10 @@ class PlaneSum {
   }
 
  private:
-  // The samples of a row from one on, or those at one position in a run of channels.
-  template <Scalar Element, bool Gated, bool OverChannels = false>
+  enum class Along : unsigned char { kColumns, kChannels, kItems };
+
+  // The samples from one on.
+  template <Scalar Element, bool Gated, Along Axis = Along::kColumns>
   class Row {
    public:
     constexpr Row(const GatedTensor& tensor, PlaneIndex plane, Position first)
@@ -349,7 +390,9 @@ class PlaneSum {
 
    private:
     static constexpr long long stride(const SumTensor& tensor) {
-      return OverChannels ? tensor.channel_stride : tensor.strides[2];
+      return Axis == Along::kColumns    ? tensor.strides[2]
+             : Axis == Along::kChannels ? tensor.channel_stride
+                                        : tensor.item_stride;
     }
     static constexpr char* start(const SumTensor& tensor, PlaneIndex plane, Position first) {
       return Io::opaque(static_cast<char*>(tensor.data) +

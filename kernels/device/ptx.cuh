@@ -214,6 +214,16 @@ HW_INLINE void finish_copy_groups() {
 
 HW_INLINE void finish_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
 
+HW_INLINE void sync_cluster() {
+  asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
+}
+
+// The same place in the shared memory of another block of the cluster.
+HW_INLINE const void* in_block(int rank, const void* own) {
+  asm("mapa.u64 %0, %0, %1;" : "+l"(own) : "r"(rank));
+  return own;
+}
+
 // The blocks of a cluster write into each other's shared memory. A mbarrier is two words that count
 // the bytes which have arrived, so no fence is needed: that would wait for main memory too.
 HW_INLINE unsigned shared_address(const Word* pointer) {

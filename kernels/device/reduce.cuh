@@ -1,4 +1,4 @@
-// Reductions over a warp or a block, in a fixed order. Every thread gets the result.
+// Reductions over a warp, a block or a cluster, in a fixed order. Every thread gets the result.
 #pragma once
 
 #include "kernels/device/fragment.cuh"
@@ -42,6 +42,16 @@ HW_INLINE Value over_block(Value value, Combine combine) {
   warps[ptx::thread_index() / 32] = value;
   ptx::sync_block();
   return over_lanes(lane() < Threads / 32 ? warps[lane()] : Value{}, combine);
+}
+
+// The sum of what each block has at this place in its shared memory. The caller syncs the cluster.
+template <int Blocks, class Value>
+HW_INLINE Value over_cluster(const Value* own) {
+  Value sum = 0;
+  HW_UNROLL
+  for (int rank = 0; rank < Blocks; ++rank)
+    sum += *static_cast<const Value*>(ptx::in_block(rank, own));
+  return sum;
 }
 
 }  // namespace halfwave

@@ -63,7 +63,7 @@ int blocks_that_fit(int shared_bytes, const Device& device) {
 
 // A cluster makes up for what one block's warp groups lack of so many channels.
 int transpose_blocks(int channels, int warp_groups, const Device& device) {
-  return device.architecture >= 90 ? greater(channels / warp_groups, 1) : 1;
+  return device.has_clusters() ? greater(channels / warp_groups, 1) : 1;
 }
 
 // Gives it the largest channel transpose that fits, if any does.

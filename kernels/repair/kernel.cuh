@@ -1,13 +1,9 @@
 // Sums the flagged blocks of any convolution directly, and ends at once if there are none.
-//
-// Where a block is flagged in many channels of a group, they are one matrix product,
-// [64 results, terms] [terms, channels].
+// Where a block is flagged in many channels of a group, they are one matrix product.
 #pragma once
 
 #include "kernels/device/flagged.cuh"
-#include "kernels/device/io.cuh"
-#include "kernels/device/reduce.cuh"
-#include "kernels/repair/shape.h"
+#include "kernels/repair/product.cuh"
 
 namespace halfwave {
 
@@ -18,6 +14,8 @@ class Repair {
 
   HW_INLINE void run() const {
     if constexpr (S.shares) {
+      if (sum_.list.length != nullptr && *sum_.list.length == 0) return;
+      repair_thin_blocks();
       repair_units();
     } else {
       constexpr int kWorkers = S.lanes == 32 ? 1 : kWarps;
@@ -35,52 +33,67 @@ class Repair {
   static constexpr int kWarps = S.kThreads / 32;
   static constexpr int kFewChannels = S.tensor_cores ? 3 : 12;
 
-  // One lane's terms: each `Lanes`-th run of `Run` taps along a row, in every row and channel.
-  template <int Lanes, int Run>
-  class Terms {
-   public:
-    HW_INLINE Terms(const RepairArguments& arguments, Interval columns)
-        : arguments_(arguments),
-          first_(columns.first),
-          runs_(divide_up(greater(columns.end - columns.first, 1), Run)) {
-      skip(lane() % Lanes);
+  // Nearly all of these have a flag in some item and channel, so they are simply taken in turn.
+  HW_INLINE void repair_thin_blocks() const {
+    const ThinEdges& edges = arguments_.edges;
+    HW_ROLLED
+    for (int index = ptx::block_index() / S.cluster; index < arguments_.thin_parts();
+         index += arguments_.grid) {
+      int rest = index;
+      const ThinEdges::Part part = edges.part(sum_, rest);
+      PlaneBlock unit{planes_at(rest), part.block};
+      unit.plane.item *= kSide;
+      bool any = false;
+      HW_UNROLL
+      for (int i = 0; i < 2 * kSide; ++i)
+        any |= flag_of(unit, lane() + i % 2 * 32, i / 2) == Flag::kSpoilt;
+      if (ptx::ballot(any) != 0 && part.first_position < edges.positions(sum_, part.block))
+        UnitProduct<S, true>(arguments_, unit, part.first_position).run();
     }
-
-    HW_INLINE bool exist() const { return summed < arguments_.sum.summed; }
-
-    HW_INLINE void skip(int count = Lanes) {
-      run_ += count;
-      row_ += run_ / runs_;
-      run_ %= runs_;
-      summed = static_cast<int>(row_);
-      tap.column = first_ + Run * static_cast<int>(run_);
-      tap.row = arguments_.row_taps.split(summed);
-      tap.depth = arguments_.depth_taps.split(summed);
-    }
-
-    int summed = 0;
-    Position tap;
-
-   private:
-    const RepairArguments& arguments_;
-    int first_;
-    unsigned runs_;
-    unsigned run_ = 0;
-    unsigned row_ = 0;
-  };
+  }
 
   // A unit takes as long whether many of its channels are flagged or all, so it is units that are
-  // shared out evenly, and not the list.
+  // shared out evenly, and not the list. Most have no flag, so each thread looks at one.
   HW_INLINE void repair_units() const {
-    if (sum_.list.length != nullptr && *sum_.list.length == 0) return;
-    for (long long index = ptx::block_index(); index < arguments_.units; index += arguments_.grid) {
-      int rest = static_cast<int>(index);
-      PlaneBlock unit{.block = sum_.blocks.count.split(rest)};
-      unit.plane.channel = S.kSharingChannels * arguments_.channel_runs.split(rest);
-      unit.plane.group = sum_.groups.split(rest);
-      unit.plane.item = rest;
-      repair_unit(unit);
+    Word* const votes = ptx::shared_memory() + S.votes_start();
+    const long long step = arguments_.grid;
+    for (long long first = ptx::block_index() / S.cluster; first < arguments_.units;
+         first += S.kThreads * step) {
+      const long long own = first + thread_ * step;
+      const Word vote = ptx::ballot(own < arguments_.units && has_work(unit_at(own)));
+      ptx::sync_block();
+      if (lane() == 0) votes[warp_] = vote;
+      ptx::sync_block();
+      HW_ROLLED
+      for (int warp = 0; warp < kWarps; ++warp) {
+        HW_ROLLED
+        for (Word left = votes[warp]; left != 0; left &= left - 1)
+          repair_unit(unit_at(first + (32 * warp + ptx::count_bits(~left & (left - 1))) * step));
+      }
     }
+  }
+
+  HW_INLINE PlaneBlock unit_at(long long index) const {
+    int rest = static_cast<int>(index);
+    const int block = sum_.blocks.count.split(rest);
+    return {planes_at(rest), block};
+  }
+
+  HW_INLINE PlaneIndex planes_at(int index) const {
+    const int channel = S.kSharingChannels * arguments_.channel_runs.split(index);
+    const int group = sum_.groups.split(index);
+    return {index, group, channel};
+  }
+
+  HW_INLINE bool has_work(const PlaneBlock& unit) const {
+    const Flag done =
+        arguments_.edges.positions(sum_, unit.block) > 0 ? Flag::kSpoilt : Flag::kRight;
+    bool any = false;
+    for (int i = 0; i < S.kSharingChannels; ++i) {
+      const Flag flag = flag_of(unit, i);
+      any |= flag != Flag::kRight && flag != done;
+    }
+    return any;
   }
 
   HW_INLINE void repair_unit(const PlaneBlock& unit) const {
@@ -88,9 +101,10 @@ class Repair {
     const auto having = [&](Flag flag) {
       return ptx::ballot(flags[0] == flag) | 1ULL * ptx::ballot(flags[1] == flag) << 32;
     };
-    const unsigned long long spoilt = having(Flag::kSpoilt);
+    const unsigned long long spoilt =
+        arguments_.edges.positions(sum_, unit.block) > 0 ? 0 : having(Flag::kSpoilt);
     const bool together = ptx::count_bits(spoilt) + ptx::count_bits(spoilt >> 32) > kFewChannels;
-    if (together) multiply(unit);
+    if (together) UnitProduct<S, false>(arguments_, unit).run();
     unsigned long long alone = having(Flag::kFilterNotFinite) | (together ? 0 : spoilt);
     int turn = unit.block;
     HW_ROLLED
@@ -99,9 +113,10 @@ class Repair {
     }
   }
 
-  HW_INLINE Flag flag_of(PlaneBlock unit, int channels_on = 0) const {
+  HW_INLINE Flag flag_of(PlaneBlock unit, int channels_on = 0, int items_on = 0) const {
     unit.plane.channel += channels_on;
-    return unit.plane.channel < sum_.made ? sum_.flag(unit.plane, unit.block) : Flag::kRight;
+    unit.plane.item += items_on;
+    return sum_.flag_if_any(unit.plane, unit.block);
   }
 
   // `S.lanes` lanes sum each row of the block, and then store one result each.
@@ -132,16 +147,30 @@ class Repair {
         result += S.format.power ? sum * sum : sum;
       });
     }
+    if constexpr (S.cluster > 1) {
+      if (finite) results[0] = cluster_total(results[0]);
+      if (rank_of_block<S>() > 0) return;
+    }
     for_each_own([&](Real result, int /*column*/, Position at) {
       Operands(sum_, unit.plane).store(at, result);
     });
   }
 
+  HW_INLINE Real cluster_total(Real part) const {
+    Real* const own = reinterpret_cast<Real*>(ptx::shared_memory()) + thread_;
+    *own = part;
+    ptx::sync_cluster();
+    const Real total = over_cluster<S.cluster>(own);
+    ptx::sync_cluster();
+    return total;
+  }
+
   HW_INLINE void sum_row(const Operands& operands, Position start, int length,
                          Real (&sums)[kSide]) const {
     constexpr int kRun = S.slides ? 8 : 1;
-    const Interval columns = sum_.taps_to_sum(sum_.across, {start.column, start.column + length});
-    for (Terms<S.lanes, kRun> terms(arguments_, columns); terms.exist(); terms.skip()) {
+    Terms<S.lanes * S.cluster, kRun> terms(arguments_, reach_of<S.format>(sum_, start, 1, length),
+                                           S.lanes * rank_of_block<S>() + lane() % S.lanes);
+    for (; terms.exist(); terms.skip()) {
       Real samples[kSide + kRun - 1] = {};
       Real taps[kRun] = {};
       operands.template gather<S.slides>(terms.summed, start, terms.tap, samples);
@@ -159,110 +188,6 @@ class Repair {
       }
       if (lost) return;
     }
-  }
-
-  // A warp gathers one row of the block and eight of the filters, with a lane for each term.
-  HW_INLINE void multiply(const PlaneBlock& unit) const {
-    const Position corner = sum_.blocks.corner(unit.block);
-    const Position start = sum_.blocks.row_start(corner, warp_);
-    const Interval columns = sum_.taps_to_sum(
-        sum_.across,
-        {corner.column, lesser(corner.column + sum_.blocks.width(), sum_.across.results)});
-    const auto operands = [&](int channels_on) {
-      return Operands(sum_, {unit.plane.item, unit.plane.group, unit.plane.channel + channels_on});
-    };
-    Real sums[kOwnSums] = {};
-    Terms<32, 1> terms(arguments_, columns);
-    Real samples[kSide];
-    Real taps[kSide];
-    const auto fetch = [&] {
-      HW_UNROLL
-      for (int i = 0; i < kSide; ++i) samples[i] = taps[i] = 0;
-      if (!terms.exist() || terms.tap.column >= sum_.across.taps) return;
-      operands(kSide * warp_).read_channels(terms.summed, terms.tap, taps);
-      if (sum_.row_length(start) > 0) operands(0).gather(terms.summed, start, terms.tap, samples);
-    };
-    for (fetch(); ptx::ballot(terms.exist()) != 0; add_step(sums)) {
-      ptx::sync_block();
-      HW_UNROLL
-      for (int i = 0; i < kSide; ++i) {
-        put(0, kSide * warp_ + i, samples[i]);
-        put(1, kSide * warp_ + i, taps[i]);
-      }
-      ptx::sync_block();
-      terms.skip();
-      fetch();
-    }
-    HW_UNROLL
-    for (int i = 0; i < kOwnSums; ++i) {
-      const auto [result, channel] = place_of(i);
-      Position at = sum_.blocks.row_start(corner, result / kSide);
-      if (result % kSide >= sum_.row_length(at) || flag_of(unit, channel) != Flag::kSpoilt)
-        continue;
-      at.column += result % kSide;
-      operands(channel).store(at, sums[i]);
-    }
-  }
-
-  // The samples are matrix 0 of a step, and the filters matrix 1. For tensor cores they are
-  // [64][terms] in 16 bits, and otherwise [terms][64].
-  static constexpr int kOwnSums = kSide * kSide * S.kSharingChannels / S.kThreads;
-  static constexpr int kRowWords = S.kStepTerms / 2 + 4;
-
-  static HW_INLINE Real* matrix(int which) {
-    return reinterpret_cast<Real*>(ptx::shared_memory()) + which * S.kStepTerms * S.kPitch;
-  }
-
-  static HW_INLINE void put(int which, int row, Real value) {
-    if constexpr (S.tensor_cores) {
-      store_scalar<S.format.source>(matrix(which), 2 * kRowWords * row + lane(), value);
-    } else {
-      matrix(which)[lane() * S.kPitch + row] = value;
-    }
-  }
-
-  struct Place {
-    int result;
-    int channel;
-  };
-
-  HW_INLINE Place place_of(int sum) const {
-    if (!S.tensor_cores) return {thread_ % 64, thread_ / 64 * kOwnSums + sum};
-    return {warp_ % 4 * 16 + sum / 2 % 2 * 8 + lane() / 4,
-            warp_ / 4 * 32 + sum / 4 * 8 + lane() % 4 * 2 + sum % 2};
-  }
-
-  // A step is summed apart, so that long sums keep their accuracy.
-  HW_INLINE void add_step(Real (&sums)[kOwnSums]) const {
-    Real step[kOwnSums] = {};
-    if constexpr (S.tensor_cores) {
-      const auto row = [](int which, int first) {
-        return reinterpret_cast<const Word*>(matrix(which)) + (first + lane() % 16) * kRowWords +
-               lane() / 16 * 4;
-      };
-      HW_UNROLL
-      for (int i = 0; i < 4; ++i) {
-        Word samples[4], taps[4];
-        ptx::load_blocks<false>(samples, row(0, warp_ % 4 * 16) + i % 2 * 8);
-        ptx::load_blocks<false>(taps, row(1, warp_ / 4 * 32 + i / 2 * 16) + i % 2 * 8);
-        HW_UNROLL
-        for (int half = 0; half < 2; ++half) {
-          const Word filters[2] = {taps[half], taps[half + 2]};
-          ptx::mma<S.format.source, 16>(step + i / 2 * 8 + 4 * half, samples, filters);
-        }
-      }
-    } else {
-      const auto [result, first_channel] = place_of(0);
-      HW_UNROLL_4
-      for (int term = 0; term < S.kStepTerms; ++term) {
-        const Real sample = matrix(0)[term * S.kPitch + result];
-        HW_UNROLL
-        for (int i = 0; i < kOwnSums; ++i)
-          step[i] += sample * matrix(1)[term * S.kPitch + first_channel + i];
-      }
-    }
-    HW_UNROLL
-    for (int i = 0; i < kOwnSums; ++i) sums[i] += step[i];
   }
 
   const RepairArguments& arguments_;

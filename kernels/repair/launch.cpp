@@ -2,20 +2,16 @@
 
 #include <algorithm>
 
-#include "kernels/repair/shape.h"
-
 namespace halfwave {
 
 HALFWAVE_MEMBERS(CheckLayout, rank, depthwise, channels_last, tiled, interleaved)
 HALFWAVE_MEMBERS(CheckShape, format, vector, team, layout, gating, one_run)
-HALFWAVE_MEMBERS(RepairShape, format, slides, lanes, shares, tensor_cores)
+HALFWAVE_MEMBERS(RepairShape, format, slides, lanes, shares, tensor_cores, cluster)
 
 namespace on_gpu {
 namespace {
 
-int64_t terms_of(const DirectSum& sum) {
-  return int64_t{sum.summed} * sum.depth.taps * sum.down.taps * sum.across.taps;
-}
+constexpr int kResidentBlocks = 3;  // Of the repair.
 
 // So that a thread mostly has all its loads in flight at once, where that leaves the card room.
 int team_for(int64_t loads, int64_t teams) {
@@ -71,7 +67,7 @@ void check_blocks(const Check& check, SumFormat format, const Launcher& launch) 
   const DirectSum& sum = check.sum;
   const int64_t channels = int64_t{sum.groups.value} * sum.made;
   const int taps = widest_vector(check.runs, format.filters, check.run_taps.value);
-  const int team = team_for(terms_of(sum) / taps, channels);
+  const int team = team_for(sum.terms() / taps, channels);
   launch_check("halfwave_describe_filters", "describe_filters<kShape>(arguments)", check,
                {.format = {format.source, format.filters},
                 .vector = taps,
@@ -116,26 +112,36 @@ void choose_stand_ins(const Check& check, int least, bool* wanted, const Launche
          &arguments);
 }
 
-void sum_flagged(const SumTask& task, const Device& device, const Launcher& launch) {
+RepairLaunch repair_launch(const SumTask& task, const Device& device) {
   constexpr int kLongSum = 1024;
-  constexpr int kResidentBlocks = 3;
   const auto& [sum, format, may_use_tensor_cores] = task;
   RepairShape shape{.format = format,
                     .slides = sum.across.slides(),
-                    .lanes = terms_of(sum) > kLongSum ? 32 : 4,
+                    .lanes = sum.terms() > kLongSum ? 32 : 4,
                     .shares = sum.made >= Blocks::kSide};
   // What a fold adds up would have to be rounded.
   shape.tensor_cores = may_use_tensor_cores && shape.shares && device.has_tensor_cores() &&
                        scalar_bytes(format.source) == 2 && format.filters == format.source &&
                        !sum.depth.folds && !sum.down.folds && !sum.across.folds;
+  if (shape.shares && shape.lanes == 32 && device.has_clusters()) shape.cluster = 8;
+  // Clusters leave some multiprocessors unused.
+  const int blocks = kResidentBlocks * device.multiprocessors;
   const int runs = divide_up(sum.made, RepairShape::kSharingChannels);
-  const RepairArguments arguments{
+  RepairArguments arguments{
       .sum = sum,
-      .grid = lesser(sum.list.all, kResidentBlocks * device.multiprocessors - 2) | 1,
+      .grid = (shape.cluster == 1 ? blocks - 2 : blocks * 7 / 8 / shape.cluster) | 1,
       .depth_taps = Divisor(sum.depth.taps),
       .row_taps = Divisor(sum.down.taps),
       .channel_runs = Divisor(runs),
       .units = sum.list.all / sum.made * runs};
+  // The weight's gradient has few flags, and sums too long to make for their neighbours.
+  if (shape.shares && sum.knows_filters && sum.items > 1) arguments.edges = ThinEdges(sum);
+  return {shape, arguments};
+}
+
+void sum_flagged(const SumTask& task, const Device& device, const Launcher& launch) {
+  auto [shape, arguments] = repair_launch(task, device);
+  arguments.grid = lesser(arguments.grid, task.sum.list.all | 1);
   launch({.name = "halfwave_repair",
           .header = "kernels/repair/kernel.cuh",
           .arguments_type = "RepairArguments",
@@ -144,9 +150,10 @@ void sum_flagged(const SumTask& task, const Device& device, const Launcher& laun
           .shape = fields(shape),
           .threads = RepairShape::kThreads,
           .blocks_per_multiprocessor = kResidentBlocks,
+          .cluster = shape.cluster,
           .shared_bytes = shape.shared_bytes(),
           .starts_early = true,
-          .blocks = arguments.grid},
+          .blocks = int64_t{arguments.grid} * shape.cluster},
          &arguments);
 }
 

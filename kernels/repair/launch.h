@@ -3,6 +3,7 @@
 
 #include "kernels/core/kernel_call.h"
 #include "kernels/core/repair.h"
+#include "kernels/repair/shape.h"
 
 namespace halfwave::on_gpu {
 
@@ -12,6 +13,14 @@ void check_filters(const Check& check, SumFormat format, const Launcher& launch)
 
 void choose_stand_ins(const Check& check, int least, bool* wanted, const Launcher& launch);
 
+struct RepairLaunch {
+  RepairShape shape;
+  RepairArguments arguments;
+};
+
+RepairLaunch repair_launch(const SumTask& task, const Device& device);
+// Of a dense layer, on ordinary data.
+double dense_repair_seconds(const Job& job, Role made);
 void sum_flagged(const SumTask& task, const Device& device, const Launcher& launch);
 
 }  // namespace halfwave::on_gpu

@@ -96,6 +96,11 @@ template <int StillPending>
 void finish_copy_groups() {}
 inline void finish_copies() {}
 
+inline void sync_cluster() { block().sync_cluster(); }
+inline const void* in_block(int rank, const void* own) {
+  return block().shared(rank) + (static_cast<const Word*>(own) - shared_memory());
+}
+
 // A mbarrier holds the bytes that are still due, plus kUnannounced until they are expected, and the
 // number of times that it has been filled.
 inline constexpr Word kUnannounced = 1U << 30;
