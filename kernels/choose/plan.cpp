@@ -28,10 +28,10 @@ double check_seconds(const Job& job, Role made, double unchecked) {
   const double always = (job.device.gpu && problem.depthwise() ? 0.2 : 0.1) * unchecked +
                         kCalls * job.device.call_seconds();
   if (!job.device.gpu) return always + (made == Role::kInput ? gap_seconds(job) : 0);
-  if (!problem.depthwise()) return always + on_gpu::dense_repair_seconds(job, made);
-  if (!problem.channels_last || !is_16_bit(job.precision)) return always;
   // Here repairs gather sample by sample, so the few of ordinary data take as long as a copy.
-  return always + problem.signal_bytes() / job.device.bandwidth();
+  const bool gathers = problem.depthwise() && problem.channels_last && is_16_bit(job.precision);
+  return always + on_gpu::usual_repair_seconds(job, made) +
+         (gathers ? problem.signal_bytes() / job.device.bandwidth() : 0);
 }
 
 template <class Family>

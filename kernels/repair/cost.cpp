@@ -1,7 +1,8 @@
-// What the repairs of ordinary data take in a dense layer. The constants are an H200's.
+// What the repairs of ordinary data take. The constants are an H200's.
 #include "kernels/repair/launch.h"
 
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 
 namespace halfwave::on_gpu {
@@ -12,7 +13,7 @@ double terms_of_a_block(const RepairLaunch& launch) {
 }
 
 // In 16 bits, nearly every part of a thin block is flagged in some item and channel.
-double edge_seconds(const Job& job, RepairLaunch launch) {
+double dense_edge_seconds(const Job& job, RepairLaunch launch) {
   constexpr double kScanSeconds = 1e-5;
   constexpr double kPartSeconds = 1.2e-5;
   constexpr double kAloneTermSeconds = 6e-9;
@@ -41,29 +42,54 @@ double corner_seconds(const Problem& problem, const RepairLaunch& launch) {
          terms_of_a_block(launch) * kTermSeconds;
 }
 
-// Among thousands of short filters, one's gradient is small by chance.
+// A depthwise layer's thin blocks are mostly repaired in tiles of 16 x 16.
+double depthwise_edge_seconds(const Problem& problem, Role made) {
+  constexpr std::array<double, 3> kFlagged{0, 0.8, 0.12};  // By the rows or columns that are left.
+  constexpr double kTapSeconds = 4e-12;
+  constexpr double kTileTaps = 400;  // What a tile takes beside its sums.
+  if (problem.rank != 2) return 0;
+  const auto left = [&](int axis) { return (problem.axes()[axis].length(made) - 1) % 8 + 1; };
+  const int64_t corner = left(0) * left(1);
+  double tiles = corner <= 8 ? 0.8 : corner <= 12 ? 0.5 : corner <= 16 ? 0.08 : 0;
+  for (const int axis : {0, 1}) {
+    if (left(axis) < std::ssize(kFlagged))
+      tiles += kFlagged[left(axis)] * real((problem.axes()[1 - axis].length(made) - 1) / 16);
+  }
+  const bool has_gaps = made == Role::kInput && problem.axes()[1].stride > 1;
+  return (has_gaps ? 2 : 1) * tiles * real(problem.batch * problem.groups) *
+         (kTileTaps + real(problem.plane_size(Role::kTaps))) * kTapSeconds;
+}
+
+// Among many short filters, one's gradient is small by chance.
 double short_filter_seconds(const Problem& problem, const RepairLaunch& launch) {
-  constexpr double kScanSeconds = 2e-5;
-  constexpr double kTermSeconds = 4.5e-9;
-  const bool likely = problem.plane_size(Role::kTaps) <= 16 &&
-                      problem.groups * problem.group_inputs * problem.group_outputs >= 4096;
-  return likely ? kScanSeconds + terms_of_a_block(launch) * kTermSeconds : 0;
+  constexpr double kScanSeconds = 1e-5;
+  const bool slides = launch.shape.slides;
+  if (problem.depthwise() && slides) return 0;  // The Toeplitz kernels take no time over it.
+  // The lower tail of a chi-squared variable, with a degree of freedom for each tap.
+  const double taps = real(problem.plane_size(Role::kTaps));
+  const double flagged =
+      taps > 32 ? 0 : std::pow(0.04 * std::max(taps, 8.0), taps / 2) / std::tgamma(taps / 2 + 1);
+  const double filters = real(problem.groups * problem.group_inputs * problem.group_outputs);
+  const double term_seconds = (slides ? 4.5e-9 : 2e-8) / (launch.shape.cluster > 1 ? 2 : 1);
+  return std::min(flagged * filters, 1.0) *
+         (kScanSeconds + terms_of_a_block(launch) * term_seconds);
 }
 
 }  // namespace
 
-double dense_repair_seconds(const Job& job, Role made) {
+double usual_repair_seconds(const Job& job, Role made) {
   const Problem& problem = job.problem;
   // A sum counts in 32 bits, and the check refuses more.
   if (std::max({problem.batch, problem.groups, problem.group_inputs, problem.group_outputs}) >
       1 << 30)
     return 0;
   const RepairLaunch launch = repair_launch(direct_sum(problem, made, {}), job.device);
-  const double of_noise = !is_16_bit(job.precision) ? 0
-                          : made == Role::kTaps     ? short_filter_seconds(problem, launch)
-                                                    : edge_seconds(job, launch);
-  return (of_noise + (made == Role::kInput ? corner_seconds(problem, launch) : 0)) /
-         job.device.clock_speed();
+  const bool is_noisy = is_16_bit(job.precision);
+  if (made == Role::kTaps) return is_noisy ? short_filter_seconds(problem, launch) : 0;
+  if (problem.depthwise())
+    return is_noisy ? depthwise_edge_seconds(problem, made) / job.device.scalar_speed() : 0;
+  return (is_noisy ? dense_edge_seconds(job, launch) : 0) +
+         (made == Role::kInput ? corner_seconds(problem, launch) : 0);
 }
 
 }  // namespace halfwave::on_gpu

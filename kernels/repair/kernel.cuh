@@ -20,7 +20,8 @@ class Repair {
     } else {
       constexpr int kWorkers = S.lanes == 32 ? 1 : kWarps;
       const int grid = arguments_.grid;
-      FlaggedBlocks flagged(sum_, ptx::block_index() + warp_ % kWorkers * grid, kWorkers * grid);
+      FlaggedBlocks flagged(sum_, ptx::block_index() / S.cluster + warp_ % kWorkers * grid,
+                            kWorkers * grid);
       for (PlaneBlock own; flagged.next(own, [](const PlaneBlock& /*block*/) { return true; });)
         sum_block(own);
     }
@@ -119,10 +120,21 @@ class Repair {
     return sum_.flag_if_any(unit.plane, unit.block);
   }
 
+  // Of a block's, rounded up to a power of two. In a cluster, warps that have none help the others.
+  HW_INLINE int rows_to_share(Position corner) const {
+    const Position extent = sum_.extent_of(corner);
+    const int rows = sum_.blocks.line ? divide_up(extent.column, kSide) : extent.row;
+    return S.cluster == 1 || rows > 4 ? kSide : rows > 2 ? 4 : rows;
+  }
+
   // `S.lanes` lanes sum each row of the block, and then store one result each.
   HW_INLINE void sum_block(const PlaneBlock& unit) const {
-    const Position start =
-        sum_.blocks.row_start(sum_.blocks.corner(unit.block), thread_ / S.lanes % kSide);
+    const Position corner = sum_.blocks.corner(unit.block);
+    const int rows = rows_to_share(corner);
+    const Position start = sum_.blocks.row_start(corner, thread_ / S.lanes % rows);
+    const Sharer sharer{
+        (warp_ / rows * S.cluster + rank_of_block<S>()) * S.lanes + lane() % S.lanes,
+        kWarps / rows * S.cluster * S.lanes};
     const int length = sum_.row_length(start);
     const bool finite = flag_of(unit) == Flag::kSpoilt;
     Real results[divide_up(kSide, S.lanes)] = {};
@@ -137,7 +149,7 @@ class Repair {
     for (int part = 0; part < (S.format.power ? sum_.parts : 1); ++part) {
       const Operands operands(sum_, {unit.plane.item, unit.plane.group, unit.plane.channel + part});
       Real sums[kSide] = {};
-      if (finite && length > 0) sum_row(operands, start, length, sums);
+      if (finite && length > 0) sum_row(operands, start, sharer, sums);
       HW_UNROLL
       for (Real& sum : sums) sum = over_lanes<S.lanes>(sum, Plus());
       for_each_own([&](Real& result, int column, Position at) {
@@ -148,29 +160,31 @@ class Repair {
       });
     }
     if constexpr (S.cluster > 1) {
-      if (finite) results[0] = cluster_total(results[0]);
-      if (rank_of_block<S>() > 0) return;
+      if (finite) results[0] = cluster_total(results[0], rows);
+      if (sharer.index >= S.lanes) return;
     }
     for_each_own([&](Real result, int /*column*/, Position at) {
       Operands(sum_, unit.plane).store(at, result);
     });
   }
 
-  HW_INLINE Real cluster_total(Real part) const {
+  HW_INLINE Real cluster_total(Real part, int rows) const {
     Real* const own = reinterpret_cast<Real*>(ptx::shared_memory()) + thread_;
     *own = part;
     ptx::sync_cluster();
-    const Real total = over_cluster<S.cluster>(own);
+    Real total = 0;
+    HW_ROLLED
+    for (int warp = 0; warp < kWarps && warp_ < rows && rank_of_block<S>() == 0; warp += rows)
+      total += over_cluster<S.cluster>(own + 32 * warp);
     ptx::sync_cluster();
     return total;
   }
 
-  HW_INLINE void sum_row(const Operands& operands, Position start, int length,
+  HW_INLINE void sum_row(const Operands& operands, Position start, Sharer sharer,
                          Real (&sums)[kSide]) const {
     constexpr int kRun = S.slides ? 8 : 1;
-    Terms<S.lanes * S.cluster, kRun> terms(arguments_, reach_of<S.format>(sum_, start, 1, length),
-                                           S.lanes * rank_of_block<S>() + lane() % S.lanes);
-    for (; terms.exist(); terms.skip()) {
+    const Reach reach = reach_of<S.format>(sum_, start, 1, kSide);
+    for (Terms<kRun> terms(arguments_, reach, sharer); terms.exist(); terms.advance()) {
       Real samples[kSide + kRun - 1] = {};
       Real taps[kRun] = {};
       operands.template gather<S.slides>(terms.summed, start, terms.tap, samples);

@@ -123,7 +123,9 @@ RepairLaunch repair_launch(const SumTask& task, const Device& device) {
   shape.tensor_cores = may_use_tensor_cores && shape.shares && device.has_tensor_cores() &&
                        scalar_bytes(format.source) == 2 && format.filters == format.source &&
                        !sum.depth.folds && !sum.down.folds && !sum.across.folds;
-  if (shape.shares && shape.lanes == 32 && device.has_clusters()) shape.cluster = 8;
+  // Where channels are few, many blocks may be flagged, and then fill the card without clusters.
+  const bool has_few_flags = shape.shares || !sum.knows_filters;
+  if (has_few_flags && shape.lanes == 32 && device.has_clusters()) shape.cluster = 8;
   // Clusters leave some multiprocessors unused.
   const int blocks = kResidentBlocks * device.multiprocessors;
   const int runs = divide_up(sum.made, RepairShape::kSharingChannels);

@@ -19,8 +19,8 @@ struct RepairLaunch {
 };
 
 RepairLaunch repair_launch(const SumTask& task, const Device& device);
-// Of a dense layer, on ordinary data.
-double dense_repair_seconds(const Job& job, Role made);
+// On ordinary data.
+double usual_repair_seconds(const Job& job, Role made);
 void sum_flagged(const SumTask& task, const Device& device, const Launcher& launch);
 
 }  // namespace halfwave::on_gpu

@@ -63,9 +63,8 @@ class UnitProduct {
       const PlaneIndex plane = unit_.plane;
       return Operands(sum_, {plane.item, plane.group, plane.channel + channels_on});
     };
-    Terms<32 * S.cluster, 1> terms(arguments_,
-                                   reach_of<S.format>(sum_, corner_, kSide, sum_.blocks.width()),
-                                   32 * rank_of_block<S>() + lane());
+    Terms<1> terms(arguments_, reach_of<S.format>(sum_, corner_, kSide, sum_.blocks.width()),
+                   {32 * rank_of_block<S>() + lane(), 32 * S.cluster});
     Real samples[kSide];
     Real taps[kSide];
     const auto fetch = [&] {
@@ -88,7 +87,7 @@ class UnitProduct {
         put(1, kSide * warp_ + i, taps[i]);
       }
       ptx::sync_block();
-      terms.skip();
+      terms.advance();
       fetch();
     }
   }

@@ -57,7 +57,7 @@ struct RepairShape {
     return 2 * kStepTerms * kPitch * greater(scalar_bytes(format.source), 4) / 4;
   }
   [[nodiscard]] constexpr int shared_bytes() const {
-    return shares ? 4 * (votes_start() + kThreads / 32) : 0;
+    return shares || cluster > 1 ? 4 * (votes_start() + kThreads / 32) : 0;
   }
 };
 

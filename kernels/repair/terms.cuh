@@ -25,24 +25,37 @@ HW_INLINE Reach reach_of(const DirectSum& sum, Position corner, int rows, int co
           along(sum.across, corner.column, columns)};
 }
 
-// One lane's: each `Lanes`-th run of `Run` taps along a row, in every row and channel.
-template <int Lanes, int Run>
+// One of some lanes that share a sum.
+struct Sharer {
+  int index;
+  int count;
+};
+
+// One lane's: every so-many-th run of `Run` taps along a row, in every row and channel.
+template <int Run>
 class Terms {
  public:
-  HW_INLINE Terms(const RepairArguments& arguments, Reach reach, int own_lane)
+  HW_INLINE Terms(const RepairArguments& arguments, Reach reach, Sharer sharer)
       : first_{reach.planes.first, reach.rows.first, reach.columns.first},
         planes_(divisor_for(reach.planes, arguments.depth_taps)),
         rows_(divisor_for(reach.rows, arguments.row_taps)),
         runs_(divide_up(greater(count(reach.columns), 1), Run)),
         channels_(count(reach.planes) > 0 && count(reach.rows) > 0 && count(reach.columns) > 0
                       ? arguments.sum.summed
-                      : 0) {
-    skip(own_lane);
+                      : 0),
+        sharers_(sharer.count) {
+    skip(sharer.index);
   }
 
   HW_INLINE bool exist() const { return summed < channels_; }
 
-  HW_INLINE void skip(int count = Lanes) {
+  HW_INLINE void advance() { skip(sharers_); }
+
+  int summed = 0;
+  Position tap;
+
+ private:
+  HW_INLINE void skip(int count) {
     run_ += count;
     row_ += run_ / runs_;
     run_ %= runs_;
@@ -52,10 +65,6 @@ class Terms {
     tap.depth = first_.depth + planes_.split(summed);
   }
 
-  int summed = 0;
-  Position tap;
-
- private:
   static HW_INLINE int count(Interval taps) { return taps.end - taps.first; }
   // Only an edge has to make its own.
   static HW_INLINE Divisor divisor_for(Interval taps, Divisor all) {
@@ -67,6 +76,7 @@ class Terms {
   Divisor rows_;
   unsigned runs_;
   int channels_;
+  int sharers_;
   unsigned run_ = 0;
   unsigned row_ = 0;
 };

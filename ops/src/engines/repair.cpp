@@ -96,7 +96,7 @@ at::Tensor repair(const Job& job, Role made, const Noise& noise, PerResult<at::T
     own.copy_(tensors[made]);
     return flags.to(device);
   }
-  if (made != Role::kTaps) tensors.taps = tensors.taps.contiguous();
+  if (made != Role::kTaps) tensors.taps = in_layout(tensors.taps, /*channels_last=*/false);
   const at::Tensor addends = bias.defined() ? bias.contiguous() : bias;
   SumOperands operands{
       .values = {view_of(tensors.output), view_of(tensors.input), view_of(tensors.taps)},

@@ -84,12 +84,16 @@ TEST_CASE("Thin blocks are summed for several items at once, and long sums by a 
   const Axis gapped{.size = 10, .taps = 3, .stride = 4, .dilation = 4, .before = 4, .after = 4};
   const Axis reflected{
       .size = 9, .taps = 3, .before = 1, .after = 1, .mode = PaddingMode::kReflect};
-  check_repairs(GENERATE_COPY(Problem{9, 1, 8, 9, 2, {same_axis(10, 3), same_axis(9, 3)}, kBf16},
-                              Problem{3, 2, 8, 8, 1, {same_axis(77, 5)}, kFp16},
-                              Problem{2, 1, 8, 8, 3, {gapped, reflected, gapped}, kFp32},
-                              Problem{2, 1, 24, 8, 2, {same_axis(9, 7), same_axis(8, 7)}, kBf16},
-                              Problem{1, 1, 16, 14, 1, {same_axis(70, 75)}, kFp32}),
-                "halfwave_repair");
+  check_repairs(
+      GENERATE_COPY(
+          Problem{9, 1, 8, 9, 2, {same_axis(10, 3), same_axis(9, 3)}, kBf16},
+          Problem{3, 2, 8, 8, 1, {same_axis(77, 5)}, kFp16},
+          Problem{2, 1, 8, 8, 3, {gapped, reflected, gapped}, kFp32},
+          Problem{2, 1, 24, 8, 2, {same_axis(9, 7), same_axis(8, 7)}, kBf16},
+          Problem{1, 1, 16, 14, 1, {same_axis(70, 75)}, kFp32},
+          Problem{3, 4, 1, 1, 1, {Axis{.size = 900, .taps = 11, .stride = 2}}, kBf16},
+          depthwise_planes(9, 3, Axis{.size = 25, .taps = 3, .stride = 2}, same_axis(12, 3))),
+      "halfwave_repair");
 }
 
 }  // namespace
