@@ -115,6 +115,13 @@ TEST_CASE("auto leaves small filters to cuDNN's quick kernels") {
     CHECK(chosen(dense(square(64, 128, 32, 3)), made) == Engine::kDirect);
 }
 
+TEST_CASE("auto counts the repairs that a thin edge brings") {
+  CHECK(chosen(square(32, 256, 32, 27), Role::kOutput) == Engine::kFused);
+  CHECK(chosen(square(32, 256, 33, 27), Role::kOutput) == Engine::kToeplitz);
+  CHECK(chosen(dense(square(16, 128, 48, 7)), Role::kOutput) == Engine::kStaged);
+  CHECK(chosen(dense(square(16, 128, 50, 7)), Role::kOutput) == Engine::kDirect);
+}
+
 TEST_CASE("A large stride sends only the input's gradient to an FFT") {
   Problem strided = square(1, 768, 64, 5);
   for (Axis& axis : strided.all_axes) axis.stride = 4;

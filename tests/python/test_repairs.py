@@ -1,0 +1,47 @@
+"""The general repair, on sizes that cut blocks short and on sums that are long."""
+
+import pytest
+import torch
+
+from promise_support import on_engines
+from support import convolve, in_channels_last, stock
+
+# The input, the weight and the options.
+LAYERS = {
+    "one row and column over": ((9, 24, 17, 25), (70, 24, 7, 7), {"padding": 3}),
+    "two over": ((3, 8, 18, 10), (8, 8, 3, 5), {"padding": (1, 2)}),
+    "a corner": ((1, 16, 11, 12), (16, 16, 9, 9), {"padding": 4}),
+    "a line": ((10, 32, 77), (16, 16, 71), {"padding": 35, "groups": 2}),
+    "a volume": ((2, 12, 5, 9, 10), (12, 12, 3, 5, 7), {"padding": (1, 2, 3)}),
+    "gaps": ((2, 16, 7, 19, 17), (16, 16, 3, 5, 5), {"padding": 2, "stride": 2, "dilation": 2}),
+    "folds": ((4, 24, 9, 10), (24, 24, 7, 7), {"padding": 3, "padding_mode": "reflect"}),
+    "short filters": ((8, 6, 2000), (6, 1, 5), {"padding": 2, "stride": 2, "groups": 6}),
+}
+
+
+def results_of(convolution, input, weight, grad_output, **options):
+    operands = [each.detach().requires_grad_() for each in (input, weight)]
+    output = convolution(*operands, **options)
+    return output, *torch.autograd.grad(output, operands, grad_output)
+
+
+@on_engines("fft")
+@pytest.mark.parametrize("layer", LAYERS)
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32], ids=str)
+def test_every_repaired_sum_is_exact(place, algorithm, layer, dtype):
+    input_shape, weight_shape, options = LAYERS[layer]
+    # A filter of integers has all its blocks flagged, and fp32 holds these sums exactly.
+    input, weight = (torch.randint(-3, 4, shape).double() for shape in (input_shape, weight_shape))
+    grad_output = torch.randint_like(stock(input, weight, **options), -3, 4)
+    # Equal items with opposite gradients cancel, which has the weight's gradient flagged too.
+    input, grad_output = torch.cat([input, input]), torch.cat([grad_output, -grad_output])
+    grad_output[0].view(len(weight), -1)[:, -1] += 1
+    exact = results_of(stock, input, weight, grad_output, **options)
+
+    given = [each.to(place, dtype) for each in (input, weight, grad_output)]
+    if dtype == torch.bfloat16:
+        given = [in_channels_last(each) for each in given]
+    found = results_of(convolve, *given, algorithm=algorithm, **options)
+    for result, reference in zip(found[:2], exact, strict=False):
+        assert torch.equal(result.cpu(), reference.to(dtype))
+    torch.testing.assert_close(found[2].cpu().double(), exact[2], rtol=0, atol=0.02)
