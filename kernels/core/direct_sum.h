@@ -81,9 +81,9 @@ struct SumAxis {
 
   // The taps outside these bring only zero padding to those results.
   [[nodiscard]] constexpr Interval taps_meeting(Interval positions) const {
-    if (!is_plain()) return {0, taps};
+    if (mode != PaddingMode::kZeros) return {0, taps};
     const int short_of_start = -((positions.end - 1) * step + first);
-    const int short_of_end = sources - (positions.first * step + first);
+    const int short_of_end = (sources - 1) * spacing + 1 - (positions.first * step + first);
     const auto taps_for = [&](int distance) {
       if (distance <= 0) return 0;
       return lesser(tap_step == 1 ? distance : (distance - 1) / tap_step + 1, taps);
@@ -94,16 +94,16 @@ struct SumAxis {
     const Interval meeting = taps_meeting({position, position + 1});
     return meeting.first < meeting.end;
   }
-  // It tries every tap, so it also knows of the gaps that a stride leaves.
-  [[nodiscard]] constexpr bool meets_any_sample(Interval positions) const {
-    bool found = false;
+  // Whether every tap falls between the samples that a stride has spread.
+  [[nodiscard]] constexpr bool meets_only_gaps(Interval positions) const {
+    if (spacing == 1 || mode != PaddingMode::kZeros) return false;
+    const Interval meeting = taps_meeting(positions);
     HW_ROLLED
-    for (int tap = 0; tap < taps && !found; ++tap) {
-      HW_ROLLED
-      for (int position = positions.first; position < positions.end && !found; ++position)
-        for_each_source<false>(position, tap, [&](int /*index*/) { found = true; });
+    for (int tap = meeting.first; tap < meeting.end && tap - meeting.first < spacing; ++tap) {
+      const int last = positions.end - 1 + tap * tap_step + first;
+      if (last % spacing < positions.end - positions.first) return false;
     }
-    return found;
+    return true;
   }
 };
 
@@ -320,7 +320,7 @@ class PlaneSum {
     return found;
   }
 
-  // The same for one result of this item and of the next ones.
+  // Gives `values`, which are zeros, what a tap multiplies for one result in neighbouring items.
   template <int Count>
   constexpr void gather_items(int summed, Position at, Position tap, Real (&values)[Count]) const {
     sum_.depth.for_each_source<F.plain>(at.depth, tap.depth, [&](int depth) {

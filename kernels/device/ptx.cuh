@@ -236,9 +236,8 @@ HW_INLINE void init_mbarriers(Word* first) {
   if (threadIdx.x < Count)
     asm volatile(
         "mbarrier.init.shared.b64 [%0], 1;" ::"r"(shared_address(first + 2 * threadIdx.x)));
-  asm volatile(
-      "fence.mbarrier_init.release.cluster; barrier.cluster.arrive; barrier.cluster.wait;" ::
-          : "memory");
+  asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
+  sync_cluster();
 }
 
 HW_INLINE void expect_bytes(Word* mbarrier, int bytes) {

@@ -5,6 +5,8 @@
 #include <cmath>
 #include <numeric>
 
+#include "kernels/toeplitz/plan.h"
+
 namespace halfwave::on_gpu {
 namespace {
 
@@ -35,7 +37,7 @@ double corner_seconds(const Problem& problem, const RepairLaunch& launch) {
   constexpr double kTermSeconds = 6.5e-7;
   const auto is_sparse = [](const Axis& axis) {
     const int64_t gap = std::gcd(axis.stride, axis.dilation);
-    return gap > 1 && (axis.size - 1) % 8 < gap;
+    return gap > 1 && (axis.size - 1) % Blocks::kSide < gap;
   };
   if (problem.rank == 1 || !std::ranges::all_of(problem.axes().last(2), is_sparse)) return 0;
   return std::min(kFlagged * real(problem.batch * problem.groups * problem.group_inputs), 1.0) *
@@ -48,9 +50,14 @@ double depthwise_edge_seconds(const Problem& problem, Role made) {
   constexpr double kTapSeconds = 4e-12;
   constexpr double kTileTaps = 400;  // What a tile takes beside its sums.
   if (problem.rank != 2) return 0;
-  const auto left = [&](int axis) { return (problem.axes()[axis].length(made) - 1) % 8 + 1; };
+  const auto left = [&](int axis) {
+    return (problem.axes()[axis].length(made) - 1) % Blocks::kSide + 1;
+  };
   const int64_t corner = left(0) * left(1);
-  double tiles = corner <= 8 ? 0.8 : corner <= 12 ? 0.5 : corner <= 16 ? 0.08 : 0;
+  double tiles = corner <= 8                           ? 0.8
+                 : corner <= 12                        ? 0.5
+                 : corner <= ThinEdges::kMostPositions ? 0.08
+                                                       : 0;
   for (const int axis : {0, 1}) {
     if (left(axis) < std::ssize(kFlagged))
       tiles += kFlagged[left(axis)] * real((problem.axes()[1 - axis].length(made) - 1) / 16);
@@ -61,10 +68,12 @@ double depthwise_edge_seconds(const Problem& problem, Role made) {
 }
 
 // Among many short filters, one's gradient is small by chance.
-double short_filter_seconds(const Problem& problem, const RepairLaunch& launch) {
+double short_filter_seconds(const Job& job, const RepairLaunch& launch) {
+  const Problem& problem = job.problem;
   constexpr double kScanSeconds = 1e-5;
   const bool slides = launch.shape.slides;
-  if (problem.depthwise() && slides) return 0;  // The Toeplitz kernels take no time over it.
+  // The Toeplitz kernels take no time over it.
+  if (slides && toeplitz::unsupported_reason(problem, job.device).empty()) return 0;
   // The lower tail of a chi-squared variable, with a degree of freedom for each tap.
   const double taps = real(problem.plane_size(Role::kTaps));
   const double flagged =
@@ -79,17 +88,20 @@ double short_filter_seconds(const Problem& problem, const RepairLaunch& launch) 
 
 double usual_repair_seconds(const Job& job, Role made) {
   const Problem& problem = job.problem;
-  // A sum counts in 32 bits, and the check refuses more.
-  if (std::max({problem.batch, problem.groups, problem.group_inputs, problem.group_outputs}) >
-      1 << 30)
+  // A sum counts in 32 bits.
+  if (std::max({problem.batch, problem.groups, problem.group_inputs, problem.group_outputs,
+                problem.plane_size(Role::kInput), problem.plane_size(Role::kTaps),
+                problem.plane_size(Role::kOutput)}) > 1 << 30)
     return 0;
   const RepairLaunch launch = repair_launch(direct_sum(problem, made, {}), job.device);
   const bool is_noisy = is_16_bit(job.precision);
-  if (made == Role::kTaps) return is_noisy ? short_filter_seconds(problem, launch) : 0;
+  const double clock = job.device.clock_speed();
+  if (made == Role::kTaps) return is_noisy ? short_filter_seconds(job, launch) / clock : 0;
   if (problem.depthwise())
     return is_noisy ? depthwise_edge_seconds(problem, made) / job.device.scalar_speed() : 0;
-  return (is_noisy ? dense_edge_seconds(job, launch) : 0) +
-         (made == Role::kInput ? corner_seconds(problem, launch) : 0);
+  return ((is_noisy ? dense_edge_seconds(job, launch) : 0) +
+          (made == Role::kInput ? corner_seconds(problem, launch) : 0)) /
+         clock;
 }
 
 }  // namespace halfwave::on_gpu

@@ -86,13 +86,17 @@ class Repair {
     return {index, group, channel};
   }
 
+  HW_INLINE bool is_thin(const PlaneBlock& unit) const {
+    return arguments_.edges.positions(sum_, unit.block) > 0;
+  }
+
+  // What is spoilt in a thin block has been repaired already.
   HW_INLINE bool has_work(const PlaneBlock& unit) const {
-    const Flag done =
-        arguments_.edges.positions(sum_, unit.block) > 0 ? Flag::kSpoilt : Flag::kRight;
+    const bool thin = is_thin(unit);
     bool any = false;
     for (int i = 0; i < S.kSharingChannels; ++i) {
       const Flag flag = flag_of(unit, i);
-      any |= flag != Flag::kRight && flag != done;
+      any |= thin ? flag == Flag::kFilterNotFinite : flag != Flag::kRight;
     }
     return any;
   }
@@ -102,8 +106,7 @@ class Repair {
     const auto having = [&](Flag flag) {
       return ptx::ballot(flags[0] == flag) | 1ULL * ptx::ballot(flags[1] == flag) << 32;
     };
-    const unsigned long long spoilt =
-        arguments_.edges.positions(sum_, unit.block) > 0 ? 0 : having(Flag::kSpoilt);
+    const unsigned long long spoilt = is_thin(unit) ? 0 : having(Flag::kSpoilt);
     const bool together = ptx::count_bits(spoilt) + ptx::count_bits(spoilt >> 32) > kFewChannels;
     if (together) UnitProduct<S, false>(arguments_, unit).run();
     unsigned long long alone = having(Flag::kFilterNotFinite) | (together ? 0 : spoilt);
@@ -120,7 +123,7 @@ class Repair {
     return sum_.flag_if_any(unit.plane, unit.block);
   }
 
-  // Of a block's, rounded up to a power of two. In a cluster, warps that have none help the others.
+  // A block's rows, rounded up to a power of two. In a cluster, spare warps share their terms.
   HW_INLINE int rows_to_share(Position corner) const {
     const Position extent = sum_.extent_of(corner);
     const int rows = sum_.blocks.line ? divide_up(extent.column, kSide) : extent.row;
@@ -137,6 +140,11 @@ class Repair {
         kWarps / rows * S.cluster * S.lanes};
     const int length = sum_.row_length(start);
     const bool finite = flag_of(unit) == Flag::kSpoilt;
+    // Sums that are not finite are not shared, so a cluster's blocks take them in turn.
+    const int owner =
+        finite ? 0 : (unit.plane.item ^ unit.plane.channel ^ unit.block) & (S.cluster - 1);
+    const bool stores = warp_ < rows && rank_of_block<S>() == owner;
+    if (!finite && !stores) return;
     Real results[divide_up(kSide, S.lanes)] = {};
     const auto for_each_own = [&](auto visit) {
       HW_UNROLL
@@ -161,7 +169,7 @@ class Repair {
     }
     if constexpr (S.cluster > 1) {
       if (finite) results[0] = cluster_total(results[0], rows);
-      if (sharer.index >= S.lanes) return;
+      if (!stores) return;
     }
     for_each_own([&](Real result, int /*column*/, Position at) {
       Operands(sum_, unit.plane).store(at, result);

@@ -123,10 +123,10 @@ RepairLaunch repair_launch(const SumTask& task, const Device& device) {
   shape.tensor_cores = may_use_tensor_cores && shape.shares && device.has_tensor_cores() &&
                        scalar_bytes(format.source) == 2 && format.filters == format.source &&
                        !sum.depth.folds && !sum.down.folds && !sum.across.folds;
-  // Where channels are few, many blocks may be flagged, and then fill the card without clusters.
-  const bool has_few_flags = shape.shares || !sum.knows_filters;
-  if (has_few_flags && shape.lanes == 32 && device.has_clusters()) shape.cluster = 8;
-  // Clusters leave some multiprocessors unused.
+  // Clusters pay where sums are long and few: a unit's of many channels, or a gradient's.
+  const bool has_few_sums = shape.shares || !sum.knows_filters;
+  if (has_few_sums && shape.lanes == 32 && device.has_clusters()) shape.cluster = 8;
+  // All are resident, and an odd number: see FlaggedBlocks. Clusters leave some room unused.
   const int blocks = kResidentBlocks * device.multiprocessors;
   const int runs = divide_up(sum.made, RepairShape::kSharingChannels);
   RepairArguments arguments{

@@ -45,10 +45,10 @@ class UnitProduct {
   static constexpr int kOwnSums = kSide * kSide * S.kSharingChannels / S.kThreads;
   static constexpr int kRowWords = S.kStepTerms / 2 + 4;
 
-  // Of the first among eight results, which go on along its row or through the items.
-  HW_INLINE Position start_of(int eight) const {
-    if constexpr (!Thin) return sum_.blocks.row_start(corner_, eight);
-    const int position = first_position_ + eight;
+  // The position at which a run of eight results starts. It goes along a row, or through the items.
+  HW_INLINE Position start_of(int run) const {
+    if constexpr (!Thin) return sum_.blocks.row_start(corner_, run);
+    const int position = first_position_ + run;
     const int columns = sum_.extent_of(corner_).column;
     return {corner_.depth, corner_.row + position / columns, corner_.column + position % columns};
   }

@@ -49,8 +49,8 @@ struct RepairShape {
   int lanes = 4;        // That share out the terms of one row: 4 for a warp a block, or 32.
   bool shares = false;  // A unit's channels can share the gathering of its samples.
   bool tensor_cores = false;
-  int cluster =
-      1;  // Blocks that share out the terms of every sum, so that a few flags take little time.
+  // Blocks that share out the terms of every sum, so that a few flags take little time.
+  int cluster = 1;
 
   // Shared memory has the two matrices of a step, and then a vote for each warp.
   [[nodiscard]] constexpr int votes_start() const {

@@ -18,7 +18,7 @@ HW_INLINE Reach reach_of(const DirectSum& sum, Position corner, int rows, int co
   const auto along = [&](const SumAxis& axis, int first, int count) {
     const Interval results{first, lesser(first + count, axis.results)};
     // A stride can leave some of the input's gradient with no terms at all.
-    if (!F.plain && sum.knows_filters && !axis.meets_any_sample(results)) return Interval{};
+    if (!F.plain && sum.knows_filters && axis.meets_only_gaps(results)) return Interval{};
     return sum.taps_to_sum(axis, results);
   };
   return {along(sum.depth, corner.depth, 1), along(sum.down, corner.row, rows),

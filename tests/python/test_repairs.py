@@ -3,6 +3,7 @@
 import pytest
 import torch
 
+import halfwave
 from promise_support import on_engines
 from support import convolve, in_channels_last, stock
 
@@ -45,3 +46,21 @@ def test_every_repaired_sum_is_exact(place, algorithm, layer, dtype):
     for result, reference in zip(found[:2], exact, strict=False):
         assert torch.equal(result.cpu(), reference.to(dtype))
     torch.testing.assert_close(found[2].cpu().double(), exact[2], rtol=0, atol=0.02)
+
+
+@on_engines("fft")
+def test_a_filter_that_is_not_finite_spoils_its_own_channel(place, algorithm):
+    input, weight = (
+        torch.randint(1, 4, shape).float() for shape in [(3, 24, 9, 18), (9, 24, 7, 7)]
+    )
+    weight[4, 5, 0, 6] = torch.inf
+    output = convolve(input.to(place), weight.to(place), padding=3, algorithm=algorithm)
+    exact = stock(input.double(), weight.double(), padding=3)
+    torch.testing.assert_close(output.cpu().double(), exact, rtol=0, atol=0, equal_nan=True)
+
+
+@pytest.mark.parametrize(("size", "taps"), [((1 << 19,) * 2, 31), ((1 << 13, 1 << 13, 1 << 12), 7)])
+def test_a_plane_with_more_blocks_than_a_sum_can_count_is_planned(size, taps):
+    input = torch.empty(1, 1, *size, device="meta")
+    weight = input.new_empty(1, 1, *[taps] * len(size))
+    assert halfwave.explain(input, weight, padding="same").output.seconds
