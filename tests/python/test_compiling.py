@@ -265,3 +265,12 @@ def test_a_line_takes_a_channels_last_weight():
         y = halfwave.conv1d(leaf(64, 256, 1024), leaf(256, 31, 1).mT, padding=15, groups=256)
         y.backward(torch.empty_like(y))
     assert "halfwave_toeplitz" in kernels
+
+
+@pytest.mark.parametrize("groups", [1, 2])
+def test_a_dense_line_takes_a_weight_whose_channels_are_neighbours(groups):
+    input = torch.empty(4, 16, 700, device="meta", dtype=torch.bfloat16)
+    weight = input.new_empty(16, 71, 16 // groups).mT
+    with rehearsal("h200", compiles=False):
+        output = halfwave.conv1d(input, weight, groups=groups, algorithm="staged")
+    assert output.mT.is_contiguous()

@@ -155,9 +155,10 @@ Selection::Selection(const Settings& settings, const at::Tensor& input, const at
     : device_(input.device()), plain_(is_plain(input)) {
   const Request request = request_for(settings.precision, settings.algorithm, input);
   Problem problem = make_problem(settings, input, weight);
-  // One channel lies alike in both layouts, and is quicker to read by rows.
-  problem.channels_last =
-      layout != at::MemoryFormat::Contiguous && std::max(weight.size(0), weight.size(1)) > 1;
+  // One channel lies alike in both layouts, and is quicker to read by rows. Engines make lines
+  // contiguous, whatever layout they get in the end.
+  problem.channels_last = problem.rank > 1 && layout != at::MemoryFormat::Contiguous &&
+                          std::max(weight.size(0), weight.size(1)) > 1;
   entry_ = Entry::find(problem, request, describe(device_));
   if (entry_->kernels_failed) entry_ = entry_->without_kernels();
 }
