@@ -2,8 +2,8 @@
 
 #include <numeric>
 
+#include "kernels/choose/repairs.h"
 #include "kernels/core/planning/sharing.h"
-#include "kernels/repair/launch.h"
 
 namespace halfwave {
 namespace {

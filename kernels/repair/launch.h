@@ -21,7 +21,4 @@ struct RepairLaunch {
 RepairLaunch repair_launch(const SumTask& task, const Device& device);
 void sum_flagged(const SumTask& task, const Device& device, const Launcher& launch);
 
-// The time of the repairs that a result of ordinary data is expected to need.
-double usual_repair_seconds(const Job& job, Role made);
-
 }  // namespace halfwave::on_gpu

@@ -1,10 +1,11 @@
-// What the repairs of ordinary data take. The constants are an H200's.
-#include "kernels/repair/launch.h"
+// The constants are an H200's.
+#include "kernels/choose/repairs.h"
 
 #include <algorithm>
 #include <cmath>
 #include <numeric>
 
+#include "kernels/repair/launch.h"
 #include "kernels/toeplitz/plan.h"
 
 namespace halfwave::on_gpu {
