@@ -1,10 +1,12 @@
 """The general repair, on sizes that cut blocks short and on sums that are long."""
 
+from functools import partial
+
 import pytest
 import torch
 
 import halfwave
-from promise_support import on_engines
+from promise_support import on_engines, on_the_cpu, with_gradients
 from support import convolve, in_channels_last, stock
 
 # The input, the weight and the options.
@@ -20,12 +22,6 @@ LAYERS = {
 }
 
 
-def results_of(convolution, input, weight, grad_output, **options):
-    operands = [each.detach().requires_grad_() for each in (input, weight)]
-    output = convolution(*operands, **options)
-    return output, *torch.autograd.grad(output, operands, grad_output)
-
-
 @on_engines("fft")
 @pytest.mark.parametrize("layer", LAYERS)
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32], ids=str)
@@ -37,12 +33,13 @@ def test_every_repaired_sum_is_exact(place, algorithm, layer, dtype):
     # Equal items with opposite gradients cancel, which has the weight's gradient flagged too.
     input, grad_output = torch.cat([input, input]), torch.cat([grad_output, -grad_output])
     grad_output[0].view(len(weight), -1)[:, -1] += 1
-    exact = results_of(stock, input, weight, grad_output, **options)
+    exact = on_the_cpu(torch.float64, partial(stock, **options), (input, weight), grad_output)
 
     given = [each.to(place, dtype) for each in (input, weight, grad_output)]
     if dtype == torch.bfloat16:
         given = [in_channels_last(each) for each in given]
-    found = results_of(convolve, *given, algorithm=algorithm, **options)
+    leaves = [each.requires_grad_() for each in given[:2]]
+    found = with_gradients(convolve(*leaves, algorithm=algorithm, **options), leaves, given[2])
     for result, reference in zip(found[:2], exact, strict=False):
         assert torch.equal(result.cpu(), reference.to(dtype))
     torch.testing.assert_close(found[2].cpu().double(), exact[2], rtol=0, atol=0.02)
